@@ -1,0 +1,88 @@
+"""A whole graph's edges, grouped by the node that receives them."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from datamodules import kernels
+from datamodules.errors import UsageError
+
+DIRECTIONS = ("undirected", "forward", "reverse")
+MAX_NODES = 2**31 - 1
+
+
+@dataclass(eq=False)
+class Adjacency:
+    """Node `v` receives from `cols[indptr[v]:indptr[v + 1]]`, which is sorted.
+
+    `indptr` is int64, `cols` int32, and `weight` float32 or `None` for all ones.
+    """
+
+    indptr: np.ndarray
+    cols: np.ndarray
+    weight: np.ndarray | None = None
+
+    @classmethod
+    def build(
+        cls,
+        edges: np.ndarray,
+        num_nodes: int,
+        weight: np.ndarray | None = None,
+        direction: str = "forward",
+    ) -> "Adjacency":
+        """From (2, edges) sources and destinations.
+
+        With a direction, an edge listed twice counts twice. Undirected, each pair of nodes is
+        joined once, by the greatest weight listed for it either way.
+        """
+        if num_nodes > MAX_NODES:
+            raise UsageError(f"A graph can have at most {MAX_NODES:,} nodes, not {num_nodes:,}.")
+        if edges.size and not 0 <= edges.min() <= edges.max() < num_nodes:
+            raise UsageError(f"An edge names a node outside 0 to {num_nodes - 1}.")
+        if weight is not None and not (np.isfinite(weight) & (weight >= 0)).all():
+            raise UsageError("Edge weights must be finite and not negative.")
+        src, dst = np.asarray(edges[::-1] if direction == "reverse" else edges, dtype=np.int32)
+        weights = np.asarray(() if weight is None else weight, dtype=np.float32)
+        indptr, cols, weights = kernels.group_edges(
+            kernels.frozen(src),
+            kernels.frozen(dst),
+            kernels.frozen(weights),
+            num_nodes,
+            direction == "undirected",
+        )
+        return cls(indptr, cols, None if weight is None else weights)
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.indptr) - 1
+
+    def edges(self) -> np.ndarray:
+        """Sources and destinations, shape (2, edges)."""
+        rows = np.repeat(np.arange(self.num_nodes, dtype=np.int32), np.diff(self.indptr))
+        return np.stack([self.cols, rows])
+
+    def keeping(self, keep: np.ndarray) -> "Adjacency":
+        """Only the edges whose entry in the mask `keep` is true."""
+        indptr = np.concatenate([[0], np.cumsum(keep)])[self.indptr]
+        return Adjacency(indptr, self.cols[keep], None if self.weight is None else self.weight[keep])
+
+    def matrix(self) -> scipy.sparse.csr_array:
+        values = np.ones(len(self.cols), np.float32) if self.weight is None else self.weight
+        return scipy.sparse.csr_array((values, self.cols, self.indptr), (self.num_nodes,) * 2)
+
+    def checksum(self) -> str:
+        arrays = (self.indptr, self.cols) + (() if self.weight is None else (self.weight,))
+        return "-".join(f"{zlib.crc32(np.ascontiguousarray(array).data):08x}" for array in arrays)
+
+    @cached_property
+    def reverse(self) -> "Adjacency":
+        return Adjacency.build(self.edges(), self.num_nodes, self.weight, "reverse")
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """Shape (nodes, 3): incoming and outgoing weight without self-loops, and the self-loop's."""
+        weight = np.zeros(0, np.float32) if self.weight is None else self.weight
+        return kernels.degrees(*map(kernels.frozen, (self.indptr, self.cols, weight)))

@@ -1,0 +1,323 @@
+"""The LightningDataModule that every data set extends."""
+
+import hashlib
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+
+from datamodules import store
+from datamodules.adjacency import DIRECTIONS, Adjacency
+from datamodules.batching.batch import Needs
+from datamodules.batching.examples import Examples
+from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
+from datamodules.batching.source import BatchSource
+from datamodules.errors import UsageError, check_choice, check_range
+from datamodules.graph import Graph, Split
+from datamodules.scaling import SCALINGS, fit_scaling, fit_target
+from datamodules.spec import TASKS, GraphSpec
+from datamodules.splits import random_split
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_EXAMPLES = {
+    "classification": "datamodules.batching.examples:LabelledNodes",
+    "regression": "datamodules.batching.examples:LabelledNodes",
+    "embedding": "datamodules.batching.pairs:SimilarPairs",
+    "link": "datamodules.batching.links:HeldOutLinks",
+}
+
+
+class GraphDataModule(LightningDataModule):
+    """One graph, split and batched for one task. A subclass only has to implement `read`.
+
+    Args:
+        task: classification, regression, embedding or link. By default it follows the target.
+        direction: How messages travel: undirected, forward (along the edges) or reverse.
+        scaling: Feature scaling: none, row (rows sum to 1), l2 or standard.
+        split: Which split to use. `random` is seeded and stratified.
+        split_index: Which of the data set's numbered splits to use.
+        split_seed: Seeds random splits, apart from the weights' seed.
+        val_size: Validation share (below 1) or count in a random split.
+        test_size: Test share (below 1) or count in a random split.
+        fanout: Neighbours sampled per node at each hop from the scored nodes, -1 for all.
+            Giving it turns sampling on.
+        batch_size: Items per step, over all devices. With `fanout` the default is 1024.
+        inductive: Hide validation and test nodes entirely during training.
+        class_weights: Weigh classes by the inverse of their training frequency.
+        log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
+        scale_target: Standardise a regression target for training.
+        pairs: Where the embedding task finds similar nodes: walk, adjacency or khop.
+        walk_length: Nodes in each random walk.
+        walks_per_node: Walks that start at each node in an epoch.
+        window: Greatest distance along a walk between similar nodes.
+        p: Return parameter of the walks; a high value avoids stepping back.
+        q: In-out parameter of the walks; a low value leads away from the start.
+        hops: The k of khop.
+        negatives: Random pairs drawn for each similar pair or training link.
+    """
+
+    #: The names that `split` takes, the default first.
+    splits: ClassVar[tuple[str, ...]] = ("random",)
+
+    def __init__(
+        self,
+        task: str | None = None,
+        direction: str | None = None,
+        scaling: str | None = None,
+        split: str | None = None,
+        split_index: int = 0,
+        split_seed: int = 0,
+        val_size: float | None = None,
+        test_size: float | None = None,
+        fanout: list[int] | None = None,
+        batch_size: int | None = None,
+        inductive: bool = False,
+        class_weights: bool = False,
+        log_target: bool = False,
+        scale_target: bool = True,
+        pairs: str = "walk",
+        walk_length: int = 20,
+        walks_per_node: int = 1,
+        window: int = 5,
+        p: float | None = None,
+        q: float | None = None,
+        hops: int = 2,
+        negatives: int = 1,
+    ) -> None:
+        super().__init__()
+        self.task = None if task is None else check_choice("--data.task", task, TASKS)
+        self.direction = check_choice(
+            "--data.direction", direction or self.default("direction"), DIRECTIONS
+        )
+        self.scaling = check_choice("--data.scaling", scaling or self.default("scaling"), SCALINGS)
+        self.split = check_choice("--data.split", split or self.default("split"), self.splits)
+        self.split_index, self.split_seed = split_index, split_seed
+        self.val_size = self.default("val_size") if val_size is None else val_size
+        self.test_size = self.default("test_size") if test_size is None else test_size
+        self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
+        self.class_weights = class_weights
+        self.log_target, self.scale_target = log_target, scale_target
+        self.pairs = check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
+        self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
+        self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
+        self._check_ranges()
+        self.fitted: GraphSpec | None = None
+        self.needs: Needs | None = None
+
+    def default(self, option: str) -> Any:
+        """The value of an option that the user left unset. `self.task` is already known."""
+        link = self.task == "link"
+        return {
+            "direction": "undirected",
+            "scaling": "none",
+            "split": self.splits[0],
+            "val_size": 0.05 if link else 0.2,
+            "test_size": 0.1 if link else 0.2,
+        }[option]
+
+    def download(self) -> None:
+        """Fetch the files that `read` needs. One process per machine calls this first."""
+
+    def read(self) -> Graph:
+        """Load the graph. When `self.fitted` is set, reuse its preprocessing and class names."""
+        raise NotImplementedError(f"{type(self).__name__} must implement read().")
+
+    def source_key(self) -> str | None:
+        """Text that changes whenever `read` would return something else.
+
+        With a key, a large graph is stored once and memory-mapped by every process.
+        """
+        return None
+
+    def node_column(self, name: str) -> "pyarrow.Array":
+        """A column of the user's node table, by node number."""
+        raise UsageError(f"{type(self).__name__} has no node column {name!r}.")
+
+    def adopt(self, spec: GraphSpec) -> None:
+        """Use a trained model's preprocessing, and fit nothing on this graph."""
+        if vars(self).get("spec") != spec:
+            for name, member in vars(GraphDataModule).items():
+                if isinstance(member, cached_property):
+                    vars(self).pop(name, None)
+            self.fitted = spec
+            self.task, self.direction = spec.task, spec.direction
+            self.scaling = spec.scaling["method"]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return store.cached_graph(self._key, self.read)
+
+    @cached_property
+    def parts(self) -> Split:
+        """The training, validation and test nodes."""
+        graph = self.graph
+        if graph.split is not None:
+            return graph.split
+        nodes = np.flatnonzero(graph.labelled)
+        if len(nodes) == 0:
+            return Split(nodes, nodes, nodes)
+        classes = graph.target[nodes] if graph.target is not None and graph.has_classes else None
+        sizes = (0.2, 0.2) if self.task == "link" else (self.val_size, self.test_size)
+        return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
+
+    @cached_property
+    def adjacency(self) -> Adjacency:
+        """All edges, in the chosen direction."""
+        graph = self.graph
+        return store.cached_adjacency(
+            self._key and f"{self._key} {self.direction}",
+            lambda: Adjacency.build(graph.edges, graph.num_nodes, graph.edge_weight, self.direction),
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies this graph's edges and node ids."""
+        digest = hashlib.sha256(self.adjacency.checksum().encode())
+        if self.graph.node_ids is not None:
+            digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def spec(self) -> GraphSpec:
+        graph = self.graph
+        if self.fitted is not None:
+            if graph.features.shape[1] != self.fitted.num_features:
+                raise UsageError(
+                    f"The model was trained on {self.fitted.num_features} features, "
+                    f"but this graph has {graph.features.shape[1]}."
+                )
+            return self.fitted
+        self.task = self._checked_task()
+        train = self.parts.train
+        mean, std = 0.0, 1.0
+        if self.task == "regression":
+            assert graph.target is not None
+            mean, std = fit_target(graph.target, train, self.log_target, self.scale_target)
+        return GraphSpec(
+            task=self.task,
+            num_nodes=graph.num_nodes,
+            num_features=graph.features.shape[1],
+            direction=self.direction,
+            sparse_features=not isinstance(graph.features, np.ndarray),
+            weighted=graph.edge_weight is not None,
+            fingerprint=self.fingerprint,
+            class_names=self._class_names(),
+            scaling=fit_scaling(self.scaling, graph.features, train),
+            log_target=self.log_target,
+            target_mean=mean,
+            target_std=std,
+            preprocessing=graph.preprocessing,
+        )
+
+    @cached_property
+    def source(self) -> BatchSource:
+        """Cuts subgraphs out of the whole graph."""
+        return BatchSource(self.adjacency, self.graph.features, self.spec.scaling)
+
+    @cached_property
+    def examples(self) -> Examples:
+        module, _, name = _EXAMPLES[self.spec.task].partition(":")
+        return getattr(import_module(module), name)(self)
+
+    @cached_property
+    def weight_of_class(self) -> np.ndarray | None:
+        if not self.class_weights or self.graph.target is None:
+            return None
+        classes = self.graph.target[self.parts.train]
+        counts = np.bincount(classes[classes >= 0], minlength=self.spec.num_classes)
+        return (max(counts.sum(), 1) / len(counts) / counts.clip(1)).astype(np.float32)
+
+    @property
+    def visible_nodes(self) -> np.ndarray | None:
+        """The nodes that training may see, or `None` for all."""
+        if not self.inductive:
+            return None
+        hidden = np.concatenate([self.parts.val, self.parts.test])
+        return np.setdiff1d(np.arange(self.graph.num_nodes), hidden)
+
+    def prepare_data(self) -> None:
+        self.download()
+
+    def setup(self, stage: str | None = None) -> None:
+        _ = self.spec
+
+    def train_dataloader(self) -> TrainingLoader:
+        source = self.source.with_adjacency(self.examples.adjacency)
+        if (visible := self.visible_nodes) is not None:
+            source = source.restricted_to(visible)
+        # Lightning seeds every process alike, so all draw the same steps and take their share.
+        seed = torch.initial_seed() % 2**32
+        return TrainingLoader(
+            source, self.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
+        )
+
+    def val_dataloader(self) -> EvaluationLoader:
+        return self._evaluation_loader("val")
+
+    def test_dataloader(self) -> EvaluationLoader:
+        return self._evaluation_loader("test")
+
+    def predict_dataloader(self) -> EvaluationLoader:
+        return EvaluationLoader.of_all_nodes(
+            self.source, self._needs(), self.fanout is not None, self._share()
+        )
+
+    def _evaluation_loader(self, stage: str) -> EvaluationLoader:
+        source = self.source.with_adjacency(self.examples.adjacency)
+        items = self.examples.evaluation(stage)
+        return EvaluationLoader(source, items, self._needs(), bool(self.fanout), self._share())
+
+    def _needs(self) -> Needs:
+        if self.needs is None:
+            raise UsageError("Batches depend on the model: use this data module with a zoo model.")
+        return self.needs
+
+    def _share(self) -> Share:
+        if self.trainer is None:
+            return Share(0, 1)
+        return Share(self.trainer.global_rank, self.trainer.world_size)
+
+    @cached_property
+    def _key(self) -> str | None:
+        key = self.source_key()
+        return key and f"{type(self).__module__}.{type(self).__qualname__} {key}"
+
+    def _class_names(self) -> list[str] | None:
+        graph = self.graph
+        if graph.target is None or not graph.has_classes:
+            return None
+        return graph.class_names or [str(label) for label in range(int(graph.target.max()) + 1)]
+
+    def _checked_task(self) -> str:
+        graph, name = self.graph, type(self).__name__
+        natural = "classification" if graph.has_classes else "regression"
+        task = self.task or natural
+        if task in ("classification", "regression"):
+            if graph.target is None:
+                raise UsageError(
+                    f"{name} has no target. Name one, or use --data.task embedding or link."
+                )
+            if task != natural:
+                raise UsageError(f"The target of {name} suits {natural}, not {task}.")
+        if self.class_weights and task != "classification":
+            raise UsageError(f"--data.class_weights needs classification, not {task}.")
+        if self.log_target and task != "regression":
+            raise UsageError(f"--data.log_target needs regression, not {task}.")
+        return task
+
+    def _check_ranges(self) -> None:
+        for name in ("split_index", "split_seed", "val_size", "test_size"):
+            check_range(f"--data.{name}", getattr(self, name), at_least=0)
+        for name in ("batch_size", "walks_per_node", "window", "hops", "negatives"):
+            check_range(f"--data.{name}", getattr(self, name), at_least=1)
+        check_range("--data.walk_length", self.walk_length, at_least=2)
+        check_range("--data.p", self.p, above=0)
+        check_range("--data.q", self.q, above=0)
+        fanout = self.fanout
+        if fanout is not None and (not fanout or any(n < 1 and n != -1 for n in fanout)):
+            raise UsageError(f"--data.fanout takes positive numbers, or -1 for all, not {fanout}.")

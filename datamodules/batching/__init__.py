@@ -1,0 +1,1 @@
+"""Full graphs, sampled neighbourhoods and node pairs, as one batch type."""

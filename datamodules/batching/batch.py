@@ -1,0 +1,167 @@
+"""The one batch type, made of plain tensors so that every device and DDP can take it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of its batches.
+
+    Attributes:
+        hops: How many rounds of message passing it runs.
+        degrees: Whether it reads `Block.degrees`.
+        both_directions: Whether it reads `Block.reverse`.
+        unscored_nodes: Whether training reads the outputs of nodes that have no loss term.
+        batch_statistics: Whether training rows affect each other, which rules pruning out.
+        adjacency_rows: Whether it reads `Subgraph.adjacency_rows`.
+        features: Whether it reads `Subgraph.x`.
+    """
+
+    hops: int
+    degrees: bool = False
+    both_directions: bool = False
+    unscored_nodes: bool = False
+    batch_statistics: bool = False
+    adjacency_rows: bool = False
+    features: bool = True
+
+
+class Movable:
+    """Moves its tensors to a device once, and keeps the copy for later steps.
+
+    Subclasses are not dataclasses, because Lightning would copy those field by field each step.
+    """
+
+    def __init__(self) -> None:
+        # Whatever a model derives from a graph is kept here, so it can never meet another graph.
+        self.cache: dict[Any, Any] = {}
+
+    def cached(self, key: Any, build: Callable[[], Any]) -> Any:
+        if key not in self.cache:
+            # What is built during an evaluation must stay usable in training.
+            with torch.inference_mode(False):
+                self.cache[key] = build()
+        return self.cache[key]
+
+    def to(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
+        """A copy on `device`. `dtype` applies to features; weights and targets keep theirs."""
+        return self.cached((device, dtype), lambda: self._moved(device, dtype))
+
+    def _moved(self, device: torch.device, dtype: torch.dtype | None) -> Self:
+        def move(name: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return [move(name, item) for item in value]
+            if isinstance(value, Movable):
+                return value.to(device, dtype)
+            if isinstance(value, Tensor):
+                cast = dtype if name in ("x", "values") else None
+                return value.to(device=device, dtype=cast, non_blocking=device.type == "cuda")
+            return value
+
+        moved = object.__new__(type(self))
+        vars(moved).update({name: move(name, value) for name, value in vars(self).items()})
+        moved.cache = {}
+        return moved
+
+
+class SparseRows(Movable):
+    """A CSR matrix of node features."""
+
+    def __init__(self, indptr: Tensor, cols: Tensor, values: Tensor, width: int) -> None:
+        super().__init__()
+        self.indptr, self.cols, self.values, self.width = indptr, cols, values, width
+
+
+class Block(Movable):
+    """The edges of one round of message passing, grouped by destination.
+
+    Destinations are the first `num_dst` of the `num_src` sources, in the same order. A node's
+    neighbours stand in the order of their numbers in the whole graph, unless they were sampled.
+
+    Attributes:
+        indptr: Destination `i` receives from `cols[indptr[i]:indptr[i + 1]]`. It is `None` in an
+            exported model, whose edges are unsorted and described by `rows` alone.
+        weight: Edge weights, or `None` for all ones.
+        degrees: For each source, in the whole graph: the weight of its incoming edges and of its
+            outgoing edges (both without self-loops), and the weight of its self-loop (0 if none).
+        scale: For each destination, its number of neighbours over the number sampled.
+        reverse: The block of the same nodes with every edge turned round.
+        reused: Whether the block serves many steps, so that precomputing on it pays.
+    """
+
+    def __init__(
+        self,
+        indptr: Tensor | None,
+        cols: Tensor,
+        num_dst: int,
+        num_src: int,
+        weight: Tensor | None = None,
+        degrees: Tensor | None = None,
+        scale: Tensor | None = None,
+        reverse: "Block | None" = None,
+        reused: bool = False,
+    ) -> None:
+        super().__init__()
+        self.indptr, self.cols, self.num_dst, self.num_src = indptr, cols, num_dst, num_src
+        self.weight, self.degrees, self.scale = weight, degrees, scale
+        self.reverse, self.reused = reverse, reused
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The destination of each edge, as int64."""
+        assert self.indptr is not None
+        with torch.inference_mode(False):
+            return torch.repeat_interleave(self.indptr.diff().long(), output_size=len(self.cols))
+
+
+class Subgraph(Movable):
+    """What a model needs to compute some nodes' outputs.
+
+    Attributes:
+        nodes: The input nodes' numbers in the whole graph. The output nodes come first.
+        x: The input nodes' features.
+        blocks: One per round of message passing, the first round first.
+        adjacency_rows: The input nodes' rows of the whole graph's adjacency matrix.
+    """
+
+    def __init__(
+        self,
+        nodes: Tensor,
+        x: Tensor | SparseRows,
+        blocks: list[Block],
+        adjacency_rows: SparseRows | None = None,
+    ) -> None:
+        super().__init__()
+        self.nodes, self.x, self.blocks, self.adjacency_rows = nodes, x, blocks, adjacency_rows
+
+
+class Batch(Movable):
+    """One process's share of a step.
+
+    Attributes:
+        graph: A `Subgraph`, or a `Layerwise` request when the graph is too large for one.
+        index: For each item, its row (or row of rows, for pairs) in the model's output.
+            `None` means that the output's rows are the items.
+        target: What each item should score.
+        weight: Each item's weight in the loss, or `None` for all ones.
+        loss_scale: Multiplies the weighted sum of the items' losses, so that DDP's average over
+            processes is the mean over the whole step, however uneven the shares are.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        index: Tensor | None,
+        target: Tensor,
+        weight: Tensor | None = None,
+        loss_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.graph, self.index, self.target = graph, index, target
+        self.weight, self.loss_scale = weight, loss_scale

@@ -1,0 +1,92 @@
+"""What a task scores in each step: labelled nodes here, node pairs in `pairs`."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from datamodules.adjacency import Adjacency
+from datamodules.errors import UsageError
+
+if TYPE_CHECKING:
+    from datamodules.base import GraphDataModule
+
+
+class Items(NamedTuple):
+    """The terms of one loss. Processes divide them along the first axis.
+
+    Attributes:
+        nodes: Node numbers: shape (items,) without repeats, or (items, k) for pairs and groups.
+    """
+
+    nodes: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray | None = None
+
+
+class Examples(ABC):
+    """Built once per process, after the data module has its `graph`, `parts` and `adjacency`.
+
+    Attributes:
+        adjacency: The edges that pass messages in training and evaluation. Held-out edges are not
+            among them. Prediction uses the data module's whole adjacency.
+        constant: Whether every training step scores the same items.
+    """
+
+    constant = False
+
+    def __init__(self, data: "GraphDataModule") -> None:
+        self.data = data
+        self.adjacency: Adjacency = data.adjacency
+
+    @abstractmethod
+    def num_steps(self) -> int:
+        """Training steps in an epoch."""
+
+    @abstractmethod
+    def training(self, seed: int, epoch: int, step: int) -> Items:
+        """A whole step's items. They depend on the arguments alone, so all processes agree."""
+
+    @abstractmethod
+    def evaluation(self, stage: str) -> Items:
+        """The fixed items of `val` or `test`."""
+
+
+class LabelledNodes(Examples):
+    """Classification and regression."""
+
+    def __init__(self, data: "GraphDataModule") -> None:
+        super().__init__(data)
+        self.batch_size = data.batch_size or (1024 if data.fanout else None)
+        self.constant = self.batch_size is None
+        self._shuffled: tuple[tuple[int, int], np.ndarray] | None = None
+
+    def num_steps(self) -> int:
+        count = len(self._labelled("train"))
+        if count == 0:
+            raise UsageError("No training node has a target, so there is nothing to learn from.")
+        return 1 if self.batch_size is None else -(-count // self.batch_size)
+
+    def training(self, seed: int, epoch: int, step: int) -> Items:
+        if self.batch_size is None:
+            nodes = self._labelled("train")
+        else:
+            if self._shuffled is None or self._shuffled[0] != (seed, epoch):
+                rng = np.random.default_rng([seed, epoch])
+                self._shuffled = (seed, epoch), rng.permutation(self._labelled("train"))
+            nodes = self._shuffled[1][step * self.batch_size : (step + 1) * self.batch_size]
+        return self._items(nodes)
+
+    def evaluation(self, stage: str) -> Items:
+        return self._items(self._labelled(stage))
+
+    def _labelled(self, stage: str) -> np.ndarray:
+        nodes = getattr(self.data.parts, stage)
+        return nodes[self.data.graph.labelled[nodes]]
+
+    def _items(self, nodes: np.ndarray) -> Items:
+        graph, weights = self.data.graph, self.data.weight_of_class
+        if graph.target is None:
+            return Items(nodes, np.zeros(0, dtype=np.float32))
+        target = graph.target[nodes].astype(np.int64 if graph.has_classes else np.float32)
+        return Items(nodes, target, None if weights is None else weights[target])

@@ -1,0 +1,38 @@
+"""What a model must know about a graph."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+TASKS = ("classification", "regression", "embedding", "link")
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    """Plain values only, so that a checkpoint holding them loads with `weights_only=True`.
+
+    Attributes:
+        fingerprint: Identifies the edges and node ids, for models tied to one graph.
+        scaling: The feature scaling's `method`, and what it fitted on the training nodes.
+        log_target: Whether regression learns log(1 + target).
+        target_mean: Subtracted from a regression target, after the logarithm.
+        target_std: Divides a regression target, after centring.
+        preprocessing: What the data set's reader fitted.
+    """
+
+    task: str
+    num_nodes: int
+    num_features: int
+    direction: str = "undirected"
+    sparse_features: bool = False
+    weighted: bool = False
+    fingerprint: str = ""
+    class_names: list[str] | None = None
+    scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
+    log_target: bool = False
+    target_mean: float = 0.0
+    target_std: float = 1.0
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names or ())

@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import pytest
+
+MIRROR = os.environ.get("ZOO_DATA_MIRROR")
+if MIRROR and "://" not in MIRROR:
+    MIRROR = os.environ["ZOO_DATA_MIRROR"] = str(Path(MIRROR).resolve())
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+# The graphs are tiny, and several test processes share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+settings.register_profile(
+    "zoo",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("zoo")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["ZOO_DATA_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def private_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def mirror():
+    """The folder of real data. Tests that use it skip without one."""
+    if not MIRROR or "://" in MIRROR:
+        pytest.skip("needs real data: set ZOO_DATA_MIRROR to a mirror folder")
+    return Path(MIRROR)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the real `zoo` entry point in this process, and returns its status and output."""
+    from subprocess import CompletedProcess
+
+    from zoo.cli import main
+
+    def run(*args, expect=0):
+        capsys.readouterr()
+        try:
+            status = main([str(arg) for arg in args])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        assert expect is None or (status or 0) == expect, f"{out}\n{err}"
+        return CompletedProcess(args, status or 0, out, err)
+
+    return run

@@ -1,0 +1,31 @@
+"""A PyTorch Lightning model zoo for graph neural networks. Names load on first use."""
+
+from importlib import import_module
+from typing import Any
+
+import datamodules
+
+if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
+    raise ImportError(
+        f"Another module named `datamodules` ({datamodules.__spec__}) hides the one that zoo "
+        "needs. Rename it, or move it into a package of your own."
+    )
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "GraphModule": "zoo.module",
+    "UsageError": "datamodules.errors",
+    "load": "zoo.checkpoint",
+    "register": "zoo.registry",
+}
+_SUBMODULES = ("aggregators", "models", "testing")
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"zoo.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'zoo' has no attribute {name!r}")
