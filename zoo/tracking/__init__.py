@@ -1,0 +1,40 @@
+"""Weights & Biases, diagnostics and reports. A run without W&B imports none of them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+    from lightning.pytorch.loggers import Logger
+
+    from datamodules.base import GraphDataModule
+    from zoo.module import GraphModule
+
+__all__ = ["finish", "loggers_for"]
+
+
+def loggers_for(config: dict[str, Any], run_dir: Path, group: str | None = None) -> list["Logger"]:
+    """The loggers that `--wandb` asks for."""
+    if not config.get("wandb"):
+        return []
+    from zoo.tracking.wandb_run import logger_for
+
+    return [logger_for(config, Path(run_dir), group)]
+
+
+def finish(
+    trainer: "Trainer",
+    model: "GraphModule",
+    datamodule: "GraphDataModule",
+    config: dict[str, Any],
+    result: dict[str, Any],
+    run_dir: Path,
+) -> None:
+    """Give each W&B logger the summary, pictures and checkpoint, and close its run."""
+    from lightning.pytorch.loggers import WandbLogger
+
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            from zoo.tracking.wandb_run import conclude
+
+            conclude(logger, model, datamodule, config, result, Path(run_dir))
