@@ -1,0 +1,114 @@
+"""Tables of per-node results, and writing them as CSV or Parquet."""
+
+import csv
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from datamodules.errors import UsageError
+from zoo.runs.atomic import replacing
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from datamodules.base import GraphDataModule
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NEEDS_QUOTES = r'[",;\t\r\n]'
+
+
+def check_output(path: str | Path) -> None:
+    """Refuse a path that `write_table` could not write, before any work is spent on it."""
+    path = Path(path)
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UsageError(f"--output must end in .csv or .parquet, unlike {path}.")
+    if path.is_dir():
+        raise UsageError(f"--output must be a file, but {path} is a folder.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
+
+
+def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
+    """`node_id`, then `columns` (arrays by node number), in the order of the user's rows."""
+    graph = datamodule.graph
+    ids = np.arange(graph.num_nodes) if graph.node_ids is None else graph.node_ids
+    ordered = {}
+    for name, values in {"node_id": ids, **columns}.items():
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(np.asarray(values))
+        ordered[name] = values if graph.input_order is None else values.take(graph.input_order)
+    return pa.table(ordered)
+
+
+def prediction_table(datamodule: "GraphDataModule", predictions: "Tensor") -> pa.Table:
+    """The table for class probabilities or regression values, given by node number."""
+    predictions = predictions.detach().cpu()
+    values = (predictions.float() if predictions.itemsize < 4 else predictions).numpy()
+    spec = datamodule.spec
+    if spec.task == "classification":
+        names = spec.class_names or []
+        columns = {"prediction": pa.array(names, pa.string()).take(values.argmax(1))}
+        columns |= {f"prob_{name}": values[:, index] for index, name in enumerate(names)}
+    else:
+        columns = {"prediction": values.reshape(-1)}
+    parts = datamodule.parts
+    part = np.full(len(values), -1, np.int8)
+    for index, nodes in enumerate(parts):
+        part[nodes] = index
+    columns["split"] = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
+    return node_table(datamodule, columns)
+
+
+def write_table(table: pa.Table, path: str | Path) -> None:
+    """Write Parquet exactly, or CSV with an apostrophe before text that would run as a formula."""
+    path = Path(path)
+    check_output(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary, Path(temporary).open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            pyarrow.parquet.write_table(table, file)
+        else:
+            _write_csv(table, file)
+
+
+def _write_csv(table: pa.Table, file: io.BufferedWriter) -> None:
+    header = io.StringIO()
+    names = _inert(pa.array(table.column_names)).to_pylist()
+    # The csv module quotes only the line breaks that its own terminator holds.
+    csv.writer(header, lineterminator="\r\n").writerow(names)
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+
+    columns, quoted = [], False
+    for column in table.columns:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            column = _inert(column)
+            quoted = quoted or _any(pc.match_substring_regex(column, _NEEDS_QUOTES))
+        columns.append(column)
+    # Arrow quotes either all text or none.
+    style = "needed" if quoted else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
+
+
+def _inert(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    risky = pc.match_substring_regex(text, _FORMULA)
+    if not _any(risky):
+        return text
+    risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _any(mask: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pc.any(mask).as_py())
