@@ -1,0 +1,17 @@
+"""Zachary's karate club, which PyG embeds."""
+
+from dataclasses import replace
+
+from datamodules.base import GraphDataModule
+from datamodules.graph import Graph
+from datamodules.pyg import graph_from_pyg
+
+
+class KarateClub(GraphDataModule):
+    """34 club members in four communities, with one-hot features. Nothing is downloaded."""
+
+    def read(self) -> Graph:
+        from torch_geometric import datasets
+
+        # PyG marks four training nodes and no others, which leaves nothing to validate on.
+        return replace(graph_from_pyg(datasets.KarateClub()[0]), split=None)
