@@ -1,0 +1,33 @@
+"""An argparse parser that reports mistakes as the rest of the CLI does."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from datamodules.errors import UsageError, did_you_mean
+
+
+def unknown_flag(flag: str, known: Iterable[str]) -> UsageError:
+    return UsageError(f"There is no flag {flag}. {did_you_mean(flag, known)}")
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises `UsageError`, offers the closest flag, and takes no abbreviations."""
+
+    def __init__(self, prog: str, **kwargs: Any) -> None:
+        super().__init__(prog, allow_abbrev=False, **kwargs)
+
+    @property
+    def flags(self) -> list[str]:
+        return [flag for flag in self._option_string_actions if flag.startswith("--")]
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, rest = self.parse_known_args(args, namespace)
+        if rest and rest[0].startswith("-"):
+            raise unknown_flag(rest[0].partition("=")[0], self.flags)
+        if rest:
+            self.error(f"unexpected argument {rest[0]!r}")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")

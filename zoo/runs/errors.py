@@ -1,0 +1,13 @@
+"""The ways in which a run ends early, other than a user's mistake."""
+
+
+class RunFailed(RuntimeError):
+    """The run cannot go on, for a reason that needs no traceback. The CLI exits with 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run after its state was saved. The CLI exits with 128 + `signal`."""
+
+    def __init__(self, signal: int, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
