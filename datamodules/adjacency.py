@@ -67,7 +67,9 @@ class Adjacency:
     def keeping(self, keep: np.ndarray) -> "Adjacency":
         """Only the edges whose entry in the mask `keep` is true."""
         indptr = np.concatenate([[0], np.cumsum(keep)])[self.indptr]
-        return Adjacency(indptr, self.cols[keep], None if self.weight is None else self.weight[keep])
+        return Adjacency(
+            indptr, self.cols[keep], None if self.weight is None else self.weight[keep]
+        )
 
     def matrix(self) -> scipy.sparse.csr_array:
         values = np.ones(len(self.cols), np.float32) if self.weight is None else self.weight

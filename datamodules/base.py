@@ -171,7 +171,9 @@ class GraphDataModule(LightningDataModule):
         graph = self.graph
         return store.cached_adjacency(
             self._key and f"{self._key} {self.direction}",
-            lambda: Adjacency.build(graph.edges, graph.num_nodes, graph.edge_weight, self.direction),
+            lambda: Adjacency.build(
+                graph.edges, graph.num_nodes, graph.edge_weight, self.direction
+            ),
         )
 
     @cached_property
@@ -250,8 +252,10 @@ class GraphDataModule(LightningDataModule):
         source = self.source.with_adjacency(self.examples.adjacency)
         if (visible := self.visible_nodes) is not None:
             source = source.restricted_to(visible)
-        # Lightning seeds every process alike, so all draw the same steps and take their share.
         seed = torch.initial_seed() % 2**32
+        if self.trainer is not None:
+            # All processes draw the same steps, and each takes its share of them.
+            seed = self.trainer.strategy.broadcast(seed)
         return TrainingLoader(
             source, self.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
         )

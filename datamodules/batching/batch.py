@@ -19,7 +19,7 @@ class Needs:
         both_directions: Whether it reads `Block.reverse`.
         unscored_nodes: Whether training reads the outputs of nodes that have no loss term.
         batch_statistics: Whether training rows affect each other, which rules pruning out.
-        adjacency_rows: Whether it reads `Subgraph.adjacency_rows`.
+        adjacency_rows: Whether `Subgraph.x` starts with each node's row of the adjacency matrix.
         features: Whether it reads `Subgraph.x`.
     """
 
@@ -41,6 +41,7 @@ class Movable:
     def __init__(self) -> None:
         # Whatever a model derives from a graph is kept here, so it can never meet another graph.
         self.cache: dict[Any, Any] = {}
+        self.dtype: torch.dtype | None = None
 
     def cached(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self.cache:
@@ -66,7 +67,7 @@ class Movable:
 
         moved = object.__new__(type(self))
         vars(moved).update({name: move(name, value) for name, value in vars(self).items()})
-        moved.cache = {}
+        moved.cache, moved.dtype = {}, dtype
         return moved
 
 
@@ -127,18 +128,11 @@ class Subgraph(Movable):
         nodes: The input nodes' numbers in the whole graph. The output nodes come first.
         x: The input nodes' features.
         blocks: One per round of message passing, the first round first.
-        adjacency_rows: The input nodes' rows of the whole graph's adjacency matrix.
     """
 
-    def __init__(
-        self,
-        nodes: Tensor,
-        x: Tensor | SparseRows,
-        blocks: list[Block],
-        adjacency_rows: SparseRows | None = None,
-    ) -> None:
+    def __init__(self, nodes: Tensor, x: Tensor | SparseRows, blocks: list[Block]) -> None:
         super().__init__()
-        self.nodes, self.x, self.blocks, self.adjacency_rows = nodes, x, blocks, adjacency_rows
+        self.nodes, self.x, self.blocks = nodes, x, blocks
 
 
 class Batch(Movable):

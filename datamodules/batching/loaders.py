@@ -1,0 +1,167 @@
+"""Turns each step's items into this process's batch.
+
+These are plain iterables and not DataLoaders, so Lightning adds no `DistributedSampler`, whose
+padding would count some nodes twice.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from lightning.pytorch import Trainer
+
+from datamodules.batching.batch import Batch, Needs, Subgraph
+from datamodules.batching.examples import Examples, Items
+from datamodules.batching.source import BatchSource, Layerwise, as_tensor
+
+# Past this many nodes and edges, predicting for every node goes layer by layer.
+_ONE_PASS_LIMIT = 2**20
+# A step that scores this share of the nodes reuses the whole graph instead of cutting a new one.
+_WHOLE_GRAPH_SHARE = 0.05
+
+
+class Share(NamedTuple):
+    rank: int
+    world_size: int
+
+    def of(self, items: Items) -> tuple[Items, float]:
+        """This process's items, and the scale of their summed loss.
+
+        A process with no items gets the first one at scale 0, so it runs the same graph of
+        operations as the others and adds nothing.
+        """
+        count = len(items.nodes)
+        start, stop = (count * rank // self.world_size for rank in (self.rank, self.rank + 1))
+        total = count if items.weight is None else float(items.weight.sum())
+        scale = self.world_size / total if stop > start else 0.0
+        mine = slice(start, stop) if stop > start else slice(0, 1)
+        weight = None if items.weight is None else items.weight[mine]
+        return Items(items.nodes[mine], items.target[mine], weight), scale
+
+
+def _distinct(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The nodes to compute, and each item's rows among them."""
+    if nodes.ndim == 1:
+        return nodes, None
+    distinct, index = np.unique(nodes, return_inverse=True)
+    return distinct, index.reshape(nodes.shape)
+
+
+def _batch(
+    graph: Subgraph | Layerwise, index: np.ndarray | None, items: Items, scale: float
+) -> Batch:
+    return Batch(
+        graph,
+        None if index is None else as_tensor(index.astype(np.int64, copy=False)),
+        as_tensor(items.target),
+        None if items.weight is None else as_tensor(items.weight),
+        scale,
+    )
+
+
+class TrainingLoader:
+    """A batch depends only on the seed, the epoch and the step, so resuming needs no state."""
+
+    def __init__(
+        self,
+        source: BatchSource,
+        examples: Examples,
+        needs: Needs,
+        fanout: list[int] | None,
+        share: Share,
+        seed: int,
+        trainer: Trainer | None = None,
+    ) -> None:
+        self.source, self.examples, self.needs, self.fanout = source, examples, needs, fanout
+        self.share, self.seed, self.trainer = share, seed, trainer
+        self._steps = examples.num_steps()
+        self._passes = 0
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self.trainer is None:
+            epoch, first = self._passes, 0
+            self._passes += 1
+        else:
+            epoch = self.trainer.current_epoch
+            first = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
+        if self.examples.constant and self.fanout is None:
+            yield from [self._constant] * (self._steps - first)
+        elif first < self._steps:
+            batch = self.batch(epoch, first)
+            with ThreadPoolExecutor(1, "zoo-sampler") as ahead:
+                for step in range(first + 1, self._steps):
+                    coming = ahead.submit(self.batch, epoch, step)
+                    yield batch
+                    batch = coming.result()
+            yield batch
+
+    @cached_property
+    def _constant(self) -> Batch:
+        return self.batch(0, 0)
+
+    def batch(self, epoch: int, step: int) -> Batch:
+        source, needs = self.source, self.needs
+        everyone = self.examples.training(self.seed, epoch, step)
+        items, scale = self.share.of(everyone)
+        if self.fanout is None and self._uses_whole_graph(everyone):
+            visible = source.visible
+            rows = items.nodes if visible is None else np.searchsorted(visible, items.nodes)
+            return _batch(source.whole(needs), rows, items, scale)
+        nodes, index = _distinct(items.nodes)
+        key = (self.seed, epoch, step)
+        if needs.unscored_nodes:
+            index = np.arange(len(nodes)) if index is None else index
+            nodes = np.concatenate([nodes, self._others(nodes, key)])
+        reused = self.examples.constant and self.fanout is None
+        return _batch(source.subgraph(nodes, needs, self.fanout, key, reused), index, items, scale)
+
+    def _uses_whole_graph(self, items: Items) -> bool:
+        if self.needs.batch_statistics or self.needs.unscored_nodes:
+            return True
+        many = items.nodes.size >= _WHOLE_GRAPH_SHARE * self.source.num_nodes
+        return many and not self.examples.constant
+
+    def _others(self, nodes: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
+        """About as many random further nodes as there are `nodes`."""
+        visible = self.source.visible
+        pool = self.source.num_nodes if visible is None else visible
+        drawn = np.random.default_rng([*key, self.share.rank]).choice(pool, len(nodes))
+        return np.setdiff1d(drawn, nodes)
+
+
+class EvaluationLoader:
+    """One exact batch, built once."""
+
+    def __init__(
+        self, source: BatchSource, items: Items, needs: Needs, layerwise: bool, share: Share
+    ) -> None:
+        self.source, self.items, self.needs = source, items, needs
+        self.layerwise, self.share = layerwise, share
+
+    @classmethod
+    def of_all_nodes(
+        cls, source: BatchSource, needs: Needs, layerwise: bool, share: Share
+    ) -> "EvaluationLoader":
+        large = source.num_nodes + len(source.adjacency.cols) > _ONE_PASS_LIMIT
+        items = Items(np.arange(source.num_nodes), np.zeros(0, dtype=np.float32))
+        return cls(source, items, needs, layerwise or large, share)
+
+    def __len__(self) -> int:
+        return min(1, len(self.items.nodes))
+
+    def __iter__(self) -> Iterator[Batch]:
+        if len(self):
+            yield self.batch
+
+    @cached_property
+    def batch(self) -> Batch:
+        items, scale = self.share.of(self.items)
+        nodes, index = _distinct(items.nodes)
+        if self.layerwise:
+            return _batch(Layerwise(self.source, nodes), index, items, scale)
+        return _batch(self.source.subgraph(nodes, self.needs, reused=True), index, items, scale)

@@ -1,0 +1,92 @@
+"""Exact outputs for any number of nodes, one layer at a time in bounded memory."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import Subgraph
+from datamodules.batching.source import Layerwise, as_tensor
+from zoo.memory import free_bytes, widest
+from zoo.nn.encoder import Encoder, State
+
+# Numbers gathered for one chunk. On a CPU they should stay in cache; an accelerator wants more.
+CPU_CHUNK_VALUES = 2**22
+ACCELERATOR_CHUNK_VALUES = 2**26
+# A layer's outputs go to a temporary file if they would take more of the free memory than this.
+SPILL_SHARE = 0.25
+
+
+class _Table:
+    """Some nodes' states, kept on the host."""
+
+    def __init__(self, nodes: np.ndarray, chunks: Iterable[tuple[slice, State]]) -> None:
+        self.nodes = nodes
+        self.parts: list[Tensor | None] = []
+        for rows, state in chunks:
+            if not self.parts:
+                self.parts = [
+                    None if part is None else _allocate(len(nodes), part) for part in state
+                ]
+            for kept, part in zip(self.parts, state, strict=True):
+                if kept is not None:
+                    kept[rows] = part
+        self._places: np.ndarray | None = None
+
+    def take(self, part: int, nodes: np.ndarray, device: torch.device) -> Tensor | None:
+        """`self.nodes` must be sorted, and include `nodes`."""
+        kept = self.parts[part]
+        if kept is None:
+            return None
+        if self.nodes[-1] >= len(self.nodes):
+            if self._places is None:
+                self._places = np.empty(self.nodes[-1] + 1, dtype=np.int32)
+                self._places[self.nodes] = np.arange(len(self.nodes))
+            nodes = self._places[nodes]
+        return kept.index_select(0, as_tensor(nodes)).to(device)
+
+
+def _allocate(height: int, like: Tensor) -> Tensor:
+    size = height * like.shape[1] * like.element_size()
+    if size <= SPILL_SHARE * free_bytes(torch.device("cpu")):
+        return torch.empty(height, like.shape[1], dtype=like.dtype)
+    with tempfile.TemporaryFile() as file:
+        mapped = np.memmap(file, dtype=np.uint8, mode="w+", shape=size)
+    return torch.from_numpy(mapped).view(like.dtype).view(height, -1)
+
+
+def layer_by_layer(
+    encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
+) -> Tensor:
+    """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`."""
+    source, needs, depth = request.source, encoder.needs, encoder.depth(embed)
+    levels = source.levels(request.nodes, needs, depth)
+    dense_width = source.features.shape[1] if isinstance(source.features, np.ndarray) else 0
+    values = CPU_CHUNK_VALUES if device.type == "cpu" else ACCELERATOR_CHUNK_VALUES
+    size = max(1, values // max(widest(encoder), dense_width))
+
+    def begin(nodes: np.ndarray) -> State:
+        graph = Subgraph(as_tensor(nodes), source.rows(nodes, needs), [])
+        return encoder.begin(graph.to(device, dtype))
+
+    def step(hop: int, nodes: np.ndarray, below: _Table | None) -> State:
+        inputs, (block,) = source.blocks(nodes, needs, [-1])
+        if below is None:
+            h, carry = begin(inputs)
+        else:
+            h, carry = below.take(0, inputs, device), below.take(1, nodes, device)
+        return encoder.step(hop, h, carry, block.to(device, dtype))
+
+    def compute(level: int, below: _Table | None) -> Iterator[tuple[slice, State]]:
+        for rows in source.chunks(levels[level], needs, size):
+            nodes = levels[level][rows]
+            state = begin(nodes) if level == 0 else step(level - 1, nodes, below)
+            yield rows, (encoder.end(*state, embed), None) if level == depth else state
+
+    table = None
+    for level in range(int(encoder.passes_input_through and depth > 0), depth + 1):
+        table = _Table(levels[level], compute(level, table))
+    assert table is not None and table.parts[0] is not None
+    return table.parts[0]

@@ -1,0 +1,60 @@
+"""Refuses a full-batch run that cannot fit, before it starts."""
+
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.nn import Encoder, Linear
+
+# A normalised operator and its transpose, with what building them holds at the peak.
+_BYTES_PER_EDGE = 48
+# A layer's product, its activation, and the gradient of one of them.
+_COPIES_PER_LAYER = 3
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    free = psutil.virtual_memory().available
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return free if limit == "max" else min(free, int(limit))
+
+
+def widest(encoder: Encoder) -> int:
+    """The greatest width of a hidden layer."""
+    linears = [module for module in encoder.modules() if isinstance(module, Linear)]
+    return max([encoder.out_width, *(linear.weight.shape[1] for linear in linears)])
+
+
+def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch.device) -> None:
+    """The estimate is on the low side: it refuses only what has no chance."""
+    source, needs = data.source, encoder.needs
+    features, indptr = source.features, source.adjacency.indptr
+    per_input = 4 * features.shape[1]
+    if not isinstance(features, np.ndarray):
+        per_input = 20 * features.nnz // source.num_nodes
+    per_row = 4 * _COPIES_PER_LAYER * widest(encoder)
+
+    def estimate(heights: list[int], edges: int) -> int:
+        inputs = heights[0] * per_input * needs.features
+        return inputs + per_row * sum(heights[:-1] or heights) + _BYTES_PER_EDGE * edges
+
+    free = free_bytes(device)
+    needed = estimate([source.num_nodes] * (needs.hops + 1), int(indptr[-1]) if needs.hops else 0)
+    prunable = not (needs.batch_statistics or needs.unscored_nodes)
+    if needed > free and prunable and data.examples.constant:
+        nodes = np.unique(data.examples.training(0, 0, 0).nodes)
+        levels, sizes = source.levels(nodes, needs, needs.hops), np.diff(indptr)
+        edges = sum(int(sizes[level].sum()) for level in levels[1:])
+        needed = min(needed, estimate([len(level) for level in levels], edges))
+    if needed > free:
+        raise UsageError(
+            f"Training on the whole graph at once needs about {needed / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB are free on {device}. Sample neighbours with "
+            "--data.fanout '[15,10]' --data.batch_size 1024."
+        )

@@ -1,0 +1,46 @@
+from typing import Any, ClassVar
+
+from datamodules.errors import UsageError, check_range
+from zoo.models.stacked import StackedModel
+from zoo.nn.attention import GraphAttention
+
+
+class GAT(StackedModel):
+    """Graph attention network: each node learns how much to weigh each neighbour.
+
+    Args:
+        heads: Attention heads of a hidden layer, which share its width.
+        output_heads: Attention heads of the output layer, which are averaged.
+        attention_dropout: The dropout rate of attention weights.
+    """
+
+    citation = "Veličković et al., 2018"
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"activation": "elu", "lr": 0.005, "attention_dropout": 0.0},
+        "classification": {"dropout": 0.6, "attention_dropout": 0.6},
+    }
+    search_space: ClassVar[dict[str, Any]] = StackedModel.search_space | {
+        "heads": [1, 2, 4, 8],
+        "attention_dropout": {"low": 0.0, "high": 0.7},
+    }
+
+    def __init__(
+        self,
+        heads: int = 8,
+        output_heads: int = 1,
+        attention_dropout: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_range("--model.heads", heads, at_least=1, at_most=256)
+        check_range("--model.output_heads", output_heads, at_least=1, at_most=256)
+        check_range("--model.attention_dropout", attention_dropout, at_least=0, below=1)
+        self.remember(heads=heads, output_heads=output_heads, attention_dropout=attention_dropout)
+
+    def build_layer(self, in_width: int, out_width: int, last: bool) -> GraphAttention:
+        heads, rate = self.hparams["heads"], self.hparams["attention_dropout"]
+        if last:
+            return GraphAttention(in_width, out_width, self.hparams["output_heads"], False, rate)
+        if out_width % heads:
+            raise UsageError(f"--model.hidden {out_width} is no multiple of --model.heads {heads}.")
+        return GraphAttention(in_width, out_width // heads, heads, True, rate)

@@ -1,0 +1,200 @@
+"""The arguments that models share, and the stack of layers built from them."""
+
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from datamodules.batching.batch import Needs
+from datamodules.errors import UsageError, check_choice, check_range
+from datamodules.spec import GraphSpec
+from zoo.module import GraphModule
+from zoo.nn import Encoder, Layer, Linear
+from zoo.nn.encoder import Noise
+from zoo.nn.layer import BothDirections
+from zoo.nn.stack import ACTIVATIONS, NORMS, Stack, Stage
+
+MAX_WIDTH = 2**16
+MAX_LAYERS = 1024
+
+
+def _each(value: Any) -> list:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class FeatureModel(GraphModule):
+    """A model that reads node features.
+
+    Args:
+        hidden: The width of all hidden layers, or a list with one for each.
+        layers: How many layers, not counting a linear head. A list of widths implies it.
+        dropout: The dropout rate after all hidden layers, or a list with one for each.
+        input_dropout: The dropout rate of features. By default `dropout` if they are sparse.
+        activation: relu, elu, gelu, silu, leaky_relu, prelu, tanh, sigmoid or none.
+        edge_dropout: The share of edges left out of each training step.
+        node_dropout: The share of nodes whose features are zeroed in each training step.
+    """
+
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu"},
+        "regression": {"input_dropout": 0.0},
+        "embedding": {"dropout": 0.0},
+        "link": {"dropout": 0.0},
+    }
+    search_space: ClassVar[dict[str, Any]] = GraphModule.search_space | {
+        "hidden": [16, 32, 64, 128, 256],
+        "layers": [1, 2, 3, 4],
+        "dropout": {"low": 0.0, "high": 0.8},
+    }
+
+    def __init__(
+        self,
+        hidden: int | list[int] | None = None,
+        layers: int | None = None,
+        dropout: float | list[float] | None = None,
+        input_dropout: float | None = None,
+        activation: str | None = None,
+        edge_dropout: float = 0.0,
+        node_dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        for width in _each(hidden):
+            check_range("--model.hidden", width, at_least=1, at_most=MAX_WIDTH)
+        check_range("--model.layers", layers, at_least=1, at_most=MAX_LAYERS)
+        rates = {
+            "dropout": dropout,
+            "input_dropout": input_dropout,
+            "edge_dropout": edge_dropout,
+            "node_dropout": node_dropout,
+        }
+        for name, value in rates.items():
+            for rate in _each(value):
+                check_range(f"--model.{name}", rate, at_least=0, below=1)
+        if activation is not None:
+            activation = check_choice("--model.activation", activation, ACTIVATIONS)
+        self.remember(hidden=hidden, layers=layers, activation=activation, **rates)
+
+    def noise(self, spec: GraphSpec) -> Noise:
+        settings = self.hparams
+        if settings["input_dropout"] is None:
+            # Bags of words are redundant enough to lose entries; a few measured columns are not.
+            first = next(iter(_each(settings["dropout"])), 0.0)
+            self.remember(input_dropout=first if spec.sparse_features else 0.0)
+        return Noise(settings["input_dropout"], settings["node_dropout"], settings["edge_dropout"])
+
+    def per_layer(self, name: str, count: int) -> list:
+        """A setting's value for each of `count` hidden layers."""
+        value = self.hparams[name]
+        if not isinstance(value, list | tuple):
+            return [value] * count
+        if len(value) != count:
+            raise UsageError(
+                f"--model.{name} lists {len(value)} values, but --model.layers "
+                f"{self.hparams['layers']} makes {count} hidden layers here."
+            )
+        return list(value)
+
+
+class StackedModel(FeatureModel):
+    """A stack of one kind of layer. A subclass only has to implement `build_layer`.
+
+    Args:
+        residual: Add each hidden layer's input to its output, through a linear map where the
+            widths differ, or always with `linear`.
+        norm: Normalise hidden layers: batch or layer.
+        head: End with a linear layer, so that every graph layer is a hidden one.
+        l2: Scale each hidden layer's rows to length 1.
+        jump: Jumping knowledge: a head over the max or the cat of all hidden layers.
+        directed: Separate weights for messages along and against the edges (Dir-GNN).
+    """
+
+    def __init__(
+        self,
+        residual: bool | Literal["linear"] = False,
+        norm: str | None = None,
+        head: bool = False,
+        l2: bool = False,
+        jump: str | None = None,
+        directed: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        norm, jump = (None if str(value).lower() == "none" else value for value in (norm, jump))
+        self.remember(
+            residual=residual,
+            norm=norm and check_choice("--model.norm", norm, NORMS),
+            head=head,
+            l2=l2,
+            jump=jump and check_choice("--model.jump", jump, ("max", "cat")),
+            directed=directed,
+        )
+
+    def build_layer(self, in_width: int, out_width: int, last: bool) -> nn.Module:
+        """A `zoo.nn.Layer`, or any other module for a layer that sees no neighbours."""
+        raise NotImplementedError(f"{type(self).__name__} must implement build_layer().")
+
+    def input_width(self, spec: GraphSpec) -> int:
+        return spec.num_features
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
+        settings = self.hparams
+        has_head = settings["head"] or settings["jump"] is not None
+        widths = self._widths(None if has_head else out_width)
+        rates = self.per_layer("dropout", len(widths) - (not has_head))
+        stages = []
+        for index, width in enumerate(widths):
+            in_width = widths[index - 1] if index else self.input_width(spec)
+            last = index == len(rates)
+            layer = self.build_layer(in_width, width, last)
+            if settings["directed"]:
+                self._check_directions(layer, spec)
+                layer = BothDirections(layer, self.build_layer(in_width, width, last))
+            if last:
+                stages.append(Stage(layer, l2=settings["l2"] and out_width is None))
+            else:
+                stages.append(self._hidden_stage(layer, in_width, width, rates[index], index == 0))
+        if settings["jump"] == "max" and len(set(widths)) > 1:
+            raise UsageError("--model.jump max needs one width for all layers. Use cat.")
+        joined = sum(widths) if settings["jump"] == "cat" else widths[-1]
+        final = out_width or widths[-1]
+        layers = [part for stage in stages for part in stage.modules() if isinstance(part, Layer)]
+        needs = Needs(
+            hops=len(stages) if layers else 0,
+            degrees=any(layer.uses_degrees for layer in layers),
+            both_directions=settings["directed"],
+            batch_statistics=settings["norm"] == "batch",
+        )
+        head = Linear(joined, final) if has_head else None
+        stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)
+        stack.noise = self.noise(spec)
+        return stack
+
+    def _widths(self, last_width: int | None) -> list[int]:
+        """Each layer's output width. Without `last_width`, `hidden` gives all of them."""
+        fixed = [] if last_width is None else [last_width]
+        hidden = self.hparams["hidden"]
+        if self.hparams["layers"] is None:
+            listed = isinstance(hidden, list | tuple)
+            self.remember(layers=max(1, len(hidden) + len(fixed)) if listed else 2)
+        return self.per_layer("hidden", self.hparams["layers"] - len(fixed)) + fixed
+
+    def _hidden_stage(
+        self, layer: nn.Module, in_width: int, width: int, rate: float, first: bool
+    ) -> Stage:
+        settings = self.hparams
+        residual: nn.Module | None = None
+        if settings["residual"]:
+            # The first layer's input may be sparse, which only a linear map takes.
+            same = in_width == width and settings["residual"] != "linear" and not first
+            residual = nn.Identity() if same else Linear(in_width, width, bias=False)
+        norm = NORMS[settings["norm"]](width) if settings["norm"] else None
+        activation = ACTIVATIONS[settings["activation"]]()
+        return Stage(layer, residual, norm, activation, settings["l2"], rate)
+
+    def _check_directions(self, layer: nn.Module, spec: GraphSpec) -> None:
+        if not isinstance(layer, Layer):
+            raise UsageError(f"{type(self).__name__} has no edge weights to split by direction.")
+        if spec.direction == "undirected":
+            raise UsageError(
+                "--model.directed needs a directed graph: add --data.direction forward."
+            )

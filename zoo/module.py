@@ -1,0 +1,342 @@
+"""The one LightningModule with step logic. A model only says how to build its encoder."""
+
+from dataclasses import asdict, replace
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
+from datamodules.batching.loaders import EvaluationLoader, Share
+from datamodules.batching.source import Layerwise
+from datamodules.errors import UsageError, check_range
+from datamodules.spec import GraphSpec
+from zoo import optim
+from zoo.inference import layer_by_layer
+from zoo.memory import check_full_batch_fits
+from zoo.nn import Encoder
+from zoo.tasks import TASKS
+from zoo.tasks.base import Task
+
+
+class NonFiniteLoss(RuntimeError):
+    """Training has diverged."""
+
+
+class GraphModule(LightningModule):
+    """Takes its sizes and its task from the data. Arguments left unset follow the task.
+
+    Args:
+        lr: Learning rate.
+        weight_decay: The optimiser's weight decay.
+        optimizer: A name in torch.optim, or a class path.
+        optimizer_args: Further arguments of the optimiser.
+        lr_scheduler: A name in torch.optim.lr_scheduler, or a class path.
+        lr_scheduler_args: The scheduler's arguments, and `interval` (epoch or step).
+        consistency: Weight of GRAND's loss, which makes noisy passes agree on all nodes.
+        consistency_samples: Noisy passes in a step, when consistency is on.
+        consistency_temperature: Below 1, sharpens the class probabilities that they must meet.
+    """
+
+    #: The tasks that the model supports.
+    tasks: ClassVar[tuple[str, ...]] = tuple(TASKS)
+    #: Whether trained weights mean anything on another graph.
+    inductive: ClassVar[bool] = True
+    citation: ClassVar[str] = ""
+    #: What `zoo tune` tries: a list of choices, or `low`, `high` and `log`.
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": {"low": 1e-3, "high": 5e-2, "log": True},
+        "weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
+    }
+    #: Values of unset arguments, for all tasks (`*`) or one. Subclasses add to them.
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"lr": 0.01, "weight_decay": 5e-4},
+        "embedding": {"weight_decay": 0.0},
+        "link": {"weight_decay": 0.0},
+    }
+    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"max_epochs": 500, "patience": 100},
+        "embedding": {"max_epochs": 200, "patience": 20},
+        "link": {"max_epochs": 500, "patience": 100},
+    }
+
+    encoder: Encoder
+    task: Task
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        optimizer: str = "Adam",
+        optimizer_args: dict[str, Any] | None = None,
+        lr_scheduler: str | None = None,
+        lr_scheduler_args: dict[str, Any] | None = None,
+        consistency: float = 0.0,
+        consistency_samples: int = 2,
+        consistency_temperature: float = 0.5,
+    ) -> None:
+        super().__init__()
+        check_range("--model.lr", lr, above=0)
+        check_range("--model.weight_decay", weight_decay, at_least=0)
+        check_range("--model.consistency", consistency, at_least=0)
+        check_range("--model.consistency_samples", consistency_samples, at_least=1)
+        check_range("--model.consistency_temperature", consistency_temperature, above=0)
+        self.remember(
+            lr=lr,
+            weight_decay=weight_decay,
+            optimizer=optimizer,
+            optimizer_args=optimizer_args,
+            lr_scheduler=lr_scheduler,
+            lr_scheduler_args=lr_scheduler_args,
+            consistency=consistency,
+            consistency_samples=consistency_samples,
+            consistency_temperature=consistency_temperature,
+        )
+        self.spec: GraphSpec | None = None
+        #: What `Trainer.predict` returns: `predictions` or `embeddings`.
+        self.predicts = "predictions"
+        self._training_losses: list[Tensor] = []
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
+        """`out_width` is `None` when the task wants vectors of the model's own width."""
+        raise NotImplementedError(f"{type(self).__name__} must implement build_encoder().")
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
+
+    # Settings
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments. Unset ones have their values once the model is built."""
+        return dict(self.hparams)
+
+    def remember(self, **arguments: Any) -> None:
+        """Keep constructor arguments, as plain values, in `settings` and in checkpoints."""
+        self.hparams.update(arguments)
+        self._hparams_initial = self.hparams
+
+    def run_default(self, name: str) -> Any:
+        """`max_epochs` or `patience` for this model and its task."""
+        assert self.spec is not None
+        return self._inherited("run_defaults", self.spec.task)[name]
+
+    def _inherited(self, attribute: str, task: str) -> dict[str, Any]:
+        tables = [vars(cls).get(attribute, {}) for cls in reversed(type(self).__mro__)]
+        parts = [table.get(key, {}) for key in ("*", task) for table in tables]
+        return {name: value for part in parts for name, value in part.items()}
+
+    # Building
+
+    def build(self, spec: GraphSpec) -> None:
+        """Create the weights for a graph of this description, once."""
+        if self.spec is not None:
+            return
+        if spec.task not in self.tasks:
+            raise UsageError(
+                f"{type(self).__name__} cannot do {spec.task}. "
+                f"Use --data.task {' or '.join(self.tasks)}."
+            )
+        for name, value in self._inherited("defaults", spec.task).items():
+            if name in self.hparams and self.hparams[name] is None:
+                self.remember(**{name: value})
+        with torch.inference_mode(False):
+            self.task = resolve_name(TASKS[spec.task])(spec)
+            self.encoder = self.build_encoder(spec, self.task.out_width)
+        if self.hparams["consistency"]:
+            self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
+        self.to(self.device, self.dtype).train(self.training)
+        self.spec = spec
+
+    def attach(self, datamodule: GraphDataModule) -> None:
+        """Build from the data or, if already built, make the data use this model's spec."""
+        if not isinstance(datamodule, GraphDataModule):
+            raise UsageError("A zoo model needs a zoo data module: pass `datamodule=`.")
+        datamodule.prepare_data()
+        if self.spec is None:
+            self.build(datamodule.spec)
+        else:
+            datamodule.adopt(self.spec)
+        if not self.inductive and datamodule.fingerprint != datamodule.spec.fingerprint:
+            raise UsageError(
+                f"{type(self).__name__} has weights for each node of the graph it was trained on, "
+                "so it cannot run on another graph, even one of the same size. Train it on this "
+                "graph, or use a message-passing model such as GraphSAGE."
+            )
+        datamodule.setup()
+        hops, fanout = self.encoder.needs.hops, datamodule.fanout
+        if fanout and 0 < hops < len(fanout):
+            raise UsageError(
+                f"--data.fanout has {len(fanout)} entries, but the model passes messages over "
+                f"{hops} hops. Shorten it, or raise --model.layers."
+            )
+        datamodule.needs = self.encoder.needs
+
+    def setup(self, stage: str) -> None:
+        datamodule = self._datamodule()
+        self.attach(datamodule)
+        if stage == "fit" and datamodule.fanout is None:
+            check_full_batch_fits(self.encoder, datamodule, self.trainer.strategy.root_device)
+
+    def configure_optimizers(self) -> Any:
+        # Lightning cannot clip gradients for an optimiser that unscales them itself.
+        clips = self._trainer is not None and self.trainer.gradient_clip_val
+        may_fuse = self.device.type in ("cpu", "cuda") and not clips
+        optimizer = optim.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
+        if self.hparams["lr_scheduler"] is None:
+            return optimizer
+        task = self.task
+        scheduler = optim.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        assert self.spec is not None
+        checkpoint["graph_spec"] = asdict(self.spec)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        spec = GraphSpec(**checkpoint["graph_spec"])
+        self.build(spec)
+        if spec != self.spec:
+            # A Trainer sets a fresh model up from the data before it reads the checkpoint.
+            self.spec, self.task = spec, resolve_name(TASKS[spec.task])(spec)
+            if self._trainer is not None:
+                self.attach(self._datamodule())
+
+    # Steps
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        return batch.to(device, self.dtype)
+
+    def forward(self, batch: Batch, embed: bool = False) -> Tensor:
+        """The encoder's output, in at least single precision."""
+        if isinstance(batch.graph, Layerwise):
+            output = layer_by_layer(self.encoder, batch.graph, self.device, self.dtype, embed)
+        else:
+            output = self.encoder(batch.graph, embed)
+        return output if output.dtype == torch.float64 else output.float()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """This process's part of a training step's loss."""
+        consistency = self.hparams["consistency"]
+        if not consistency:
+            return self._task_loss(self(batch), batch)
+        outputs = [self(batch) for _ in range(self.hparams["consistency_samples"])]
+        loss = torch.stack([self._task_loss(output, batch) for output in outputs]).mean()
+        temperature = self.hparams["consistency_temperature"]
+        return loss + consistency * self.task.disagreement(torch.stack(outputs), temperature)
+
+    def _task_loss(self, output: Tensor, batch: Batch) -> Tensor:
+        losses = self.task.losses(self.task.scores(output, batch), batch.target)
+        return (losses if batch.weight is None else losses * batch.weight).sum() * batch.loss_scale
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.loss(batch)
+        # Reading the value here would make an accelerator wait, so the epoch's end does it.
+        self._training_losses.append(loss.detach())
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.trainer.is_last_batch:
+            self._log_training_loss()
+
+    def on_train_epoch_end(self) -> None:
+        self._log_training_loss()
+
+    def _log_training_loss(self) -> None:
+        if self._training_losses:
+            loss = torch.stack(self._training_losses).mean()
+            self._training_losses.clear()
+            loss = self._finite("training", self.trainer.strategy.reduce(loss))
+            self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=1)
+
+    def _finite(self, stage: str, loss: Tensor) -> Tensor:
+        if not loss.isfinite():
+            raise NonFiniteLoss(
+                f"The {stage} loss became {loss.item()} in epoch {self.current_epoch}. "
+                "Lower --model.lr, or scale the features with --data.scaling."
+            )
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("val", batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("test", batch)
+
+    def _evaluate(self, stage: str, batch: Batch) -> None:
+        """A stage is one batch per process, so its metrics are complete here."""
+        scores = self.task.scores(self(batch).to(self.device), batch)
+        scores, target, weight = self._gather(batch, scores, batch.target, batch.weight)
+        fitting = self.trainer.state.fn == "fit"
+        with torch.autocast(self.device.type, enabled=False):
+            losses = self.task.losses(scores, target)
+            loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
+            metrics: dict[str, Any] = {
+                "loss": self._finite("validation", loss) if fitting else loss
+            }
+            metrics |= self.task.metrics(scores, target, complete=not fitting)
+            if not fitting:
+                metrics |= self.task.final_metrics(self, self._datamodule(), stage)
+        for name, value in metrics.items():
+            self.log(f"{stage}/{name}", value, batch_size=1)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        embed = self.predicts == "embeddings"
+        output = self(batch, embed)
+        output = output if embed else self.task.predictions(output)
+        (output,) = self._gather(batch, output.cpu())
+        return output if self.trainer.is_global_zero else torch.empty(0)
+
+    def _gather(self, batch: Batch, *parts: Tensor | None) -> tuple[Any, ...]:
+        """Every process's rows in order, less the stand-in of a process without a share."""
+        if self.trainer.world_size == 1:
+            return parts
+        shares: list[Any] = [None] * self.trainer.world_size
+        mine = [None if part is None else part.cpu() for part in parts]
+        torch.distributed.all_gather_object(shares, mine if batch.loss_scale else None)
+        columns = zip(*(share for share in shares if share is not None), strict=True)
+        return tuple(
+            None if part is None else torch.cat(column).to(part.device)
+            for part, column in zip(parts, columns, strict=True)
+        )
+
+    def _datamodule(self) -> GraphDataModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    # Use without a Trainer
+
+    def predict(self, data: Any, probabilities: bool = False) -> Tensor:
+        """Each node's class number (or class probabilities), value, or vector.
+
+        Args:
+            data: A PyG `Data` with unscaled features, or a data module.
+        """
+        output = self._all_outputs(data, embed=False)
+        predictions = self.task.predictions(output)
+        return predictions if probabilities else self.task.decide(predictions)
+
+    def embed(self, data: Any) -> Tensor:
+        """Each node's vector: for a supervised model, the input of its last weights."""
+        return self._all_outputs(data, embed=True)
+
+    def _all_outputs(self, data: Any, embed: bool) -> Tensor:
+        if self.spec is None:
+            raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
+        if not isinstance(data, GraphDataModule):
+            from datamodules.pyg import PyGDataset
+
+            data = PyGDataset(data)
+        self.attach(data)
+        layerwise = data.fanout is not None
+        loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
+        was_training = self.training
+        try:
+            with torch.no_grad():
+                return self.eval()(loader.batch.to(self.device, self.dtype), embed).cpu()
+        finally:
+            self.train(was_training)

@@ -1,0 +1,51 @@
+"""Dropout of entries, of whole nodes and of edges."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import Block
+from zoo.ops import Rows, SparseOperator
+
+
+def dropout(x: Any, rate: float) -> Any:
+    """Drop entries of dense or sparse rows. A sparse matrix's zeros need no draw."""
+    if rate == 0:
+        return x
+    if isinstance(x, SparseOperator):
+        assert x.values is not None
+        return x.with_values(dropout(x.values, rate))
+    return torch.nn.functional.dropout(x, rate)
+
+
+def drop_nodes(x: Rows, rate: float) -> Rows:
+    """Drop all features of some nodes."""
+    if rate == 0:
+        return x
+    if isinstance(x, Tensor):
+        return x * dropout(x.new_ones(len(x), 1), rate)
+    assert x.values is not None
+    keep = dropout(x.values.new_ones(x.shape[0]), rate)
+    return x.with_values(x.values * keep.index_select(0, x.pattern.rows))
+
+
+def drop_edges(block: Block, rate: float) -> Block:
+    """Drop edges as a sampler would, so sums stay unbiased and any aggregator can follow."""
+    assert block.indptr is not None
+    device = block.cols.device
+    keep = torch.rand(len(block.cols), device=device) >= rate
+    kept_before = torch.nn.functional.pad(keep.cumsum(0), (1, 0)).int()
+    scale = torch.ones(block.num_dst, device=device) if block.scale is None else block.scale
+    thinned = Block(
+        kept_before.index_select(0, block.indptr),
+        block.cols[keep],
+        block.num_dst,
+        block.num_src,
+        weight=None if block.weight is None else block.weight[keep],
+        degrees=block.degrees,
+        scale=scale / (1 - rate),
+        reverse=None if block.reverse is None else drop_edges(block.reverse, rate),
+    )
+    thinned.dtype = block.dtype
+    return thinned

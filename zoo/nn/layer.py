@@ -1,0 +1,65 @@
+"""The parts that layers are made of."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batching.batch import Block
+from zoo.ops import Rows, SparseOperator
+
+# How many dense multiply-adds take the time of a sparse one, roughly.
+_SPARSE_COST = 6
+
+
+class Linear(nn.Module):
+    """`x W + b` for dense or sparse rows. `weight` is (in, out), as the sparse kernel reads it."""
+
+    def __init__(self, in_width: int, out_width: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_width, out_width)))
+        self.bias = nn.Parameter(torch.zeros(out_width)) if bias else None
+
+    def forward(self, x: Rows) -> Tensor:
+        if self.bias is not None and isinstance(x, Tensor):
+            return torch.addmm(self.bias, x, self.weight)
+        return self.add_bias(x @ self.weight)
+
+    def add_bias(self, product: Tensor) -> Tensor:
+        """Adds in place, so `product` must be a fresh result."""
+        return product if self.bias is None else product.add_(self.bias)
+
+
+def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tensor:
+    """`operator @ x @ W + b`, multiplied in the cheaper order."""
+    in_width, out_width = linear.weight.shape
+    if isinstance(x, Tensor):
+        if operator.pattern.indptr is None:
+            propagate_first = in_width < out_width
+        else:
+            num_dst, num_src = operator.shape
+            extra_sparse = _SPARSE_COST * len(operator.pattern.cols) * (in_width - out_width)
+            propagate_first = extra_sparse <= (num_src - num_dst) * in_width * out_width
+        if propagate_first:
+            return linear(operator @ x)
+    return linear.add_bias(operator @ (x @ linear.weight))
+
+
+class Layer(nn.Module):
+    """One round of message passing: source rows in, `block.num_dst` destination rows out."""
+
+    uses_degrees: ClassVar[bool] = False
+
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        raise NotImplementedError
+
+
+class BothDirections(Layer):
+    """Dir-GNN: the mean of one layer along the edges and another against them."""
+
+    def __init__(self, along: nn.Module, against: nn.Module) -> None:
+        super().__init__()
+        self.along, self.against = along, against
+
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        return (self.along(x, block) + self.against(x, block.reverse)) / 2

@@ -1,0 +1,114 @@
+"""A sparse matrix whose backward pass is one more forward product, with its transpose."""
+
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import SparseRows
+from zoo.ops import backends
+from zoo.ops.pattern import Pattern
+
+
+class SparseOperator:
+    """`values` holds one number per entry of `pattern`, or is `None` for all ones."""
+
+    def __init__(self, pattern: Pattern, values: Tensor | None = None) -> None:
+        self.pattern, self.values = pattern, values
+        self._cast: dict[torch.dtype, Tensor] = {}
+        self._heads: dict[int, SparseOperator] = {}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pattern.shape
+
+    def with_values(self, values: Tensor) -> "SparseOperator":
+        """The same entries with other values, which may need gradients."""
+        return SparseOperator(self.pattern, values)
+
+    @cached_property
+    def transposed(self) -> "SparseOperator":
+        pattern, order = self.pattern.transposed
+        values = None if self.values is None else self.values.index_select(0, order)
+        return SparseOperator(pattern, values)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        learned = self.values is not None and self.values.requires_grad
+        if not self._has_kernel(x, "learned" if learned else "sum"):
+            return backends.scattered(self.pattern, self._values_as(x.dtype), x)
+        if x.requires_grad and not learned and torch.is_grad_enabled():
+            return _Product.apply(x, self)
+        # Given a table that needs gradients, the kernel prepares for a backward pass of its own.
+        return backends.fused(self.pattern, self._values_as(x.dtype), x if learned else x.detach())
+
+    def max(self, x: Tensor) -> Tensor:
+        """Each row's element-wise maximum over its columns' rows of `x`, and 0 for an empty row."""
+        backend = backends.fused if self._has_kernel(x, "max") else backends.scattered
+        return backend(self.pattern, None, x, "max")
+
+    def head(self, height: int) -> "SparseOperator":
+        """The first `height` rows."""
+        if height == self.shape[0]:
+            return self
+        if height not in self._heads:
+            pattern, size = self.pattern.head(height)
+            values = None if self.values is None else self.values[:size]
+            self._heads[height] = SparseOperator(pattern, values)
+        return self._heads[height]
+
+    def to_dense(self) -> Tensor:
+        pattern = self.pattern
+        values = self.values
+        if values is None:
+            values = torch.ones(len(pattern.cols), device=pattern.cols.device)
+        index = (pattern.rows, pattern.cols.long())
+        return values.new_zeros(self.shape).index_put_(index, values, accumulate=True)
+
+    def _has_kernel(self, x: Tensor, mode: str) -> bool:
+        if self.pattern.indptr is None or len(self.pattern.cols) == 0:
+            return False
+        return backends.has_kernel(x.device, x.dtype, mode)
+
+    def _values_as(self, dtype: torch.dtype) -> Tensor | None:
+        if self.values is None or self.values.dtype == dtype:
+            return self.values
+        if self.values.requires_grad or torch.is_inference_mode_enabled():
+            return self.values.to(dtype)
+        if dtype not in self._cast:
+            self._cast[dtype] = self.values.to(dtype)
+        return self._cast[dtype]
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, operator: SparseOperator) -> Tensor:
+        ctx.operator = operator
+        return operator @ x
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.operator.transposed @ gradient, None
+
+
+#: One row per node: dense, or sparse as bag-of-words features are.
+Rows: TypeAlias = Tensor | SparseOperator
+
+
+def as_rows(x: Tensor | SparseRows) -> Rows:
+    if isinstance(x, Tensor):
+        return x
+    shape = (len(x.indptr) - 1, x.width)
+    return x.cached("operator", lambda: SparseOperator(Pattern(x.indptr, x.cols, shape), x.values))
+
+
+def first_rows(x: Any, count: int) -> Any:
+    """The first `count` rows of dense or sparse `x`, as the same type."""
+    if isinstance(x, SparseOperator):
+        return x.head(count)
+    # A slice of everything would still cost a copy in the backward pass.
+    return x if isinstance(count, int) and count == x.shape[0] else x[:count]
+
+
+def dense(x: Rows) -> Tensor:
+    return x if isinstance(x, Tensor) else x.to_dense()

@@ -1,0 +1,67 @@
+"""Optimisers and schedulers from plain values, so that checkpoints need no pickled class."""
+
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer, lr_scheduler
+
+from datamodules.errors import UsageError, check_choice
+
+_FUSED = (torch.optim.Adam, torch.optim.AdamW)
+
+
+def _find(flag: str, name: str, home: ModuleType, base: type) -> Any:
+    known = {
+        key: value
+        for key, value in vars(home).items()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+    if "." not in name:
+        return known[check_choice(flag, name, (key for key in known if key[0] != "_"))]
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"{flag} {name} cannot be imported: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UsageError(f"{flag} {name} is not a torch {base.__name__}.")
+    return found
+
+
+def build_optimizer(
+    settings: dict[str, Any], groups: list[dict[str, Any]], may_fuse: bool
+) -> Optimizer:
+    cls = _find("--model.optimizer", settings["optimizer"], torch.optim, Optimizer)
+    arguments = {"lr": settings["lr"]}
+    if cls not in (torch.optim.LBFGS, torch.optim.Rprop) and settings["weight_decay"] is not None:
+        arguments["weight_decay"] = settings["weight_decay"]
+    arguments |= settings["optimizer_args"] or {}
+    if may_fuse and cls in _FUSED and not arguments.keys() & {"foreach", "differentiable"}:
+        arguments.setdefault("fused", True)
+    if cls is torch.optim.SparseAdam:
+        raise UsageError("SparseAdam needs sparse gradients, and these are dense. Use Adam.")
+    try:
+        return cls(groups, **arguments)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The optimiser {cls.__name__} cannot be set up: {error}") from error
+
+
+def build_scheduler(
+    settings: dict[str, Any], optimizer: Optimizer, monitor: str, mode: str
+) -> dict[str, Any]:
+    """Lightning's scheduler configuration. `interval` and `monitor` are Lightning's to read."""
+    name = settings["lr_scheduler"]
+    cls = _find("--model.lr_scheduler", name, lr_scheduler, lr_scheduler.LRScheduler)
+    arguments = dict(settings["lr_scheduler_args"] or {})
+    interval = arguments.pop("interval", "epoch")
+    config = {
+        "interval": check_choice("The scheduler's interval", interval, ("epoch", "step")),
+        "monitor": arguments.pop("monitor", monitor),
+    }
+    if issubclass(cls, lr_scheduler.ReduceLROnPlateau) and config["monitor"] == monitor:
+        arguments.setdefault("mode", mode)
+    try:
+        return {"scheduler": cls(optimizer, **arguments), **config}
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The scheduler {cls.__name__} cannot be set up: {error}") from error
