@@ -1,0 +1,79 @@
+"""`zoo info`: describe a graph as a model would see it."""
+
+from typing import TYPE_CHECKING
+
+from zoo.cli.parser import Parser
+
+if TYPE_CHECKING:
+    from datamodules.base import GraphDataModule
+
+_CLASSES_SHOWN = 20
+
+
+def main(args: list[str]) -> None:
+    parser = Parser(
+        "zoo info",
+        usage="zoo info --data NAME [--data.OPTION VALUE ...]",
+        description="Print a graph's size, degrees, homophily, class balance and split.",
+        epilog="It takes the same --data flags as `zoo fit`.",
+    )
+    _, data_flags = parser.parse_known_args(args)
+
+    from zoo.registry import DATA
+    from zoo.runs.config import build_data
+
+    data = build_data(data_flags)
+    data.prepare_data()
+    rows = _describe(data)
+    print(DATA.entry_of(type(data)).name)
+    for label, text in rows:
+        print(f"  {label:<20}{text}")
+    for note in data.graph.notes:
+        print(note)
+
+
+def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
+    from datamodules.stats import graph_stats
+
+    graph = data.graph
+    # A graph without a target has no default task, but can be described all the same.
+    spec = None if graph.target is None and data.task is None else data.spec
+    stats = graph_stats(graph, data.adjacency)
+    weighted = "" if graph.edge_weight is None else ", weighted"
+    rows = [
+        ("task", spec.task if spec else "no target; use --data.task embedding or link"),
+        ("nodes", f"{graph.num_nodes:,} ({stats.labelled:,} labelled)"),
+        ("edges", f"{graph.edges.shape[1]:,} listed{weighted}"),
+        ("direction", data.direction),
+        ("messages", f"{stats.messages:,} per layer ({stats.self_loops:,} self-loops)"),
+        ("degree", "min {:,}, median {:g}, mean {:.1f}, max {:,}".format(*stats.degree)),
+        ("receive no message", f"{stats.unreached:.1%} of nodes"),
+        (
+            "features",
+            f"{graph.features.shape[1]:,} ({stats.feature_density:.1%} non-zero), "
+            f"scaling {data.scaling}",
+        ),
+    ]
+    if stats.homophily is not None:
+        meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
+        rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
+    if stats.labelled:
+        sizes = "{:,} train, {:,} validation, {:,} test nodes".format(*map(len, data.parts))
+        rows.append(("split", f"{sizes} ({data.split})"))
+    if stats.target:
+        rows.append(("target", "min {:g}, mean {:g}, max {:g}, std {:g}".format(*stats.target)))
+    if stats.class_counts and spec and spec.class_names:
+        rows += _class_rows(spec.class_names, stats.class_counts)
+    return rows
+
+
+def _class_rows(names: list[str], counts: list[int]) -> list[tuple[str, str]]:
+    total, width = sum(counts), len(f"{max(counts):,}")
+    ranked = sorted(zip(names, counts, strict=True), key=lambda entry: -entry[1])
+    rows = [("classes", f"{len(names):,}")]
+    for name, count in ranked[:_CLASSES_SHOWN]:
+        shown = name if name.isprintable() else repr(name)
+        rows.append(("", f"{count:>{width},} {count / total:6.1%}  {shown}"))
+    if len(ranked) > _CLASSES_SHOWN:
+        rows.append(("", f"and {len(ranked) - _CLASSES_SHOWN:,} smaller ones"))
+    return rows
