@@ -85,6 +85,6 @@ class Adjacency:
 
     @cached_property
     def degrees(self) -> np.ndarray:
-        """Shape (nodes, 3): incoming and outgoing weight without self-loops, and the self-loop's."""
+        """Per node: incoming and outgoing weight without self-loops, and the self-loop's."""
         weight = np.zeros(0, np.float32) if self.weight is None else self.weight
         return kernels.degrees(*map(kernels.frozen, (self.indptr, self.cols, weight)))

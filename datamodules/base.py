@@ -11,7 +11,7 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules import store
 from datamodules.adjacency import DIRECTIONS, Adjacency
-from datamodules.batching.batch import Needs
+from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource
@@ -270,6 +270,13 @@ class GraphDataModule(LightningDataModule):
         return EvaluationLoader.of_all_nodes(
             self.source, self._needs(), self.fanout is not None, self._share()
         )
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        # Lightning's true precisions cast only the tensors that they can see.
+        dtype = None if self.trainer is None else self.trainer.lightning_module.dtype
+        return batch.to(device, dtype if isinstance(dtype, torch.dtype) else None)
 
     def _evaluation_loader(self, stage: str) -> EvaluationLoader:
         source = self.source.with_adjacency(self.examples.adjacency)

@@ -207,11 +207,6 @@ class GraphModule(LightningModule):
 
     # Steps
 
-    def transfer_batch_to_device(
-        self, batch: Batch, device: torch.device, dataloader_idx: int
-    ) -> Batch:
-        return batch.to(device, self.dtype)
-
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         """The encoder's output, in at least single precision."""
         if isinstance(batch.graph, Layerwise):

@@ -16,7 +16,14 @@ def dropout(x: Any, rate: float) -> Any:
     if isinstance(x, SparseOperator):
         assert x.values is not None
         return x.with_values(dropout(x.values, rate))
-    return torch.nn.functional.dropout(x, rate)
+    if x.device.type != "cpu":
+        return torch.nn.functional.dropout(x, rate)
+    # Torch's CPU dropout spends most of a step on random numbers. Cutting each 64-bit draw into
+    # four is several times quicker, and only rounds the rate to a multiple of 2⁻¹⁶.
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    mask = draws.view(torch.int16)[: x.numel()].view(x.shape).float().ge_(dropped - 2**15)
+    return x * mask.mul_(2**16 / (2**16 - dropped)).to(x.dtype)
 
 
 def drop_nodes(x: Rows, rate: float) -> Rows:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import SparseRows
-from zoo.ops import backends
+from zoo.ops import backends, maximum
 from zoo.ops.pattern import Pattern
 
 
@@ -44,6 +44,8 @@ class SparseOperator:
 
     def max(self, x: Tensor) -> Tensor:
         """Each row's element-wise maximum over its columns' rows of `x`, and 0 for an empty row."""
+        if self.pattern.indptr is not None and x.is_cpu and x.dtype == torch.float32:
+            return maximum.row_maximum(self.pattern, x)
         backend = backends.fused if self._has_kernel(x, "max") else backends.scattered
         return backend(self.pattern, None, x, "max")
 

@@ -18,6 +18,9 @@ class Classification(Task):
         self.out_width = spec.num_classes
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        if scores.device.type == "cpu" and scores.shape[1] < 16:
+            # Rows this short do not fill a vector register, so run along the nodes instead.
+            return cross_entropy(scores.t()[None], target[None], reduction="none")[0]
         return cross_entropy(scores, target, reduction="none")
 
     def metrics(self, scores: Tensor, target: Tensor, complete: bool) -> dict[str, Tensor]:
