@@ -1,5 +1,6 @@
 """Names of models, data sets and aggregators. Nothing is imported until it is named."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from typing import TypeVar
 from datamodules.errors import UsageError, check_choice, did_you_mean
 
 OWN = "gnn-zoo"
+PYG = "torch-geometric"
 T = TypeVar("T", bound=type)
 
 
@@ -25,17 +27,28 @@ class Entry:
 class Registry:
     """Built-in names, merged with an entry-point group and with names given by `register`."""
 
-    def __init__(self, noun: str, group: str, base: str, built_in: dict[str, str]) -> None:
+    def __init__(
+        self,
+        noun: str,
+        group: str,
+        base: str,
+        built_in: dict[str, str],
+        from_pyg: dict[str, str] | None = None,
+    ) -> None:
         self.noun, self.group, self.base = noun, group, base
         self._built_in = [Entry(name, target, OWN) for name, target in built_in.items()]
+        self._from_pyg = [Entry(name, target, PYG) for name, target in (from_pyg or {}).items()]
         self._registered: dict[Entry, type] = {}
 
     def entries(self) -> list[Entry]:
-        return [*self._built_in, *_installed(self.group), *self._registered]
+        """Every name. A clashing one appears once per provider, but PyG's give way to others."""
+        claimed = self._claimed()
+        taken = {entry.name.lower() for entry in claimed}
+        return claimed + [entry for entry in self._from_pyg if entry.name not in taken]
 
     def find(self, name: str) -> Entry:
         """The entry for a name in any letter case, or for a class path."""
-        matches = [entry for entry in self.entries() if entry.name.lower() == name.lower()]
+        matches = self._named(name)
         if len(matches) > 1:
             both = " and ".join(f"{entry.provider} ({entry.target})" for entry in matches)
             raise UsageError(
@@ -46,23 +59,36 @@ class Registry:
             return matches[0]
         if "." in name or ":" in name:
             return Entry(name, name, name.replace(":", ".").partition(".")[0])
+        # A notebook may have installed the plug-in since the last look.
+        _installed.cache_clear()
+        if self._named(name):
+            return self.find(name)
         known = [entry.name for entry in self.entries()]
         raise UsageError(f"There is no {self.noun} {name!r}. {did_you_mean(name, known)}")
 
     def load(self, name: str) -> type:
+        """Imports the class that `name` stands for, and no other plug-in."""
         entry = self.find(name)
         try:
             found = self._registered.get(entry) or resolve_name(entry.target)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if entry.provider == OWN:
                 raise
+            remedy = (
+                "Check the class path, and install its package or put its folder on PYTHONPATH."
+                if entry.name == entry.target
+                else f"Repair or reinstall {entry.provider}."
+            )
             raise UsageError(
-                f"The {self.noun} {name!r} from {entry.provider} cannot be imported: "
-                f"{type(error).__name__}: {error}"
+                f"The {self.noun} {name!r} from {entry.provider} cannot be imported "
+                f"({type(error).__name__}: {error}). {remedy}"
             ) from error
         if not (isinstance(found, type) and issubclass(found, resolve_name(self.base))):
             base = self.base.replace(":", ".")
-            raise UsageError(f"The {self.noun} {name!r} ({entry.target}) must extend {base}.")
+            raise UsageError(
+                f"The {self.noun} {name!r} from {entry.provider} ({entry.target}) "
+                f"must extend {base}."
+            )
         return found
 
     def entry_of(self, cls: type) -> Entry:
@@ -76,22 +102,49 @@ class Registry:
 
     def add(self, name: str, cls: type) -> None:
         entry = Entry(name, f"{cls.__module__}:{cls.__qualname__}", cls.__module__)
-        for other in self.entries():
+        for other in self._claimed():
             # The same entry again is a notebook cell that was run twice.
             if other.name.lower() == name.lower() and other != entry:
+                if other.target == entry.target:
+                    return
                 raise UsageError(
                     f"{entry.provider} cannot register the {self.noun} {name!r}: "
-                    f"{other.provider} provides it already."
+                    f"{other.provider} provides it already. Choose another name."
                 )
         self._registered[entry] = cls
 
+    def _claimed(self) -> list[Entry]:
+        installed = _installed(tuple(sys.path)).get(self.group, [])
+        return [*self._built_in, *installed, *self._registered]
+
+    def _named(self, name: str) -> list[Entry]:
+        exact = [entry for entry in self.entries() if entry.name.lower() == name.lower()]
+        return exact or [e for e in self._from_pyg if _pyg_key(e.name) == _pyg_key(name)]
+
+
+def _pyg_key(name: str) -> str:
+    """PyG takes `power_mean`, `powermean` and `PowerMeanAggregation` alike."""
+    return name.lower().replace("_", "").replace("-", "").removesuffix("aggregation")
+
 
 @cache
-def _installed(group: str) -> tuple[Entry, ...]:
-    return tuple(
-        Entry(point.name, point.value, point.dist.name if point.dist else point.module)
-        for point in metadata.entry_points(group=group)
-    )
+def _installed(path: tuple[str, ...]) -> dict[str, list[Entry]]:
+    """Entry points by group. `metadata.entry_points` would fail for all on one damaged package."""
+    groups: dict[str, list[Entry]] = {}
+    seen = set()
+    for package in metadata.distributions():
+        try:
+            points = [point for point in package.entry_points if point.group.startswith("zoo.")]
+            if not points or (provider := package.name) in seen:
+                continue
+        except (OSError, TypeError, ValueError):
+            continue
+        seen.add(provider)
+        for point in points:
+            target = point.value.partition("[")[0].replace(" ", "")
+            entry = Entry(point.name, target, provider or target.partition(":")[0])
+            groups.setdefault(point.group, []).append(entry)
+    return groups
 
 
 MODELS = Registry(
@@ -131,7 +184,39 @@ DATA = Registry(
     },
 )
 AGGREGATORS = Registry(
-    "aggregator", "zoo.aggregators", "torch_geometric.nn.aggr:Aggregation", {}
+    "aggregator",
+    "zoo.aggregators",
+    "torch_geometric.nn.aggr:Aggregation",
+    {
+        "mean": "zoo.aggregators.mean:Mean",
+        "sum": "zoo.aggregators.sum:Sum",
+        "max": "zoo.aggregators.max:Max",
+        "pool": "zoo.aggregators.pool:Pool",
+        "lstm": "zoo.aggregators.lstm:LSTM",
+    },
+    from_pyg={
+        "attentional": "torch_geometric.nn.aggr:AttentionalAggregation",
+        "deep_sets": "torch_geometric.nn.aggr:DeepSetsAggregation",
+        "degree_scaler": "torch_geometric.nn.aggr:DegreeScalerAggregation",
+        "graph_multiset_transformer": "torch_geometric.nn.aggr:GraphMultisetTransformer",
+        "gru": "torch_geometric.nn.aggr:GRUAggregation",
+        "lcm": "torch_geometric.nn.aggr:LCMAggregation",
+        "median": "torch_geometric.nn.aggr:MedianAggregation",
+        "min": "torch_geometric.nn.aggr:MinAggregation",
+        "mlp": "torch_geometric.nn.aggr:MLPAggregation",
+        "mul": "torch_geometric.nn.aggr:MulAggregation",
+        "multi": "torch_geometric.nn.aggr:MultiAggregation",
+        "patch_transformer": "torch_geometric.nn.aggr:PatchTransformerAggregation",
+        "power_mean": "torch_geometric.nn.aggr:PowerMeanAggregation",
+        "quantile": "torch_geometric.nn.aggr:QuantileAggregation",
+        "set2set": "torch_geometric.nn.aggr:Set2Set",
+        "set_transformer": "torch_geometric.nn.aggr:SetTransformerAggregation",
+        "softmax": "torch_geometric.nn.aggr:SoftmaxAggregation",
+        "sort": "torch_geometric.nn.aggr:SortAggregation",
+        "std": "torch_geometric.nn.aggr:StdAggregation",
+        "var": "torch_geometric.nn.aggr:VarAggregation",
+        "variance_preserving": "torch_geometric.nn.aggr:VariancePreservingAggregation",
+    },
 )
 _KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS}
 
