@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import Data
+
+import zoo
+from datamodules import PyGDataset, UsageError
+from zoo.export import export
+from zoo.traceable import Traceable
+
+FIT = ["fit", "--data", "Synthetic", "--data.num_nodes", 60, "--data.num_features", 5]
+FIT += ["--trainer.max_epochs", 3, "--run_dir", "run"]
+BUSY = {"hidden": 6, "layers": 2, "norm": "batch", "residual": True, "jump": "cat", "l2": True}
+# The model and its arguments, the data's options, and whether edges have weights.
+CASES = {
+    "gcn": ("GCN", {}, {"scaling": "row"}, True),
+    "gcn-options": ("GCN", BUSY | {"directed": True}, {"direction": "forward"}, True),
+    "vanilla": ("VanillaGNN", {}, {"direction": "reverse", "scaling": "l2"}, False),
+    "mlp": ("MLP", {}, {"task": "regression", "log_target": True, "scaling": "standard"}, False),
+    "mean": ("GraphSAGE", {"aggregator": "mean"}, {}, True),
+    "sum": ("GraphSAGE", {"aggregator": "sum"}, {"task": "regression"}, False),
+    "max": ("GraphSAGE", {"aggregator": "max"}, {"direction": "forward"}, False),
+    "pool": ("GraphSAGE", {"aggregator": "pool"}, {"task": "embedding"}, False),
+    "gat": ("GAT", {"heads": 2}, {}, True),
+    "appnp": ("APPNP", {"steps": 2}, {"direction": "reverse"}, False),
+    "gcnii": ("GCNII", {"layers": 2}, {"direction": "forward"}, True),
+}
+
+
+def graph(nodes, edges, weighted=False):
+    inputs = {"x": torch.randn(nodes, 5) + 1, "edge_index": torch.randint(nodes, (2, edges))}
+    return inputs | ({"edge_weight": torch.rand(edges)} if weighted else {})
+
+
+def built(case):
+    torch.manual_seed(0)
+    name, arguments, options, weighted = CASES[case]
+    model = getattr(zoo.models, name)(**arguments)
+    data = Data(**graph(30, 60, weighted), y=torch.randint(3, (30,)))
+    model.attach(PyGDataset(data, **options))
+    with torch.no_grad():
+        for parameter in model.parameters():  # Biases start at zero, where mistakes would hide.
+            parameter += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def run_onnx(path, inputs):
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
+    return torch.from_numpy(session.run(None, {k: v.numpy() for k, v in inputs.items()})[0])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_matches_the_model_at_any_size(case):
+    pytest.importorskip("onnxruntime")
+    model = built(case)
+    export(model, "model.onnx")
+    for size in ((1, 3), (9, 0), (12, 150), (3000, 9000)):
+        inputs = graph(*size, model.spec.weighted)
+        expected = model.predict(Data(**inputs), probabilities=True)
+        assert_close(run_onnx("model.onnx", inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_pt2_file_runs_without_the_package(cli):
+    cli(*FIT, "--model", "GCN", "--data.scaling", "standard", "--trainer.precision", "64-true")
+    out = cli("export", "--ckpt_path", "run", "--output", "served/model.pt2").stdout
+    assert "float32 (nodes, 5)" in out
+    inputs = graph(500, 2000)
+    torch.save(tuple(inputs.values()), "inputs.pt")
+    script = (
+        "import sys; sys.modules['zoo'] = sys.modules['datamodules'] = None; import torch;"
+        "files = {'zoo.json': ''};"
+        "model = torch.export.load('served/model.pt2', extra_files=files).module();"
+        "torch.save(model(*torch.load('inputs.pt')), 'output.pt'); print(files['zoo.json'])"
+    )
+    about = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert (about["format_version"], about["class_names"]) == (1, ["0", "1", "2", "3"])
+    expected = zoo.load("run/best.ckpt").predict(Data(**inputs), probabilities=True)
+    assert_close(torch.load("output.pt"), expected.float())
+
+
+def test_an_onnx_file_names_its_axes_and_describes_itself(cli):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    cli(*FIT, "--model", "GraphSAGE", "--data.task", "regression")
+    assert cli("export", "--ckpt_path", "run/best.ckpt", "--output", "model.onnx").stderr == ""
+    session = onnxruntime.InferenceSession("model.onnx")
+    shapes = {port.name: port.shape for port in session.get_inputs() + session.get_outputs()}
+    assert shapes == {"x": ["nodes", 5], "edge_index": [2, "edges"], "values": ["nodes"]}
+    about = json.loads(session.get_modelmeta().custom_metadata_map["zoo.json"])
+    assert (about["model"], about["task"]) == ("GraphSAGE", "regression")
+    assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "run"]
+
+
+@pytest.mark.parametrize("model", ["AdjacencyMLP", "GraphSAGE --model.aggregator lstm"])
+def test_a_model_that_cannot_be_exported_says_so(cli, model):
+    cli(*FIT, "--model", *model.split())
+    error = cli("export", "--ckpt_path", "run", "--output", "model.pt2", expect=2).stderr
+    assert "cannot be exported" in error and error.count("\n") == 1
+    assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_a_file_that_disagrees_is_not_kept(monkeypatch):
+    Path("model.pt2").write_text("the earlier export")
+    monkeypatch.setattr(Traceable, "_scaled", lambda _, x: x)
+    with pytest.raises(UsageError, match="outputs differ"):
+        export(built("gcn"), "model.pt2")
+    assert [path.read_text() for path in Path().iterdir()] == ["the earlier export"]
+
+
+def test_a_step_that_depends_on_values_is_refused(monkeypatch):
+    monkeypatch.setattr(Traceable, "_scaled", lambda _, x: x if x.sum() > 0 else -x)
+    with pytest.raises(UsageError, match="every graph size"):
+        export(built("mlp"), "model.pt2")
+
+
+def test_the_output_is_checked_first(cli, monkeypatch):
+    flags = ["export", "--ckpt_path", "none", "--output"]
+    assert ".pt2 or .onnx" in cli(*flags, "model.pt", expect=2).stderr
+    monkeypatch.setattr("zoo.export.find_spec", lambda _: None)
+    assert "gnn-zoo[onnx]" in cli(*flags, "model.onnx", expect=2).stderr

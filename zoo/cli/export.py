@@ -1,0 +1,26 @@
+"""`zoo export`: a checkpoint as a file that runs without this package."""
+
+from pathlib import Path
+
+from zoo.cli.parser import Parser
+
+
+def main(args: list[str]) -> None:
+    parser = Parser(
+        "zoo export", description="Write a checkpoint as a model for any node and edge count."
+    )
+    parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run folder")
+    parser.add_argument("--output", required=True, type=Path, help="a .pt2 or .onnx file")
+    options = parser.parse_args(args)
+
+    from zoo.checkpoint import load
+    from zoo.export import CHECKED_SIZES, check_destination, export
+
+    check_destination(options.output)
+    description = export(load(options.ckpt_path), options.output)
+    print(f"Wrote {options.output}. It matches the checkpoint on {len(CHECKED_SIZES)} test graphs.")
+    for side, tensors in (("input", description["inputs"]), ("output", description["output"])):
+        for name, form in tensors.items():
+            print(f"  {side:<8}{name:<15}{form}")
+    if description["preprocessing"]:
+        print("The file does not read tables: x must hold the encoded features.")
