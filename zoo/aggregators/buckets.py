@@ -78,8 +78,8 @@ def reduce_buckets(
     buckets = block.cached(("buckets", padded), lambda: degree_buckets(block, padded))
     if not buckets:
         # One blank sequence gives the width, and the zero gradients that DDP waits for.
-        blank = F.pad(x[:0], (0, 0, 0, 1))[None]
-        none = reduce(blank, torch.ones(1, dtype=torch.long, device=x.device))[:0]
+        blank = F.pad(x[:0], (0, 0, 0, 2))[None]
+        none = reduce(blank, torch.full((1,), 2, device=x.device))[:0]
         return F.pad(none, (0, 0, 0, block.num_dst))
 
     def reduce_one(x: Tensor, neighbours: Tensor, degree: Tensor) -> Tensor:
@@ -97,6 +97,9 @@ def read_sequences(rnn: nn.RNNBase, x: Tensor, block: Block) -> Tensor:
     """A one-way, batch-first RNN's output at each node's last neighbour, before any padding."""
 
     def last_output(sequences: Tensor, degree: Tensor) -> Tensor:
-        return rnn(sequences)[0][torch.arange(len(degree), device=degree.device), degree - 1]
+        # Autocast would pick a half-precision LSTM kernel that many CPUs lack.
+        with torch.autocast(x.device.type, enabled=False):
+            outputs, _ = rnn(sequences.to(next(rnn.parameters()).dtype))
+        return outputs[torch.arange(len(degree), device=degree.device), degree - 1]
 
     return reduce_buckets(last_output, x, block, padded=True, shuffle=rnn.training)

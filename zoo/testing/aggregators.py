@@ -142,7 +142,7 @@ def _fast_path(make: Make) -> None:
 def _checkpoint(make: Make) -> None:
     trained = make().train()
     x, index = _messages(DEGREES)
-    _run(trained, x, index).square().mean().backward()
+    _run(trained, x.requires_grad_(), index).square().mean().backward()
     with torch.no_grad():
         for parameter in trained.parameters():
             if parameter.grad is not None:
