@@ -63,8 +63,10 @@ def prediction_table(datamodule: "GraphDataModule", predictions: "Tensor") -> pa
         columns = {"prediction": values.reshape(-1)}
     parts = datamodule.parts
     part = np.full(len(values), -1, np.int8)
-    for index, nodes in enumerate(parts):
-        part[nodes] = index
+    # On new files every labelled node counts as a test node, which is no split worth reporting.
+    if len(parts.train) or len(parts.val):
+        for index, nodes in enumerate(parts):
+            part[nodes] = index
     columns["split"] = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
     return node_table(datamodule, columns)
 

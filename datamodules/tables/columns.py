@@ -1,0 +1,136 @@
+"""Feature columns: each one's role, what is fitted for it, and its numbers.
+
+A column's plan is a dict of plain values, since checkpoints store it.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from datamodules.errors import UsageError
+from datamodules.graph import Features
+from datamodules.tables.limits import MAX_CATEGORIES
+from datamodules.tables.parts import PART_NAMES
+from datamodules.tables.table import Column, among, as_mask, counted, matches, positions, quoted
+from datamodules.tables.values import Notation
+
+Plan = dict[str, Any]
+
+#: Standardised values are cut off here, so that one wild cell cannot overflow a model.
+MAX_DEVIATIONS = 100.0
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|phone|zip|zipcode|postcode)$|^(index|unnamed: \d+|)$)"
+    r"|[a-z]I[dD]$"
+)
+_OTHERWISE = ", or list the column in --data.categorical or --data.ignore"
+
+
+def reason_to_omit(column: Column, notation: Notation) -> str | None:
+    """Why a column that the user did not ask for is no feature, if it is none."""
+    if pa.types.is_nested(column.values.type):
+        return "holds lists or records"
+    # Amounts with fractions are never identifiers, and there is no need to count them.
+    if matches(column.values[:100].cast(pa.string()), r"^-?\d*\.\d*[1-9]\d*$").mean() > 0.5:
+        return None
+    text = notation.text(column).drop_null()
+    distinct = pc.unique(text)
+    if len(distinct) == 0:
+        return "empty"
+    parts = [name for names in PART_NAMES for name in names]
+    if 1 < len(distinct) < 10 and among(pc.utf8_lower(distinct), parts).all():
+        return "looks like a split, which --data.split_column would use"
+    share = len(distinct) / len(text)
+    if len(distinct) < 4 or share < (0.9 if len(distinct) <= 50 else 0.5):
+        return None
+    if _ID_NAME.search(column.name) or _is_code(distinct):
+        return "looks like an identifier"
+    if share == 1 and len(distinct) >= 20 and matches(distinct, r"^\d{1,18}$").all():
+        low, high = pc.min_max(distinct.cast(pa.int64())).as_py().values()
+        return "looks like an identifier" if high - low < len(distinct) else None
+    return "looks like an identifier" if notation.kind(column) == "categorical" else None
+
+
+def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: Notation) -> Plan:
+    kind = "categorical" if categorical else notation.kind(column)
+    if kind == "numeric" and (_ID_NAME.search(column.name) or _is_code(column.values)):
+        kind = "categorical" if matches(column.text, r"[.,]\d*[1-9]").sum() == 0 else kind
+    if kind != "categorical":
+        values = _numbers(column, kind, notation, _OTHERWISE)
+        return {"name": column.name, "kind": kind} | fit_numbers(values[train])
+    labels = notation.labels(column).take(train)
+    categories = pc.unique(labels.drop_null()).sort()
+    if len(categories) > MAX_CATEGORIES:
+        raise UsageError(
+            f"{column.origin}, column {quoted(column.name)} has {len(categories):,} categories, "
+            f"and the limit is {MAX_CATEGORIES:,}. Merge rare ones, or list it in --data.ignore."
+        )
+    plan = {"categories": categories.to_pylist(), "gaps": labels.null_count > 0}
+    return {"name": column.name, "kind": kind} | plan
+
+
+def fit_numbers(values: np.ndarray) -> Plan:
+    """How to fill gaps and standardise. Columns of 0 and 1 stay as they are, and so sparse."""
+    known = values[~np.isnan(values)]
+    plan = {"fill": 0.0, "mean": 0.0, "std": 1.0, "gaps": len(known) < len(values)}
+    if len(known) == 0:
+        # Nothing can be learnt about such a column, so its values elsewhere must not count.
+        return plan | {"std": 0.0}
+    plan["fill"] = float(np.median(known))
+    if known.min() == known.max():
+        return plan | {"mean": plan["fill"], "std": 0.0}
+    if not ((known == 0) | (known == 1)).all():
+        plan |= {"mean": float(known.mean()), "std": float(known.std())}
+    return plan
+
+
+def standardised(values: np.ndarray, plan: Plan) -> np.ndarray:
+    gaps = np.isnan(values)
+    scale = 1 / plan["std"] if plan["std"] else 0.0
+    scaled = (np.where(gaps, plan["fill"], values) - plan["mean"]) * scale
+    parts = [scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)] + [gaps] * plan["gaps"]
+    return np.stack(parts, 1, dtype=np.float32)
+
+
+def encode_column(column: Column, plan: Plan, notation: Notation) -> tuple[Features, str]:
+    """The column's features, and a description of its role."""
+    if plan["kind"] != "categorical":
+        values = _numbers(column, plan["kind"], notation)
+        role = plan["kind"]
+        if gaps := int(np.isnan(values).sum()):
+            role += f", {gaps:,} missing (filled with the training median)"
+        if not plan["std"]:
+            role += ", constant in training"
+        return standardised(values, plan), role
+
+    labels, size = notation.labels(column), len(plan["categories"])
+    codes, gaps = positions(labels, plan["categories"]), as_mask(labels.is_null())
+    role = f"categorical, {size:,} {'category' if size == 1 else 'categories'}"
+    if gaps.any():
+        role += f", {gaps.sum():,} missing"
+    if (unseen := np.flatnonzero((codes < 0) & ~gaps)).size:
+        example = quoted(labels[int(unseen[0])])
+        role += f", {counted(len(unseen), 'value')} unseen in training (such as {example})"
+    if plan["gaps"]:
+        codes = np.where(gaps, size, codes)
+    has = codes >= 0
+    indptr = np.concatenate([[0], np.cumsum(has)])
+    one_hot = (np.ones(indptr[-1], np.float32), codes[has], indptr)
+    return scipy.sparse.csr_array(one_hot, (len(codes), size + plan["gaps"])), role
+
+
+def _numbers(column: Column, kind: str, notation: Notation, otherwise: str = "") -> np.ndarray:
+    if kind == "numeric":
+        return notation.numbers(column, otherwise)
+    return notation.truths(column) if kind == "boolean" else notation.days(column)
+
+
+def _is_code(values: pa.Array) -> bool:
+    """Digits of one length that keep their leading zeros, as postcodes do."""
+    if values.type != pa.string() or not pc.any(pc.starts_with(values, "0")).as_py():
+        return False
+    low, high = pc.min_max(pc.binary_length(values)).as_py().values()
+    return low == high > 2 and pc.all(pc.ascii_is_decimal(values)).as_py()

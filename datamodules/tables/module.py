@@ -1,0 +1,362 @@
+"""The data module that turns a user's tables into a graph."""
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError, check_choice
+from datamodules.graph import Graph, Split
+from datamodules.splits import random_split
+from datamodules.tables import parts
+from datamodules.tables.edges import EdgeColumns, edge_list
+from datamodules.tables.features import Choice, FeatureMaker
+from datamodules.tables.nodes import (
+    UNKNOWN_NODES,
+    Numbering,
+    id_index,
+    node_ids,
+    number_nodes,
+    with_isolated,
+    with_rows,
+)
+from datamodules.tables.objects import frames_from_networkx
+from datamodules.tables.reader import ENCODINGS, Dialect, existing_file, read_table
+from datamodules.tables.table import Table, positions, quoted
+from datamodules.tables.target import Target, fit_target, reuse_target
+from datamodules.tables.tokens import read_tokens
+from datamodules.tables.values import Notation
+
+# The command line reads the annotations at run time, and there a source is only ever a path.
+if TYPE_CHECKING:
+    Source: TypeAlias = Any
+else:
+    Source = str
+
+#: The version of the stored preprocessing. Raising it also retires cached graphs.
+FORMAT_VERSION = 1
+
+
+class TableGraph(GraphDataModule):
+    """Your own graph, from an edge table and a node table in CSV, TSV, gzip or Parquet.
+
+    Args:
+        edges: The edge table. In Python, also a data frame, a NetworkX graph or a PyG Data.
+        nodes: The node table, with one row per node. In Python, also a data frame.
+        target: The node column to predict. Nodes with an empty cell are unlabelled.
+        id_column: The node column of ids. By default the first.
+        features: The node columns to use as features. By default all that suit.
+        ignore: Node columns to leave out.
+        categorical: Node columns to treat as categories, whatever they hold.
+        tokens: A JSON file that maps node ids to lists of tokens, used as sparse features.
+        split_column: A node column that holds train, val or test.
+        source_column: The edge column, by name or position, where edges start. By default 1.
+        destination_column: The edge column where edges end. By default 2.
+        weight_column: The edge column of weights. By default edges have none.
+        edge_header: Whether the edge file has a header. By default its first row decides.
+        unknown_nodes: What to do about an edge to a node that is not listed: error, add or drop.
+        delimiter: The character between cells. By default it is detected.
+        encoding: The tables' encoding: utf-8, utf-16 or latin-1.
+        decimal: The decimal mark: a point or a comma.
+        thousands: The mark between thousands, if numbers have one.
+        date_format: The strptime format of dates that are not written year first.
+        missing: Values that mean a missing feature or label, besides an empty cell.
+    """
+
+    splits = ("random", "column")
+    #: The arguments that name files, which a run stores as absolute paths.
+    path_arguments: ClassVar[tuple[str, ...]] = ("edges", "nodes", "tokens")
+
+    def __init__(
+        self,
+        edges: Source | None = None,
+        nodes: Source | None = None,
+        target: str | None = None,
+        id_column: str | None = None,
+        features: list[str] | str | None = None,
+        ignore: list[str] | str | None = None,
+        categorical: list[str] | str | None = None,
+        tokens: Source | None = None,
+        split_column: str | None = None,
+        source_column: str | None = None,
+        destination_column: str | None = None,
+        weight_column: str | None = None,
+        edge_header: bool | None = None,
+        unknown_nodes: str = "error",
+        delimiter: str | None = None,
+        encoding: str = "utf-8",
+        decimal: str = ".",
+        thousands: str | None = None,
+        date_format: str | None = None,
+        missing: list[str] | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.split_column = split_column
+        super().__init__(**kwargs)
+        if edges is None:
+            raise UsageError("TableGraph needs an edge table. Pass its path as --data.edges.")
+        names = _names(features)
+        if files := [name for name in names if name.lower().endswith((".json", ".json.gz"))]:
+            tokens = files[0] if tokens is None else tokens
+            features = [name for name in names if name != files[0]] or None
+        self.edges, self.nodes, self.tokens = edges, nodes, tokens
+        self.target, self.id_column = target, id_column
+        self.features, self.ignore, self.categorical = features, ignore, categorical
+        self.source_column, self.destination_column = source_column, destination_column
+        self.weight_column, self.edge_header = weight_column, edge_header
+        self.unknown_nodes = check_choice("--data.unknown_nodes", unknown_nodes, UNKNOWN_NODES)
+        self.delimiter = delimiter
+        self.encoding = check_choice("--data.encoding", encoding, ENCODINGS)
+        self.decimal, self.thousands = decimal, thousands
+        self.date_format, self.missing = date_format, missing
+        if decimal not in (".", ","):
+            raise UsageError(f"--data.decimal must be '.' or ',', not {decimal!r}.")
+        if thousands not in (None, ",", ".", " ", "'", "’", "_") or thousands == decimal:
+            raise UsageError(
+                f"--data.thousands must be a comma, point, space, apostrophe or underscore, and "
+                f"differ from --data.decimal, so it cannot be {thousands!r}."
+            )
+        if self.split == "column" and split_column is None:
+            raise UsageError("--data.split column needs --data.split_column.")
+
+    def default(self, option: str) -> Any:
+        if option == "split" and self.split_column is not None:
+            return "column"
+        return super().default(option)
+
+    def source_key(self) -> str | None:
+        digests = {}
+        for name in self.path_arguments:
+            if (source := getattr(self, name)) is not None:
+                if not isinstance(source, str | os.PathLike):
+                    return None
+                with existing_file(source, f"--data.{name}").open("rb") as file:
+                    digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        options = {name: getattr(self, name) for name in sorted(_KEYED)}
+        fitted = self.fitted and (self.fitted.preprocessing, self.fitted.class_names)
+        state = json.dumps([FORMAT_VERSION, digests, options, fitted], default=str)
+        return hashlib.sha256(state.encode()).hexdigest()
+
+    def read(self) -> Graph:
+        if hasattr(self.edges, "edge_index"):
+            return self._from_pyg()
+        state = self._stored()
+        numbering, table, taken, notes = self._read_tables(state)
+        tokens = None
+        if self.tokens is not None and (not self.fitted or state["features"]["vocabulary"]):
+            tokens = read_tokens(self.tokens)
+            if table is None:
+                numbering = with_isolated(numbering, tokens.ids)
+        num_nodes = len(numbering.ids)
+        notes.append(f"Nodes: {num_nodes:,}" + (f", from {table.origin}" if table else ""))
+        notes += table.skipped() if table else []
+
+        target = self._read_target(table, taken, state)
+        split, split_notes = self._read_split(table, taken, numbering.ids, target, state)
+        directed = self.direction != "undirected"
+        maker = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
+        if self.fitted is None:
+            choice = Choice(
+                None if self.features is None else _names(self.features, table),
+                _names(self.ignore, table),
+                _names(self.categorical, table),
+            )
+            train = self._training_nodes(split, num_nodes)
+            state["features"] = maker.fit(choice, train, for_links=self.task == "link")
+        features, feature_notes = maker.apply(state["features"])
+        return Graph(
+            edges=numbering.edges,
+            features=features,
+            target=target.values if target else None,
+            edge_weight=numbering.weight,
+            class_names=target.class_names if target else None,
+            split=split,
+            node_ids=numbering.ids,
+            input_order=numbering.input_order,
+            preprocessing=state,
+            notes=notes + feature_notes + (target.notes if target else []) + split_notes,
+        )
+
+    def node_column(self, name: str) -> pa.Array:
+        table, ids = self._node_table(self._sources()[1]), self.graph.node_ids
+        if table is None or ids is None:
+            return super().node_column(name)
+        column = table.column(table.require(name, "this command"))
+        index = id_index(table, self.id_column, self.graph.preprocessing["id_column"])
+        rows = positions(ids, table.column(index).text.combine_chunks())
+        return column.text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
+
+    def _stored(self) -> dict[str, Any]:
+        """A copy of the trained model's preprocessing, or the start of a new one."""
+        if self.fitted is None:
+            return {"format_version": FORMAT_VERSION, "edge_columns": {}, "id_column": None}
+        state = dict(self.fitted.preprocessing)
+        if "features" not in state:
+            raise UsageError(
+                "The model was not trained on tables, so it does not know their columns. "
+                "Train it with --data TableGraph, or give it data like that it was trained on."
+            )
+        if state["format_version"] > FORMAT_VERSION:
+            raise UsageError("The model's preprocessing is from a newer release. Upgrade gnn-zoo.")
+        return state
+
+    def _sources(self) -> tuple[Any, Any]:
+        if not hasattr(self.edges, "is_multigraph"):
+            return self.edges, self.nodes
+        edges, nodes = frames_from_networkx(self.edges)
+        return edges, nodes if self.nodes is None else self.nodes
+
+    def _node_table(self, source: Any) -> Table | None:
+        return None if source is None else with_rows(read_table(source, "nodes", self._dialect()))
+
+    def _read_tables(
+        self, state: dict[str, Any]
+    ) -> tuple[Numbering, Table | None, dict[int, str], list[str]]:
+        """The numbered edges, the node table by node number, its columns in use, and notes."""
+        edge_source, node_source = self._sources()
+        table, ids, taken = self._node_table(node_source), None, {}
+        if table is not None:
+            index = id_index(table, self.id_column, state["id_column"])
+            ids, taken[index] = node_ids(table.column(index)), "id"
+            state["id_column"] = table.column(index).name
+        elif self.fitted is None:
+            for name in ("target", "id_column", "features", "categorical", "split_column"):
+                if getattr(self, name):
+                    raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
+        edges = edge_list(
+            read_table(edge_source, "edges", self._dialect()),
+            EdgeColumns(self.source_column, self.destination_column, self.weight_column),
+            EdgeColumns(**state["edge_columns"]),
+            self.edge_header,
+            ids,
+            self._notation(),
+        )
+        state["edge_columns"] = dict(vars(edges.columns))
+        numbering = number_nodes(edges, ids, table.origin if table else "", self.unknown_nodes)
+        notes = [f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"]
+        notes += edges.notes + numbering.notes
+        return numbering, numbering.aligned(table) if table else None, taken, notes
+
+    def _read_target(
+        self, table: Table | None, taken: dict[int, str], state: dict[str, Any]
+    ) -> Target | None:
+        if self.fitted is None:
+            state["target"] = self.target
+        name = state["target"] and (self.target or state["target"])
+        if table is None or name is None or (self.fitted and table.find(name) is None):
+            return None
+        column = table.column(_claim(table, name, "target", "--data.target", taken))
+        if self.fitted is not None:
+            return reuse_target(column, self.fitted.class_names, self._notation())
+        task = self.task or ("regression" if self.log_target else None)
+        task = task or ("classification" if self.class_weights else None)
+        target = fit_target(column, task, self._notation())
+        if self.log_target and target.class_names is None:
+            column.refuse(target.values < 0, "is negative. Train without --data.log_target.")
+        return target
+
+    def _read_split(
+        self,
+        table: Table | None,
+        taken: dict[int, str],
+        ids: pa.Array,
+        target: Target | None,
+        state: dict[str, Any],
+    ) -> tuple[Split | None, list[str]]:
+        name = self.split_column or state.get("split_column")
+        column = None
+        if table and name is not None and (not self.fitted or table.find(name) is not None):
+            column = table.column(_claim(table, name, "split", "--data.split_column", taken))
+        if self.fitted is None:
+            state["split_column"] = name if self.split == "column" else None
+            state["random_split"] = None
+            if target and self.split == "random":
+                # For links the sizes are shares of the edges.
+                sizes = (0.2, 0.2) if self.task == "link" else (self.val_size, self.test_size)
+                state["random_split"] = [*sizes, self.split_seed + self.split_index]
+                state["labels"] = parts.label_digest(ids, target)
+
+        if column and (self.split == "column" or state["split_column"]):
+            split = parts.split_from_column(column, target, self._notation())
+            how = f"column {quoted(column.name)}"
+        elif target is None:
+            return None, []
+        elif state["random_split"] and (
+            not self.fitted or state["labels"] == parts.label_digest(ids, target)
+        ):
+            nodes = target.labelled
+            classes = None if target.class_names is None else target.values[nodes]
+            split = random_split(nodes, classes, *state["random_split"])
+            how = (
+                f"{'random' if classes is None else 'stratified'}, seed {state['random_split'][2]}"
+            )
+        else:
+            nobody = np.zeros(0, np.int64)
+            note = (
+                f"Split: none, since these are not the labels of training. A test scores all "
+                f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
+            )
+            return Split(nobody, nobody, target.labelled), [note]
+        notes = [parts.describe(split, how, len(ids))]
+        if table and target and self.fitted is None:
+            notes += parts.check_training_part(split, target, table.origin)
+        return split, notes
+
+    def _training_nodes(self, split: Split | None, num_nodes: int) -> np.ndarray:
+        if split is None or self.task == "link":
+            return np.arange(num_nodes)
+        if self.task == "embedding":
+            return np.setdiff1d(np.arange(num_nodes), np.concatenate([split.val, split.test]))
+        return split.train
+
+    def _from_pyg(self) -> Graph:
+        from datamodules.pyg import graph_from_pyg
+
+        for name in ("nodes", "target", "features", "ignore", "tokens", "split_column"):
+            if getattr(self, name) is not None:
+                raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
+        graph = graph_from_pyg(self.edges)
+        return replace(graph, notes=[f"Nodes: {graph.num_nodes:,}", *graph.notes])
+
+    def _dialect(self) -> Dialect:
+        return Dialect(self.delimiter, self.encoding)
+
+    def _notation(self) -> Notation:
+        return Notation(self.decimal, self.thousands, self.date_format, tuple(_names(self.missing)))
+
+
+# Every argument that `read` consults.
+_KEYED = (
+    *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
+    *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
+    *("class_weights", "log_target"),
+)
+
+
+def _names(value: Any, table: Table | None = None) -> list[str]:
+    """A list of names from a list, one name, or names joined by commas."""
+    if value is None:
+        return []
+    if isinstance(value, os.PathLike):
+        return [str(value)]
+    if not isinstance(value, str):
+        return [str(name) for name in value]
+    if table is not None and table.find(value) is not None:
+        return [value]
+    return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+
+
+def _claim(table: Table, name: str, role: str, flag: str, taken: dict[int, str]) -> int:
+    index = table.require(name, flag)
+    if index in taken:
+        raise UsageError(
+            f"Column {quoted(name)} of {table.origin} cannot be both the {taken[index]} and the "
+            f"{role}. Check {flag} and --data.id_column."
+        )
+    taken[index] = role
+    return index

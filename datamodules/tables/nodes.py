@@ -1,0 +1,127 @@
+"""Numbers the nodes in the order of their ids, so that the order of rows changes nothing."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.tables.edges import EdgeList
+from datamodules.tables.table import Column, Table, among, as_mask, counted, positions, quoted
+
+UNKNOWN_NODES = ("error", "add", "drop")
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Attributes:
+    ids: Sorted.
+    input_order: The node number of each row of the node table, then of each added node.
+    """
+
+    ids: pa.Array
+    input_order: np.ndarray
+    edges: np.ndarray
+    weight: np.ndarray | None
+    notes: list[str]
+
+    def aligned(self, table: Table) -> Table:
+        """The node table by node number."""
+        row = np.argsort(self.input_order)
+        return table.taking(np.where(row < len(table), row, -1))
+
+
+def with_rows(table: Table) -> Table:
+    """The node table below its header."""
+    if table.names is None:
+        table = table.with_header()
+    if len(table) == 0:
+        raise UsageError(f"{table.origin} is empty below its header. It needs at least one node.")
+    return table
+
+
+def id_index(table: Table, wanted: str | None, remembered: str | None) -> int:
+    if wanted is not None:
+        return table.require(wanted, "--data.id_column")
+    # pandas writes its row numbers first, in a column without a name.
+    usual = ["id", "node_id", "node"] if table.column(0).name == "" else []
+    found = (table.find(name) for name in (remembered, *usual))
+    return next((index for index in found if index is not None), 0)
+
+
+def node_ids(column: Column) -> pa.Array:
+    column = replace(column, values=column.text)
+    column.refuse(as_mask(column.values.is_null()), "is empty. Give the node an id.")
+    ids = column.values.combine_chunks()
+    if len(pc.unique(ids)) < len(ids):
+        first = positions(ids, ids)
+        repeats = first != np.arange(len(ids))
+        column.refuse(
+            repeats,
+            f"is a duplicate of the id in row {column.rows[first[repeats.argmax()]]}. Keep one "
+            "row per node, or name the column of ids with --data.id_column.",
+        )
+    return ids
+
+
+def number_nodes(
+    edges: EdgeList, listed: pa.Array | None, origin: str, unknown_nodes: str
+) -> Numbering:
+    """`listed` are the ids of the node table `origin`. Without them, the edges list the nodes."""
+    count = len(edges.source.values)
+    ends = pa.chunked_array(edges.source.values.chunks + edges.destination.values.chunks)
+    ids = pa.array([], pa.string()) if listed is None else listed
+    rows = np.full((2, count), -1, np.int32)
+    if listed is not None:
+        rows[:] = positions(ends, listed).reshape(2, count)
+    weight, notes = edges.weight, []
+
+    unknown = rows < 0
+    if unknown.any() and (listed is None or unknown_nodes == "add"):
+        coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))
+        codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
+        added = coded.chunks[-1].dictionary
+        # Order the new nodes as a reader meets them: row by row, not column by column.
+        met = np.full(len(added), 2 * count)
+        for side, part in enumerate(np.split(codes, [unknown[0].sum()])):
+            np.minimum.at(met, part, 2 * np.flatnonzero(unknown[side]) + side)
+        order = np.argsort(met)
+        rows[unknown] = (len(ids) + np.argsort(order)).astype(np.int32)[codes]
+        ids = pa.concat_arrays([ids, added.take(order)])
+        if listed is not None:
+            notes.append(f"  added {counted(len(added), 'node')} that {origin} lacks")
+    elif unknown.any():
+        keep = ~unknown.any(0)
+        if unknown_nodes == "error" or not keep.any():
+            side = int(unknown[:, keep.argmin()].argmax())
+            column = (edges.source, edges.destination)[side]
+            remedy = "Add it there, or set --data.unknown_nodes to add or drop."
+            if not keep.any():
+                remedy = (
+                    f"No edge joins two of its ids, such as {quoted(ids[0])}: check --data.nodes "
+                    "and --data.id_column, or set --data.unknown_nodes to add."
+                )
+            column.refuse(unknown[side], f"is not a node in {origin}. {remedy}")
+        rows, weight = rows[:, keep], None if weight is None else weight[keep]
+        notes.append(f"  dropped {counted(count - keep.sum(), 'edge')} to unknown nodes")
+
+    by_id = pc.sort_indices(ids).to_numpy()
+    number = np.empty(len(ids), np.int32)
+    number[by_id] = np.arange(len(ids), dtype=np.int32)
+    for side in rows:
+        side[:] = number[side]
+    return Numbering(ids.take(by_id), number.astype(np.int64), rows, weight, notes)
+
+
+def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
+    """Also number those of `ids` that no edge mentions."""
+    extra = ids.filter(~among(ids, numbering.ids))
+    if len(extra) == 0:
+        return numbering
+    joined = pa.concat_arrays([numbering.ids, extra])
+    by_id = pc.sort_indices(joined).to_numpy()
+    number = np.argsort(by_id)
+    order = np.concatenate([number[numbering.input_order], number[len(numbering.ids) :]])
+    edges = number.astype(np.int32)[numbering.edges]
+    return replace(numbering, ids=joined.take(by_id), input_order=order, edges=edges)

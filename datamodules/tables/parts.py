@@ -1,0 +1,59 @@
+"""Which nodes train, validate and test."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.graph import Split
+from datamodules.tables.table import Column, among, as_mask, quoted
+from datamodules.tables.target import Target
+from datamodules.tables.values import GAPS, Notation
+
+PART_NAMES = (["train", "training"], ["val", "valid", "validation", "dev"], ["test", "testing"])
+
+
+def split_from_column(column: Column, target: Target | None, notation: Notation) -> Split:
+    text = pc.utf8_lower(notation.text(column))
+    masks = [among(text, names) for names in PART_NAMES]
+    column.refuse(
+        as_mask(text.is_valid()) & ~np.any(masks, 0) & ~among(text, GAPS),
+        "is not train, val or test. Use one of those, or empty the cell to leave the node out.",
+    )
+    if target is None:
+        return Split(*map(np.flatnonzero, masks))
+    labelled = target.labelled
+    return Split(*(labelled[mask[labelled]] for mask in masks))
+
+
+def check_training_part(split: Split, target: Target, origin: str) -> list[str]:
+    """Refuse a training part that nothing can be learnt from, and remark on a weak one."""
+    if len(split.train) == 0:
+        raise UsageError(f"{origin} marks no labelled node as train. Mark some.")
+    if target.class_names is None:
+        return []
+    sizes = np.bincount(target.values[split.train], minlength=len(target.class_names))
+    if np.count_nonzero(sizes) == 1:
+        raise UsageError(
+            f"The training nodes of {origin} have only one class, "
+            f"{quoted(target.class_names[sizes.argmax()])}. Add some of another class."
+        )
+    absent = [target.class_names[index] for index in np.flatnonzero(sizes == 0)[:10]]
+    return [f"  no training node has class {', '.join(map(quoted, absent))}"] if absent else []
+
+
+def label_digest(ids: pa.Array, target: Target) -> str:
+    """Identifies the labelled nodes and their labels, which are all that a random split uses."""
+    labelled = target.labelled
+    digest = hashlib.sha256("\0".join(ids.take(labelled).to_pylist()).encode())
+    digest.update(target.values[labelled].astype("<f4").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def describe(split: Split, how: str, num_nodes: int) -> str:
+    train, val, test = map(len, split)
+    rest = num_nodes - train - val - test
+    others = f"; {rest:,} more only pass messages and get predictions" if rest else ""
+    return f"Split ({how}): {train:,} train, {val:,} val, {test:,} test{others}"

@@ -1,0 +1,100 @@
+"""The target column: class numbers or values."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.tables.limits import MAX_CLASSES
+from datamodules.tables.table import Column, as_mask, counted, positions, quoted
+from datamodules.tables.values import GAPS, Notation, canonical
+
+#: A target of whole numbers is taken for classes if it has at most this many distinct values.
+MAX_NUMBERED_CLASSES = 20
+
+
+class Target(NamedTuple):
+    values: np.ndarray
+    class_names: list[str] | None
+    notes: list[str]
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return np.flatnonzero(
+            ~np.isnan(self.values) if self.class_names is None else self.values >= 0
+        )
+
+
+def fit_target(column: Column, task: str | None, notation: Notation) -> Target:
+    """Any `task` but classification and regression leaves the choice to the column."""
+    kind = notation.kind(column)
+    if task == "regression" or (kind == "numeric" and task != "classification"):
+        values = notation.numbers(column, ", or use --data.task classification")
+        distinct = np.unique(values[~np.isnan(values)])
+        if len(distinct) < 2:
+            raise _too_few(column, [f"{value:g}" for value in distinct], task)
+        whole = (distinct == distinct.round()).all()
+        if task == "regression" or not whole or len(distinct) > MAX_NUMBERED_CLASSES:
+            span = f"from {distinct[0]:g} to {distinct[-1]:g}"
+            return Target(values, None, [f"Target {quoted(column.name)}: regression, {span}"])
+
+    spellings = pc.unique(notation.text(column).drop_null()).sort()
+    by_label: dict[str, str] = {}
+    for label, name in zip(canonical(spellings).to_pylist(), spellings.to_pylist(), strict=True):
+        if kind == "categorical" or name.lower() not in GAPS:
+            by_label.setdefault(label, name)
+    # Shorter first puts whole numbers in their order.
+    names = sorted(by_label.values(), key=lambda name: (kind == "numeric" and len(name), name))
+    if len(names) < 2:
+        raise _too_few(column, names, task)
+    if len(names) > MAX_CLASSES:
+        raise UsageError(
+            f"{column.origin}, column {quoted(column.name)} has {len(names):,} classes, and the "
+            f"limit is {MAX_CLASSES:,}. Merge rare classes, or use --data.task regression."
+        )
+    classes = _classes(column, names, notation)
+    sizes = np.bincount(classes[classes >= 0])
+    shown = [f"{quoted(name)} {size:,}" for name, size in zip(names[:10], sizes, strict=False)]
+    notes = [
+        f"Target {quoted(column.name)}: classification, {len(names):,} classes "
+        f"({', '.join(shown)}{', ...' if len(names) > 10 else ''})"
+    ]
+    if kind == "numeric" and task is None and len(names) > 2:
+        notes.append("  if these numbers are amounts, use --data.task regression")
+    notes += [
+        f"  {quoted(name)} is a class; if it means unlabelled, list it in --data.missing"
+        for name in names
+        if name.lower() in GAPS
+    ]
+    return Target(classes, names, notes)
+
+
+def reuse_target(column: Column, class_names: list[str] | None, notation: Notation) -> Target:
+    """The target of new files, in a trained model's terms."""
+    if class_names is None:
+        return Target(notation.numbers(column), None, [f"Target {quoted(column.name)}: regression"])
+    classes = _classes(column, class_names, notation)
+    notes = [f"Target {quoted(column.name)}: the model's {len(class_names):,} classes"]
+    text = notation.text(column)
+    others = text.filter((classes < 0) & as_mask(text.is_valid())).to_pylist()
+    if unseen := [name for name in others if name.lower() not in GAPS]:
+        notes.append(
+            f"  left out of all scores: {counted(len(unseen), 'node')} in classes that the model "
+            f"never saw ({', '.join(map(quoted, sorted(set(unseen))[:10]))})"
+        )
+    return Target(classes, class_names, notes)
+
+
+def _classes(column: Column, names: list[str], notation: Notation) -> np.ndarray:
+    return positions(notation.labels(column), canonical(pa.array(names))).astype(np.int64)
+
+
+def _too_few(column: Column, found: list[str], task: str | None) -> UsageError:
+    noun = "value" if task == "regression" else "class"
+    has = f"only one {noun}, {quoted(found[0])}" if found else "no labels"
+    return UsageError(
+        f"{column.origin}, column {quoted(column.name)} has {has}. "
+        "A target needs at least two: label more nodes, or choose another --data.target."
+    )
