@@ -51,7 +51,8 @@ class GraphDataModule(LightningDataModule):
         class_weights: Weigh classes by the inverse of their training frequency.
         log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
         scale_target: Standardise a regression target for training.
-        pairs: Where the embedding task finds similar nodes: walk, adjacency or khop.
+        pairs: Where training finds similar nodes: walk (the embedding task's default), adjacency
+            (the link task's) or khop.
         walk_length: Nodes in each random walk.
         walks_per_node: Walks that start at each node in an epoch.
         window: Greatest distance along a walk between similar nodes.
@@ -80,7 +81,7 @@ class GraphDataModule(LightningDataModule):
         class_weights: bool = False,
         log_target: bool = False,
         scale_target: bool = True,
-        pairs: str = "walk",
+        pairs: str | None = None,
         walk_length: int = 20,
         walks_per_node: int = 1,
         window: int = 5,
@@ -102,7 +103,7 @@ class GraphDataModule(LightningDataModule):
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
         self.class_weights = class_weights
         self.log_target, self.scale_target = log_target, scale_target
-        self.pairs = check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
+        self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
         self._check_ranges()

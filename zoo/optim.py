@@ -40,7 +40,9 @@ def build_optimizer(
     if may_fuse and cls in _FUSED and not arguments.keys() & {"foreach", "differentiable"}:
         arguments.setdefault("fused", True)
     if cls is torch.optim.SparseAdam:
-        raise UsageError("SparseAdam needs sparse gradients, and these are dense. Use Adam.")
+        if not all(group.get("sparse") for group in groups):
+            raise UsageError("SparseAdam needs sparse gradients, and these are dense. Use Adam.")
+        arguments.pop("weight_decay", None)
     try:
         return cls(groups, **arguments)
     except (TypeError, ValueError) as error:

@@ -21,6 +21,7 @@ class Needs:
         batch_statistics: Whether training rows affect each other, which rules pruning out.
         adjacency_rows: Whether `Subgraph.x` starts with each node's row of the adjacency matrix.
         features: Whether it reads `Subgraph.x`.
+        walks: The `p` and `q` of the random walks that it learns from, if walks define it.
     """
 
     hops: int
@@ -30,6 +31,7 @@ class Needs:
     batch_statistics: bool = False
     adjacency_rows: bool = False
     features: bool = True
+    walks: tuple[float, float] | None = None
 
 
 class Movable:

@@ -1,0 +1,105 @@
+from typing import Any, ClassVar
+
+import torch
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Needs
+from datamodules.errors import UsageError, check_range
+from datamodules.spec import GraphSpec
+from zoo.memory import free_bytes
+from zoo.models.stacked import MAX_WIDTH
+from zoo.module import GraphModule
+from zoo.nn.lookup import Lookup
+
+#: Past this many nodes the default optimiser updates only the vectors that a step used.
+SPARSE_FROM_NODES = 200_000
+
+
+class DeepWalk(GraphModule):
+    """One vector per node, learned from uniform random walks. It reads no features.
+
+    Args:
+        hidden: The length of each node's vector.
+        optimizer: A name in torch.optim, or a class path. By default Adam, or on a graph of more
+            than 200,000 nodes SparseAdam, which updates only the vectors that a step used.
+    """
+
+    citation = "Perozzi, Al-Rfou and Skiena, 2014"
+    tasks = ("embedding", "link")
+    inductive = False
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "embedding": {"hidden": 128, "lr": 0.01},
+        "link": {"hidden": 128, "lr": 0.01},
+    }
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": {"low": 3e-3, "high": 1e-1, "log": True},
+        "hidden": [32, 64, 128, 256],
+    }
+
+    def __init__(
+        self, hidden: int | None = None, optimizer: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        check_range("--model.hidden", hidden, at_least=1, at_most=MAX_WIDTH)
+        self.remember(hidden=hidden, optimizer=optimizer)
+
+    def walk_bias(self) -> tuple[float, float]:
+        return 1.0, 1.0
+
+    def take_walk_options(self, datamodule: GraphDataModule) -> None:
+        if (datamodule.p or 1, datamodule.q or 1) != (1, 1):
+            raise UsageError("DeepWalk's walks are uniform. For p and q, use --model Node2Vec.")
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Lookup:
+        settings = self.hparams
+        if settings["optimizer"] is None:
+            sparse = spec.num_nodes > SPARSE_FROM_NODES and not settings["weight_decay"]
+            self.remember(optimizer="SparseAdam" if sparse else "Adam")
+        self._check_memory(spec, 1, torch.device("cpu"))
+        needs = Needs(hops=0, features=False, walks=self.walk_bias())
+        return Lookup(spec.num_nodes, settings["hidden"], needs, self._sparse)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "sparse": self._sparse}]
+
+    def attach(self, datamodule: GraphDataModule) -> None:
+        if self.spec is None and isinstance(datamodule, GraphDataModule):
+            datamodule.task = datamodule.task or "embedding"
+            if datamodule.inductive:
+                raise UsageError(
+                    f"{type(self).__name__} learns no vector for a node that training never sees. "
+                    "Leave --data.inductive out, or use a message-passing model such as GraphSAGE."
+                )
+            self.take_walk_options(datamodule)
+        super().attach(datamodule)
+
+    def setup(self, stage: str) -> None:
+        datamodule = self._datamodule()
+        self.attach(datamodule)
+        if stage != "fit":
+            return
+        trainer = self.trainer
+        device = trainer.strategy.root_device
+        several_gpus = trainer.world_size > 1 and device.type != "cpu"
+        if self._sparse and (
+            several_gpus or trainer.gradient_clip_val or self.hparams["weight_decay"]
+        ):
+            raise UsageError(
+                "SparseAdam allows no weight decay, gradient clipping or training on several "
+                "GPUs. Use --model.optimizer Adam."
+            )
+        # Adam's two moments, a dense gradient, and on an accelerator the vectors themselves.
+        copies = 2 + (not self._sparse) + (device.type != "cpu")
+        self._check_memory(datamodule.spec, copies, device)
+
+    @property
+    def _sparse(self) -> bool:
+        return self.hparams["optimizer"].rpartition(".")[2].lower() == "sparseadam"
+
+    def _check_memory(self, spec: GraphSpec, copies: int, device: torch.device) -> None:
+        needed, free = 4 * copies * spec.num_nodes * self.hparams["hidden"], free_bytes(device)
+        if needed > free:
+            raise UsageError(
+                f"Vectors for {spec.num_nodes:,} nodes need {needed / 1e9:.1f} GB more, and "
+                f"{free / 1e9:.1f} GB are free on {device}. Lower --model.hidden."
+            )

@@ -1,0 +1,55 @@
+"""How well a linear model reads the target from frozen node vectors."""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
+from sklearn.preprocessing import normalize
+
+from datamodules.graph import Graph, Split
+
+#: The probe is fitted on a seeded sample of the training nodes when there are more than this.
+MAX_TRAINING_NODES = 100_000
+_PENALTIES = (1.0, 10.0, 0.1, 0.01)
+
+
+def can_probe(graph: Graph, parts: Split, stage: str) -> bool:
+    """Whether `stage` has targets to score, and the training nodes two different ones to learn."""
+    if graph.target is None:
+        return False
+    labelled = graph.labelled
+    learned = graph.target[parts.train[labelled[parts.train]]]
+    return bool(labelled[getattr(parts, stage)].any() and (learned != learned[:1]).any())
+
+
+def linear_probe(vectors: np.ndarray, graph: Graph, parts: Split, stage: str) -> dict[str, float]:
+    """Fit on the training nodes, choose the L2 penalty on the validation nodes, score `stage`."""
+    target, labelled = graph.target, graph.labelled
+    assert target is not None
+    train, val, scored = (
+        nodes[labelled[nodes]] for nodes in (parts.train, parts.val, getattr(parts, stage))
+    )
+    if len(train) > MAX_TRAINING_NODES:
+        train = np.random.default_rng(0).choice(train, MAX_TRAINING_NODES, replace=False)
+    train_x = normalize(vectors[train])
+    probes = [
+        LogisticRegression(C=1 / penalty, max_iter=300) if graph.has_classes else Ridge(penalty)
+        for penalty in (_PENALTIES if len(val) else _PENALTIES[:1])
+    ]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for probe in probes:
+            probe.fit(train_x, target[train])
+    best = probes[0]
+    if len(val):
+        val_x = normalize(vectors[val])
+        loss = (lambda *both: -accuracy_score(*both)) if graph.has_classes else mean_squared_error
+        best = min(probes, key=lambda probe: loss(target[val], probe.predict(val_x)))
+    truth, predicted = target[scored], best.predict(normalize(vectors[scored]))
+    if graph.has_classes:
+        return {"probe_acc": float(accuracy_score(truth, predicted))}
+    metrics = {"probe_mse": float(mean_squared_error(truth, predicted))}
+    if len(truth) > 1:
+        metrics["probe_r2"] = float(r2_score(truth, predicted))
+    return metrics
