@@ -1,5 +1,6 @@
 """Weights & Biases, diagnostics and reports. A run without W&B imports none of them."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +11,22 @@ if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
     from zoo.module import GraphModule
 
-__all__ = ["finish", "loggers_for"]
+__all__ = ["abandon", "finish", "loggers_for"]
 
 
 def loggers_for(config: dict[str, Any], run_dir: Path, group: str | None = None) -> list["Logger"]:
-    """The loggers that `--wandb` asks for."""
-    if not config.get("wandb"):
+    """The loggers that `--wandb` asks for. It also readies any WandbLogger in `config`."""
+    given = config["trainer"].get("logger")
+    named = [
+        logger
+        for logger in (given if isinstance(given, list) else [given])
+        if isinstance(logger, dict) and logger["class_path"].endswith("WandbLogger")
+    ]
+    if not config.get("wandb") and not named:
         return []
-    from zoo.tracking.wandb_run import logger_for
+    from zoo.tracking.wandb_run import prepare
 
-    return [logger_for(config, Path(run_dir), group)]
+    return prepare(config, named, Path(run_dir), group)
 
 
 def finish(
@@ -38,3 +45,9 @@ def finish(
             from zoo.tracking.wandb_run import conclude
 
             conclude(logger, model, datamodule, config, result, Path(run_dir))
+
+
+def abandon() -> None:
+    """Close as failed a W&B run that an error left open, so that the next run gets its own."""
+    if module := sys.modules.get("zoo.tracking.wandb_run"):
+        module.abandon()

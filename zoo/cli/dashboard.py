@@ -1,0 +1,48 @@
+"""`zoo dashboard`: build a Weights & Biases workspace."""
+
+import os
+from pathlib import Path
+
+from datamodules.errors import UsageError, check_choice
+from datamodules.spec import TASKS
+from zoo.cli.parser import Parser
+from zoo.runs.atomic import write_text
+from zoo.runs.errors import RunFailed
+
+
+def main(args: list[str]) -> None:
+    parser = Parser("zoo dashboard", description="Save a workspace in a Weights & Biases project.")
+    parser.add_argument("--wandb", required=True, metavar="[ENTITY/]PROJECT")
+    parser.add_argument("--task", default=TASKS[0], help=f"whose runs to show: {', '.join(TASKS)}")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE.json", help="write it there, and contact no server"
+    )
+    options = parser.parse_args(args)
+    task = check_choice("--task", options.task, TASKS)
+    if options.output and (options.output.suffix != ".json" or options.output.is_dir()):
+        raise UsageError(f"--output must be a file that ends in .json, unlike {options.output}.")
+
+    import wandb
+
+    from zoo.tracking import dashboard
+    from zoo.tracking.wandb_run import check_project, obstacle
+
+    entity, project = check_project(options.wandb)
+    entity = entity or os.environ.get("WANDB_ENTITY")
+    if options.output:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+        write_text(options.output, dashboard.as_json(dashboard.build(entity or "", project, task)))
+        print(f"Wrote {options.output}.")
+        return
+    if reason := obstacle():
+        raise UsageError(
+            f"The workspace cannot be saved, because {reason}. Go online and run `wandb login`, "
+            "or write it to a file with --output FILE.json."
+        )
+    try:
+        entity = entity or wandb.Api().default_entity
+        if not entity:
+            raise UsageError("Your W&B account has no default entity. Give --wandb ENTITY/PROJECT.")
+        print(f"Saved {dashboard.build(entity, project, task).save().url}")
+    except wandb.Error as error:
+        raise RunFailed(f"W&B did not save the workspace: {error}") from error

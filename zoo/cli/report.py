@@ -1,0 +1,25 @@
+"""`zoo report`: one HTML page for a run or a benchmark."""
+
+from pathlib import Path
+
+from datamodules.errors import UsageError
+from zoo.cli.parser import Parser
+
+
+def main(args: list[str]) -> None:
+    parser = Parser("zoo report", description="Write report.html in a run or benchmark folder.")
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    folder = parser.parse_args(args).folder
+    is_benchmark = (folder / "results.csv").is_file()
+    if not is_benchmark and not any((folder / n).is_file() for n in ("result.json", "metrics.csv")):
+        raise UsageError(
+            f"{folder} is neither a run's folder (with result.json or metrics.csv) "
+            "nor a benchmark's (with results.csv)."
+        )
+
+    from zoo.runs.atomic import write_text
+    from zoo.tracking import report
+
+    page = report.of_benchmark(folder) if is_benchmark else report.of_run(folder)
+    write_text(folder / "report.html", page)
+    print(f"Wrote {folder / 'report.html'}.")

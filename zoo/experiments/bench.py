@@ -1,0 +1,216 @@
+"""Methods × data sets × seeds, through the same `run` as `zoo fit`."""
+
+import copy
+import json
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from datamodules.errors import UsageError
+from zoo import registry
+from zoo.experiments import render, results
+from zoo.experiments.common import Config, claim, configure, differences, identity, run_once
+from zoo.experiments.summary import headline
+from zoo.experiments.workers import Failure, spread
+from zoo.runs.atomic import write_text
+
+_REPORTED = ["model", "data", "variant", "task", "split", "split_index", "direction"]
+_REPORTED += ["epochs", "best_epoch", "seconds", "device"]
+_FAILURE = "failure.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method on one data set. `recipe` names a recipe or config file, if there is one."""
+
+    model: str
+    data: str
+    recipe: str
+    config: Config
+
+    @classmethod
+    def of(cls, flags: Sequence[str], recipe: str = "") -> "Entry":
+        config = configure(flags)
+        model, data = (
+            names.entry_of(names.load(config[key]["class_path"])).name
+            for key, names in (("model", registry.MODELS), ("data", registry.DATA))
+        )
+        return cls(model, data, recipe, config)
+
+    @property
+    def name(self) -> str:
+        """Its folder under `runs`."""
+        text = self.recipe.removesuffix(".yaml") or f"{self.model}-{self.data}"
+        return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run."""
+
+    entry: Entry
+    seed: int
+    split_index: int | None
+    output: Path
+    test: bool
+
+    @property
+    def folder(self) -> Path:
+        kind = "seed" if self.split_index is None else "split"
+        return self.output / "runs" / self.entry.name / f"{kind}-{self.seed}"
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / "result.json").exists() and not (self.folder / _FAILURE).exists()
+
+    def run(self, device: str | None) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+        config = copy.deepcopy(self.entry.config)
+        if self.split_index is not None:
+            config["data"]["init_args"]["split_index"] = self.split_index
+        group = f"bench-{self.output.resolve().name}"
+        run_once(config, self.seed, self.folder, device, test=self.test, group=group)
+
+    def record(self, failure: Failure) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        content = {"format_version": results.FORMAT_VERSION, **failure._asdict()}
+        write_text(self.folder / _FAILURE, json.dumps(content, indent=2))
+
+    def row(self) -> dict[str, Any] | None:
+        """Its row of results.csv, or `None` while it has neither finished nor failed."""
+        entry = self.entry
+        row = {"model": entry.model, "data": entry.data, "recipe": entry.recipe, "seed": self.seed}
+        row["run"] = self.folder.relative_to(self.output).as_posix()
+        if self.done:
+            result = results.read_versioned(self.folder / "result.json")
+            reported = {name: result.get(name) for name in _REPORTED}
+            return row | reported | {"status": "ok"} | result["metrics"]
+        if (self.folder / _FAILURE).exists():
+            message = results.read_versioned(self.folder / _FAILURE)["message"]
+            return row | {"split_index": self.split_index, "status": "failed", "error": message}
+        return None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`count` runs of each entry: over seeds, or with `by_split` over split i with seed i."""
+
+    entries: list[Entry]
+    count: int
+    by_split: bool
+    validation_only: bool
+    flags: list[str]
+    output: Path
+
+    def run(self, devices: Sequence[str | None]) -> list[Failure]:
+        """Run what is missing, write and show the tables, and return what failed."""
+        names = [entry.name for entry in self.entries]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"The benchmark lists {repeated[0]} twice.")
+        claim(self.output, results.PLAN)
+        lock = filelock.FileLock(self.output / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"Another zoo bench is using {self.output}.") from None
+        try:
+            self._write_plan()
+            return self._run_cells(devices)
+        finally:
+            lock.release()
+
+    def _run_cells(self, devices: Sequence[str | None]) -> list[Failure]:
+        test = not self.validation_only
+        cells = [
+            Cell(entry, n, n if self.by_split else None, self.output, test)
+            for entry in self.entries
+            for n in range(self.count)
+        ]
+        rows = {cell.folder: cell.row() for cell in cells}
+        # Retries go last, so that a run that kills the process cannot hold up the others.
+        missing = sorted((c for c in cells if not c.done), key=lambda cell: cell.folder.exists())
+        finished = len(cells) - len(missing)
+        if finished:
+            _say(f"Resuming: {finished} of {len(cells)} runs are done.")
+        failures = []
+        with closing(spread(Cell.run, missing, devices)) as outcomes:
+            for cell, outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    cell.record(outcome)
+                    failures.append(outcome)
+                row = rows[cell.folder] = cell.row()
+                results.write_results(_frame(rows), self.output)
+                finished += 1
+                _say(f"[{finished}/{len(cells)}] {_progress(row or {})}")
+        runs = _frame(rows)
+        results.write_results(runs, self.output)
+        for table in results.write_summary(runs, self.output):
+            render.show(table)
+        return failures
+
+    def _write_plan(self) -> None:
+        path = self.output / results.PLAN
+        plan: dict[str, Any] = {
+            "format_version": results.FORMAT_VERSION,
+            "repeats": "splits" if self.by_split else "seeds",
+            "count": self.count,
+            "validation_only": self.validation_only,
+            "flags": self.flags,
+            "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
+            "entries": {entry.name: identity(entry.config) for entry in self.entries},
+        }
+        if path.exists() and (change := _first_change(results.read_versioned(path), plan)):
+            raise UsageError(
+                f"{self.output} holds a benchmark with other settings: {change}. Repeat its "
+                "command, which may gain methods, data sets and seeds, or choose another --output."
+            )
+        write_text(path, json.dumps(plan, indent=2))
+
+
+def _first_change(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    changes = [
+        change
+        for key in ("repeats", "validation_only")
+        for change in differences(old[key], new[key], key)
+    ]
+    if new["count"] < old["count"]:
+        changes.append(f"it has {old['count']} {old['repeats']}")
+    for name, config in old["entries"].items():
+        if name in new["entries"]:
+            changes += differences(config, new["entries"][name])
+        else:
+            changes.append(f"it includes {name}")
+    return changes[0] if changes else None
+
+
+def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:
+    # A failed run never reported its setting, so it takes that of its entry's other runs.
+    known = {
+        folder.parent: {name: row[name] for name in ("model", "data", "variant", "task", "split")}
+        for folder, row in rows.items()
+        if row and row["status"] == "ok"
+    }
+    return results.as_frame([row | known.get(f.parent, {}) for f, row in rows.items() if row])
+
+
+def _progress(row: dict[str, Any]) -> str:
+    name = f"{row['recipe'] or row['model']} on {row['data']}, seed {row['seed']}"
+    if row["status"] == "failed":
+        return f"{name}: failed: {row['error']}"
+    metric = headline(row["task"], (key for key, value in row.items() if value is not None))
+    score = f"{metric} {row[metric]:.4f}, " if metric else ""
+    return f"{name}: {score}{row['epochs']} epochs, {row['seconds']:.1f} s"
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

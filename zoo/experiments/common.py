@@ -1,0 +1,84 @@
+"""What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
+
+import copy
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import UsageError
+from zoo.runs.config import resolve
+from zoo.runs.run import run
+
+Config = dict[str, Any]
+
+#: Flags of `zoo fit` that an experiment sets for each run.
+_RESERVED = {
+    "--run_dir": "Runs are kept under --output.",
+    "--seed_everything": "Seeds count from 0; set how many with --seeds.",
+    "--ckpt_path": "To resume, repeat the command.",
+}
+
+
+def flag_names(flags: Sequence[str]) -> list[str]:
+    return [flag.partition("=")[0] for flag in flags if flag.startswith("--")]
+
+
+def configure(flags: Sequence[str]) -> Config:
+    """The checked config of one process's run, still without its seed and folder."""
+    for name in flag_names(flags):
+        if name in _RESERVED:
+            raise UsageError(f"{name} does not apply here. {_RESERVED[name]}")
+    config = resolve(list(flags))
+    trainer = config["trainer"]
+    devices = trainer.get("devices", 1)
+    single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
+    if not single or trainer.get("num_nodes", 1) != 1:
+        raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
+    return {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path")}
+
+
+def run_once(config: Config, seed: int, folder: Path, device: str | None, **options: Any) -> Config:
+    """Run quietly in `folder`, and return the result."""
+    config = copy.deepcopy(config) | {"seed_everything": seed, "run_dir": str(folder)}
+    trainer = config["trainer"]
+    if device is not None:
+        kind, _, index = device.partition(":")
+        trainer |= {"accelerator": kind, "devices": [int(index)] if index else 1}
+    elif trainer.get("devices", "auto") == "auto":
+        trainer["devices"] = 1
+    return run(config, quiet=True, **options)
+
+
+def identity(config: Config) -> Config:
+    """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
+    kept = {key: value for key, value in config.items() if key not in ("wandb", "seed_everything")}
+    kept["trainer"] = {
+        key: value
+        for key, value in config["trainer"].items()
+        if key not in ("accelerator", "devices", "logger")
+    }
+    return json.loads(json.dumps(kept))
+
+
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    """A phrase for each setting that differs between two nested dictionaries."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
+            yield from differences(old.get(key), new.get(key), inner)
+    elif old != new:
+        yield f"{name} was {old} and is now {new}"
+
+
+def claim(folder: Path, marker: str) -> None:
+    """Make the output folder. One that holds other files than an earlier attempt's is refused."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--output must be a folder, but {folder} is a file.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    visible = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+    if visible and marker not in visible:
+        raise UsageError(f"{folder} already holds other files. Choose an empty --output folder.")

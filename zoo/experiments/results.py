@@ -1,0 +1,83 @@
+"""The files of a benchmark's folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from datamodules.errors import UsageError
+from zoo.experiments import render
+from zoo.experiments.summary import compare, summarise
+from zoo.outputs import write_table
+from zoo.runs.atomic import write_text
+
+FORMAT_VERSION = 1
+PLAN = "bench.json"
+RESULTS = "results.csv"
+#: A column per metric follows these.
+COLUMNS = ["model", "data", "seed", "recipe", "variant", "task", "split", "split_index"]
+COLUMNS += ["direction", "epochs", "best_epoch", "seconds", "device", "status", "error", "run"]
+_COUNTS = ["seed", "split_index", "epochs", "best_epoch"]
+_TEXT = [name for name in COLUMNS if name not in (*_COUNTS, "seconds")]
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of the zoo's, refused if it is damaged or from a later release."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        newer = content["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
+    if newer:
+        raise UsageError(
+            f"{path} has format {content['format_version']}, and this zoo reads {FORMAT_VERSION}. "
+            "Upgrade gnn-zoo."
+        )
+    return content
+
+
+def as_frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows)
+    metrics = sorted(name for name in frame.columns if "/" in name)
+    return _typed(frame.reindex(columns=COLUMNS + metrics))
+
+
+def read_runs(path: Path) -> pd.DataFrame:
+    """A results.csv, with empty text and NaN numbers where values are missing."""
+    try:
+        frame = pd.read_csv(
+            path,
+            dtype=dict.fromkeys(_TEXT, str),
+            keep_default_na=False,
+            na_values=[""],
+        )
+        return _typed(frame)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"Cannot read {path} as a benchmark's results: {error}") from error
+
+
+def write_frame(frame: pd.DataFrame, path: Path) -> None:
+    write_table(pa.Table.from_pandas(frame, preserve_index=False), path)
+
+
+def write_results(runs: pd.DataFrame, folder: Path) -> None:
+    write_frame(runs, folder / RESULTS)
+
+
+def write_summary(runs: pd.DataFrame, folder: Path) -> list[render.Table]:
+    """Write the statistics in every format, and return them as tables of text."""
+    summary, comparisons = summarise(runs), compare(runs)
+    tables = render.tables(summary, comparisons)
+    write_frame(summary, folder / "summary.csv")
+    write_frame(comparisons, folder / "comparisons.csv")
+    write_text(folder / "summary.md", "\n".join(map(render.markdown, tables)))
+    write_text(folder / "summary.tex", "\n".join(map(render.latex, tables)))
+    return tables
+
+
+def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    text = {name: frame[name].astype(object).fillna("").astype(str) for name in _TEXT}
+    numbers = {name: float for name in frame.columns if "/" in name} | {"seconds": float}
+    return frame.assign(**text).astype(numbers | dict.fromkeys(_COUNTS, "Int64"))

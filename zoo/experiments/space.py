@@ -1,0 +1,100 @@
+"""What `zoo tune` may vary: the model's `search_space`, under the user's overrides."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from datamodules.errors import UsageError
+
+#: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.
+Space = dict[str, Any]
+
+# Scores on different validation sets cannot be ranked, and another split's holds test nodes.
+_HELD_FIXED = {"task", "name", "variant", "target", "val_size", "test_size", "split"}
+_HELD_FIXED |= {"split_index", "split_seed", "split_column"}
+
+
+def read_overrides(text: str | None) -> Space:
+    """`--space`: a YAML mapping, or a file that holds one."""
+    if text is None:
+        return {}
+    try:
+        is_file = text.lower().endswith((".yaml", ".yml", ".json"))
+        overrides = yaml.safe_load(Path(text).read_bytes() if is_file else text)
+    except (OSError, yaml.YAMLError) as error:
+        raise UsageError(f"Cannot read --space: {' '.join(str(error).split())}") from error
+    if not isinstance(overrides, dict):
+        raise UsageError("--space takes a .yaml file or a mapping, like '{hidden: [16, 64]}'.")
+    return {_qualified(str(name)): values for name, values in overrides.items()}
+
+
+def merge(declared: Mapping[str, Any], overrides: Space, fixed: Iterable[str]) -> Space:
+    """The space to search. An override of `null`, or a flag in `fixed`, takes a setting out."""
+    space = {_qualified(name): values for name, values in declared.items()} | overrides
+    for name in (flag.removeprefix("--") for flag in fixed):
+        if overrides.get(name) is not None:
+            raise UsageError(f"--{name} fixes a setting that --space searches. Give only one.")
+        space.pop(name, None)
+    space = {name: _checked(name, values) for name, values in space.items() if values is not None}
+    if not space:
+        raise UsageError("There is nothing to search. Name settings with --space.")
+    return space
+
+
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    """Choices are stored as JSON text, because Optuna cannot keep lists such as layer widths."""
+    found: dict[str, BaseDistribution] = {}
+    for name, values in space.items():
+        if isinstance(values, list):
+            found[name] = CategoricalDistribution([json.dumps(value) for value in values])
+        elif isinstance(values["low"], int) and isinstance(values["high"], int):
+            found[name] = IntDistribution(**values)
+        else:
+            found[name] = FloatDistribution(**values)
+    return found
+
+
+def decode(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's parameters as the values that they stand for."""
+    return {name: json.loads(v) if isinstance(v, str) else v for name, v in params.items()}
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
+
+
+def extremes(space: Space) -> Iterable[dict[str, Any]]:
+    """Points that between them hold every choice and both ends of every range."""
+    lists = {k: v if isinstance(v, list) else [v["low"], v["high"]] for k, v in space.items()}
+    for position in range(max(map(len, lists.values()))):
+        yield {name: values[position % len(values)] for name, values in lists.items()}
+
+
+def _qualified(name: str) -> str:
+    return name if "." in name or name == "patience" else f"model.{name}"
+
+
+def _checked(name: str, values: Any) -> Any:
+    group, _, option = name.partition(".")
+    if group == "data" and option in _HELD_FIXED:
+        raise UsageError(f"{name} cannot be searched: all trials must share one validation set.")
+    try:
+        if isinstance(values, dict):
+            # YAML reads 1e-3, without a decimal point, as text.
+            values = {key: float(v) if isinstance(v, str) else v for key, v in values.items()}
+        distributions({name: values})
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"The space of {name} must be a list of choices, or a range such as "
+            f"{{low: 0.001, high: 0.1, log: true}} with low below high, not {values}."
+        ) from error
+    return values

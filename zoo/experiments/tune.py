@@ -1,0 +1,280 @@
+"""A search with Optuna, scored on the validation mean over seeds. It never scores test nodes."""
+
+import json
+import math
+import sqlite3
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import filelock
+import optuna
+import pandas as pd
+import yaml
+from lightning.pytorch import Callback, Trainer
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import DatabaseError
+
+from datamodules.errors import UsageError, check_choice
+from zoo import registry
+from zoo.experiments import space as spaces
+from zoo.experiments.common import claim, configure, differences, flag_names, identity, run_once
+from zoo.experiments.results import write_frame
+from zoo.experiments.summary import HEADLINES, lower_is_better
+from zoo.experiments.workers import Failure, attempt, spread
+from zoo.runs.atomic import write_text
+from zoo.runs.errors import RunFailed
+from zoo.tasks.probe import can_probe
+
+FORMAT_VERSION = 1
+STUDY = "study.db"
+_NAME = "zoo"
+_METRICS = {
+    "classification": ("acc", "f1_macro", "auroc", "ap", "loss"),
+    "regression": ("mse", "rmse", "mae", "r2", "loss"),
+    "link": ("auroc", "ap", "loss"),
+    "embedding": ("probe_acc", "probe_mse", "probe_r2", "loss"),
+}
+# Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
+_STARTUP_TRIALS, _WARMUP_EPOCHS, _EVERY = 5, 30, 10
+
+
+class Pruning(Callback):
+    """Ends a run whose best monitored value so far is worse than the median trial's."""
+
+    def __init__(self, trial: optuna.Trial, minimise: bool) -> None:
+        self.trial, self.minimise = trial, minimise
+        self.best = -math.inf
+        self.pruned = False
+
+    def on_validation_end(self, trainer: Trainer, model: Any) -> None:
+        value = trainer.callback_metrics.get(model.task.monitor)
+        if trainer.state.fn != "fit" or trainer.sanity_checking or value is None:
+            return
+        self.best = max(self.best, float(value) * (-1 if model.task.mode == "min" else 1))
+        epochs = trainer.current_epoch + 1
+        if epochs % _EVERY == 0:
+            # The monitored metric may point the other way from the study's.
+            self.trial.report(-self.best if self.minimise else self.best, epochs)
+            if self.trial.should_prune():
+                self.pruned = trainer.should_stop = True
+
+
+@dataclass(frozen=True)
+class Search:
+    """`trials` counts the whole study's, so that repeating a command finishes it."""
+
+    flags: list[str]
+    space: spaces.Space
+    metric: str
+    seeds: int
+    trials: int
+    prune: bool
+    output: Path
+
+    @classmethod
+    def plan(
+        cls, flags: list[str], overrides: spaces.Space, metric: str | None, **options: Any
+    ) -> "Search":
+        """Check the space and the data before any trial is spent."""
+        config = configure(flags)
+        model: Any = registry.MODELS.load(config["model"]["class_path"])
+        space = spaces.merge(model.search_space, overrides, flag_names(flags))
+        for point in spaces.extremes(space):
+            configure([*flags, *spaces.as_flags(point)])
+        return cls(flags, space, _objective(config, metric), **options)
+
+    def run(self, devices: Sequence[str | None]) -> FrozenTrial:
+        """Finish the study, and return its best trial."""
+        claim(self.output, STUDY)
+        (self.output / ".locks").mkdir(exist_ok=True)
+        with self._lock("study"):
+            self._open_study()
+            self._release_orphans()
+            missing = self.trials - _spent(self._study())
+        with closing(spread(Search._next_trial, [self] * missing, devices)) as outcomes:
+            for _, outcome in outcomes:
+                if outcome is not None:
+                    line = outcome.message if isinstance(outcome, Failure) else outcome
+                    print(line, file=sys.stderr, flush=True)
+                self._write_outputs()
+        if (best := self._write_outputs()) is None:
+            raise self._without_result()
+        return best
+
+    def _next_trial(self, device: str | None) -> str | None:
+        with self._lock("study"):
+            # A seed for each trial makes a resumed search go on as if it had never stopped.
+            study = self._study(seed=_spent(self._study()))
+            if _spent(study) >= self.trials:
+                return None
+            trial = study.ask(spaces.distributions(self.space))
+            # The system frees this lock when the process dies, which is how orphans are known.
+            alive = self._lock(trial.number).acquire()
+        with alive:
+            outcome = attempt(self._score, trial, device)
+            if isinstance(outcome, Failure):
+                trial.set_user_attr("error", outcome.message)
+                trial.set_user_attr("mistake", outcome.mistake)
+                study.tell(trial, state=TrialState.FAIL)
+                verdict = f"failed: {outcome.message}"
+            elif outcome is None:
+                study.tell(trial, state=TrialState.PRUNED)
+                verdict = "pruned"
+            else:
+                study.tell(trial, outcome)
+                verdict = f"{self.metric} {outcome:.4f}"
+        return f"Trial {trial.number} ({describe(trial.params)}): {verdict}"
+
+    def _score(self, trial: optuna.Trial, device: str | None) -> float | None:
+        """The mean over seeds, or `None` if the first seed was pruned."""
+        config = self._config(trial.params)
+        pruning = Pruning(trial, lower_is_better(self.metric))
+        group = f"tune-{self.output.resolve().name}"
+        values = []
+        for seed in range(self.seeds):
+            folder = self.output / "trials" / str(trial.number) / f"seed-{seed}"
+            callbacks = [pruning] if self.prune and seed == 0 else []
+            try:
+                result = run_once(
+                    config, seed, folder, device, test=False, callbacks=callbacks, group=group
+                )
+            finally:
+                for checkpoint in folder.glob("*.ckpt"):
+                    checkpoint.unlink()
+            if pruning.pruned:
+                return None
+            value = result["metrics"].get(self.metric)
+            if value is None or not math.isfinite(value):
+                raise UsageError(f"The run gave no {self.metric}. Choose another --metric.")
+            values.append(value)
+        trial.set_user_attr("values", values)
+        return fmean(values)
+
+    def _config(self, params: dict[str, Any]) -> dict[str, Any]:
+        return configure([*self.flags, *spaces.as_flags(spaces.decode(params))])
+
+    def _open_study(self) -> None:
+        settings = identity(configure(self.flags))
+        settings |= {"space": self.space, "metric": self.metric, "seeds": self.seeds}
+        direction = "minimize" if lower_is_better(self.metric) else "maximize"
+        try:
+            study = optuna.create_study(
+                storage=self._storage(), study_name=_NAME, direction=direction, load_if_exists=True
+            )
+        except (DatabaseError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise UsageError(f"Cannot open {self.output / STUDY}: {reason}") from error
+        if "settings" not in study.user_attrs:
+            study.set_user_attr("format_version", FORMAT_VERSION)
+            study.set_user_attr("settings", settings)
+        if (version := study.user_attrs["format_version"]) > FORMAT_VERSION:
+            raise UsageError(
+                f"{self.output / STUDY} has format {version}, and this zoo reads "
+                f"{FORMAT_VERSION}. Upgrade gnn-zoo."
+            )
+        for change in differences(study.user_attrs["settings"], json.loads(json.dumps(settings))):
+            raise UsageError(
+                f"{self.output} holds a study with other settings: {change}. Repeat its command, "
+                "with any number of --trials, or choose another --output."
+            )
+
+    def _release_orphans(self) -> None:
+        """Queue again each trial whose process was stopped."""
+        study = self._study()
+        for trial in study.get_trials(states=[TrialState.RUNNING]):
+            try:
+                with self._lock(trial.number).acquire(blocking=False):
+                    if study.trials[trial.number].state == TrialState.RUNNING:
+                        study.tell(trial.number, state=TrialState.FAIL)
+                        study.enqueue_trial(trial.params)
+            except filelock.Timeout:
+                continue
+
+    def _write_outputs(self) -> FrozenTrial | None:
+        with self._lock("study"):
+            study = self._study()
+            rows = [self._row(trial) for trial in study.trials if trial.state.is_finished()]
+            if rows:
+                write_frame(pd.DataFrame(rows), self.output / "trials.csv")
+            if not study.get_trials(states=[TrialState.COMPLETE]):
+                return None
+            best = study.best_trial
+            config = self._config(best.params)
+            config.pop("wandb", None)
+            comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
+            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            write_text(self.output / "best.yaml", f"# {comment}\n{text}")
+            return best
+
+    def _row(self, trial: FrozenTrial) -> dict[str, Any]:
+        complete = trial.state == TrialState.COMPLETE
+        return {
+            "trial": trial.number,
+            "state": "interrupted" if _was_interrupted(trial) else trial.state.name.lower(),
+            self.metric: trial.value if complete else math.nan,
+            "sd": pd.Series(trial.user_attrs.get("values"), dtype=float).std(),
+            "seconds": trial.duration.total_seconds() if trial.duration else math.nan,
+            **{name: str(value) for name, value in spaces.decode(trial.params).items()},
+            "error": trial.user_attrs.get("error", ""),
+        }
+
+    def _without_result(self) -> Exception:
+        failed = [trial.user_attrs for trial in self._study().trials if "error" in trial.user_attrs]
+        if not failed:
+            return RunFailed("No trial has finished. Repeat the command to go on.")
+        error = UsageError if all(trial["mistake"] for trial in failed) else RunFailed
+        return error(f"No trial succeeded. The last: {failed[-1]['error']}")
+
+    def _study(self, seed: int = 0) -> optuna.Study:
+        return optuna.load_study(
+            study_name=_NAME,
+            storage=self._storage(),
+            sampler=optuna.samplers.TPESampler(seed=seed),
+            pruner=optuna.pruners.MedianPruner(_STARTUP_TRIALS, _WARMUP_EPOCHS),
+        )
+
+    def _storage(self) -> optuna.storages.RDBStorage:
+        # The path stays out of the URL, where ? and % would have a meaning.
+        def connect() -> sqlite3.Connection:
+            return sqlite3.connect(self.output / STUDY, timeout=60, check_same_thread=False)
+
+        return optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
+
+    def _lock(self, name: str | int) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.output / ".locks" / str(name))
+
+
+def describe(params: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name.removeprefix('model.')} {format(value, '.3g' if isinstance(value, float) else '')}"
+        for name, value in spaces.decode(params).items()
+    )
+
+
+def _was_interrupted(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.FAIL and "error" not in trial.user_attrs
+
+
+def _spent(study: optuna.Study) -> int:
+    return sum(t.state != TrialState.WAITING and not _was_interrupted(t) for t in study.trials)
+
+
+def _objective(config: dict[str, Any], metric: str | None) -> str:
+    data = registry.DATA.load(config["data"]["class_path"])(**config["data"]["init_args"])
+    model = registry.MODELS.load(config["model"]["class_path"])(**config["model"]["init_args"])
+    model.attach(data)
+    task = data.spec.task
+    if len(data.examples.evaluation("val").nodes) == 0:
+        raise UsageError("The validation split is empty, so there is nothing to tune on.")
+    if metric is not None:
+        return check_choice("--metric", metric, [f"val/{name}" for name in _METRICS[task]])
+    if task == "embedding" and not can_probe(data.graph, data.parts, "val"):
+        return "val/loss"
+    if task == "embedding" and not data.graph.has_classes:
+        return "val/probe_mse"
+    return f"val/{HEADLINES[task]}"

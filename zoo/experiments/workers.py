@@ -1,0 +1,140 @@
+"""Spreads jobs over devices, one long-lived process each, so that start-up is paid once."""
+
+import multiprocessing
+import os
+import re
+import signal
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple
+
+import torch
+
+from datamodules.errors import UsageError, check_range
+from zoo.runs.quiet import without_noise
+
+Work = Callable[[Any, str | None], Any]
+
+
+class Failure(NamedTuple):
+    """Why a job gave no result. `mistake` marks a UsageError."""
+
+    message: str
+    details: str = ""
+    mistake: bool = False
+
+
+def places(devices: Sequence[str] | None, workers: int | None) -> list[str | None]:
+    """Each worker's device. `None` leaves the choice to the run's own settings."""
+    check_range("--workers", workers, at_least=1)
+    names = [name for text in devices or () for name in text.lower().split(",")]
+    if len(names) == 1 and names[0].isdecimal():
+        count = int(names[0])
+        check_range("--devices", count, at_least=1)
+        names = [f"cuda:{n}" if torch.cuda.is_available() else "cpu" for n in range(count)]
+    for name in names:
+        if not re.fullmatch(r"cpu|mps|cuda:\d+", name):
+            raise UsageError(f"--devices takes a count, or cpu, mps and cuda:N, not {name!r}.")
+        if (name == "mps" and not torch.backends.mps.is_available()) or (
+            name.startswith("cuda") and int(name[5:]) >= torch.cuda.device_count()
+        ):
+            raise UsageError(f"--devices names {name}, which this machine lacks.")
+    return [names[n % len(names)] if names else None for n in range(workers or len(names) or 1)]
+
+
+def attempt(work: Work, job: Any, device: str | None) -> Any:
+    """The job's result or its Failure. An interruption is neither, and passes through."""
+    try:
+        return work(job, device)
+    except UsageError as error:
+        return Failure(str(error), mistake=True)
+    except Exception as error:
+        first_line = str(error).partition("\n")[0]
+        return Failure(f"{type(error).__name__}: {first_line}", traceback.format_exc())
+
+
+def spread(
+    work: Work, jobs: Sequence[Any], devices: Sequence[str | None]
+) -> Generator[tuple[Any, Any], None, None]:
+    """Yield each job with the outcome of `work(job, device)`, as they finish.
+
+    One worker is this process. Of several, one that dies fails its job and is replaced.
+    """
+    if len(devices) == 1:
+        yield from ((job, attempt(work, job, devices[0])) for job in jobs)
+        return
+    waiting = deque(jobs)
+    threads = max(1, torch.get_num_threads() // len(devices))
+    busy: dict[Connection, _Worker] = {}
+
+    def employ(worker: _Worker) -> None:
+        busy[worker.pipe] = worker
+        worker.give(waiting.popleft())
+
+    try:
+        for device in devices[: len(jobs)]:
+            employ(_Worker(work, device, threads))
+        while busy:
+            for pipe in wait(list(busy)):
+                worker = busy.pop(pipe)  # type: ignore[call-overload]
+                job, outcome = worker.job, worker.outcome()
+                if not waiting:
+                    worker.dismiss()
+                elif worker.process.is_alive():
+                    employ(worker)
+                else:
+                    employ(_Worker(work, worker.device, threads))
+                yield job, outcome
+    finally:
+        for worker in busy.values():
+            worker.process.kill()
+            worker.process.join()
+
+
+class _Worker:
+    def __init__(self, work: Work, device: str | None, threads: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.device = device
+        self.pipe, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end, work, device, threads))
+        self.process.start()
+        far_end.close()
+
+    def give(self, job: Any) -> None:
+        self.job = job
+        self.pipe.send(job)
+
+    def outcome(self) -> Any:
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            return Failure(f"The worker process died with status {self.process.exitcode}.")
+
+    def dismiss(self) -> None:
+        self.pipe.close()
+        self.process.join()
+
+
+def _serve(pipe: Connection, work: Work, device: str | None, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    torch.set_num_threads(threads)
+    while True:
+        try:
+            job = pipe.recv()
+        except EOFError:
+            return
+        with without_noise():
+            pipe.send(attempt(work, job, device))
+
+
+def _die_with_parent() -> None:
+    # An orphan would go on writing into a folder that a resumed command owns.
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,65 @@
+"""The Weights & Biases workspace for a project of the zoo's runs."""
+
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as workspaces
+
+from zoo.experiments.summary import HEADLINES, lower_is_better
+from zoo.tracking.diagnostics import NAMES
+from zoo.tracking.wandb_run import PICTURES
+
+#: Beside the losses, what each task logs every epoch.
+_CURVES = {
+    "classification": ["val/acc"],
+    "regression": ["val/mse"],
+    "link": ["val/auroc"],
+    "embedding": [],
+}
+
+
+def build(entity: str, project: str, task: str) -> workspaces.Workspace:
+    """A leaderboard, learning curves and diagnostics, for the project's runs of one task."""
+    score = f"test/{HEADLINES[task]}"
+    leaderboard: list = [
+        panels.BarPlot(
+            title=f"{metric}, mean and standard deviation",
+            metrics=[metric],
+            groupby_aggfunc="mean",
+            groupby_rangefunc="stddev",
+        )
+        for metric in (score, f"val/{HEADLINES[task]}")
+    ]
+    leaderboard.append(
+        panels.ScatterPlot(
+            title="Score against time",
+            x=panels.SummaryMetric("seconds"),
+            y=panels.SummaryMetric(score),
+        )
+    )
+    curves: list = [
+        panels.LinePlot(title=metric, x="epoch", y=[metric])
+        for metric in ("train/loss", "val/loss", *_CURVES[task])
+    ]
+    pictures: list = [
+        panels.MediaBrowser(title=name.replace("_", " "), media_keys=[PICTURES + name])
+        for name in NAMES
+    ]
+    sections = {"Leaderboard": leaderboard, "Learning curves": curves, "Diagnostics": pictures}
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name=f"zoo {task}",
+        sections=[
+            workspaces.Section(name=name, panels=members, is_open=True)
+            for name, members in sections.items()
+        ],
+        runset_settings=workspaces.RunsetSettings(
+            filters=[workspaces.Config("task") == task],
+            groupby=[workspaces.Config("data"), workspaces.Config("model")],
+            order=[workspaces.Ordering(workspaces.Summary(score), lower_is_better(score))],
+        ),
+    )
+
+
+def as_json(workspace: workspaces.Workspace) -> str:
+    """The specification that saving would send. The library has no public way to get it."""
+    return workspace._to_model().spec.model_dump_json(by_alias=True, exclude_none=True, indent=2)

@@ -1,0 +1,163 @@
+"""Draws diagnostics, learning curves and rankings. Labels are text, never mathematics."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
+
+Picture = dict[str, Any]
+
+_COLOURS = ["#3b6fd4", "#f08c2e", "#2fa37c", "#d9485f", "#8b62c9"]
+_COLOURS += ["#a3714f", "#e377c2", "#22b2cc", "#b5b52a", "#4a5568"]
+_MUTED = "#c4cad4"
+_STYLE = {
+    "text.parse_math": False,
+    "text.color": "#1f2937",
+    "font.size": 10,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    # Text stays text, so that a browser supplies the scripts that matplotlib's font lacks.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "zoo",
+    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _MUTED,
+    "axes.labelcolor": "#4b5563",
+    "xtick.color": _MUTED,
+    "ytick.color": _MUTED,
+    "xtick.labelcolor": "#4b5563",
+    "ytick.labelcolor": "#4b5563",
+    "legend.frameon": False,
+}
+
+
+def title_of(picture: Picture) -> str:
+    return picture.get("title") or _KINDS[picture["kind"]][0]
+
+
+def draw(picture: Picture, suffix: Literal["svg", "png"]) -> bytes:
+    """The content of an image file."""
+    height = max(3.5, 0.28 * len(picture.get("methods", ())))
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure((4.6, height), layout="constrained")
+        _KINDS[picture["kind"]][1](figure.subplots(), picture)
+        file = io.BytesIO()
+        figure.savefig(file, format=suffix, dpi=160, metadata={"Date": None})
+    return file.getvalue()
+
+
+def _short(label: str, limit: int = 18) -> str:
+    label = "".join(char if char.isprintable() else " " for char in label)
+    return label if len(label) <= limit else f"{label[: limit - 1]}…"
+
+
+def _confusion(axes: Axes, picture: Picture) -> None:
+    counts = np.array(picture["counts"])
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+    axes.invert_yaxis()
+    names = [_short(name) for name in picture["names"]]
+    size = 9 if len(names) <= 10 else 6
+    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    centres = np.arange(len(names)) + 0.5
+    axes.set_xticks(centres, names, size=size, **(slanted if max(map(len, names)) > 3 else {}))
+    axes.set_yticks(centres, names, size=size)
+    for row, column in zip(*counts.nonzero(), strict=True):
+        colour = "white" if shares[row, column] > 0.55 else "#1f2937"
+        text = str(counts[row, column])
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", c=colour, size=size - 1)
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+
+
+def _scatter(axes: Axes, picture: Picture) -> None:
+    true = picture["true"]
+    axes.scatter(true, picture["predicted"], s=12, alpha=0.5, linewidths=0, rasterized=True)
+    axes.axline((true[0], true[0]), slope=1, color="#4b5563", linewidth=1, linestyle="--")
+    axes.set(xlabel="true", ylabel="predicted")
+
+
+def _histogram(axes: Axes, picture: Picture) -> None:
+    for name, counts in zip(picture["names"], picture["counts"], strict=True):
+        axes.stairs(counts, picture["edges"], fill=True, alpha=0.6, label=name)
+    axes.set(xlabel="dot product", ylabel="pairs")
+    axes.legend()
+
+
+def _degree(axes: Axes, picture: Picture) -> None:
+    bars = axes.bar(picture["bins"], picture["errors"], width=0.7)
+    crowded = len(bars) > 7
+    axes.bar_label(bars, [f"n={count}" for count in picture["counts"]], size=6 if crowded else 8)
+    axes.tick_params(axis="x", labelrotation=35 if crowded else 0)
+    axes.margins(y=0.08)
+    axes.set(xlabel=picture["x_label"], ylabel=picture["y_label"], ylim=(0, None))
+
+
+def _projection(axes: Axes, picture: Picture) -> None:
+    points = np.array(picture["points"])
+    style: dict[str, Any] = {"s": 7 if len(points) > 300 else 24, "linewidths": 0}
+    style |= {"alpha": 0.8, "rasterized": True}
+    if "classes" in picture:
+        colours = np.array([*_COLOURS, _MUTED])  # An unlabelled node's -1 takes the last.
+        axes.scatter(*points.T, c=colours[picture["classes"]], **style)
+        names = [_short(name) for name in picture["names"]]
+        keys = [axes.scatter([], [], color=colour, s=24) for colour in colours[: len(names)]]
+        # A legend drops a label that starts with an underscore.
+        labels = [f" {name}" for name in names]
+        axes.legend(
+            keys, labels, loc="center left", bbox_to_anchor=(0.98, 0.5), fontsize=8, handletextpad=0
+        )
+    elif "values" in picture:
+        values = np.array(picture["values"], dtype=float)
+        colour_map = matplotlib.colormaps["viridis"].with_extremes(bad=_MUTED)
+        drawn = axes.scatter(*points.T, c=values, cmap=colour_map, plotnonfinite=True, **style)
+        axes.figure.colorbar(drawn, label="target")
+    else:
+        axes.scatter(*points.T, **style)
+    axes.set(xticks=[], yticks=[], xlabel="principal component 1", ylabel="principal component 2")
+
+
+def _curves(axes: Axes, picture: Picture) -> None:
+    for name, (epochs, values) in picture["lines"].items():
+        colour = _COLOURS[name.startswith("val/")]
+        marker = "o" if len(epochs) == 1 else None
+        axes.plot(epochs, values, label=_short(name), color=colour, linewidth=1.6, marker=marker)
+    if picture["best_epoch"] is not None:
+        axes.axvline(picture["best_epoch"], color=_MUTED, linestyle="--", label="kept epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="epoch")
+    axes.grid(axis="y", color="#eef0f4")
+    axes.legend()
+
+
+def _ranking(axes: Axes, picture: Picture) -> None:
+    for row, method in enumerate(picture["methods"]):
+        values = method["values"]
+        axes.scatter(values, [row] * len(values), color=_COLOURS[0], alpha=0.3, linewidths=0)
+        axes.plot(method["interval"], [row, row], color=_COLOURS[1], linewidth=2)
+        axes.scatter(np.mean(values), row, color=_COLOURS[1], marker="D", zorder=3)
+    names = [_short(method["name"], 28) for method in picture["methods"]]
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel=picture["x_label"], ylim=(len(names) - 0.5, -0.5))
+    axes.grid(axis="x", color="#eef0f4")
+    axes.set_axisbelow(True)
+
+
+_KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
+    "confusion": ("Confusion matrix", _confusion),
+    "scatter": ("Predicted against true", _scatter),
+    "histogram": ("Scores of pairs", _histogram),
+    "degree": ("Error by node degree", _degree),
+    "projection": ("Embeddings", _projection),
+    "curves": ("Learning curves", _curves),
+    "ranking": ("Runs, mean and 95% interval", _ranking),
+}

@@ -1,0 +1,169 @@
+"""One self-contained HTML page for a run or a benchmark."""
+
+import base64
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from datamodules.errors import UsageError
+from zoo import __version__
+from zoo.experiments import render, results, summary
+from zoo.runs.atomic import write_text
+from zoo.tracking import figures
+from zoo.tracking.figures import Picture
+
+_SAVED = "diagnostics.json"
+
+
+def of_run(folder: Path) -> str:
+    notes = []
+    if (folder / "result.json").exists():
+        result = results.read_versioned(folder / "result.json")
+    else:
+        result = {"metrics": {}}
+        notes.append("This run has not finished, so it has no scores yet.")
+    metrics = {name: value for name, value in result["metrics"].items() if value is not None}
+    pictures = []
+    try:
+        pictures += _diagnostics(folder, any(name.startswith("test/") for name in metrics))
+    except (UsageError, OSError) as error:
+        notes.append(f"The pictures that need the model and its data are left out. {error}")
+    pictures += _curves(folder / "metrics.csv", result.get("best_epoch"))
+    for note in notes:
+        print(note, file=sys.stderr)
+    config = folder / "config.yaml"
+    facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
+    facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
+    return _page(
+        title=f"{result['model']} on {result['data']}" if "model" in result else folder.name,
+        facts=facts,
+        notes=notes,
+        cards=_cards(result, metrics),
+        sections=[{"pictures": pictures, "tables": [_metric_table(metrics)] if metrics else []}],
+        config=config.read_text(encoding="utf-8") if config.exists() else None,
+        versions=result.get("versions"),
+    )
+
+
+def of_benchmark(folder: Path) -> str:
+    runs = results.read_runs(folder / results.RESULTS)
+    plan = results.read_versioned(folder / results.PLAN) if (folder / results.PLAN).exists() else {}
+    sections = []
+    for setting, metric, methods in summary.by_setting(runs):
+        own = pd.concat(methods.values())
+        tables = render.tables(summary.summarise(own), summary.compare(own))
+        titles = ("Ranking", "Paired differences")
+        sections.append(
+            {
+                "title": render.describe(setting),
+                "pictures": [_ranking(methods, metric)] if metric else [],
+                "tables": [t._replace(title=title) for t, title in zip(tables, titles)],  # noqa: B905
+            }
+        )
+    failed = runs[runs["status"] == "failed"]
+    notes = [f"{row.run} failed: {row.error}" for row in failed.itertuples()]
+    if plan and (missing := plan["count"] * len(plan["entries"]) - len(runs)):
+        notes.insert(0, f"The benchmark is unfinished: {missing} runs are still to come.")
+    facts = {plan["repeats"]: plan["count"], "flags": " ".join(plan["flags"])} if plan else {}
+    return _page(
+        title=f"Benchmark: {folder.resolve().name}",
+        facts=facts,
+        notes=notes,
+        cards={
+            "runs finished": str(len(runs) - len(failed)),
+            "runs failed": str(len(failed)),
+            "seconds in all": f"{runs['seconds'].sum():,.1f}",
+        },
+        sections=sections,
+        benchmark=True,
+        versions=plan.get("versions"),
+    )
+
+
+def _diagnostics(folder: Path, tested: bool) -> list[Picture]:
+    """They are saved beside the checkpoint, so that a later report needs no data."""
+    checkpoint, saved = folder / "best.ckpt", folder / _SAVED
+    with checkpoint.open("rb") as file:
+        key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
+    content = results.read_versioned(saved) if saved.exists() else {}
+    if content.get("key") != key:
+        # Imported here, because a benchmark's report needs no torch.
+        from zoo.runs.restore import restore
+        from zoo.tracking.diagnostics import diagnose
+
+        model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
+        pictures = diagnose(model, data, tested)
+        content = {"format_version": results.FORMAT_VERSION, "key": key, "pictures": pictures}
+        write_text(saved, json.dumps(content))
+    return list(content["pictures"].values())
+
+
+def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
+    if not path.exists():
+        return []
+    try:
+        history = pd.read_csv(path, index_col="epoch", dtype=float)
+    except ValueError as error:
+        raise UsageError(f"Cannot read {path}: {error}") from error
+    by_metric: dict[str, dict[str, Any]] = {}
+    for name, column in history.items():
+        stage, _, metric = str(name).partition("/")
+        if stage in ("train", "val") and len(values := column.dropna()):
+            by_metric.setdefault(metric, {})[str(name)] = (values.index, values.to_numpy())
+    return [
+        {"kind": "curves", "scope": metric, "lines": lines, "best_epoch": best_epoch}
+        for metric, lines in by_metric.items()
+    ]
+
+
+def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
+    cards = {}
+    if metric := summary.headline(result.get("task", ""), metrics):
+        for name in (metric, metric.replace("test/", "val/")):
+            if name in metrics:
+                unit = "%" if render.in_percent(name) else ""
+                cards[name] = render.number(metrics[name], name) + unit
+    for label, name in (("epochs", "epochs"), ("kept epoch", "best_epoch"), ("seconds", "seconds")):
+        if result.get(name) is not None:
+            cards[label] = f"{round(result[name], 1):,}"
+    return cards
+
+
+def _metric_table(metrics: dict[str, float]) -> render.Table:
+    stages = [s for s in ("train", "val", "test") if any(m.startswith(f"{s}/") for m in metrics)]
+    names = dict.fromkeys(name.partition("/")[2] for name in metrics)
+    rows = [
+        [render.with_unit(name)]
+        + [render.number(metrics.get(f"{stage}/{name}", float("nan")), name) for stage in stages]
+        for name in names
+    ]
+    return render.Table("Metrics", ["metric", *stages], rows)
+
+
+def _ranking(methods: dict[str, pd.DataFrame], metric: str) -> Picture:
+    scale = 100 if render.in_percent(metric) else 1
+    drawn = [
+        {"name": name, "values": values, "interval": summary.interval(values)}
+        for name, runs in methods.items()
+        if len(values := scale * summary.scores(runs, metric).to_numpy())
+    ]
+    return {"kind": "ranking", "methods": drawn, "x_label": render.with_unit(metric)}
+
+
+def _page(**content: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("zoo.tracking", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["caption"] = figures.title_of
+    environment.filters["image"] = lambda picture: (
+        "data:image/svg+xml;base64," + base64.b64encode(figures.draw(picture, "svg")).decode()
+    )
+    return environment.get_template("report.html.jinja").render(version=__version__, **content)

@@ -1,0 +1,150 @@
+"""One run in Weights & Biases: opened without prompts, and closed with all that it produced."""
+
+import io
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import PIL.Image
+import wandb
+from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo import registry
+from zoo.module import GraphModule
+from zoo.tracking import figures
+from zoo.tracking.diagnostics import diagnose
+
+#: The pictures are logged under this prefix.
+PICTURES = "diagnostics/"
+_SETTING = ("model", "data", "variant", "task", "split", "split_index", "direction", "seed")
+_FORBIDDEN = "/\\#?%:"
+
+
+def check_project(name: str) -> tuple[str | None, str]:
+    """The entity, if one is given, and the project of `--wandb [ENTITY/]PROJECT`."""
+    entity, _, project = name.rpartition("/")
+    if not 0 < len(project) <= 128 or set(entity + project) & set(_FORBIDDEN):
+        raise UsageError(
+            "--wandb takes PROJECT or ENTITY/PROJECT, of at most 128 characters and without "
+            f"{' '.join(_FORBIDDEN)}, not {name!r}."
+        )
+    return entity or None, project
+
+
+def obstacle() -> str | None:
+    """Why W&B cannot be reached, or `None` if it can. This never prompts."""
+    if wandb.setup().settings.mode not in ("online", "shared"):
+        return "W&B is set to work offline"
+    try:
+        # The client gives up on the server after 10 seconds.
+        return None if wandb.login(prompt=False, verify=True) else "there is no W&B API key"
+    except wandb.Error as error:
+        return f"W&B cannot be reached or refuses the key ({str(error).splitlines()[0]})"
+
+
+def prepare(
+    config: dict[str, Any], named: list[dict[str, Any]], run_dir: Path, group: str | None
+) -> list[Logger]:
+    """Adjust the `named` WandbLogger settings in place, or else make the logger for `--wandb`."""
+    entity, project = check_project(config["wandb"]) if config.get("wandb") else (None, None)
+    if project and named:
+        raise UsageError("Give either --wandb or a WandbLogger in --trainer.logger, not both.")
+    for logger in named:
+        options = logger.setdefault("init_args", {})
+        # `conclude` logs the checkpoint, and Lightning's own way raises when offline.
+        options.pop("log_model", None)
+        if not options.get("offline"):
+            _go_offline_if_needed()
+    if not project:
+        return []
+    _go_offline_if_needed()
+    model, data = (
+        names.entry_of(names.load(config[key]["class_path"])).name
+        for key, names in (("model", registry.MODELS), ("data", registry.DATA))
+    )
+    seed = config["seed_everything"]
+    earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if config.get("ckpt_path") else []
+    # A run that never reaches `conclude` still says what it was.
+    described = {"model": model, "data": data, "seed": seed, "settings": _settings(config)}
+    logger_ = WandbLogger(
+        project=project,
+        entity=entity,
+        name=f"{model}-{data}-seed{seed}",
+        id=earlier[-1].stem.removeprefix("run-") if earlier else None,
+        resume="allow" if earlier else None,
+        group=group,
+        save_dir=run_dir,
+        config=described,
+        settings=wandb.Settings(silent=True),
+    )
+    return [logger_]
+
+
+def conclude(
+    logger: WandbLogger,
+    model: GraphModule,
+    datamodule: GraphDataModule,
+    config: dict[str, Any],
+    result: dict[str, Any],
+    run_dir: Path,
+) -> None:
+    run = logger.experiment
+    described = {name: result.get(name) for name in _SETTING} | {"settings": _settings(config)}
+    run.config.update(described, allow_val_change=True)
+    tested = any(name.startswith("test/") for name in result["metrics"])
+    run.log(
+        {
+            PICTURES + name: wandb.Image(
+                PIL.Image.open(io.BytesIO(figures.draw(picture, "png"))),
+                caption=f"{figures.title_of(picture)}: {picture['scope']}",
+            )
+            for name, picture in diagnose(model, datamodule, tested).items()
+        }
+    )
+    # Left alone, the summary would hold the last epoch's values and not the kept weights'.
+    run.summary.update(result["metrics"])
+    run.summary.update({name: result[name] for name in ("epochs", "best_epoch", "seconds")})
+    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=result)
+    for name in ("best.ckpt", "config.yaml"):
+        if (run_dir / name).exists():
+            artifact.add_file(str(run_dir / name))
+    run.log_artifact(artifact, aliases=["best"])
+    _close(run, exit_code=0)
+
+
+def abandon() -> None:
+    if wandb.run is not None:
+        _close(wandb.run, exit_code=1)
+
+
+def _close(run: Any, exit_code: int) -> None:
+    if run.offline:
+        folder = shlex.quote(run.settings.sync_dir)
+        where = f"W&B run saved offline. To upload it: wandb login, then wandb sync {folder}"
+    else:
+        where = None if run.disabled else f"W&B run: {run.url}"
+    run.finish(exit_code=exit_code)
+    if where:
+        print(where, file=sys.stderr)
+
+
+@rank_zero_only
+def _go_offline_if_needed() -> None:
+    settings = wandb.setup().settings
+    if settings.mode in ("online", "shared") and (reason := obstacle()):
+        print(f"Logging offline, because {reason}.", file=sys.stderr)
+        # For this process's later runs too, which then need not wait for the server again.
+        settings.mode = "offline"
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The config as its flags spell it: `model.lr`, and not `model.init_args.lr`."""
+    parts = {
+        key: {"class_path": config[key]["class_path"], **config[key]["init_args"]}
+        for key in ("model", "data")
+    }
+    return config | parts
