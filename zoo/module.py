@@ -15,6 +15,7 @@ from datamodules.batching.source import Layerwise
 from datamodules.errors import UsageError, check_range
 from datamodules.spec import GraphSpec
 from zoo import optim
+from zoo.checkpoint import stamp
 from zoo.inference import layer_by_layer
 from zoo.memory import check_full_batch_fits
 from zoo.nn import Encoder
@@ -195,6 +196,7 @@ class GraphModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
+        checkpoint.update(stamp(self, getattr(self._trainer, "datamodule", None)))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         spec = GraphSpec(**checkpoint["graph_spec"])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
+from zoo.runs import signals
 from zoo.runs.errors import Interrupted, RunFailed
 from zoo.runs.quiet import without_noise
 
@@ -58,7 +59,7 @@ def _dispatch(args: list[str]) -> None:
         # Last on the path: class paths find the user's files, and those hide no installed package.
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
-        with without_noise():
+        with without_noise(), signals.handling():
             import_module(f"zoo.cli.{command}").main(args[1:])
 
 
@@ -73,6 +74,7 @@ def _usage() -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    if message:
+    # The processes of one machine fail alike, so the first speaks for them.
+    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
         print(f"zoo: {message}", file=sys.stderr)
     return status

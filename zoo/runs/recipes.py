@@ -10,7 +10,8 @@ FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.p
 
 
 def names() -> list[str]:
-    files = FOLDER.rglob("*.yaml")
+    # That folder holds a sweep file, which only W&B reads.
+    files = [file for file in FOLDER.rglob("*.yaml") if file.parent != FOLDER / "wandb"]
     return sorted(file.relative_to(FOLDER).with_suffix("").as_posix() for file in files)
 
 

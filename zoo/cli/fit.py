@@ -1,0 +1,44 @@
+"""`zoo fit`: train or resume, then test."""
+
+from zoo.cli import helps
+from zoo.runs.flags import split
+
+USAGE = """
+usage: zoo fit --model NAME --data NAME [flags]
+       zoo fit --recipe NAME [flags]
+       zoo fit --ckpt_path RUN [flags]
+
+Train a model, stop early on validation, and test the best epoch.
+
+  --model NAME          a name from `zoo list models`, or a class path
+  --data NAME           a name from `zoo list data`, or a class path
+  --model.X, --data.X   their settings; `--model.help GCN` and `--data.help Cora` list them
+  --trainer.X           any setting of Lightning's Trainer; `--trainer.help` lists them
+  --optimizer NAME      a torch optimiser, with --optimizer.X for its arguments
+  --lr_scheduler NAME   a torch scheduler, with --lr_scheduler.X for its arguments
+  --recipe NAME         start from a recipe in `zoo list recipes`
+  --config FILE         read settings from YAML; flags override it, and it overrides a recipe
+  --print_config        print the settings as YAML, and do not train
+  --seed_everything N   the seed of the weights, dropout and sampling (default 0)
+  --run_dir DIR         where to save (default: a new folder in ./runs)
+  --patience N          stop after N epochs with no better validation score; 0 never stops
+  --keep best|last      which epoch to keep in best.ckpt and test (default best)
+  --wandb PROJECT       log to Weights & Biases
+  --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
+"""
+
+
+def main(args: list[str]) -> None:
+    flags = split(args)
+    if helps.wanted(flags):
+        return helps.show(USAGE, flags)
+
+    from zoo.runs.config import dump, resolve
+    from zoo.runs.run import run
+
+    settings = [arg for arg in args if arg.partition("=")[0] != "--print_config"]
+    config = resolve(settings)
+    if settings == args:
+        run(config)
+    else:
+        print(dump(config), end="")

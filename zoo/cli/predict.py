@@ -1,0 +1,46 @@
+"""`zoo predict`: a row for each node, or for a link model each pair."""
+
+from pathlib import Path
+
+from datamodules.errors import UsageError, check_range
+from zoo.cli.parser import Parser
+from zoo.cli.scoring import OVERRIDES
+
+
+def main(args: list[str]) -> None:
+    parser = Parser("zoo predict", description="Write predictions to a table.", epilog=OVERRIDES)
+    add = parser.add_argument
+    add("--ckpt_path", required=True, help="a checkpoint, or a run folder for its best one")
+    add("--output", type=Path, required=True, help="a .csv or .parquet file")
+    links = parser.add_mutually_exclusive_group().add_argument
+    links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
+    links("--top_k", type=int, metavar="K", help="link models: list each node's K best new links")
+    options, rest = parser.parse_known_args(args)
+    check_range("--top_k", options.top_k, at_least=1)
+
+    from zoo import outputs
+    from zoo.runs.restore import restore
+
+    outputs.check_output(options.output)
+    model, datamodule, trainer = restore(["--ckpt_path", options.ckpt_path, *rest])
+    task = datamodule.spec.task
+    if task == "embedding":
+        raise UsageError("An embedding model predicts nothing. Use `zoo embed` for its vectors.")
+    if task != "link" and (options.pairs or options.top_k):
+        raise UsageError(f"--pairs and --top_k need a link model, but this one does {task}.")
+    inputs = [getattr(datamodule, name) for name in getattr(datamodule, "path_arguments", ())]
+    for path in (options.pairs, *inputs):
+        if isinstance(path, str | Path) and Path(path).resolve() == options.output.resolve():
+            raise UsageError(f"--output would overwrite the input {path}. Name another file.")
+    gathered = trainer.predict(model, datamodule=datamodule)
+    if not trainer.is_global_zero:
+        return
+    assert gathered is not None
+    if task == "link":
+        from zoo.links import link_table
+
+        table = link_table(gathered[0], datamodule, options.pairs, options.top_k)
+    else:
+        table = outputs.prediction_table(datamodule, gathered[0])
+    outputs.write_table(table, options.output)
+    print(f"Wrote {len(table):,} rows to {options.output}")

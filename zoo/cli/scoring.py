@@ -1,0 +1,48 @@
+"""What `zoo validate` and `zoo test` share."""
+
+from pathlib import Path
+
+from datamodules.errors import UsageError
+from zoo.cli.parser import Parser
+
+OVERRIDES = "--data and --data.* choose another graph, and --trainer.* the devices."
+
+
+def score(command: str, stage: str, args: list[str]) -> None:
+    split = "validation" if stage == "val" else "test"
+    description = f"Score a checkpoint on the {split} split."
+    parser = Parser(f"zoo {command}", description=description, epilog=OVERRIDES)
+    parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run folder")
+    parser.add_argument("--output", type=Path, help="a .json file, laid out like result.json")
+    options, rest = parser.parse_known_args(args)
+    output = options.output
+    if output and (output.suffix.lower() != ".json" or output.is_dir()):
+        raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
+
+    from zoo.runs import display, result
+    from zoo.runs.restore import restore_with_origin
+
+    parts, config, checkpoint = restore_with_origin(["--ckpt_path", options.ckpt_path, *rest])
+    model, datamodule, trainer = parts
+    seed = config["seed_everything"]
+    metrics = result.evaluate(trainer, model, datamodule, stage, seed)
+    if not metrics:
+        raise UsageError(
+            f"This graph's {split} split is empty. Give it labelled nodes, or use `zoo predict`."
+        )
+    if not trainer.is_global_zero:
+        return
+    display.show_metrics(metrics)
+    if output:
+        run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
+        outcome = {
+            "run_id": run.get("id"),
+            "epochs": epoch + 1,
+            "best_epoch": epoch,
+            "metrics": metrics,
+        }
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            result.write(result.describe(trainer, model, datamodule, seed) | outcome, output)
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise UsageError(f"Cannot write {output}: {error.strerror}.") from error

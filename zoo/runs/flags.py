@@ -1,0 +1,62 @@
+"""Splits a command line into flags, and spells each the one way that the parser knows."""
+
+import re
+from typing import NamedTuple
+
+from datamodules.errors import UsageError
+
+_SPELLINGS = (
+    (r"^(model|data|optimizer|lr_scheduler)\.init_args\.", r"\1."),
+    (r"^(model|data|optimizer|lr_scheduler)\.class_path$", r"\1"),
+    (r"^optimizer\.(lr|weight_decay)$", r"model.\1"),
+    (r"^(optimizer|lr_scheduler)\.", r"model.\1_args."),
+    (r"^(optimizer|lr_scheduler)$", r"model.\1"),
+    (r"^seed$", "seed_everything"),
+)
+_SHORT = {"-c": "--config", "-h": "--help"}
+
+
+class Flag(NamedTuple):
+    """`key` has no dashes in front. `value` is `None` for a flag that stands alone."""
+
+    key: str
+    value: str | None
+
+
+def split(args: list[str]) -> list[Flag]:
+    flags: list[Flag] = []
+    for arg in (_SHORT.get(arg, arg) for arg in args):
+        if arg.startswith("--"):
+            key, equals, value = arg[2:].partition("=")
+            flags.append(Flag(canonical(key), value if equals else None))
+        elif flags and flags[-1].value is None:
+            flags[-1] = Flag(flags[-1].key, arg)
+        else:
+            hint = "A flag takes one value; write a list as '[16,16]'."
+            raise UsageError(f"Unexpected argument {arg!r}. {hint}")
+    return flags
+
+
+def canonical(key: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def take(flags: list[Flag], *keys: str) -> list[Flag]:
+    """Remove the flags with these keys from `flags`, and return them in order."""
+    taken = [flag for flag in flags if flag.key in keys]
+    flags[:] = [flag for flag in flags if flag.key not in keys]
+    return taken
+
+
+def take_value(flags: list[Flag], key: str) -> str | None:
+    """Remove a flag from `flags`, and return its last value."""
+    taken = take(flags, key)
+    return value_of(taken[-1]) if taken else None
+
+
+def value_of(flag: Flag) -> str:
+    if not flag.value:
+        raise UsageError(f"--{flag.key} needs a value.")
+    return flag.value

@@ -1,0 +1,106 @@
+"""A run's folder, which no other run may use."""
+
+import csv
+import io
+import itertools
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from datamodules.errors import UsageError
+from zoo import checkpoint as checkpoints
+from zoo.runs.atomic import write_text
+
+_FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
+
+
+class RunFolder:
+    """A folder that this process holds until `release`. Only the first process has one."""
+
+    def __init__(self, path: Path, resumed: bool = False) -> None:
+        self.path, self._resumed, self._created = path, resumed, not path.exists()
+        self._lock = FileLock(path / ".lock", blocking=False)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except Timeout:
+            raise UsageError(f"A run is going on in {path}. Choose another --run_dir.") from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use {path} as the run folder: {error.strerror}. Choose another --run_dir."
+            ) from error
+        if not resumed and any((path / name).exists() for name in _FILES):
+            self.release()
+            raise UsageError(
+                f"{path} holds a run already. Choose another --run_dir, or resume that run with "
+                f"`zoo fit --ckpt_path {path}`."
+            )
+        for leftover in path.glob(".*.partial.*"):
+            leftover.unlink()
+
+    @classmethod
+    def claim(cls, config: dict[str, Any], run_id: str) -> "RunFolder":
+        """The folder whose last checkpoint is being resumed, the one asked for, or a new one."""
+        asked = Path(config["run_dir"]).expanduser() if config["run_dir"] else None
+        if source := config.get("ckpt_path"):
+            home = Path(source).parent
+            elsewhere = asked is not None and asked.resolve() != home.resolve()
+            if Path(source).name == "last.ckpt" and not elsewhere and _is_of(home, run_id):
+                return cls(home, resumed=True)
+        if asked is not None:
+            return cls(asked)
+        names = (config[kind]["class_path"].replace(":", ".") for kind in ("model", "data"))
+        stem = "-".join([*(name.rpartition(".")[2] for name in names), _now()])
+        root = Path(config["trainer"].get("default_root_dir") or "runs")
+        for number in itertools.count(1):
+            path = root / (stem if number == 1 else f"{stem}-{number}")
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                if root.is_dir():
+                    continue
+            except OSError:
+                pass  # The constructor meets the same error, and reports it.
+            break
+        folder = cls(path)
+        folder._created = True
+        return folder
+
+    def write_metrics(self, history: list[dict[str, float]]) -> None:
+        text = io.StringIO()
+        columns = dict.fromkeys(["epoch", *(name for row in history for name in row)])
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(history)
+        write_text(self.path / "metrics.csv", text.getvalue())
+
+    def release(self) -> None:
+        self._lock.release()
+        Path(self._lock.lock_file).unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Remove what a run that never trained has left."""
+        if self._created:
+            shutil.rmtree(self.path, ignore_errors=True)
+        elif not self._resumed:
+            for name in _FILES:
+                (self.path / name).unlink(missing_ok=True)
+
+
+def _now() -> str:
+    return datetime.now().strftime("%Y%m%d-%H%M%S")
+
+
+def _is_of(path: Path, run_id: str) -> bool:
+    """Whether no other run has results in `path`, as it might when a checkpoint was copied in."""
+    result, best = path / "result.json", path / "best.ckpt"
+    try:
+        if result.exists():
+            return json.loads(result.read_text(encoding="utf-8"))["run_id"] == run_id
+        return not best.exists() or checkpoints.read(best)["run"]["id"] == run_id
+    except (ValueError, KeyError, TypeError):
+        return False

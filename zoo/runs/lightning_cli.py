@@ -1,0 +1,141 @@
+"""LightningCLI for one model class and one data class, with one-line errors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Literal, NoReturn
+
+import yaml
+from jsonargparse import ArgumentError, Namespace
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError, did_you_mean
+from zoo.module import GraphModule
+
+#: A small graph's epoch is shorter than Lightning's own callbacks, so a run brings cheap ones.
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "logger": False,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+}
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise ArgumentError(None, message) from ex
+
+
+class ZooCLI(LightningCLI):
+    """Checks settings against the classes' signatures, and makes instances from them.
+
+    The registry has chosen the classes already, so their arguments are plain flags. Unlike its
+    base, an instance does nothing until it is asked: a benchmark parses many runs with one.
+    """
+
+    def __init__(self, model_class: type[GraphModule], data_class: type[GraphDataModule]) -> None:
+        super().__init__(
+            model_class,
+            data_class,
+            save_config_callback=None,
+            trainer_defaults=TRAINER_DEFAULTS,
+            parser_class=_Parser,
+            parser_kwargs={"prog": "zoo fit"},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+        self._actions = {action.dest: action for action in self.parser._actions}
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed_everything", type=int, default=0)
+        parser.add_argument("--run_dir", type=str | None)
+        parser.add_argument("--patience", type=int | None)
+        parser.add_argument("--keep", type=Literal["best", "last"], default="best")
+        parser.add_argument("--wandb", type=str | None)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = Namespace(seed_everything=False)
+
+    def instantiate_classes(self) -> None:
+        """Left to `instantiate` and `make_trainer`."""
+
+    def arguments(self, group: str) -> dict[str, Any]:
+        """The parser's action for each argument of `model`, `data` or `trainer`."""
+        return {
+            key.removeprefix(f"{group}."): action
+            for key, action in self._actions.items()
+            if key.startswith(f"{group}.") and key.count(".") == 1
+        }
+
+    def check_key(self, key: str, others: tuple[str, ...] = ()) -> None:
+        """Refuse a setting that nothing takes. `others` are the command's own flags."""
+        known = [name for name in self._actions if name.count(".") < 2]
+        head = ".".join(key.removesuffix("+").split(".")[:2])
+        if head in known:
+            return
+        group, _, name = head.rpartition(".")
+        namesakes = [option for option in known if option.rpartition(".")[2] == name]
+        siblings = [option for option in known if option.startswith(f"{group}.")]
+        hint = did_you_mean(head, namesakes or siblings or [*known, *others])
+        hint = f"Did you mean {namesakes[0]}?" if namesakes else hint
+        owner = {"model": self.model_class, "data": self.datamodule_class}.get(group)
+        subject = f"{owner.__name__} has" if owner else "There is"
+        raise UsageError(f"{subject} no flag --{head}. {hint.replace('mean ', 'mean --')}")
+
+    def parse(self, settings: dict[str, Any], flags: list[str]) -> Namespace:
+        """Typed values for `settings`, overridden by `flags`, with defaults for the rest."""
+        try:
+            parsed = self.parser.parse_object(settings)
+            return self.parser.parse_args(flags, parsed, defaults=False) if flags else parsed
+        except ArgumentError as error:
+            raise UsageError(self._one_line(str(error))) from error
+
+    def plain(self, parsed: Namespace) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(parsed, skip_validation=True, skip_unset=False))
+
+    def instantiate(self, parsed: Namespace, group: str) -> Any:
+        """The `model` or `data` instance, or the `trainer`'s arguments."""
+        if group == "trainer":
+            with _as_usage_error():
+                return self.parser.instantiate(Namespace(trainer=parsed.trainer), False).trainer
+        cls = self.model_class if group == "model" else self.datamodule_class
+        assert cls is not None
+        only = self.parser.instantiate(Namespace({group: parsed[group]}), False)
+        return cls(**dict(vars(only[group])))
+
+    def make_trainer(self, options: dict[str, Any]) -> Trainer:
+        with _as_usage_error():
+            return self._instantiate_trainer(options, [])
+
+    def _one_line(self, message: str) -> str:
+        key = re.search(r'[Kk]ey "([\w.]+)"', message)
+        value = re.search(r"(?:Given|Got) value: (.*)", message)
+        if not (key and key[1] in self._actions):
+            return " ".join(message.split())[:300]
+        if cause := re.search(r"(Problem with given class_path.*\n.*)", message):
+            return f"--{key[1]}: {' '.join(cause[1].split())[:300]}"
+        given = f"cannot be {value[1][:100]}" if value else "has a bad value"
+        return f"--{key[1]} {given}. It takes {type_name(self._actions[key[1]])}."
+
+
+def type_name(action: Any) -> str:
+    hint = getattr(action, "_typehint", str)
+    text = hint.__name__ if type(hint) is type else str(hint)
+    return re.sub(r"\b(\w+\.)+(?=[A-Za-z])", "", text).replace("NoneType", "None")
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (MisconfigurationException, ValueError, TypeError, ImportError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UsageError(f"The --trainer settings do not work: {cause}") from error
+
+
+cli_for = cache(ZooCLI)

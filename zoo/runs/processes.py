@@ -1,0 +1,84 @@
+"""Starts and joins a job's processes before Lightning would, so that they can share a folder."""
+
+import atexit
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.module import GraphModule
+
+# After a process dies, the first one has this long to notice, save and leave by itself.
+_PATIENCE_SECONDS = 20.0
+
+
+def check_strategy(trainer: Trainer) -> None:
+    strategy = trainer.strategy
+    by_script = isinstance(strategy.launcher, _SubprocessScriptLauncher)
+    if not (isinstance(strategy, SingleDeviceStrategy | DDPStrategy)) or (
+        strategy.launcher is not None and not by_script
+    ):
+        raise UsageError("--trainer.strategy must be auto or ddp: no other strategy is supported.")
+
+
+def join(trainer: Trainer) -> None:
+    """Start this machine's other processes unless a launcher has, and connect to them all."""
+    strategy = trainer.strategy
+    if not isinstance(strategy, DDPStrategy):
+        return
+    environment, launcher = strategy.cluster_environment, strategy.launcher
+    assert environment is not None and isinstance(launcher, _SubprocessScriptLauncher)
+    try:
+        environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except ValueError as error:
+        raise UsageError(f"{error} Set --trainer.devices and --trainer.num_nodes.") from error
+    if not environment.creates_processes_externally:
+        # Lightning's own launch adds a thread that kills this process when a child exits with
+        # an error, even while it is saving.
+        launcher._call_children_scripts()
+        atexit.register(_end, launcher.procs)
+        threading.Thread(target=_watch, args=(launcher.procs,), daemon=True).start()
+    launcher.launch(strategy.setup_environment)
+
+
+def attach(trainer: Trainer, model: GraphModule, datamodule: GraphDataModule) -> None:
+    """Read the data and build the model on all processes, after one download on each machine."""
+    if trainer.local_rank == 0:
+        # Before joining, so that a mistake shows before any child is started.
+        model.attach(datamodule)
+    join(trainer)
+    trainer.strategy.barrier()
+    if trainer.local_rank != 0:
+        model.attach(datamodule)
+
+
+def lost_process(error: BaseException) -> bool:
+    """Whether `error` is how torch reports that another process of the job has gone."""
+    pattern = r"gloo|NCCL|Connection (closed|reset) by peer"
+    return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))
+
+
+def _watch(children: list[subprocess.Popen]) -> None:
+    while not (failed := [child for child in children if child.poll()]):
+        time.sleep(0.5)
+    time.sleep(_PATIENCE_SECONDS)
+    print(f"zoo: error: A process ended with status {failed[0].returncode}.", file=sys.stderr)
+    _end(children)
+    os._exit(1)
+
+
+def _end(children: list[subprocess.Popen]) -> None:
+    deadline = time.monotonic() + 2
+    for child in children:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(max(0, deadline - time.monotonic()))
+        child.kill()

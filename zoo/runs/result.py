@@ -1,0 +1,67 @@
+"""Scores a model, and describes the outcome as `result.json` does."""
+
+import json
+import math
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+import zoo
+from datamodules.base import GraphDataModule
+from zoo.checkpoint import FORMAT_VERSION
+from zoo.module import GraphModule
+from zoo.registry import DATA, MODELS
+from zoo.runs.atomic import write_text
+
+
+def evaluate(
+    trainer: Trainer, model: GraphModule, datamodule: GraphDataModule, stage: str, seed: int
+) -> dict[str, float | None]:
+    """The metrics of `val` or `test`: none for an empty split, and `None` where undefined."""
+    if len(datamodule.examples.evaluation(stage).nodes) == 0:
+        return {}
+    torch.manual_seed(seed)
+    run = trainer.validate if stage == "val" else trainer.test
+    scores = run(model, datamodule=datamodule, verbose=False)
+    return {
+        name: value if math.isfinite(value) else None
+        for part in scores
+        for name, value in part.items()
+    }
+
+
+def describe(
+    trainer: Trainer, model: GraphModule, datamodule: GraphDataModule, seed: int
+) -> dict[str, Any]:
+    data = DATA.entry_of(type(datamodule)).name
+    if data in ("Planetoid", "WikipediaNetwork"):
+        data = datamodule.name  # type: ignore[attr-defined]
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": MODELS.entry_of(type(model)).name,
+        "data": data,
+        "task": datamodule.spec.task,
+        "seed": seed,
+        "variant": getattr(datamodule, "variant", None),
+        "split": datamodule.split,
+        "split_index": datamodule.split_index,
+        "split_seed": datamodule.split_seed,
+        "direction": datamodule.direction,
+        "monitor": model.task.monitor,
+        "device": trainer.strategy.root_device.type,
+        "processes": trainer.world_size,
+        "precision": trainer.precision,
+        "versions": {
+            "zoo": zoo.__version__,
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in ("torch", "lightning", "torch-geometric")},
+        },
+    }
+
+
+def write(result: dict[str, Any], path: Path) -> None:
+    write_text(path, json.dumps(result, indent=2, allow_nan=False) + "\n")
