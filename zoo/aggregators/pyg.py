@@ -47,7 +47,7 @@ def needs_equal_degrees(module: nn.Module) -> bool:
     )
 
 
-def call_options(aggregator: nn.Module, degree: int) -> dict[str, int]:
+def call_options(aggregator: aggr.Aggregation, degree: int) -> dict[str, int]:
     """Rounds a neighbourhood up to whole patches. PyG rounds down, even to nothing."""
     if type(aggregator) is aggr.PatchTransformerAggregation:
         return {"max_num_elements": degree + -degree % aggregator.patch_size}

@@ -1,7 +1,7 @@
 """GraphSAGE, with any aggregator."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 from datamodules.errors import UsageError
 from datamodules.spec import GraphSpec
@@ -23,6 +23,7 @@ class GraphSAGE(StackedModel):
     """
 
     citation = "Hamilton, Ying and Leskovec, 2017"
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {"classification": {"dropout": 0.7}}
 
     def __init__(
         self,

@@ -146,7 +146,7 @@ def _checkpoint(make: Make) -> None:
     with torch.no_grad():
         for parameter in trained.parameters():
             if parameter.grad is not None:
-                parameter -= 0.05 * parameter.grad.sign()
+                parameter.sub_(0.05 * parameter.grad.sign())
     file = io.BytesIO()
     torch.save(trained.state_dict(), file)
     file.seek(0)

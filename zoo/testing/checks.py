@@ -33,7 +33,7 @@ def run_checks(subject: str, checks: dict[str, Callable[[], None]]) -> None:
         raise ConformanceError(subject, failures) from first
 
 
-def require(holds: bool | Tensor, reason: str) -> None:
+def require(holds: object, reason: str) -> None:
     if not holds:
         raise AssertionError(reason)
 

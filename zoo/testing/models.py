@@ -36,8 +36,9 @@ class _RequireGradients(Callback):
         for name, parameter in pl_module.named_parameters():
             if parameter.requires_grad:
                 gradient = parameter.grad
-                require(gradient is not None, f"{name} gets no gradient, which stops DDP")
-                require(gradient.to_dense().isfinite().all(), f"{name} gets a non-finite gradient")  # type: ignore[union-attr]
+                if gradient is None:
+                    raise AssertionError(f"{name} gets no gradient, which stops DDP")
+                require(gradient.to_dense().isfinite().all(), f"{name} gets a non-finite gradient")
 
 
 def _task(make: Make, task: str) -> None:
