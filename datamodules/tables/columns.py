@@ -16,7 +16,7 @@ from datamodules.graph import Features
 from datamodules.tables.limits import MAX_CATEGORIES
 from datamodules.tables.parts import PART_NAMES
 from datamodules.tables.table import Column, among, as_mask, counted, matches, positions, quoted
-from datamodules.tables.values import Notation
+from datamodules.tables.values import Notation, look_alikes
 
 Plan = dict[str, Any]
 
@@ -57,7 +57,7 @@ def reason_to_omit(column: Column, notation: Notation) -> str | None:
 def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: Notation) -> Plan:
     kind = "categorical" if categorical else notation.kind(column)
     if kind == "numeric" and (_ID_NAME.search(column.name) or _is_code(column.values)):
-        kind = "categorical" if matches(column.text, r"[.,]\d*[1-9]").sum() == 0 else kind
+        kind = kind if matches(column.text, r"[.,]\d*[1-9]").any() else "categorical"
     if kind != "categorical":
         values = _numbers(column, kind, notation, _OTHERWISE)
         return {"name": column.name, "kind": kind} | fit_numbers(values[train])
@@ -109,6 +109,8 @@ def encode_column(column: Column, plan: Plan, notation: Notation) -> tuple[Featu
     labels, size = notation.labels(column), len(plan["categories"])
     codes, gaps = positions(labels, plan["categories"]), as_mask(labels.is_null())
     role = f"categorical, {size:,} {'category' if size == 1 else 'categories'}"
+    if remark := look_alikes(plan["categories"]):
+        role += f" ({remark})"
     if gaps.any():
         role += f", {gaps.sum():,} missing"
     if (unseen := np.flatnonzero((codes < 0) & ~gaps)).size:

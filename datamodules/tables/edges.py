@@ -69,7 +69,8 @@ def edge_list(
             )
         return table.require(name, flag)
 
-    if all(table.find(name) is not None for name in (remembered.source, remembered.destination)):
+    ends = (remembered.source or "", remembered.destination or "")
+    if all(name and (table.find(name) is not None if named else name.isdecimal()) for name in ends):
         wanted = replace(
             wanted,
             source=wanted.source or remembered.source,

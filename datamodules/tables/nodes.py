@@ -11,6 +11,7 @@ from datamodules.tables.edges import EdgeList
 from datamodules.tables.table import Column, Table, among, as_mask, counted, positions, quoted
 
 UNKNOWN_NODES = ("error", "add", "drop")
+_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ def id_index(table: Table, wanted: str | None, remembered: str | None) -> int:
 
 def node_ids(column: Column) -> pa.Array:
     column = replace(column, values=column.text)
-    column.refuse(as_mask(column.values.is_null()), "is empty. Give the node an id.")
+    column.refuse(
+        as_mask(column.values.is_null()),
+        "is empty. Give the node an id, or check --data.id_column.",
+    )
     ids = column.values.combine_chunks()
     if len(pc.unique(ids)) < len(ids):
         first = positions(ids, ids)
@@ -77,6 +81,11 @@ def number_nodes(
         rows[:] = positions(ends, listed).reshape(2, count)
     weight, notes = edges.weight, []
 
+    if len(ids) and str(ids[-1]).lower() in _TOTALS and not (rows == len(ids) - 1).any():
+        raise UsageError(
+            f"The last row of {origin}, {quoted(ids[-1])}, looks like totals and has no edge. "
+            "Remove it, or move it up if it is a node."
+        )
     unknown = rows < 0
     if unknown.any() and (listed is None or unknown_nodes == "add"):
         coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))

@@ -137,7 +137,9 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
         if not isinstance(source, dict) and not hasattr(source, "__arrow_c_stream__"):
             raise UsageError(f"{role} must be a path or a data frame, not {type(source).__name__}.")
         return pa.table(source)
-    if role == "nodes" and source.index.name not in (None, *source.columns):
+    index = source.index
+    holds_ids = index.name is not None or not pd.api.types.is_numeric_dtype(index)
+    if role == "nodes" and holds_ids and index.name not in source.columns:
         source = source.reset_index()
     columns = []
     for _, values in source.items():

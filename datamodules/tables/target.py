@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError
 from datamodules.tables.limits import MAX_CLASSES
 from datamodules.tables.table import Column, as_mask, counted, positions, quoted
-from datamodules.tables.values import GAPS, Notation, canonical
+from datamodules.tables.values import GAPS, Notation, canonical, look_alikes
 
 #: A target of whole numbers is taken for classes if it has at most this many distinct values.
 MAX_NUMBERED_CLASSES = 20
@@ -61,6 +61,8 @@ def fit_target(column: Column, task: str | None, notation: Notation) -> Target:
         f"Target {quoted(column.name)}: classification, {len(names):,} classes "
         f"({', '.join(shown)}{', ...' if len(names) > 10 else ''})"
     ]
+    if remark := look_alikes(names):
+        notes.append(f"  {remark}")
     if kind == "numeric" and task is None and len(names) > 2:
         notes.append("  if these numbers are amounts, use --data.task regression")
     notes += [

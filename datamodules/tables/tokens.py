@@ -68,7 +68,12 @@ def read_tokens(source: Any) -> Tokens:
         try:
             with pa.input_stream(origin) as stream:
                 # Pairs keep repeated ids, which a dict would hide. Tokens are text, as ids are.
-                entries = json.loads(stream.read(), object_pairs_hook=tuple, parse_int=str)
+                entries = json.loads(
+                    stream.read(),
+                    object_pairs_hook=tuple,
+                    parse_int=str,
+                    parse_float=lambda number: number.removesuffix(".0"),
+                )
         except (ValueError, OSError, RecursionError) as error:
             raise UsageError(f"{origin} is not JSON in UTF-8: {error}. {_SHAPE}") from None
     if not isinstance(entries, tuple) or not entries:

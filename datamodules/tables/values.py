@@ -1,5 +1,6 @@
 """Reads a column's cells as numbers, truth values, dates or labels, or says which cell is not."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import duckdb
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError
 from datamodules.tables.limits import MAX_NUMBER
 from datamodules.tables.reader import connect, fetch
-from datamodules.tables.table import NO_TEXT, Column, among, as_mask, matches
+from datamodules.tables.table import NO_TEXT, Column, among, as_mask, matches, quoted
 
 #: Missing values among numbers, truth values and dates. Among other text they are text.
 GAPS = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"]
@@ -152,8 +153,19 @@ class Notation:
 
 def canonical(labels: pa.Array) -> pa.Array:
     labels = pc.replace_substring_regex(labels, r"^(-?\d+)\.0+$", r"\1")
+    labels = pc.utf8_normalize(labels, "NFC")
     lower = pc.utf8_lower(labels)
     return pc.if_else(among(lower, ["true", "false", "yes", "no"]), lower, labels)
+
+
+def look_alikes(labels: list[str]) -> str | None:
+    """A remark on the first two labels that differ only in case, width or a final point."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            return f"{quoted(first)} and {quoted(label)} count as different"
+    return None
 
 
 def _has_numbers(column: Column) -> bool:
