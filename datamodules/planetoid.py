@@ -28,6 +28,7 @@ class Planetoid(GraphDataModule):
     """
 
     splits = ("public", "full", "random", "geom-gcn")
+    name: str
 
     def __init__(self, name: str = "Cora", train_per_class: int | None = 20, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -80,10 +81,10 @@ class Planetoid(GraphDataModule):
 
     def _random_split(self, classes: np.ndarray) -> Split:
         seed = self.split_seed + self.split_index
-        sizes = (
-            (_VAL_NODES, _TEST_NODES) if self.task == "link" else (self.val_size, self.test_size)
-        )
-        split = random_split(np.arange(len(classes)), classes, *sizes, seed)
+        val, test = self.val_size, self.test_size
+        if self.task == "link":  # There, the options size the split of the edges.
+            val, test = _VAL_NODES, _TEST_NODES
+        split = random_split(np.arange(len(classes)), classes, val, test, seed)
         rest = np.random.default_rng(seed).permutation(split.train)
         chosen = [rest[classes[rest] == c][: self.train_per_class] for c in np.unique(classes)]
         return split._replace(train=np.sort(np.concatenate(chosen)))

@@ -32,6 +32,7 @@ class PyGDataset(GraphDataModule):
 
     #: `public` is the data set's own masks, or a random split if it has none.
     splits = ("public", "random")
+    name: Any
 
     def __init__(self, name: Any = None, args: dict[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -39,6 +39,7 @@ class WikipediaNetwork(GraphDataModule):
 
     #: `numbered` is the ten splits that come with the variant: Geom-GCN's, unless it is filtered.
     splits = ("geom-gcn", "numbered", "random")
+    name: str
 
     def __init__(self, name: str = "Chameleon", variant: str | None = None, **kwargs: Any) -> None:
         # The defaults that the base class asks for depend on these two.

@@ -44,12 +44,11 @@ def test_the_installed_command_trains_a_recipe_from_another_folder(wheel, tmp_pa
     site = tmp_path / "site"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     # Only the installed copy has this recipe, so the checkout cannot be what answers.
-    recipes = site / "zoo/configs/textbook"
-    (recipes / "gcn-cora.yaml").rename(recipes / "installed.yaml")
+    (site / "zoo/configs/installed.yaml").write_text("model: {class_path: GCN}")
     # A project's own package of this name must not disturb the command.
     (tmp_path / "datamodules").mkdir()
     (tmp_path / "datamodules/__init__.py").write_text("raise SystemExit('the wrong package')")
-    fit = "fit --recipe textbook/installed --data Synthetic --trainer.max_epochs 20 --run_dir run"
+    fit = "fit --recipe installed --data Synthetic --trainer.max_epochs 20 --run_dir run"
     run(site / "bin/zoo", *fit.split(), env=os.environ | {"PYTHONPATH": str(site)})
     result = json.loads((tmp_path / "run/result.json").read_text())
     assert result["model"] == "GCN" and result["metrics"]["test/acc"] > 0.7
