@@ -107,6 +107,8 @@ class GraphDataModule(LightningDataModule):
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
         self._check_ranges()
+        given = {"direction": direction, "scaling": scaling}
+        self._defaulted = [option for option, value in given.items() if value is None]
         self.fitted: GraphSpec | None = None
         self.needs: Needs | None = None
 
@@ -120,6 +122,13 @@ class GraphDataModule(LightningDataModule):
             "val_size": 0.05 if link else 0.2,
             "test_size": 0.1 if link else 0.2,
         }[option]
+
+    def prefer_task(self, task: str) -> None:
+        """Take `task`, with its default direction and scaling, unless a task is already chosen."""
+        if self.task is None:
+            self.task = task
+            for option in self._defaulted:
+                setattr(self, option, self.default(option))
 
     def download(self) -> None:
         """Fetch the files that `read` needs. One process per machine calls this first."""
@@ -247,7 +256,9 @@ class GraphDataModule(LightningDataModule):
         self.download()
 
     def setup(self, stage: str | None = None) -> None:
-        _ = self.spec
+        # A Trainer names its stage, and calls this before the model can choose a task or a spec.
+        if stage is None or self.trainer is None:
+            _ = self.spec
 
     def train_dataloader(self) -> TrainingLoader:
         source = self.source.with_adjacency(self.examples.adjacency)

@@ -64,7 +64,7 @@ class DeepWalk(GraphModule):
 
     def attach(self, datamodule: GraphDataModule) -> None:
         if self.spec is None and isinstance(datamodule, GraphDataModule):
-            datamodule.task = datamodule.task or "embedding"
+            datamodule.prefer_task("embedding")
             if datamodule.inductive:
                 raise UsageError(
                     f"{type(self).__name__} learns no vector for a node that training never sees. "

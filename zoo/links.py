@@ -1,0 +1,92 @@
+"""Link predictions from node vectors: scores of given pairs, or each node's best new links."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from datamodules.adjacency import Adjacency
+from datamodules.batching.links import undirected_adjacency
+from datamodules.errors import UsageError, check_range
+from datamodules.tables.edges import EdgeColumns, edge_list
+from datamodules.tables.reader import Dialect, existing_file, read_table
+from datamodules.tables.table import positions
+from datamodules.tables.values import Notation
+from zoo.tasks.decoder import pair_dots
+
+if TYPE_CHECKING:
+    from datamodules.base import GraphDataModule
+
+DEFAULT_TOP_K = 10
+MAX_ROWS = 200_000_000
+#: Scores held at once while searching for the best links.
+CHUNK_SCORES = 2**23
+
+
+def link_table(
+    vectors: Tensor, datamodule: "GraphDataModule", pairs: Path | None, top_k: int | None
+) -> pa.Table:
+    """The pairs in the file `pairs`, or else each node's `top_k` new links, with their scores."""
+    if pairs is not None and top_k is not None:
+        raise UsageError("Give either --pairs or --top_k, not both.")
+    check_range("--top_k", top_k, at_least=1)
+    graph = datamodule.graph
+    vectors = vectors.detach().cpu().to(torch.promote_types(vectors.dtype, torch.float32))
+    ids = pa.array(np.arange(graph.num_nodes)) if graph.node_ids is None else graph.node_ids
+    extra = {}
+    if pairs is not None:
+        found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
+        sources, targets = found.T
+        scores = pair_dots(vectors, torch.from_numpy(found))
+    else:
+        best, chosen = best_new_links(
+            vectors, undirected_adjacency(datamodule), top_k or DEFAULT_TOP_K
+        )
+        order = np.arange(graph.num_nodes) if graph.input_order is None else graph.input_order
+        rows, ranks = np.nonzero(best.isfinite().numpy()[order])
+        sources, extra = order[rows], {"rank": ranks + 1}
+        targets, scores = chosen.numpy()[sources, ranks], best[sources, ranks]
+    columns = {"source": ids.take(sources), "target": ids.take(targets), **extra}
+    # In single precision every score above 17 would have a probability of exactly 1.
+    probability = scores.double().sigmoid()
+    return pa.table(columns | {"score": scores.numpy(), "probability": probability.numpy()})
+
+
+def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.ndarray:
+    """Node numbers, shape (pairs, 2), from a file laid out like an edge table."""
+    dialect = Dialect(encoding=getattr(datamodule, "encoding", "utf-8"))
+    table = read_table(existing_file(path, "--pairs"), "edges", dialect)
+    trained = datamodule.graph.preprocessing.get("edge_columns", {})
+    remembered = EdgeColumns(trained.get("source"), trained.get("destination"))
+    listed = edge_list(table, EdgeColumns(), remembered, None, ids, Notation())
+    sides = []
+    for column in (listed.source, listed.destination):
+        sides.append(positions(column.values, ids))
+        column.refuse(sides[-1] < 0, "is not a node of the graph. Correct it, or remove the row.")
+    return np.stack(sides, axis=1).astype(np.int64)
+
+
+def best_new_links(vectors: Tensor, known: Adjacency, count: int) -> tuple[Tensor, Tensor]:
+    """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out."""
+    num_nodes = len(vectors)
+    count = min(count, num_nodes)
+    if num_nodes * count > MAX_ROWS:
+        raise UsageError(
+            f"{count:,} links for each of {num_nodes:,} nodes exceed the limit of {MAX_ROWS:,} "
+            "rows. Lower --top_k, or score chosen pairs with --pairs."
+        )
+    best = vectors.new_empty(num_nodes, count)
+    chosen = torch.empty(num_nodes, count, dtype=torch.long)
+    height = max(1, CHUNK_SCORES // num_nodes)
+    for start in range(0, num_nodes, height):
+        rows = slice(start, start + height)
+        scores = vectors[rows] @ vectors.T
+        indptr = known.indptr[start : start + height + 1]
+        owners = np.repeat(np.arange(len(scores)), np.diff(indptr))
+        scores.numpy()[owners, known.cols[indptr[0] : indptr[-1]]] = -np.inf
+        scores.diagonal(start).fill_(-torch.inf)
+        best[rows], chosen[rows] = scores.topk(count)
+    return best, chosen
