@@ -1,0 +1,85 @@
+"""Interleaved timing, peak memory and table output for the speed benchmarks."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def interleaved(
+    sides: dict[str, Callable[[], object]], seconds: float, device: torch.device = CPU
+) -> dict[str, float]:
+    """Each side's median seconds per call. Sides take turns, so drift hits them alike."""
+    rounds = 5
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, call in sides.items():
+            until = time.perf_counter() + seconds / rounds
+            while True:
+                times[name].append(timed(call, device))
+                if time.perf_counter() > until:
+                    break
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def timed(call: Callable[[], object], device: torch.device = CPU) -> float:
+    start = time.perf_counter()
+    call()
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter() - start
+
+
+def peak_tensor_bytes(call: Callable[[], object], device: torch.device = CPU) -> int:
+    """The most tensor memory that one call holds beyond what it started with."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def run_zoo(*args: object, env: dict[str, str] | None = None) -> tuple[float, int]:
+    """Seconds and peak resident bytes of one `zoo` command."""
+    launcher = "import sys, zoo.cli; sys.exit(zoo.cli.main())"
+    # A child inherits its parent's peak on Linux, so a small process in between measures it.
+    measure = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, sys.executable, "-c", launcher, *map(str, args)]
+    start = time.perf_counter()
+    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, int(done.stdout) * (1 if sys.platform == "darwin" else 1024)
+
+
+def print_header(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    print_row(columns)
+    print_row(["---"] * len(columns))
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_mean(ratios: Iterable[float]) -> None:
+    ratios = list(ratios)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}×, lowest {min(ratios):.1f}×")

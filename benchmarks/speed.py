@@ -1,0 +1,55 @@
+"""Prints the speed tables of docs/scaling.md. Run `python -m benchmarks.speed` on an idle machine."""
+
+import argparse
+import platform
+import statistics
+import warnings
+
+import torch
+import torch_geometric
+
+from benchmarks import epochs, sampling, scale, steps
+
+PARTS = ("gcn", "every-node", "others", "epoch", "sampling", "scale", "cuda-graphs")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--device", type=torch.device, default="cpu", help="for the training steps")
+    parser.add_argument("--seconds", type=float, default=1.0, help="per side of each step case")
+    parser.add_argument("--pyg-lib", metavar="PYTHON", help="a Python that has pyg-lib")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", "Sparse")
+    print(
+        f"{platform.machine()} {args.device}, {torch.get_num_threads()} threads, "
+        f"torch {torch.__version__}, PyG {torch_geometric.__version__}"
+    )
+    if "gcn" in args.only:
+        steps.compare("GCN", False, args.device, args.seconds)
+    if "every-node" in args.only:
+        steps.compare("GCN", True, args.device, args.seconds)
+    if "others" in args.only:
+        kinds = [kind for kind in steps.KINDS if kind != "GCN"]
+        ratios = [
+            r for kind in kinds for r in steps.compare(kind, False, args.device, args.seconds)
+        ]
+        print(f"Over all three models: {statistics.geometric_mean(ratios):.1f}×")
+    if "epoch" in args.only:
+        epochs.compare()
+    if "sampling" in args.only:
+        if args.pyg_lib:
+            sampling.compare(args.pyg_lib)
+        else:
+            print("\nSampling is skipped: it needs --pyg-lib.")
+    if "scale" in args.only:
+        scale.compare()
+    if "cuda-graphs" in args.only:
+        if args.device.type == "cuda":
+            steps.cuda_graphs(args.device, args.seconds)
+        else:
+            print("\nCUDA graphs are skipped: they need --device cuda.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Precisions and accelerators. The CUDA cases skip without a GPU."""
+
+import copy
+
+import pytest
+import torch
+
+import zoo
+from datamodules import Synthetic
+from datamodules.batching.batch import Subgraph
+from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+MODELS = [
+    ("GCN", {"norm": "layer", "residual": True, "l2": True}),
+    ("GraphSAGE", {"aggregator": "pool"}),
+    ("GAT", {"attention_dropout": 0.0}),
+    ("APPNP", {"steps": 2}),
+    ("GCNII", {"layers": 2}),
+    ("AdjacencyMLP", {"norm": "batch"}),
+]
+every_model = pytest.mark.parametrize(("name", "options"), MODELS, ids=[name for name, _ in MODELS])
+PRECISIONS = {
+    "bf16-mixed": torch.float32,
+    "16-mixed": torch.float32,
+    "bf16-true": torch.bfloat16,
+    "64-true": torch.float64,
+}
+
+
+@every_model
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_each_precision_learns_what_single_precision_does(
+    name, options, precision, sampled, accelerator
+):
+    def loss(precision):
+        torch.manual_seed(0)
+        data = Given(make_graph(60, 200, sparse=not sampled), fanout=[4] if sampled else None)
+        model = getattr(zoo.models, name)(hidden=16, dropout=0.0, **options)
+        model.attach(data)
+        trainer = quiet_trainer(max_epochs=3, precision=precision, accelerator=accelerator)
+        trainer.fit(model, datamodule=data)
+        assert next(model.parameters()).dtype == PRECISIONS.get(precision, torch.float32)
+        return [trainer.callback_metrics[f"{stage}/loss"].item() for stage in ("train", "val")]
+
+    assert loss(precision) == pytest.approx(loss("32-true"), rel=0.08)
+
+
+@every_model
+def test_float16_autocast(name, options):
+    """Lightning turns 16-mixed into bfloat16 on a CPU, so this asks torch directly."""
+    data = Given(make_graph(60, 200, sparse=True))
+    model = built(name, data, **options).float()
+    batch = training_batch(model, data)
+    with torch.autocast("cpu", torch.float16):
+        loss = model.loss(batch)
+    loss.backward()
+    assert loss.item() == pytest.approx(model.loss(batch).item(), rel=0.01)
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@every_model
+def test_a_step_reads_no_value_on_the_host(name, options):
+    """Tensors on the meta device have no values, so any read, or a stray CPU tensor, fails."""
+    data = Synthetic(60)
+    model = built(name, data, dropout=0.5, **options).float().to("meta").train()
+    model.loss(training_batch(model, data)).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+def test_the_graph_moves_to_the_device_once(monkeypatch):
+    moves, move = [], Subgraph._moved
+    monkeypatch.setattr(Subgraph, "_moved", lambda *args: moves.append(1) or move(*args))
+    quiet_trainer(max_epochs=5).fit(zoo.models.GCN(), datamodule=Synthetic(60))
+    assert len(moves) == 2  # Training and validation.
+
+
+@needs_cuda
+@every_model
+@pytest.mark.parametrize("fanout", [None, [3]])
+def test_cuda_gives_the_cpus_values_and_gradients(name, options, fanout):
+    data = Given(make_graph(60, 200, sparse=True), fanout=fanout)
+    model = built(name, data, **options)
+    sides = []
+    for twin in (model, copy.deepcopy(model).cuda()):
+        twin.loss(training_batch(twin, data)).backward()
+        sides.append([twin.embed(data), *(value.grad.cpu() for value in twin.parameters())])
+    torch.testing.assert_close(*sides)
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ["GCN", "VanillaGNN", "GraphSAGE"])
+def test_a_cuda_step_never_waits(name):
+    data = Given(make_graph(60, 200, sparse=True))
+    model = built(name, data, dropout=0.5).float().cuda().train()
+    batch = training_batch(model, data)
+    model.loss(batch).backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        model.loss(batch).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
