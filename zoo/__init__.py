@@ -1,12 +1,15 @@
 """A PyTorch Lightning model zoo for graph neural networks. Names load on first use."""
 
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 # The command is nobody's project, so its own package comes first whatever PYTHONPATH holds.
-if Path(sys.argv[0]).stem == "zoo" or " -m zoo " in f"{' '.join(sys.orig_argv)} ":
+if Path(sys.argv[0]).stem == "zoo" or re.search(
+    r" -m zoo(\.__main__)?( |$)", " ".join(sys.orig_argv)
+):
     sys.path.insert(0, str(Path(__file__).parents[1]))
     import_module("datamodules")
     del sys.path[0]

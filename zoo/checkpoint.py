@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from datamodules.errors import UsageError
-from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, Registry
+from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, Registry
 from zoo.runs.atomic import replacing
 
 if TYPE_CHECKING:
@@ -136,3 +136,12 @@ def require_providers(checkpoint: dict[str, Any], *kinds: str) -> None:
                 f"The checkpoint uses the {registry.noun} {name!r} from {provider}, which is not "
                 f"here. Install it (pip install {provider}), or import the code that registers it."
             )
+        # PyG's names give way to a plug-in's, so one name can come to mean another formula.
+        if kind == "aggregator":
+            now = registry.find(name).provider
+            if now != provider and PYG in (now, provider):
+                remedy = f"uninstall {now}" if provider == PYG else f"install {provider}"
+                raise UsageError(
+                    f"The checkpoint uses the aggregator {name!r} from {provider}, but here it "
+                    f"comes from {now}. Run pip {remedy}."
+                )

@@ -1,0 +1,146 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.runs.support import DATA, SMALL, epochs, result
+from zoo.runs import recipes
+from zoo.runs.config import resolve
+
+
+def test_flags_come_in_any_order_and_names_in_any_case():
+    usual = resolve(["--model", "GCN", "--model.hidden", "[8,4]", "--data", "KarateClub"])
+    assert usual == resolve(["--model.init_args.hidden=[8, 4]", "--data=karateclub", "--model=gcn"])
+    assert usual["model"]["init_args"]["hidden"] == [8, 4]
+    assert (usual["seed_everything"], usual["trainer"]["devices"]) == (0, 1)
+
+
+def test_flags_beat_files_and_files_beat_recipes():
+    Path("a.yaml").write_text("model: {lr: 1e-3, dropout: 0.1}\ntrainer: {max_epochs: 7}\n")
+    config = resolve(
+        ["--model.dropout", "0.3", "--config", "a.yaml", "--recipe", "textbook/gcn-cora"]
+    )
+    model = config["model"]["init_args"]
+    assert (model["lr"], model["dropout"], config["trainer"]["max_epochs"]) == (1e-3, 0.3, 7)
+    assert config["data"]["class_path"] == "Cora"
+
+
+@pytest.mark.parametrize("model", ["VanillaGNN", "MLP"])
+def test_another_class_keeps_the_settings_that_it_accepts(model):
+    recipe = ["--recipe", "textbook/gcn-cora"]
+    before, after = resolve(recipe), resolve([*recipe, "--model", model, "--data", "Synthetic"])
+    assert (after["model"]["class_path"], after["data"]["class_path"]) == (model, "Synthetic")
+    for name in ("hidden", "lr", "dropout", "weight_decay"):
+        assert after["model"]["init_args"][name] == before["model"]["init_args"][name]
+    assert after["trainer"] == before["trainer"]
+
+
+@pytest.mark.parametrize("name", recipes.names())
+def test_every_recipe_resolves_and_has_a_summary(name):
+    classes = SMALL if name.startswith("devices/") else []
+    assert resolve(["--recipe", name, *classes])["format_version"] == 1
+    assert recipes.summary_of(name)
+
+
+def test_lightnings_optimizer_flags_and_dictionary_entries():
+    flags = (
+        "--optimizer.momentum 0.9 --optimizer SGD --optimizer.lr 0.2 --lr_scheduler StepLR "
+        "--lr_scheduler.init_args.step_size 3 --model.lr_scheduler_args.gamma 1e-1"
+    )
+    model = resolve([*SMALL, *flags.split()])["model"]["init_args"]
+    assert (model["optimizer"], model["lr"]) == ("SGD", 0.2)
+    assert model["optimizer_args"] == {"momentum": 0.9}
+    assert model["lr_scheduler_args"] == {"step_size": 3, "gamma": 0.1}
+
+
+@pytest.mark.parametrize("text", ["007", "2024", "no", "1e3", "a: b", "x.json"])
+def test_text_stays_text(text):
+    Path("x.json").write_text("{}")
+    table = ["--model", "GCN", "--data", "TableGraph", "--data.edges", "x.json"]
+    data = resolve([*table, "--data.target", text])["data"]["init_args"]
+    assert (data["target"], data["edges"]) == (text, "x.json")
+
+
+def test_printed_and_saved_configs_repeat_the_run_in_new_folders(cli):
+    Path("printed.yaml").write_text(cli("fit", "--print_config", *SMALL, *epochs(4)).stdout)
+    assert not Path("runs").exists()
+    cli("fit", "--config", "printed.yaml", "--run_dir", "first")
+    saved = yaml.safe_load(Path("first/config.yaml").read_text())
+    assert saved["data"]["init_args"]["task"] == "classification"
+    assert saved["model"]["init_args"]["lr"] > 0 and saved["patience"] > 0
+    for _ in range(2):
+        cli("fit", "--config", "first/config.yaml")
+    again = [result(folder)["metrics"] for folder in Path("runs").iterdir()]
+    assert again == [result("first")["metrics"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model GNC", "Did you mean GCN?"),
+        ("--data Corra", "Did you mean Cora?"),
+        ("--model.hiden 4", "Did you mean --model.hidden?"),
+        ("--max_epochs 4", "Did you mean --trainer.max_epochs?"),
+        ("--trainer.max_epoch 4", "Did you mean --trainer.max_epochs?"),
+        ("--patiense 4", "Did you mean --patience?"),
+        ("--recipe textbook/gcn-kora", "Did you mean textbook/gcn-cora?"),
+        ("--model.hidden 0", "--model.hidden must be at least 1"),
+        ("--model.hidden wide", "--model.hidden cannot be"),
+        ("--model.hidden 8 8", "write a list"),
+        ("--model.lr", "--model.lr"),
+        ("--model.lr nan", "--model.lr"),
+        ("--keep worst", "--keep cannot be"),
+        ("--patience -1", "at least 0"),
+        ("--seed_everything -1", "at least 0"),
+        ("--run_dir", "needs a value"),
+        ("--trainer.max_epochs 0", "at least 1"),
+        ("--trainer.max_epochs many", "--trainer.max_epochs cannot be"),
+        ("--trainer.precision 12", "--trainer.precision cannot be"),
+        ("--trainer.accelerator abacus", "abacus"),
+        ("--trainer.devices 0", "devices"),
+        ("--trainer.strategy ddp_spawn", "auto or ddp"),
+        ("--trainer.logger Nothing", "Nothing"),
+        ("--trainer.val_check_interval 9", "val_check_interval"),
+        ("--optimizer Adamm", "Did you mean Adam?"),
+        ("--lr_scheduler StepLR", "step_size"),
+        ("--data.fanout [2,2,2,2]", "hops"),
+        ("--config absent.yaml", "absent.yaml"),
+        ("--ckpt_path absent", "no checkpoint"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, flags, message):
+    error = cli("fit", *SMALL, "--run_dir", "run", *flags.split(), expect=2).stderr
+    assert message in error and error.count("\n") == 1 and len(error) < 450
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"model: [", "not valid YAML"),
+        (b"\xff\xfe\x00", "not valid YAML"),
+        (b"- 1", "mapping"),
+        (b"trainer: 3", "mapping"),
+        (b"format_version: 2", "version 2"),
+        (b"modle: GCN", "Did you mean --model?"),
+        (b"model: {init_args: {hiden: 3}}", "Did you mean --model.hidden?"),
+        (b"model: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_bad_config_files(cli, content, message):
+    Path("bad.yaml").write_bytes(content)
+    assert message in cli("fit", *SMALL, "--config", "bad.yaml", expect=2).stderr
+
+
+def test_commands_and_classes_must_be_named(cli):
+    assert "Did you mean fit?" in cli("fitt", expect=2).stderr
+    assert "--model" in cli("fit", *DATA, expect=2).stderr
+    assert "Did you mean models?" in cli("list", "model", expect=2).stderr
+
+
+def test_help_for_each_class(cli):
+    assert "--patience" in cli("fit", "--help").stdout
+    text = cli("fit", "--model.help", "graphsage").stdout
+    assert "--model.aggregator" in text and "Learning rate" in text
+    assert "--data.num_nodes" in cli("fit", "--data", "Synthetic", "--help").stdout
+    assert "--trainer.max_time" in cli("fit", "--trainer.help").stdout
