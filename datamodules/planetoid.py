@@ -38,7 +38,7 @@ class Planetoid(GraphDataModule):
         check_split_options(self, numbered=self.split == "geom-gcn")
 
     def default(self, option: str) -> Any:
-        own: dict[str, Any] = {"scaling": "row"}
+        own: dict[str, Any] = {"scaling": "l2" if self.task == "link" else "row"}
         if self.task != "link":
             own |= {"val_size": _VAL_NODES, "test_size": _TEST_NODES}
         return own[option] if option in own else super().default(option)

@@ -55,12 +55,12 @@ class GraphModule(LightningModule):
     #: Values of unset arguments, for all tasks (`*`) or one. Subclasses add to them.
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "*": {"lr": 0.01, "weight_decay": 5e-4},
-        "embedding": {"weight_decay": 0.0},
+        "embedding": {"lr": 0.005, "weight_decay": 0.0},
         "link": {"weight_decay": 0.0},
     }
     run_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "*": {"max_epochs": 500, "patience": 100},
-        "embedding": {"max_epochs": 200, "patience": 20},
+        "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
     }
 
@@ -161,7 +161,7 @@ class GraphModule(LightningModule):
             self.build(datamodule.spec)
         else:
             datamodule.adopt(self.spec)
-        if not self.inductive and datamodule.fingerprint != datamodule.spec.fingerprint:
+        if not self.inductive and self.spec and datamodule.fingerprint != self.spec.fingerprint:
             raise UsageError(
                 f"{type(self).__name__} has weights for each node of the graph it was trained on, "
                 "so it cannot run on another graph, even one of the same size. Train it on this "

@@ -77,7 +77,7 @@ def test_numbers_get_a_regression_probe():
     ],
 )
 def test_embeddings_reveal_the_communities(model, options):
-    assert trained(model(), communities(**options))["test/probe_acc"] > 0.8
+    assert trained(model(lr=0.01), communities(**options))["test/probe_acc"] > 0.8
 
 
 @pytest.mark.parametrize("model, options", [(GCN, {}), (GCN, {"fanout": [5]}), (DeepWalk, {})])
@@ -107,7 +107,7 @@ def test_a_shallow_encoder_brings_the_defaults_of_its_task():
 
 def test_large_graphs_get_sparse_updates(monkeypatch):
     monkeypatch.setattr(deepwalk, "SPARSE_FROM_NODES", 100)
-    model = DeepWalk()
+    model = DeepWalk(lr=0.01)
     assert trained(model, communities(batch_size=64))["test/probe_acc"] > 0.8
     assert isinstance(model.trainer.optimizers[0], torch.optim.SparseAdam)
 

@@ -28,7 +28,7 @@ class DeepWalk(GraphModule):
     tasks = ("embedding", "link")
     inductive = False
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "embedding": {"hidden": 128, "lr": 0.01},
+        "embedding": {"hidden": 128, "lr": 0.003},
         "link": {"hidden": 128, "lr": 0.01},
     }
     search_space: ClassVar[dict[str, Any]] = {

@@ -35,10 +35,10 @@ class FeatureModel(GraphModule):
     """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu"},
+        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu", "edge_dropout": 0.0},
         "regression": {"input_dropout": 0.0},
-        "embedding": {"dropout": 0.0},
-        "link": {"dropout": 0.0},
+        "embedding": {"hidden": 256, "dropout": 0.5},
+        "link": {"dropout": 0.5, "edge_dropout": 0.3},
     }
     search_space: ClassVar[dict[str, Any]] = GraphModule.search_space | {
         "hidden": [16, 32, 64, 128, 256],
@@ -53,7 +53,7 @@ class FeatureModel(GraphModule):
         dropout: float | list[float] | None = None,
         input_dropout: float | None = None,
         activation: str | None = None,
-        edge_dropout: float = 0.0,
+        edge_dropout: float | None = None,
         node_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
