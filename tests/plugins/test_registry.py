@@ -117,3 +117,13 @@ def test_the_decorator_survives_a_rerun_cell_and_refuses_a_taken_name():
     assert AGGREGATORS.load("least") is Least
     with pytest.raises(UsageError, match=r"test_registry .* gnn-zoo"):
         zoo.register("aggregator", "MEAN")(Least)
+
+
+def test_a_checkpoint_never_swaps_a_plug_in_for_pyg_s_namesake(install, cli):
+    fit = ("fit", "--model", "GraphSAGE", "--model.aggregator", "std", *QUICK, "--run_dir")
+    cli(*fit, "with_pyg")
+    install("spread_one", "std = spread_one:Agg")
+    cli(*fit, "with_plug_in")
+    assert "pip uninstall spread-one" in cli("test", "--ckpt_path", "with_pyg", expect=2).stderr
+    sys.path.pop(0)
+    assert "pip install spread-one" in cli("test", "--ckpt_path", "with_plug_in", expect=2).stderr
