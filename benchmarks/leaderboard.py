@@ -175,8 +175,6 @@ def _textbook(runs: pd.DataFrame) -> str:
 
 
 def _source(setting: dict[str, str]) -> str:
-    if setting["task"] == "link":
-        return "random"  # Links are held out at random, whatever divides the nodes.
     if setting["variant"] == "musae" and setting["task"] == "classification":
         return "musae"  # Its features are not the published benchmark's.
     if setting["split"] == "numbered":

@@ -94,6 +94,8 @@ class Cell:
         if self.done:
             result = results.read_versioned(self.folder / "result.json")
             reported = {name: result.get(name) for name in _REPORTED}
+            if result["task"] == "link":
+                reported["split"] = "random"  # Of the links, whatever divides the nodes.
             return row | reported | {"status": "ok"} | result["metrics"]
         if (self.folder / _FAILURE).exists():
             message = results.read_versioned(self.folder / _FAILURE)["message"]

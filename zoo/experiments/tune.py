@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,7 +15,6 @@ from typing import Any
 import filelock
 import optuna
 import pandas as pd
-import yaml
 from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
@@ -27,6 +27,7 @@ from zoo.experiments.results import write_frame
 from zoo.experiments.summary import HEADLINES, lower_is_better
 from zoo.experiments.workers import Failure, attempt, spread
 from zoo.runs.atomic import write_text
+from zoo.runs.config import dump
 from zoo.runs.errors import RunFailed
 from zoo.tasks.probe import can_probe
 
@@ -91,6 +92,7 @@ class Search:
     def run(self, devices: Sequence[str | None]) -> FrozenTrial:
         """Finish the study, and return its best trial."""
         claim(self.output, STUDY)
+        _storage.cache_clear()
         (self.output / ".locks").mkdir(exist_ok=True)
         with self._lock("study"):
             self._open_study()
@@ -164,7 +166,10 @@ class Search:
         direction = "minimize" if lower_is_better(self.metric) else "maximize"
         try:
             study = optuna.create_study(
-                storage=self._storage(), study_name=_NAME, direction=direction, load_if_exists=True
+                storage=_storage(self.output),
+                study_name=_NAME,
+                direction=direction,
+                load_if_exists=True,
             )
         except (DatabaseError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
@@ -207,7 +212,7 @@ class Search:
             config = self._config(best.params)
             config.pop("wandb", None)
             comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
-            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            text = dump(config)
             write_text(self.output / "best.yaml", f"# {comment}\n{text}")
             return best
 
@@ -233,20 +238,22 @@ class Search:
     def _study(self, seed: int = 0) -> optuna.Study:
         return optuna.load_study(
             study_name=_NAME,
-            storage=self._storage(),
+            storage=_storage(self.output),
             sampler=optuna.samplers.TPESampler(seed=seed),
             pruner=optuna.pruners.MedianPruner(_STARTUP_TRIALS, _WARMUP_EPOCHS),
         )
 
-    def _storage(self) -> optuna.storages.RDBStorage:
-        # The path stays out of the URL, where ? and % would have a meaning.
-        def connect() -> sqlite3.Connection:
-            return sqlite3.connect(self.output / STUDY, timeout=60, check_same_thread=False)
-
-        return optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
-
     def _lock(self, name: str | int) -> filelock.BaseFileLock:
         return filelock.FileLock(self.output / ".locks" / str(name))
+
+
+@cache
+def _storage(folder: Path) -> optuna.storages.RDBStorage:
+    # The path stays out of the URL, where ? and % would have a meaning.
+    def connect() -> sqlite3.Connection:
+        return sqlite3.connect(folder / STUDY, timeout=60, check_same_thread=False)
+
+    return optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
 
 
 def describe(params: dict[str, Any]) -> str:

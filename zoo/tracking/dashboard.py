@@ -53,7 +53,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
             for name, members in sections.items()
         ],
         runset_settings=workspaces.RunsetSettings(
-            filters=[workspaces.Config("task") == task],
+            filters=workspaces.And(workspaces.Config("task") == task),
             groupby=[workspaces.Config("data"), workspaces.Config("model")],
             order=[workspaces.Ordering(workspaces.Summary(score), lower_is_better(score))],
         ),

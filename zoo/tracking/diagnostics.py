@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy.stats import rankdata
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
@@ -119,6 +120,9 @@ def _histogram(scores: np.ndarray, positive: np.ndarray, names: tuple[str, str])
 def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -> Picture:
     points = np.zeros((len(nodes), 2))
     width = min(2, *vectors.shape)
+    if vectors.shape[1] > 2:
+        # A few hubs' long vectors would squeeze all the others into a corner.
+        vectors = normalize(vectors)
     if np.ptp(vectors, axis=0).any():
         points[:, :width] = PCA(width, random_state=0).fit_transform(vectors)
     picture: Picture = {"kind": "projection", "points": points.tolist()}

@@ -39,7 +39,7 @@ _STYLE = {
 
 
 def title_of(picture: Picture) -> str:
-    return picture.get("title") or _KINDS[picture["kind"]][0]
+    return _KINDS[picture["kind"]][0]
 
 
 def draw(picture: Picture, suffix: Literal["svg", "png"]) -> bytes:
@@ -95,7 +95,7 @@ def _histogram(axes: Axes, picture: Picture) -> None:
 
 def _degree(axes: Axes, picture: Picture) -> None:
     bars = axes.bar(picture["bins"], picture["errors"], width=0.7)
-    crowded = len(bars) > 7
+    crowded = len(bars) > 6
     axes.bar_label(bars, [f"n={count}" for count in picture["counts"]], size=6 if crowded else 8)
     axes.tick_params(axis="x", labelrotation=35 if crowded else 0)
     axes.margins(y=0.08)

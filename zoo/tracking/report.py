@@ -97,6 +97,8 @@ def _diagnostics(folder: Path, tested: bool) -> list[Picture]:
         from zoo.tracking.diagnostics import diagnose
 
         model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
+        if data.fingerprint != data.spec.fingerprint:
+            raise UsageError("The graph has changed since the run.")
         pictures = diagnose(model, data, tested)
         content = {"format_version": results.FORMAT_VERSION, "key": key, "pictures": pictures}
         write_text(saved, json.dumps(content))

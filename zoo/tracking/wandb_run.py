@@ -53,10 +53,12 @@ def prepare(
     entity, project = check_project(config["wandb"]) if config.get("wandb") else (None, None)
     if project and named:
         raise UsageError("Give either --wandb or a WandbLogger in --trainer.logger, not both.")
-    for logger in named:
-        options = logger.setdefault("init_args", {})
+    for given in named:
+        options = given.setdefault("init_args", {})
         # `conclude` logs the checkpoint, and Lightning's own way raises when offline.
         options.pop("log_model", None)
+        # The client's helper process keeps the working folder that it started in.
+        options["save_dir"] = str(Path(options.get("save_dir") or ".").absolute())
         if not options.get("offline"):
             _go_offline_if_needed()
     if not project:
@@ -70,18 +72,20 @@ def prepare(
     earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if config.get("ckpt_path") else []
     # A run that never reaches `conclude` still says what it was.
     described = {"model": model, "data": data, "seed": seed, "settings": _settings(config)}
-    logger_ = WandbLogger(
+    logger = WandbLogger(
         project=project,
         entity=entity,
         name=f"{model}-{data}-seed{seed}",
         id=earlier[-1].stem.removeprefix("run-") if earlier else None,
         resume="allow" if earlier else None,
         group=group,
-        save_dir=run_dir,
+        save_dir=run_dir.absolute(),
         config=described,
         settings=wandb.Settings(silent=True),
     )
-    return [logger_]
+    # Lightning always passes this retired option, and the client warns about it.
+    logger._wandb_init.pop("anonymous", None)
+    return [logger]
 
 
 def conclude(

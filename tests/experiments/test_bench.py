@@ -1,0 +1,196 @@
+import json
+import os
+from pathlib import Path
+
+import filelock
+import pytest
+
+from datamodules.batching.examples import LabelledNodes
+from tests.experiments.support import TINY, read_csv, square_or_die
+from zoo.experiments import common
+from zoo.experiments.workers import Failure, places, spread
+
+BENCH = ["bench", "--datasets", "Synthetic", "--output", "out", *TINY]
+
+
+def watch_runs(monkeypatch, before=lambda config: None):
+    """The folders of the runs that start from now on."""
+    from zoo.runs.run import run
+
+    started = []
+
+    def watched(config, **options):
+        started.append("/".join(Path(config["run_dir"]).parts[-2:]))
+        before(config)
+        return run(config, **options)
+
+    monkeypatch.setattr(common, "run", watched)
+    return started
+
+
+def test_a_cell_is_the_run_that_fit_makes(cli):
+    shown = cli(*BENCH, "--models", "gcn", "MLP", "--model.hidden=[8, 8]", "--seeds", 2).stdout
+    cli("fit", "--model", "MLP", "--data", "Synthetic", *TINY, "--model.hidden=[8, 8]",
+        "--seed_everything", 1, "--run_dir", "alone")  # fmt: skip
+    runs = read_csv("out/results.csv").set_index(["model", "data", "seed"])
+    assert runs.index.tolist() == [(m, "Synthetic", s) for m in ("GCN", "MLP") for s in (0, 1)]
+    metrics = json.loads(Path("alone/result.json").read_text())["metrics"]
+    assert runs.loc["MLP", "Synthetic", 1][list(metrics)].to_dict() == metrics
+    assert runs["test/loss"].nunique() == 4
+    accuracy = 100 * runs.loc["GCN"]["test/acc"]
+    assert f"{accuracy.mean():.1f} ± {accuracy.std():.1f}" in shown
+    assert len(read_csv("out/comparisons.csv")) == 1
+
+
+def test_split_i_runs_with_seed_i(cli):
+    cli(*BENCH, "--models", "MLP", "--splits", 2, "--data.task", "regression")
+    runs = read_csv("out/results.csv")
+    assert runs["seed"].tolist() == runs["split_index"].tolist() == [0, 1]
+    assert read_csv("out/summary.csv")["metric"].tolist() == ["test/mse"]
+
+
+def test_validation_only_never_asks_for_test_nodes(cli, monkeypatch):
+    stages = set()
+    labelled = LabelledNodes._labelled
+    monkeypatch.setattr(
+        LabelledNodes, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
+    )
+    cli(*BENCH, "--models", "GCN", "--seeds", 1, "--validation_only")
+    assert stages == {"train", "val"}
+    assert not [name for name in read_csv("out/results.csv") if name.startswith("test/")]
+    assert read_csv("out/summary.csv")["metric"].tolist() == ["val/acc"]
+
+
+def test_an_interrupted_benchmark_resumes_and_can_grow(cli, monkeypatch):
+    def interrupt(config):
+        if config["seed_everything"] == 1:
+            Path(config["run_dir"]).mkdir()
+            Path(config["run_dir"], "last.ckpt").write_text("half a file")
+            raise KeyboardInterrupt
+
+    watch_runs(monkeypatch, interrupt)
+    cli(*BENCH, "--models", "MLP", "--seeds", 2, expect=130)
+    assert len(read_csv("out/results.csv")) == 1
+    started = watch_runs(monkeypatch)
+    cli(*BENCH, "--models", "MLP", "--seeds", 3)
+    assert started == ["mlp-synthetic/seed-2", "mlp-synthetic/seed-1"]
+    assert read_csv("out/results.csv")["seed"].tolist() == [0, 1, 2]
+
+
+def test_a_failed_cell_is_recorded_and_retried(cli, monkeypatch):
+    watch_runs(monkeypatch, lambda config: 1 / config["seed_everything"])
+    assert "1 of 2 runs failed" in cli(*BENCH, "--models", "MLP", "--seeds", 2, expect=1).stderr
+    runs = read_csv("out/results.csv")
+    assert runs["status"].tolist() == ["failed", "ok"]
+    assert "ZeroDivisionError" in runs["error"][0]
+    assert read_csv("out/summary.csv")[["n", "failed"]].to_numpy().tolist() == [[1, 1]]
+    started = watch_runs(monkeypatch)
+    cli(*BENCH, "--models", "MLP", "--seeds", 2)
+    assert started == ["mlp-synthetic/seed-0"]
+    assert read_csv("out/results.csv")["status"].tolist() == ["ok", "ok"]
+
+
+def test_a_model_that_always_fails_leaves_the_others_their_table(cli):
+    done = cli(*BENCH, "--models", "DeepWalk", "MLP", "--seeds", 1, "--data.task", "classification",
+               expect=2)  # fmt: skip
+    assert "cannot do classification" in done.stderr
+    assert read_csv("out/summary.csv")["n"].tolist() == [0, 1]
+    cli("report", "out")
+    assert "cannot do classification" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_folder_with_other_settings_is_left_alone(cli):
+    same = [*BENCH, "--models", "MLP", "--seeds", 2]
+    cli(*same)
+    before = Path("out/results.csv").read_bytes()
+    for command, reason in [
+        ([*same, "--model.lr", 0.5], "model.lr"),
+        ([*same, "--validation_only"], "validation_only"),
+        ([*BENCH, "--models", "GCN", "--seeds", 2], "includes mlp"),
+        ([*BENCH, "--models", "MLP", "--seeds", 1], "has 2 seeds"),
+        ([*BENCH, "--models", "MLP", "--splits", 2], "repeats"),
+    ]:
+        assert reason in cli(*command, expect=2).stderr
+    with filelock.FileLock("out/.lock"):
+        assert "Another zoo bench" in cli(*same, expect=2).stderr
+    Path("out/bench.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in cli(*same, expect=2).stderr
+    assert Path("out/results.csv").read_bytes() == before
+
+
+def test_recipes_and_config_files_name_their_rows(cli, monkeypatch, tmp_path):
+    from zoo.runs import recipes
+
+    monkeypatch.setattr(recipes, "FOLDER", tmp_path)
+    for name in ("mine", "other"):
+        Path(f"{name}.yaml").write_text("model: {class_path: MLP}\ndata: {class_path: Synthetic}")
+    cli(
+        "bench",
+        "--recipes",
+        "Mine",
+        "--configs",
+        "other.yaml",
+        "--seeds",
+        1,
+        "--output",
+        "o",
+        *TINY,
+    )
+    assert read_csv("o/summary.csv")["method"].tolist() == ["mine", "other.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "go together"),
+        ("--models GCM", "GCN"),
+        ("--models GCN gcn", "twice"),
+        ("--models GCN --seeds 0", "at least 1"),
+        ("--models GCN --seeds 2 --splits 2", "not allowed"),
+        ("--models GCN --model.hiden 3", "hidden"),
+        ("--models GCN --run_dir x", "--output"),
+        ("--models GCN --trainer.devices 2", "one device"),
+        ("--models GCN --devices cuda:99", "lacks"),
+        ("--model GCN", "--models"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(cli, flags, message):
+    assert message in cli(*BENCH, *flags.split(), expect=2).stderr
+    assert not Path("out").exists()
+
+
+def test_too_many_splits_are_refused_before_any_run(cli):
+    cli("bench", "--models", "GCN", "--datasets", "Chameleon", "--splits", 11, "--output", "out",
+        expect=2)  # fmt: skip
+    assert not Path("out").exists()
+
+
+def test_a_folder_of_other_files_is_refused(cli):
+    Path("out").mkdir()
+    Path("out/results.csv").write_text("mine")
+    assert "other files" in cli(*BENCH, "--models", "MLP", expect=2).stderr
+
+
+def test_workers_give_the_results_of_one_process(cli):
+    cli(*BENCH, "--models", "GCN", "--seeds", 3, "--devices", "cpu", "cpu")
+    Path("out").rename("spread")
+    cli(*BENCH, "--models", "GCN", "--seeds", 3)
+    spread_out, alone = (read_csv(f"{name}/results.csv")["test/loss"] for name in ("spread", "out"))
+    assert spread_out.tolist() == pytest.approx(alone.tolist(), rel=1e-5)
+
+
+def test_a_worker_that_dies_fails_only_its_job():
+    outcomes = dict(spread(square_or_die, range(6), [None, None]))
+    assert outcomes.pop(2) == Failure("The worker process died with status 9.")
+    assert {job: square for job, (square, _) in outcomes.items()} == {n: n * n for n in outcomes}
+    processes = {pid for _, pid in outcomes.values()}
+    assert len(outcomes) == 5
+    assert len(processes) <= 3
+    assert os.getpid() not in processes
+
+
+def test_workers_are_dealt_over_devices(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert places(["2"], 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert places(None, None) == [None]

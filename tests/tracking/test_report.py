@@ -1,0 +1,104 @@
+import base64
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.experiments.support import runs_of
+from zoo.experiments import results
+
+LABELS = ["<script>x</script>", r"$\oops{$", '_"a" & 日本']
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.text, self.links = set(), "", []
+        self.feed(Path(folder, "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+    @property
+    def pictures(self):
+        """The text of each image. A link to anything but an embedded SVG fails here."""
+        prefix = "data:image/svg+xml;base64,"
+        assert all(link.startswith(prefix) for link in self.links)
+        files = [base64.b64decode(link.removeprefix(prefix)) for link in self.links]
+        return ["".join(ElementTree.fromstring(file).itertext()) for file in files]
+
+
+@pytest.fixture
+def run(cli):
+    labels = ['"{}"'.format(label.replace('"', '""')) for label in LABELS]
+    nodes = [f"n{n},{n % 3 + n / 100},{labels[n % 3]}" for n in range(30)]
+    Path("nodes.csv").write_text("\n".join(["id,x,label", *nodes]), encoding="utf-8")
+    Path("edges.csv").write_text("source,target\n" + "".join(f"n{n},n{n + 3}\n" for n in range(27)))
+    files = ["--data.nodes=nodes.csv", "--data.edges=edges.csv", "--data.target=label"]
+    cli(
+        "fit", "--model=GCN", "--data=TableGraph", *files, "--trainer.max_epochs=3", "--run_dir=run"
+    )
+    return Path("run")
+
+
+def test_a_runs_page_is_self_contained_and_labels_stay_text(cli, run):
+    cli("report", run)
+    page = Page(run)
+    accuracy = json.loads((run / "result.json").read_text())["metrics"]["test/acc"]
+    assert f"{100 * accuracy:.1f}%" in page.text
+    assert "script" not in page.tags
+    confusion, _, projection, *curves = page.pictures
+    assert all(label in confusion and label in projection for label in LABELS)
+    assert "train/loss" in "".join(curves)
+
+    Path("nodes.csv").unlink()
+    cli("report", run)
+    assert Page(run).pictures == page.pictures
+
+
+def test_without_data_or_result_the_page_keeps_its_curves(cli, run):
+    Path("nodes.csv").unlink()
+    cli("report", run)
+    page = Page(run)
+    assert "nodes.csv" in page.text and "test/acc" in page.text
+    assert "train/loss" in "".join(page.pictures)
+    (run / "result.json").unlink()
+    (run / "best.ckpt").unlink()
+    cli("report", run)
+    assert "has not finished" in Page(run).text
+
+
+def test_another_graph_is_not_drawn_beside_the_runs_scores(cli, run):
+    Path("edges.csv").write_text("source,target\nn0,n1\n")
+    cli("report", run)
+    assert "graph has changed" in Page(run).text
+
+
+def test_a_benchmarks_page_ranks_its_methods(cli):
+    runs = runs_of({LABELS[0]: [0.8, 0.82], LABELS[1]: [0.5, 0.6, None]}, error="<script>")
+    results.write_results(runs, Path("bench"))
+    cli("report", "bench")
+    page = Page("bench")
+    assert "script" not in page.tags
+    assert "81.0 ± 1.4" in page.text and f"{LABELS[0]} vs {LABELS[1]}" in page.text
+    assert LABELS[1] in page.pictures[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("notes.txt", "", "neither"),
+        ("results.csv", "a,b\n1,2\n", "Cannot read"),
+        ("result.json", "{", "Cannot read"),
+        ("result.json", '{"format_version": 2}', "Upgrade"),
+    ],
+)
+def test_other_folders_are_refused(cli, name, content, message):
+    Path(name).write_text(content)
+    assert message in cli("report", ".", expect=2).stderr
