@@ -69,7 +69,7 @@ def test_a_hubs_row_is_sorted_with_its_weights():
     ("edges", "weight"), [([0, 2], None), ([-1, 0], None), ([0, 1], -1.0), ([0, 1], np.nan)]
 )
 def test_bad_edges_never_reach_the_compiled_loops(edges, weight):
-    with pytest.raises(UsageError, match="(?i)edge"):
+    with pytest.raises(UsageError, match=r"(?i)edge"):
         Adjacency.build(np.array([edges]).T, 2, weight and np.array([weight]))
 
 

@@ -166,7 +166,7 @@ def test_any_optimiser_and_scheduler():
 
 def test_a_loss_that_is_not_finite_stops_training():
     model = zoo.models.VanillaGNN(optimizer="SGD", lr=1e30)
-    with pytest.raises(NonFiniteLoss, match="Lower --model.lr"):
+    with pytest.raises(NonFiniteLoss, match=r"Lower --model\.lr"):
         quiet_trainer(max_epochs=20).fit(model, datamodule=Synthetic(40, task="regression"))
 
 

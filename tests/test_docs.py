@@ -1,0 +1,44 @@
+"""Runs the manual: each page's `bash` and `python` blocks, in order, in one folder."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from zoo import registry
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(bash|python)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_the_pages_commands_run(page, cli, monkeypatch):
+    for folder in ("examples", "configs"):
+        Path(folder).symlink_to(ROOT / folder)
+    for names in (registry.MODELS, registry.DATA, registry.AGGREGATORS):
+        monkeypatch.setattr(names, "_registered", {})
+    namespace = {"__name__": "manual"}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(compile(text, str(page), "exec"), namespace)
+            continue
+        for line in text.replace("\\\n", " ").splitlines():
+            if words := shlex.split(line, comments=True):
+                assert words[0] == "zoo"
+                cli(*words[1:], expect=0)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_ci_calls_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 \S+ pytest[^#\n]*", PAGES[0].read_text("utf-8"), re.M)
+    assert command.strip() in (ROOT / ".ci" / "run").read_text()
