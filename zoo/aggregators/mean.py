@@ -1,26 +1,16 @@
 """The `mean` aggregator."""
 
 from torch import Tensor
-from torch_geometric.nn.aggr import Aggregation
+from torch_geometric.nn.aggr import MeanAggregation
 
 from datamodules.batching.batch import Block
 from zoo.ops import propagation
 
 
-class Mean(Aggregation):
+class Mean(MeanAggregation):
     """The neighbours' mean, weighted by the edges."""
 
     uses_edge_weights = True
-
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-    ) -> Tensor:
-        return self.reduce(x, index, ptr, dim_size, dim, reduce="mean")
 
     def over_block(self, x: Tensor, block: Block) -> Tensor:
         return propagation(block, "mean") @ x
