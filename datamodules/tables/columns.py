@@ -100,8 +100,8 @@ def encode_column(column: Column, plan: Plan, notation: Notation) -> tuple[Featu
     if plan["kind"] != "categorical":
         values = _numbers(column, plan["kind"], notation)
         role = plan["kind"]
-        if gaps := int(np.isnan(values).sum()):
-            role += f", {gaps:,} missing (filled with the training median)"
+        if missing := int(np.isnan(values).sum()):
+            role += f", {missing:,} missing (filled with the training median)"
         if not plan["std"]:
             role += ", constant in training"
         return standardised(values, plan), role

@@ -91,7 +91,7 @@ class FeatureMaker:
             for block in blocks
         )
         sparse = plan.setdefault("sparse", bool(filled < _SPARSE_BELOW * num_nodes * width))
-        size = 16 * filled if sparse else 4 * num_nodes * width
+        size = 16 * int(filled) if sparse else 4 * num_nodes * width
         check_memory(size, f"{width:,} features for {num_nodes:,} nodes", _FEWER)
         notes.append(f"Features: {width:,}{', sparse' if sparse else ''}")
         if sparse:

@@ -102,8 +102,9 @@ class TableGraph(GraphDataModule):
             raise UsageError("TableGraph needs an edge table. Pass its path as --data.edges.")
         names = _names(features)
         if files := [name for name in names if name.lower().endswith((".json", ".json.gz"))]:
-            tokens = files[0] if tokens is None else tokens
-            features = [name for name in names if name != files[0]] or None
+            # This replaces `tokens`, which may be left over from a checkpoint's settings.
+            tokens = files[0]
+            features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
         self.target, self.id_column = target, id_column
         self.features, self.ignore, self.categorical = features, ignore, categorical

@@ -118,8 +118,8 @@ def number_nodes(
     by_id = pc.sort_indices(ids).to_numpy()
     number = np.empty(len(ids), np.int32)
     number[by_id] = np.arange(len(ids), dtype=np.int32)
-    for side in rows:
-        side[:] = number[side]
+    for end in rows:
+        end[:] = number[end]
     return Numbering(ids.take(by_id), number.astype(np.int64), rows, weight, notes)
 
 

@@ -124,6 +124,10 @@ def _explained(error: Exception) -> str:
             f"{where} is in another encoding. "
             f"Save it as UTF-8, or set --data.encoding to one of {', '.join(ENCODINGS)}."
         )
+    if "line size" in report.lower():
+        return "a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
+    if "delimiter option" in report:
+        return "--data.delimiter must be one character."
     if re.search("sniffing|state machine", report):
         return (
             "its rows cannot be told apart. Check for an unmatched quote, "

@@ -44,7 +44,7 @@ class Notation:
         text = column.text
         if not self.missing:
             return text
-        return pc.if_else(among(text, list(self.missing)), NO_TEXT, text)
+        return pc.if_else(among(canonical(text), canonical(pa.array(self.missing))), NO_TEXT, text)
 
     def labels(self, column: Column) -> pa.ChunkedArray:
         """Text in which `1.0` is `1` and `TRUE` is `true`, since tools differ on those."""

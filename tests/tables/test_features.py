@@ -63,7 +63,7 @@ def test_the_order_of_rows_and_columns_changes_nothing(seed):
     ("cells", "options", "kind", "values"),
     [
         (["1", "-2.5", "3e2", "+4"], {}, "numeric", [1, -2.5, 300, 4]),
-        (["1", "NA", "7", "2", "?"], {"missing": "7"}, "numeric", [1, None, None, 2, None]),
+        (["1", "NA", "7.0", "2", "?"], {"missing": "7"}, "numeric", [1, None, None, 2, None]),
         (["1,5", "2", "-3,25"], {"decimal": ","}, "numeric", [1.5, 2, -3.25]),
         (["1,234.5", "2", "3"], {"thousands": ","}, "numeric", [1234.5, 2, 3]),
         (["1.234,5", "2"], {"decimal": ",", "thousands": "."}, "numeric", [1234.5, 2]),
@@ -166,6 +166,11 @@ def test_tokens_are_binary_features_with_a_training_vocabulary(flag):
     assert graph.preprocessing["features"]["vocabulary"] == ["3", "7", "red"]
     assert dense(graph).tolist() == [[1, 1, 0], [0, 1, 1], *[[0, 0, 0]] * 3, [0, 0, 1]]
     assert "no entry for 3 nodes" in said(graph)
+
+
+def test_a_token_file_given_as_features_replaces_the_stored_one():
+    data = tables(tokens="last_month.json", features=write("t.json", '{"a": ["x"]}'))
+    assert data.graph.preprocessing["features"]["vocabulary"] == ["x"]
 
 
 def test_tokens_without_a_node_table_keep_isolated_nodes():

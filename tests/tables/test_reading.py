@@ -187,6 +187,7 @@ BAD = {
     r"edges.csv, row 30007 has an unmatched quote": {
         "edges": EDGES + "a,b\n" * 30_000 + 'a,"b\nb,c\n'
     },
+    r"nodes.csv: a row is longer than 2 MB": {"nodes": "id,y\na," + "x" * 3_000_000 + "\n"},
     r"edges.csv has one column": {"edges": "a\nb\n"},
     r"'Total', looks like totals": {"nodes": NODES + "Total,1140,,,\n"},
     r"no column 'plam' for --data.target. Did you mean plan": {"target": "plam"},
