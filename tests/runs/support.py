@@ -10,6 +10,8 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback
 
+from datamodules import Synthetic
+
 DATA = ["--data", "Synthetic", "--data.num_nodes", "80", "--data.num_features", "6"]
 SMALL = ["--model", "GCN", "--model.hidden", "8", *DATA]
 SAMPLED = ["--data.fanout", "[3,3]", "--data.batch_size", "16"]
@@ -44,6 +46,17 @@ def assert_same_run(one, other):
         assert first["global_step"] == second["global_step"]
         assert first["lr_schedulers"] == second["lr_schedulers"]
         torch.testing.assert_close(first["state_dict"], second["state_dict"], rtol=0, atol=0)
+
+
+class Fetched(Synthetic):
+    """Has a download with no lock of its own, and records which ranks did it."""
+
+    def download(self):
+        if not Path("fetched").exists():
+            with Path("downloads").open("a") as log:
+                print(os.environ.get("LOCAL_RANK", 0), file=log)
+            time.sleep(0.2)
+            Path("fetched").touch()
 
 
 class Signal(Callback):

@@ -40,7 +40,7 @@ CASES = {
         *("--data.task", "regression", "--data.fanout", "[3,3]", "--data.batch_size", "23"),
         *("--data.val_size", "1", "--data.test_size", "32"),
     ],
-    "link": ["--data.task", "link"],
+    "link": ["--data.task", "link", "--model.edge_dropout", "0"],
 }
 
 
@@ -106,6 +106,7 @@ def jobs(tmp_path_factory):
     shadow(folder)
     death = callback("Signal", name="SIGKILL", epoch=3, rank=1)
     two = ["fit", *NOISY, "--trainer.devices", "2", *death, "--run_dir", "died"]
+    two += ["--data", "tests.runs.support.Fetched"]
     (died,) = launch([*ZOO, *two], folder=folder)
     (folder / "datamodules").rename(folder / "unused")
 
@@ -150,7 +151,8 @@ def test_ddp(jobs, subtests):
         tables = pd.read_parquet("one.parquet"), pd.read_parquet(folder / "two.parquet")
         pd.testing.assert_frame_equal(*tables, atol=1e-6)
 
-    with subtests.test("one folder, one W&B run and one voice"):
+    with subtests.test("one download, one folder, one W&B run and one voice"):
+        assert (folder / "downloads").read_text() == "0\n"
         (whole,) = (folder / "runs").iterdir()
         assert len(list(folder.glob("runs/*/wandb/offline-run-*/*.wandb"))) == 1
         assert nodes[0].stdout.count("Saved in") == len(CASES) + 3 and nodes[1].stdout == ""

@@ -1,6 +1,7 @@
 """`zoo predict`: a row for each node, or for a link model each pair."""
 
 from pathlib import Path
+from typing import Any
 
 from datamodules.errors import UsageError, check_range
 from zoo.cli.parser import Parser
@@ -32,10 +33,9 @@ def main(args: list[str]) -> None:
     for path in (options.pairs, *inputs):
         if isinstance(path, str | Path) and Path(path).resolve() == options.output.resolve():
             raise UsageError(f"--output would overwrite the input {path}. Name another file.")
-    gathered = trainer.predict(model, datamodule=datamodule)
+    gathered: Any = trainer.predict(model, datamodule=datamodule)
     if not trainer.is_global_zero:
         return
-    assert gathered is not None
     if task == "link":
         from zoo.links import link_table
 

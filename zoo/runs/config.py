@@ -130,7 +130,7 @@ class Settings:
                     f"Name a {registry.noun} with --{kind}. `zoo list {listing}` shows them."
                 )
         cli, parsed = self.cli, self.parse()
-        config = {"format_version": checkpoints.FORMAT_VERSION} | cli.plain(parsed)
+        config: Config = {"format_version": checkpoints.FORMAT_VERSION} | cli.plain(parsed)
         for kind, registry in _REGISTRIES.items():
             cli.instantiate(parsed, kind)  # Constructors check the ranges.
             name = checkpoints.class_path(registry, self.classes[kind])
@@ -243,7 +243,7 @@ def _value(key: str, text: str) -> Any:
 
 def _flattened(config: Config) -> dict[str, Any]:
     """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, section in config.items():
         if key in (*_REGISTRIES, "trainer", "optimizer", "lr_scheduler"):
             if isinstance(section, dict):

@@ -114,8 +114,6 @@ class Keeper(Checkpoint):
                 row[name] = float(value)
         self._validated = False
         record.history.append(row)
-        for logger in trainer.loggers:
-            logger.log_metrics(row, step=trainer.global_step - 1)
         score, sign = row.get(task.monitor, math.nan), 1 if task.mode == "max" else -1
         if math.isfinite(score):
             if record.best_score is None or sign * score > sign * record.best_score:

@@ -1,5 +1,6 @@
 """LightningCLI for one model class and one data class, with one-line errors."""
 
+import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, did_you_mean
+from datamodules.errors import UsageError
 from zoo.module import GraphModule
 
 #: A small graph's epoch is shorter than Lightning's own callbacks, so a run brings cheap ones.
@@ -79,13 +80,15 @@ class ZooCLI(LightningCLI):
         if head in known:
             return
         group, _, name = head.rpartition(".")
-        namesakes = [option for option in known if option.rpartition(".")[2] == name]
-        siblings = [option for option in known if option.startswith(f"{group}.")]
-        hint = did_you_mean(head, namesakes or siblings or [*known, *others])
-        hint = f"Did you mean {namesakes[0]}?" if namesakes else hint
         owner = {"model": self.model_class, "data": self.datamodule_class}.get(group)
         subject = f"{owner.__name__} has" if owner else "There is"
-        raise UsageError(f"{subject} no flag --{head}. {hint.replace('mean ', 'mean --')}")
+        # By the last word alone, or the shared prefix would make any two flags look alike.
+        options = sorted([*known, *others], key=lambda option: option.rpartition(".")[0] == group)
+        by_name = {option.rpartition(".")[2]: option for option in options}
+        close = difflib.get_close_matches(name.lower(), by_name, n=1)
+        listing = f"--{group}.help" if group in ("model", "data", "trainer") else "--help"
+        hint = f"Did you mean --{by_name[close[0]]}?" if close else f"See {listing}."
+        raise UsageError(f"{subject} no flag --{head}. {hint}")
 
     def parse(self, settings: dict[str, Any], flags: list[str]) -> Namespace:
         """Typed values for `settings`, overridden by `flags`, with defaults for the rest."""

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 
+import torch.distributed
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
@@ -47,6 +48,9 @@ def join(trainer: Trainer) -> None:
         launcher._call_children_scripts()
         atexit.register(_end, launcher.procs)
         threading.Thread(target=_watch, args=(launcher.procs,), daemon=True).start()
+    if not torch.distributed.is_initialized():
+        # gloo's threads can abort an interpreter that shuts down around them.
+        atexit.register(_leave)
     launcher.launch(strategy.setup_environment)
 
 
@@ -65,6 +69,11 @@ def lost_process(error: BaseException) -> bool:
     """Whether `error` is how torch reports that another process of the job has gone."""
     pattern = r"gloo|NCCL|Connection (closed|reset) by peer"
     return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))
+
+
+def _leave() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def _watch(children: list[subprocess.Popen]) -> None:

@@ -39,7 +39,7 @@ def describe(
 ) -> dict[str, Any]:
     data = DATA.entry_of(type(datamodule)).name
     if data in ("Planetoid", "WikipediaNetwork"):
-        data = datamodule.name  # type: ignore[attr-defined]
+        data = vars(datamodule)["name"]
     return {
         "format_version": FORMAT_VERSION,
         "model": MODELS.entry_of(type(model)).name,

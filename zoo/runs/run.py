@@ -146,7 +146,7 @@ def _folder(config: Config, trainer: Trainer, keeper: Keeper) -> Iterator[Path]:
         raise outcome
     assert outcome is not None
     try:
-        trainer._default_root_dir = str(outcome)
+        trainer._default_root_dir = str(outcome)  # type: ignore[attr-defined]
         yield outcome
     except BaseException as error:
         tracking.abandon()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 
 Snapshot = dict[str, Any]
 
@@ -25,7 +25,7 @@ def take(trainer: Trainer) -> Snapshot | None:
     if not trainer.is_global_zero:
         return None
     precision = trainer.precision_plugin
-    callbacks = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+    callbacks = {callback.state_key: callback.state_dict() for callback in _callbacks(trainer)}
     live = {
         "state_dict": trainer.lightning_module.state_dict(),
         "optimizer_states": [optimizer.state_dict() for optimizer in trainer.optimizers],
@@ -33,10 +33,11 @@ def take(trainer: Trainer) -> Snapshot | None:
         "callbacks": {key: state for key, state in callbacks.items() if state},
         type(precision).__qualname__: precision.state_dict(),
     }
+    loop = _at_boundary(trainer.fit_loop.state_dict())
     return _copy(live) | {
-        "epoch": trainer.fit_loop.epoch_progress.current.processed - 1,
+        "epoch": loop["epoch_progress"]["current"]["processed"] - 1,
         "global_step": trainer.global_step,
-        "loops": {"fit_loop": _at_boundary(trainer.fit_loop.state_dict())},
+        "loops": {"fit_loop": loop},
         "random_states": states,
     }
 
@@ -56,7 +57,7 @@ def restore(trainer: Trainer, snapshot: Snapshot, same_optimizer: bool, same_rat
             trainer.lr_scheduler_configs, snapshot["lr_schedulers"], strict=True
         ):
             config.scheduler.load_state_dict(_copy(state))
-    for callback in trainer.callbacks:
+    for callback in _callbacks(trainer):
         if state := snapshot.get("callbacks", {}).get(callback.state_key):
             callback.load_state_dict(_copy(state))
     if state := snapshot.get(type(trainer.precision_plugin).__qualname__):
@@ -79,6 +80,10 @@ def restore_random_state(trainer: Trainer, snapshot: Snapshot) -> None:
     random.setstate(state["python"])
     name, keys, *rest = state["numpy"]
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
+
+
+def _callbacks(trainer: Trainer) -> list[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
 
 
 def _random_state(device: torch.device) -> dict[str, Any]:
