@@ -63,7 +63,9 @@ class HeldOutLinks(NodePairs):
         return self._similar.num_steps()
 
     def training(self, seed: int, epoch: int, step: int) -> Items:
-        return (super() if self._trains_on_links else self._similar).training(seed, epoch, step)
+        if self._trains_on_links:
+            return super().training(seed, epoch, step)
+        return self._similar.training(seed, epoch, step)
 
     @property
     def _trains_on_links(self) -> bool:
