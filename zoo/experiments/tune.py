@@ -163,7 +163,7 @@ class Search:
     def _open_study(self) -> None:
         settings = identity(configure(self.flags))
         settings |= {"space": self.space, "metric": self.metric, "seeds": self.seeds}
-        direction = "minimize" if lower_is_better(self.metric) else "maximize"
+        direction: Any = "minimize" if lower_is_better(self.metric) else "maximize"
         try:
             study = optuna.create_study(
                 storage=_storage(self.output),

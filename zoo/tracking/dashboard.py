@@ -54,7 +54,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
         ],
         runset_settings=workspaces.RunsetSettings(
             filters=workspaces.And(workspaces.Config("task") == task),
-            groupby=[workspaces.Config("data"), workspaces.Config("model")],
+            groupby=[workspaces.Config(name) for name in ("data", "variant", "model")],
             order=[workspaces.Ordering(workspaces.Summary(score), lower_is_better(score))],
         ),
     )

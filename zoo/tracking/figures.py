@@ -103,12 +103,12 @@ def _degree(axes: Axes, picture: Picture) -> None:
 
 
 def _projection(axes: Axes, picture: Picture) -> None:
-    points = np.array(picture["points"])
-    style: dict[str, Any] = {"s": 7 if len(points) > 300 else 24, "linewidths": 0}
+    x, y = np.array(picture["points"]).T
+    style: dict[str, Any] = {"s": 7 if len(x) > 300 else 24, "linewidths": 0}
     style |= {"alpha": 0.8, "rasterized": True}
     if "classes" in picture:
         colours = np.array([*_COLOURS, _MUTED])  # An unlabelled node's -1 takes the last.
-        axes.scatter(*points.T, c=colours[picture["classes"]], **style)
+        axes.scatter(x, y, c=colours[picture["classes"]], **style)
         names = [_short(name) for name in picture["names"]]
         keys = [axes.scatter([], [], color=colour, s=24) for colour in colours[: len(names)]]
         # A legend drops a label that starts with an underscore.
@@ -119,10 +119,10 @@ def _projection(axes: Axes, picture: Picture) -> None:
     elif "values" in picture:
         values = np.array(picture["values"], dtype=float)
         colour_map = matplotlib.colormaps["viridis"].with_extremes(bad=_MUTED)
-        drawn = axes.scatter(*points.T, c=values, cmap=colour_map, plotnonfinite=True, **style)
+        drawn = axes.scatter(x, y, c=values, cmap=colour_map, plotnonfinite=True, **style)
         axes.figure.colorbar(drawn, label="target")
     else:
-        axes.scatter(*points.T, **style)
+        axes.scatter(x, y, **style)
     axes.set(xticks=[], yticks=[], xlabel="principal component 1", ylabel="principal component 2")
 
 

@@ -130,7 +130,7 @@ def _close(run: Any, exit_code: int) -> None:
         folder = shlex.quote(run.settings.sync_dir)
         where = f"W&B run saved offline. To upload it: wandb login, then wandb sync {folder}"
     else:
-        where = None if run.disabled else f"W&B run: {run.url}"
+        where = "" if run.disabled else f"W&B run: {run.url}"
     run.finish(exit_code=exit_code)
     if where:
         print(where, file=sys.stderr)
