@@ -89,7 +89,7 @@ def test_a_run_logs_everything_that_its_dashboard_shows(cli, task):
     assert run.config["settings"]["data"]["num_nodes"] == 80
     assert run.config["settings"]["model"]["lr"] > 0
     assert json.loads(Path("run/result.json").read_text())["metrics"].items() <= run.summary.items()
-    assert {row["epoch"] for row in run.history if "train/loss" in row} == {0, 1, 2}
+    assert [row["epoch"] for row in run.history if "train/loss" in row] == [0, 1, 2]
     (artifact,) = run.artifacts
     assert {file.path for file in artifact.manifest.contents} == {"best.ckpt", "config.yaml"}
 
