@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce each start.
 CPU = torch.device("cpu")
 
 

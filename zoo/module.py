@@ -249,7 +249,16 @@ class GraphModule(LightningModule):
             loss = torch.stack(self._training_losses).mean()
             self._training_losses.clear()
             loss = self._finite("training", self.trainer.strategy.reduce(loss))
-            self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=1)
+            self._log_epoch({"train/loss": loss})
+
+    def _log_epoch(self, metrics: dict[str, Tensor]) -> None:
+        """Hand finished values to callbacks and loggers.
+
+        `self.log` would do the same, but its accumulators cost more than a small graph's step.
+        """
+        if not self.trainer.sanity_checking:
+            self.trainer.callback_metrics.update(metrics)
+            self.trainer._logger_connector.log_metrics(metrics)
 
     def _finite(self, stage: str, loss: Tensor) -> Tensor:
         if not loss.isfinite():
@@ -279,8 +288,11 @@ class GraphModule(LightningModule):
             metrics |= self.task.metrics(scores, target, complete=not fitting)
             if not fitting:
                 metrics |= self.task.final_metrics(self, self._datamodule(), stage)
-        for name, value in metrics.items():
-            self.log(f"{stage}/{name}", value, batch_size=1)
+        metrics = {f"{stage}/{name}": value for name, value in metrics.items()}
+        if fitting:
+            self._log_epoch(metrics)
+        else:
+            self.log_dict(metrics, batch_size=1)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         embed = self.predicts == "embeddings"

@@ -18,14 +18,17 @@ from tests.core.graphs import (
     tensors,
     whole_output,
 )
+from zoo.nn import layer as layer_module
 from zoo.ops import backends, propagation
 
 
-@pytest.fixture(params=["kernel", "gather and scatter"])
+@pytest.fixture(params=["kernel", "kernel, kept product", "gather and scatter"])
 def backend(request, monkeypatch):
-    if request.param != "kernel":
+    if request.param == "gather and scatter":
         monkeypatch.setattr(backends, "has_kernel", lambda *_: False)
         monkeypatch.setattr(backends, "embedding_bag", None)
+    if request.param != "kernel, kept product":
+        monkeypatch.setattr(layer_module, "_MAX_DENSIFIED", 0)
 
 
 def normalised(graph, kind, self_loops=True):

@@ -108,11 +108,16 @@ class StackedModel(FeatureModel):
         directed: Separate weights for messages along and against the edges (Dir-GNN).
     """
 
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"head": False},
+        "regression": {"head": True},
+    }
+
     def __init__(
         self,
         residual: bool | Literal["linear"] = False,
         norm: str | None = None,
-        head: bool = False,
+        head: bool | None = None,
         l2: bool = False,
         jump: str | None = None,
         directed: bool = False,

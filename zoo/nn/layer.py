@@ -10,6 +10,8 @@ from zoo.ops import Rows, SparseOperator
 
 # How many dense multiply-adds take the time of a sparse one, roughly.
 _SPARSE_COST = 6
+# The most values that sparse features may take while they are briefly dense.
+_MAX_DENSIFIED = 2**24
 
 
 class Linear(nn.Module):
@@ -42,6 +44,11 @@ def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tenso
             propagate_first = extra_sparse <= (num_src - num_dst) * in_width * out_width
         if propagate_first:
             return linear(operator @ x)
+    elif operator.constant and x.constant and x.shape[0] * in_width <= _MAX_DENSIFIED:
+        # Without dropout the features are the same in every step, and so is their propagation.
+        sparse_cost = _SPARSE_COST * (x.pattern.cols.numel() + operator.pattern.cols.numel())
+        if operator.shape[0] * in_width < sparse_cost:
+            return linear(operator.dense_product(x))
     return linear.add_bias(operator @ (x @ linear.weight))
 
 

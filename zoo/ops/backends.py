@@ -3,10 +3,11 @@
 from functools import cache
 
 import torch
-from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch import Tensor, embedding_bag
 
 from zoo.ops.pattern import Pattern
+
+_MODE_CODES = {"sum": 0, "max": 2}
 
 
 @cache
@@ -28,14 +29,10 @@ def has_kernel(device: torch.device, dtype: torch.dtype, mode: str) -> bool:
 
 def fused(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "sum") -> Tensor:
     """Never holds a tensor of entries × width."""
-    return embedding_bag(
-        pattern.cols,
-        x.contiguous(),
-        pattern.indptr,
-        mode=mode,
-        per_sample_weights=values,
-        include_last_offset=True,
-    )
+    assert pattern.indptr is not None
+    # The functional form's argument checks take as long as a small product.
+    table, code = x.contiguous(), _MODE_CODES[mode]
+    return embedding_bag(table, pattern.cols, pattern.indptr, False, code, False, values, True)[0]
 
 
 def scattered(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "sum") -> Tensor:

@@ -18,7 +18,9 @@ def propagation(block: Block, kind: str, self_loops: bool = False) -> SparseOper
         self_loops: Give weight 1 to the self-loop of each node that has none. This and the
             divisions by degree read `block.degrees`, and count a repeated self-loop once.
     """
-    return block.cached((kind, self_loops), lambda: _build(block, kind, self_loops))
+    operator = block.cached((kind, self_loops), lambda: _build(block, kind, self_loops))
+    operator.constant = block.reused
+    return operator
 
 
 def _build(block: Block, kind: str, self_loops: bool) -> SparseOperator:

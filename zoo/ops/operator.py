@@ -12,10 +12,16 @@ from zoo.ops.pattern import Pattern
 
 
 class SparseOperator:
-    """`values` holds one number per entry of `pattern`, or is `None` for all ones."""
+    """`values` holds one number per entry of `pattern`, or is `None` for all ones.
 
-    def __init__(self, pattern: Pattern, values: Tensor | None = None) -> None:
-        self.pattern, self.values = pattern, values
+    A `constant` operator serves many steps unchanged, so its products are worth keeping.
+    """
+
+    def __init__(
+        self, pattern: Pattern, values: Tensor | None = None, constant: bool = False
+    ) -> None:
+        self.pattern, self.values, self.constant = pattern, values, constant
+        self._products: dict[SparseOperator, Tensor] = {}
         self._cast: dict[torch.dtype, Tensor] = {}
         self._heads: dict[int, SparseOperator] = {}
 
@@ -41,6 +47,13 @@ class SparseOperator:
             return _Product.apply(x, self)
         # Given a table that needs gradients, the kernel prepares for a backward pass of its own.
         return backends.fused(self.pattern, self._values_as(x.dtype), x if learned else x.detach())
+
+    def dense_product(self, other: "SparseOperator") -> Tensor:
+        """`self @ other` for two constant operators, computed once."""
+        if other not in self._products:
+            with torch.inference_mode(False):
+                self._products[other] = self @ other.to_dense()
+        return self._products[other]
 
     def max(self, x: Tensor) -> Tensor:
         """Each row's element-wise maximum over its columns' rows of `x`, and 0 for an empty row."""
@@ -68,7 +81,7 @@ class SparseOperator:
         return values.new_zeros(self.shape).index_put_(index, values, accumulate=True)
 
     def _has_kernel(self, x: Tensor, mode: str) -> bool:
-        if self.pattern.indptr is None or len(self.pattern.cols) == 0:
+        if self.pattern.indptr is None or self.pattern.cols.numel() == 0:
             return False
         return backends.has_kernel(x.device, x.dtype, mode)
 
@@ -100,8 +113,12 @@ Rows: TypeAlias = Tensor | SparseOperator
 def as_rows(x: Tensor | SparseRows) -> Rows:
     if isinstance(x, Tensor):
         return x
-    shape = (len(x.indptr) - 1, x.width)
-    return x.cached("operator", lambda: SparseOperator(Pattern(x.indptr, x.cols, shape), x.values))
+
+    def build() -> SparseOperator:
+        pattern = Pattern(x.indptr, x.cols, (len(x.indptr) - 1, x.width))
+        return SparseOperator(pattern, x.values, constant=True)
+
+    return x.cached("operator", build)
 
 
 def first_rows(x: Any, count: int) -> Any:

@@ -1,0 +1,22 @@
+# Dir-GNN's Squirrel settings, against the edges; duplicate nodes leak between the splits
+format_version: 1
+model:
+  class_path: GCN
+  init_args:
+    hidden: 128
+    layers: 4
+    normalization: directed
+    self_loops: false
+    jump: max
+    l2: true
+    dropout: 0.0
+    weight_decay: 0.0
+    lr: 0.01
+data:
+  class_path: Squirrel
+  init_args:
+    direction: reverse
+    scaling: none
+trainer:
+  max_epochs: 800
+patience: 150
