@@ -57,7 +57,7 @@ def link_table(
 
 def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.ndarray:
     """Node numbers, shape (pairs, 2), from a file laid out like an edge table."""
-    dialect = Dialect(encoding=getattr(datamodule, "encoding", "utf-8"))
+    dialect = getattr(datamodule, "dialect", Dialect())
     table = read_table(existing_file(path, "--pairs"), "edges", dialect)
     trained = datamodule.graph.preprocessing.get("edge_columns", {})
     remembered = EdgeColumns(trained.get("source"), trained.get("destination"))

@@ -213,7 +213,7 @@ class TableGraph(GraphDataModule):
         return edges, nodes if self.nodes is None else self.nodes
 
     def _node_table(self, source: Any) -> Table | None:
-        return None if source is None else with_rows(read_table(source, "nodes", self._dialect()))
+        return None if source is None else with_rows(read_table(source, "nodes", self.dialect))
 
     def _read_tables(
         self, state: dict[str, Any]
@@ -230,7 +230,7 @@ class TableGraph(GraphDataModule):
                 if getattr(self, name):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
         edges = edge_list(
-            read_table(edge_source, "edges", self._dialect()),
+            read_table(edge_source, "edges", self.dialect),
             EdgeColumns(self.source_column, self.destination_column, self.weight_column),
             EdgeColumns(**state["edge_columns"]),
             self.edge_header,
@@ -324,7 +324,8 @@ class TableGraph(GraphDataModule):
         graph = graph_from_pyg(self.edges)
         return replace(graph, notes=[f"Nodes: {graph.num_nodes:,}", *graph.notes])
 
-    def _dialect(self) -> Dialect:
+    @property
+    def dialect(self) -> Dialect:
         return Dialect(self.delimiter, self.encoding)
 
     def _notation(self) -> Notation:

@@ -48,6 +48,14 @@ def test_given_pairs_are_scored_by_the_users_ids(named, tmp_path, text):
     assert table["score"] == pytest.approx([z["b"] @ z["7"], z["007"] @ z["a"]])
 
 
+def test_pairs_are_read_with_the_graphs_delimiter(tmp_path):
+    (tmp_path / "edges.csv").write_text("source:target\na:b\nb:c\nc:d\n")
+    (tmp_path / "pairs.csv").write_text("a:d\n")
+    data = TableGraph(edges=tmp_path / "edges.csv", task="link", delimiter=":")
+    table = links.link_table(VECTORS[:4], data, tmp_path / "pairs.csv", None).to_pydict()
+    assert (table["source"], table["target"]) == (["a"], ["d"])
+
+
 def test_bad_requests_for_links_are_refused(named, tmp_path):
     file = tmp_path / "pairs.csv"
     file.write_text("source,target\nb,7\nb,zed\n")
