@@ -88,7 +88,7 @@ def degrees(indptr: np.ndarray, cols: np.ndarray, weight: np.ndarray) -> np.ndar
             if cols[e] == v:
                 result[v, 2] = max(result[v, 2], value)
             else:
-                incoming += value
+                incoming += float(value)
                 outgoing[cols[e]] += value
         result[v, 0] = incoming
     for v in range(num_nodes):

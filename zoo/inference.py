@@ -31,7 +31,7 @@ class _Table:
                     None if part is None else _allocate(len(nodes), part) for part in state
                 ]
             for kept, part in zip(self.parts, state, strict=True):
-                if kept is not None:
+                if kept is not None and part is not None:
                     kept[rows] = part
         self._places: np.ndarray | None = None
 

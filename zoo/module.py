@@ -66,6 +66,7 @@ class GraphModule(LightningModule):
 
     encoder: Encoder
     task: Task
+    dtype: torch.dtype  # Lightning declares that it may be a string, but never stores one.
 
     def __init__(
         self,

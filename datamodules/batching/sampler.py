@@ -97,5 +97,5 @@ def relabel(
         grown[np.uint64(count)] = node
         local[node] = label
         sources[e] = label
-        count += new
+        count += int(new)
     return sources, grown[:count]
