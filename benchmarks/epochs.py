@@ -17,6 +17,7 @@ import datamodules
 import zoo
 from benchmarks import harness, peers
 from zoo.runs.config import resolve
+from zoo.runs.quiet import without_noise
 from zoo.runs.run import run
 
 EPOCHS, ROUNDS, DROPOUT = 150, 3, 0.5
@@ -92,6 +93,7 @@ def compare() -> None:
                 Path(folder, "output").open("w") as log,
                 contextlib.redirect_stdout(log),
                 contextlib.redirect_stderr(log),
+                without_noise(),
             ):
                 for turn in range(ROUNDS):
                     for side, seconds in times.items():

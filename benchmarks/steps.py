@@ -94,7 +94,8 @@ def sides(kind: str, case: str, every_node: bool, device: torch.device) -> dict[
 def compare(kind: str, every_node: bool, device: torch.device, seconds: float) -> list[float]:
     harness.print_header(
         f"{kind} step" + (", every node scored" if every_node else ""),
-        *("graph, widths", "zoo ms", "PyG ms", "PyG's best form", "ratio", "zoo MB", "PyG MB"),
+        *("graph, widths", "zoo ms", "PyG ms", "PyG's best form", "ratio", "to edge_index"),
+        *("zoo MB", "PyG MB"),
     )
     ratios = []
     for case in CASES:
@@ -107,9 +108,9 @@ def compare(kind: str, every_node: bool, device: torch.device, seconds: float) -
         ratios.append(times[best] / ours)
         peaks = (harness.peak_tensor_bytes(steps[side], device) / 1e6 for side in ("zoo", best))
         milliseconds = (f"{1e3 * ours:.2f}", f"{1e3 * times[best]:.1f}")
-        harness.print_row(
-            [case, *milliseconds, best, f"{ratios[-1]:.1f}×", *(f"{mb:.1f}" for mb in peaks)]
-        )
+        plain = f"{times['edge_index'] / ours:.1f}×" if "edge_index" in times else ""
+        megabytes = (f"{mb:.1f}" for mb in peaks)
+        harness.print_row([case, *milliseconds, best, f"{ratios[-1]:.1f}×", plain, *megabytes])
     harness.print_mean(ratios)
     return ratios
 
