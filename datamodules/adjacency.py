@@ -36,7 +36,8 @@ class Adjacency:
         """From (2, edges) sources and destinations.
 
         With a direction, an edge listed twice counts twice. Undirected, each pair of nodes is
-        joined once, by the greatest weight listed for it either way.
+        joined once. Its weight is then the total in the heavier direction, so that repeats add up
+        but listing an edge both ways does not double it.
         """
         if num_nodes > MAX_NODES:
             raise UsageError(f"A graph can have at most {MAX_NODES:,} nodes, not {num_nodes:,}.")
@@ -44,6 +45,10 @@ class Adjacency:
             raise UsageError(f"An edge names a node outside 0 to {num_nodes - 1}.")
         if weight is not None and not (np.isfinite(weight) & (weight >= 0)).all():
             raise UsageError("Edge weights must be finite and not negative.")
+        if weight is not None and direction == "undirected":
+            totals = scipy.sparse.coo_array((np.asarray(weight, float), edges), (num_nodes,) * 2)
+            totals = totals.tocsr().tocoo()
+            edges, weight = np.stack([totals.row, totals.col]), totals.data
         src, dst = np.asarray(edges[::-1] if direction == "reverse" else edges, dtype=np.int32)
         weights = np.asarray(() if weight is None else weight, dtype=np.float32)
         indptr, cols, weights = kernels.group_edges(

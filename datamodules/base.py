@@ -194,6 +194,31 @@ class GraphDataModule(LightningDataModule):
             digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
         return digest.hexdigest()[:16]
 
+    @property
+    def evaluation_digest(self) -> str:
+        """Identifies what validation and test score, so that unlike scores are kept apart."""
+        digest = hashlib.sha256(str(self.graph.num_nodes).encode())
+        for stage in ("val", "test"):
+            if self.spec.task == "link":
+                digest.update(self.examples.evaluation(stage).nodes.tobytes())
+            elif self.graph.target is not None:
+                nodes = getattr(self.parts, stage)
+                digest.update(nodes.tobytes() + self.graph.target[nodes].tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def notes(self) -> list[str]:
+        """Lines that tell the user what was understood of their own graph."""
+        notes, adjacency = self.graph.notes, self.adjacency
+        if not notes or self.direction != "undirected":
+            return notes
+        pairs = (len(adjacency.cols) + np.count_nonzero(adjacency.degrees[:, 2])) // 2
+        if (merged := self.graph.edges.shape[1] - pairs) <= 0:
+            return notes
+        note = f"Undirected: {pairs:,} pairs, after merging {merged:,} repeated or opposite edges"
+        weights = "; repeats add up, and the heavier direction counts"
+        return [*notes, note + (weights if adjacency.weight is not None else "")]
+
     @cached_property
     def spec(self) -> GraphSpec:
         graph = self.graph
@@ -224,6 +249,7 @@ class GraphDataModule(LightningDataModule):
             target_mean=mean,
             target_std=std,
             preprocessing=graph.preprocessing,
+            rarer_class=self._rarer_class(),
         )
 
     @cached_property
@@ -315,6 +341,12 @@ class GraphDataModule(LightningDataModule):
         if graph.target is None or not graph.has_classes:
             return None
         return graph.class_names or [str(label) for label in range(int(graph.target.max()) + 1)]
+
+    def _rarer_class(self) -> int:
+        if self.graph.target is None or not self.graph.has_classes:
+            return 1
+        classes = self.graph.target[self.parts.train]
+        return int((classes == 1).sum() <= (classes == 0).sum())
 
     def _checked_task(self) -> str:
         graph, name = self.graph, type(self).__name__

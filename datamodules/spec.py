@@ -12,6 +12,7 @@ class GraphSpec:
 
     Attributes:
         fingerprint: Identifies the edges and node ids, for models tied to one graph.
+        rarer_class: Of two classes, the one that average precision counts as positive.
         scaling: The feature scaling's `method`, and what it fitted on the training nodes.
         log_target: Whether regression learns log(1 + target).
         target_mean: Subtracted from a regression target, after the logarithm.
@@ -32,6 +33,7 @@ class GraphSpec:
     target_mean: float = 0.0
     target_std: float = 1.0
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    rarer_class: int = 1
 
     @property
     def num_classes(self) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_choice
@@ -26,7 +27,7 @@ from datamodules.tables.nodes import (
     with_rows,
 )
 from datamodules.tables.objects import frames_from_networkx
-from datamodules.tables.reader import ENCODINGS, Dialect, existing_file, read_table
+from datamodules.tables.reader import Dialect, check_encoding, existing_file, read_table
 from datamodules.tables.table import Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.tokens import read_tokens
@@ -49,7 +50,7 @@ class TableGraph(GraphDataModule):
         edges: The edge table. In Python, also a data frame, a NetworkX graph or a PyG Data.
         nodes: The node table, with one row per node. In Python, also a data frame.
         target: The node column to predict. Nodes with an empty cell are unlabelled.
-        id_column: The node column of ids. By default the first.
+        id_column: The node column of ids, by name or position. By default the first.
         features: The node columns to use as features. By default all that suit.
         ignore: Node columns to leave out.
         categorical: Node columns to treat as categories, whatever they hold.
@@ -61,7 +62,7 @@ class TableGraph(GraphDataModule):
         edge_header: Whether the edge file has a header. By default its first row decides.
         unknown_nodes: What to do about an edge to a node that is not listed: error, add or drop.
         delimiter: The character between cells. By default it is detected.
-        encoding: The tables' encoding: utf-8, utf-16 or latin-1.
+        encoding: The tables' encoding, such as utf-8, cp1252 or utf-16.
         decimal: The decimal mark: a point or a comma.
         thousands: The mark between thousands, if numbers have one.
         date_format: The strptime format of dates that are not written year first.
@@ -96,7 +97,7 @@ class TableGraph(GraphDataModule):
         missing: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.split_column = split_column
+        self.split_column = _name(split_column)
         super().__init__(**kwargs)
         if edges is None:
             raise UsageError("TableGraph needs an edge table. Pass its path as --data.edges.")
@@ -106,13 +107,14 @@ class TableGraph(GraphDataModule):
             tokens = files[0]
             features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
-        self.target, self.id_column = target, id_column
+        self.target, self.id_column = _name(target), _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
-        self.source_column, self.destination_column = source_column, destination_column
-        self.weight_column, self.edge_header = weight_column, edge_header
+        self.source_column = _name(source_column)
+        self.destination_column = _name(destination_column)
+        self.weight_column, self.edge_header = _name(weight_column), edge_header
         self.unknown_nodes = check_choice("--data.unknown_nodes", unknown_nodes, UNKNOWN_NODES)
         self.delimiter = delimiter
-        self.encoding = check_choice("--data.encoding", encoding, ENCODINGS)
+        self.encoding = check_encoding(encoding)
         self.decimal, self.thousands = decimal, thousands
         self.date_format, self.missing = date_format, missing
         if decimal not in (".", ","):
@@ -124,6 +126,10 @@ class TableGraph(GraphDataModule):
             )
         if self.split == "column" and split_column is None:
             raise UsageError("--data.split column needs --data.split_column.")
+        if self.split == "column" and self.split_index and self.task != "link":
+            raise UsageError(
+                "--data.split_column gives one split, so --data.split_index must be 0."
+            )
 
     def default(self, option: str) -> Any:
         if option == "split" and self.split_column is not None:
@@ -190,7 +196,8 @@ class TableGraph(GraphDataModule):
         column = table.column(table.require(name, "this command"))
         index = id_index(table, self.id_column, self.graph.preprocessing["id_column"])
         rows = positions(ids, table.column(index).text.combine_chunks())
-        return column.text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
+        text = pc.utf8_normalize(column.text, "NFC")
+        return text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
 
     def _stored(self) -> dict[str, Any]:
         """A copy of the trained model's preprocessing, or the start of a new one."""
@@ -204,6 +211,10 @@ class TableGraph(GraphDataModule):
             )
         if state["format_version"] > FORMAT_VERSION:
             raise UsageError("The model's preprocessing is from a newer release. Upgrade gnn-zoo.")
+        if self.weight_column and not state["edge_columns"]["weight"]:
+            raise UsageError(
+                "The model was trained without weights. Leave --data.weight_column out."
+            )
         return state
 
     def _sources(self) -> tuple[Any, Any]:
@@ -338,6 +349,11 @@ _KEYED = (
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
     *("class_weights", "log_target"),
 )
+
+
+def _name(column: object) -> str | None:
+    """In Python a column may be given as a number."""
+    return None if column is None else str(column)
 
 
 def _names(value: Any, table: Table | None = None) -> list[str]:

@@ -44,11 +44,26 @@ def with_rows(table: Table) -> Table:
 
 def id_index(table: Table, wanted: str | None, remembered: str | None) -> int:
     if wanted is not None:
-        return table.require(wanted, "--data.id_column")
+        return table.locate(wanted, "--data.id_column")
     # pandas writes its row numbers first, in a column without a name.
     usual = ["id", "node_id", "node"] if table.column(0).name == "" else []
     found = (table.find(name) for name in (remembered, *usual))
-    return next((index for index in found if index is not None), 0)
+    index = next((index for index in found if index is not None), None)
+    if index is None and usual and _second_column_may_hold_the_ids(table):
+        raise UsageError(
+            f"{table.origin} starts with a column that has no name, and the ids could be those "
+            f"numbers or column {quoted(table.column(1).name)}. Set --data.id_column to 1 or 2."
+        )
+    return index or 0
+
+
+def _second_column_may_hold_the_ids(table: Table) -> bool:
+    """If its values are not the row numbers' too, edges that use them are refused as unknown."""
+    if len(table.columns) < 2 or pa.types.is_nested(table.columns[1].type):
+        return False
+    first, second = (table.column(index).text.combine_chunks() for index in (0, 1))
+    distinct = len(pc.unique(second)) == len(second)
+    return distinct and not first.equals(second) and among(second, first).mean() > 0.5
 
 
 def node_ids(column: Column) -> pa.Array:

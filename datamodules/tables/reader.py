@@ -1,8 +1,13 @@
 """Files and data frames to tables. DuckDB parses; paths and options reach it as parameters."""
 
+import codecs
 import glob
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,18 +23,26 @@ from datamodules.tables.layout import table_from_cells
 from datamodules.tables.limits import MAX_COLUMNS
 from datamodules.tables.table import Table, quoted, tidy
 
-ENCODINGS = ("utf-8", "utf-16", "latin-1")
+_ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
 
 # Left alone, DuckDB would also guess types, comments and rows to skip. Those guesses lose data
 # silently: `007` becomes 7, `#` cuts a cell short, and a long last row skips all before it.
-_AS_TEXT = """header = false, quote = '"', escape = '"', encoding = $encoding,
-    compression = $compression, hive_partitioning = false, null_padding = true, parallel = false"""
+_AS_TEXT = """header = false, quote = '"', escape = '"', compression = $compression,
+    hive_partitioning = false, null_padding = true, parallel = false"""
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str | None = None
     encoding: str = "utf-8"
+
+
+def check_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise UsageError(f"--data.encoding cannot be {name!r}. {_ENCODINGS}") from None
+    return name
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -65,18 +78,32 @@ def read_table(source: Any, role: str, dialect: Dialect) -> Table:
             if path.suffix.lower() in (".parquet", ".pq"):
                 query = "FROM read_parquet($path, hive_partitioning = false)"
                 return _typed(str(path), fetch(connection, query, {"path": _literal(path)}))
-            cells = _read_cells(connection, path, dialect)
+            with _in_utf8(path, dialect.encoding) as text:
+                cells = _read_cells(connection, text, str(path), dialect.delimiter)
     except (duckdb.Error, OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise UsageError(f"Cannot read {path}: {_explained(error)}") from None
     return table_from_cells(str(path), cells, split_spaces=role == "edges")
 
 
+@contextmanager
+def _in_utf8(path: Path, encoding: str) -> Iterator[Path]:
+    """DuckDB would have to download an extension for most encodings, so Arrow recodes."""
+    if codecs.lookup(encoding).name == "utf-8":
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        recoded = Path(folder, "table.csv")
+        with pa.input_stream(path, "detect") as source, recoded.open("wb") as file:
+            shutil.copyfileobj(pa.transcoding_input_stream(source, encoding, "utf-8"), file)
+        yield recoded
+
+
 def _read_cells(
-    connection: duckdb.DuckDBPyConnection, path: Path, dialect: Dialect
+    connection: duckdb.DuckDBPyConnection, path: Path, origin: str, delimiter: str | None
 ) -> list[pa.ChunkedArray]:
     """Every row as text: an empty cell is '', and a cell that the row lacks is null."""
     compression = "gzip" if path.suffix.lower() == ".gz" else "auto"
-    file = {"path": _literal(path), "encoding": dialect.encoding, "compression": compression}
+    file = {"path": _literal(path), "compression": compression}
 
     def sniff(**options: str) -> tuple[str, int]:
         given = ", ".join(f"{name} = ${name}" for name in options)
@@ -84,7 +111,6 @@ def _read_cells(
             FROM sniff_csv($path, {_AS_TEXT}, {given}, all_varchar = true, strict_mode = false)"""
         return connection.execute(query, file | options).fetchall()[0]
 
-    delimiter = dialect.delimiter
     if delimiter is None:
         # Comments must not sway the choice, unless they are all there is: ids may be hashtags.
         delimiter, width = sniff(comment="#")
@@ -93,7 +119,7 @@ def _read_cells(
         if width == 1:
             delimiter = ","
     _, width = sniff(comment="", delim=delimiter)
-    _check_width(str(path), width)
+    _check_width(origin, width)
     query = f"""FROM read_csv($path, {_AS_TEXT}, auto_detect = false, comment = '', delim = $delim,
         columns = $columns, nullstr = chr(1), allow_quoted_nulls = false, strict_mode = false)"""
     # Outside strict mode, which refuses mixed line endings, DuckDB drops surplus cells and lets an
@@ -103,7 +129,7 @@ def _read_cells(
     for cell in (column[-1].as_py() for column in cells if len(column)):
         if cell and any(delimiter in line for line in cell.splitlines()[1:]):
             raise UsageError(
-                f"{path}, row {len(cells[0])} has an unmatched quote, before {quoted(cell)}. "
+                f"{origin}, row {len(cells[0])} has an unmatched quote, before {quoted(cell)}. "
                 'Close it, and write "" for a quote inside a cell.'
             )
     return cells
@@ -121,8 +147,8 @@ def _explained(error: Exception) -> str:
     where = f"line {line[1]}" if line else "it"
     if isinstance(error, UnicodeError) or re.search("unicode|encoded|encoding error", report, re.I):
         return (
-            f"{where} is in another encoding. "
-            f"Save it as UTF-8, or set --data.encoding to one of {', '.join(ENCODINGS)}."
+            f"{where} is in another encoding. Save it as UTF-8, or set --data.encoding, which "
+            f"holds for every table. {_ENCODINGS}"
         )
     if "line size" in report.lower():
         return "a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
@@ -147,6 +173,9 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
         source = source.reset_index()
     columns = []
     for _, values in source.items():
+        kind = getattr(values.dtype, "categories", values).dtype
+        if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
+            values = values.astype("string")
         try:
             columns.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):

@@ -157,6 +157,17 @@ class Table:
             )
         return index
 
+    def numbered(self, name: str) -> int | None:
+        """The index that `name` gives as a position from 1, unless a column has that name."""
+        if self.find(name) is None and name.isdecimal() and 0 < int(name) <= len(self.columns):
+            return int(name) - 1
+        return None
+
+    def locate(self, name: str, flag: str) -> int:
+        """The index of a column given by name or by position."""
+        index = self.numbered(name)
+        return self.require(name, flag) if index is None else index
+
     def column(self, index: int) -> Column:
         name = self.names[index] if self.names else str(index + 1)
         return Column(name, self.columns[index], self.origin, self.rows)

@@ -50,10 +50,10 @@ def test_adjacency_holds_the_edges(direction, graph):
     weights = np.ones(graph.edges.shape[1]) if graph.edge_weight is None else graph.edge_weight
     expected = np.zeros((graph.num_nodes,) * 2)
     for (u, v), weight in zip(graph.edges.T, weights, strict=True):
-        if direction == "undirected":
-            expected[u, v] = expected[v, u] = max(expected[u, v], weight)
-        else:
-            expected[(v, u) if direction == "forward" else (u, v)] += weight
+        expected[(v, u) if direction == "forward" else (u, v)] += weight
+    if direction == "undirected":
+        expected = np.maximum(expected, expected.T)
+        expected = expected.clip(max=1) if graph.edge_weight is None else expected
     adjacency = Adjacency.build(graph.edges, graph.num_nodes, graph.edge_weight, direction)
     np.testing.assert_array_equal(adjacency.matrix().toarray(), expected)
 

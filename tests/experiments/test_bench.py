@@ -194,3 +194,23 @@ def test_workers_are_dealt_over_devices(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     assert places(["2"], 3) == ["cuda:0", "cuda:1", "cuda:0"]
     assert places(None, None) == [None]
+
+
+def test_methods_scored_on_other_nodes_are_not_compared(cli):
+    Path("same.yaml").write_text("{model: MLP, data: Synthetic}")
+    Path("other.yaml").write_text("{model: MLP, data: {class_path: Synthetic, split_seed: 5}}")
+    cli(*BENCH, "--models", "GCN", "--configs", "same.yaml", "other.yaml", "--seeds", 2)
+    variants = read_csv("out/summary.csv").set_index("method")["variant"].to_dict()
+    assert variants == {
+        "GCN": "as in GCN",
+        "same.yaml": "as in GCN",
+        "other.yaml": "as in other.yaml",
+    }
+    assert len(read_csv("out/comparisons.csv")) == 1
+
+
+def test_a_mistake_that_failed_every_run_can_be_corrected_in_place(cli):
+    flags = [*BENCH, "--models", "GCN", "--seeds", 1, "--data.fanout"]
+    cli(*flags, "[2,2,2,2]", expect=2)
+    cli(*flags, "[2,2]")
+    assert read_csv("out/results.csv")["status"].tolist() == ["ok"]

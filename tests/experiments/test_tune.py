@@ -7,6 +7,7 @@ import yaml
 
 from datamodules.batching.examples import LabelledNodes
 from tests.experiments.support import TINY, read_csv
+from tests.tables.files import CHURN
 from zoo import registry
 from zoo.experiments import common, space, tune
 
@@ -23,7 +24,7 @@ def test_the_best_config_repeats_its_validation_mean_without_test_nodes(cli, mon
     monkeypatch.setattr(
         LabelledNodes, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
     )
-    cli(*TUNE, "--trials", 3, "--seeds", 2, "--data.task", "regression", "--model.layers", 2,
+    cli(*TUNE, "--trials", 3, "--seeds", 2, "--data.task", "regression", "--model.layers", 1,
         "--space", "{hidden: [[8], [12]], dropout: null, lr: {low: 1e-3, high: 0.1}}")  # fmt: skip
     assert stages == {"train", "val"}
     trials = read_csv("out/trials.csv")
@@ -122,3 +123,15 @@ def test_every_declared_space_holds_only_valid_settings(name):
 def test_mistakes_are_refused_before_any_trial(cli, flags, message):
     assert message in cli(*TUNE, *flags, expect=2).stderr
     assert not Path("out").exists()
+
+
+def test_settings_stay_fixed_under_any_spelling_and_best_runs_from_anywhere(cli):
+    Path("edges.csv").write_bytes((CHURN / "edges.csv").read_bytes())
+    tune = ["tune", "--model=MLP", "--data=TableGraph", "--data.edges=edges.csv", "--output=out"]
+    tune += ["--data.task=link", "--trials=1", "--seeds=1", "--trainer.max_epochs=1"]
+    leaking = cli(*tune, "--space", "{data.init_args.split_seed: [0, 1]}", expect=2)
+    assert "one validation set" in leaking.stderr
+    cli(*tune, "--optimizer.lr", 0.05, "--model.init_args.hidden", "[6,5]")
+    assert not {"model.lr", "model.hidden", "model.layers"} & set(read_csv("out/trials.csv"))
+    best = yaml.safe_load(Path("out/best.yaml").read_text())
+    assert best["data"]["init_args"]["edges"] == str(Path("edges.csv").absolute())

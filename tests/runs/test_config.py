@@ -144,3 +144,12 @@ def test_help_for_each_class(cli):
     assert "--model.aggregator" in text and "Learning rate" in text
     assert "--data.num_nodes" in cli("fit", "--data", "Synthetic", "--help").stdout
     assert "--trainer.max_time" in cli("fit", "--trainer.help").stdout
+
+
+@pytest.mark.parametrize("text", ["# calls", "#DIV/0!", "~", "NULL", "no", "007", "a: b"])
+def test_text_stays_text_in_flags_and_saved_configs(text):
+    flags = ["--model=GCN", "--data=TableGraph", "--data.edges=e.csv"]
+    config = resolve([*flags, "--data.target", text, "--data.missing", text])
+    Path("saved.yaml").write_text(yaml.safe_dump(config))
+    arguments = resolve(["--config", "saved.yaml"])["data"]["init_args"]
+    assert (arguments["target"], arguments["missing"], arguments["nodes"]) == (text, text, None)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import average_precision_score
 
 import zoo
 from datamodules import TableGraph
@@ -113,3 +114,21 @@ def test_the_facebook_pages_are_read_unedited(cli, mirror):
     names = ["company", "government", "politician", "tvshow"]
     assert list(out)[2:6] == [f"prob_{name}" for name in names]
     assert set(out.prediction) <= set(names)
+
+
+def test_average_precision_is_for_the_rarer_class_whatever_its_name(cli):
+    nodes = pd.read_csv(CHURN / "nodes.csv").replace({"churned": {"yes": "left", "no": "stayed"}})
+    nodes.to_csv("nodes.csv", index=False)
+    flags = (*files(CHURN / "edges.csv", "nodes.csv"), "--data.target", "churned")
+    assert "rarer class, 'left'" in cli(*FIT, *flags, "--trainer.max_epochs", 3).stdout
+    tested = predict(cli).assign(truth=nodes["churned"]).query("split == 'test'")
+    expected = average_precision_score(tested["truth"] == "left", tested["prob_left"])
+    assert metrics()["test/ap"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_report_draws_nothing_from_labels_that_have_changed(cli):
+    write("edges.csv", EDGES), write("nodes.csv", NODES)
+    flags = (*files("edges.csv", "nodes.csv"), "--data.target", "y", "--data.split_column", "part")
+    cli(*FIT, *flags, "--trainer.max_epochs", 1)
+    write("nodes.csv", NODES.replace("yes,test", "no,test"))
+    assert "labels or the split have changed" in cli("report", "run").stderr

@@ -306,3 +306,14 @@ def test_the_cache_key_follows_contents_options_and_the_fitted_state():
     assert len(set(keys)) == len(keys)
     assert tables().source_key() == keys[0]
     assert TableGraph(pd.DataFrame({"a": [1], "b": [2]})).source_key() is None
+
+
+def test_a_name_like_an_id_does_not_excuse_a_stray_word():
+    with pytest.raises(UsageError, match="'tbd'"):
+        with_column([1, 2, 1, 2, 1, 2, "tbd"], "minutes_by_phone").read()
+
+
+def test_binned_columns_of_a_data_frame_are_categories():
+    nodes = pd.DataFrame({"id": list("abcdef"), "age": pd.cut([1, 2, 3, 7, 8, 9], [0, 5, 10])})
+    graph = tables(nodes=nodes, target=None, split_column=None, task="link").graph
+    assert plans(graph)["age"]["categories"] == ["(0, 5]", "(5, 10]"]

@@ -10,7 +10,18 @@ import torch
 from torch_geometric.data import Data
 
 from datamodules import TableGraph, UsageError
-from tests.tables.files import EDGES, NODES, PAIRS, assert_same, dense, pairs, said, tables, write
+from tests.tables.files import (
+    EDGES,
+    NODES,
+    PAIRS,
+    adopting,
+    assert_same,
+    dense,
+    pairs,
+    said,
+    tables,
+    write,
+)
 
 
 def with_header(text, change):
@@ -121,6 +132,62 @@ def test_a_first_row_that_could_be_either_is_not_guessed():
         tables(text, None).read()
     assert len(pairs(tables(text, None, edge_header=False).graph)) == 2
     assert len(pairs(tables(text, None, edge_header=True).graph)) == 1
+
+
+def test_header_words_inside_ids_cost_no_edge():
+    bought = "user_alice,item_book\nuser_alice,item_pen\nuser_bob,item_cup\n"
+    assert len(pairs(tables(bought, None).graph)) == 3
+    assert len(pairs(tables("source,target\n" + bought, None).graph)) == 3
+    for text in ("West End,Bank\nSoho,Angel\n", "user_al,item_a\nuser_bo,item_b\n"):
+        with pytest.raises(UsageError, match=r"--data\.edge_header"):
+            tables(text, None).read()
+
+
+def test_networkx_attributes_are_not_taken_for_ids():
+    with pytest.raises(UsageError, match="NetworkX attributes"):
+        tables("0 1 {'weight': 2, 'x': 1}\n1 2 {'weight': 3, 'x': 1}\n", None).read()
+
+
+def test_row_numbers_that_could_be_ids_are_not_guessed():
+    edges, nodes = "0,1\n1,2\n", ",user,y\n0,2,no\n1,0,yes\n2,1,no\n"
+    options = {"split_column": None, "val_size": 0, "test_size": 0}
+    with pytest.raises(UsageError, match=r"--data\.id_column to 1 or 2"):
+        tables(edges, nodes, **options).read()
+    assert tables(edges, nodes, id_column=1, **options).graph.target.tolist() == [0, 1, 0]
+    assert tables(edges, nodes, id_column=2, **options).graph.target.tolist() == [1, 0, 0]
+
+
+def test_excels_windows_encoding_is_read():
+    nodes = NODES.replace("plus", "plus – 5 €")
+    assert_same(
+        tables(nodes=nodes.encode("cp1252"), encoding="cp1252").graph, tables(nodes=nodes).graph
+    )
+    for encoding in ("utf-8", "utf-16"):
+        with pytest.raises(UsageError, match=r"another encoding.*cp1252"):
+            tables(nodes=nodes.encode("cp1252"), encoding=encoding).read()
+    with pytest.raises(UsageError, match="cannot be 'hex'"):
+        tables(encoding="hex")
+
+
+def test_repeated_edges_add_up_but_opposite_ones_do_not():
+    data = tables(
+        "src,dst,w\na,b,10\na,b,20\nb,a,25\nb,c,40\nc,b,40\nc,c,1\n", None, weight_column=3
+    )
+    assert data.adjacency.matrix().toarray().tolist() == [[0, 30, 0], [30, 0, 40], [0, 40, 1]]
+    assert "3 pairs, after merging 3" in data.notes[-1]
+    assert tables().notes == tables().graph.notes
+
+
+def test_new_edges_are_read_as_in_training():
+    trained = tables(direction="forward")
+    assert pairs(adopting(trained, "other,src\nb,a\n", NODES).graph) == [("a", "b")]
+    with pytest.raises(UsageError, match="trained without weights"):
+        adopting(trained, "src,dst,w\na,b,2\n", NODES, weight_column="w").read()
+
+
+def test_a_split_column_has_no_numbered_splits():
+    with pytest.raises(UsageError, match="one split"):
+        tables(split_index=1)
 
 
 def test_flags_name_other_columns():

@@ -5,6 +5,7 @@ import socket
 import struct
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -137,8 +138,19 @@ def test_experiments_are_grouped_and_a_failure_does_not_leak_into_the_next_run(c
     assert runs == [("bench-b", 0, 1), ("bench-b", 1, 0)]
     cli("tune", "--model", "MLP", "--data", "Synthetic", "--trials", 1, "--seeds", 1, *common, "t")
     (trial,) = logged("t")
-    assert trial.start.run_group == "tune-t"
+    assert (trial.start.run_group, trial.config["job"]) == ("tune-t", "tune")
     assert "val/acc" in trial.summary and "test/acc" not in trial.summary
+
+
+def test_lightnings_logger_is_grouped_too_and_only_seeds_share_a_method(cli):
+    Path("wide.yaml").write_text("{model: {class_path: MLP, hidden: 9}, data: Synthetic}")
+    logger = ["--trainer.logger", "WandbLogger", "--trainer.logger.project", "graphs"]
+    methods = ["--models", "MLP", "--datasets", "Synthetic", "--configs", "wide.yaml"]
+    cli("bench", *methods, *TINY, *logger, "--seeds", 2, "--output", "b")
+    runs = logged(".")
+    assert {run.start.run_group for run in runs} == {"bench-b"}
+    counts = Counter(run.config["method"] for run in runs)
+    assert {name.split()[0]: count for name, count in counts.items()} == {"MLP": 2, "wide.yaml": 2}
 
 
 @pytest.mark.parametrize(("key", "reason"), [(None, "no W&B API key"), ("0" * 40, "be reached")])

@@ -28,7 +28,7 @@ def main(args: list[str]) -> None:
     print(DATA.entry_of(type(data)).name)
     for label, text in rows:
         print(f"  {label:<20}{text}")
-    for note in data.graph.notes:
+    for note in data.notes:
         print(note)
 
 

@@ -32,7 +32,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         )
     if not trainer.is_global_zero:
         return
-    display.show_metrics(metrics)
+    display.show_metrics(metrics, datamodule.spec)
     if output:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
         outcome = {

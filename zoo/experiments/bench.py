@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,13 +19,15 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo import registry
 from zoo.experiments import render, results
-from zoo.experiments.common import Config, claim, configure, differences, identity, run_once
-from zoo.experiments.summary import headline
+from zoo.experiments.common import Config, claim, configure, differences, run_once
+from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
 from zoo.runs.atomic import write_text
+from zoo.runs.config import identity
+from zoo.tracking import Experiment
 
 _REPORTED = ["model", "data", "variant", "task", "split", "split_index", "direction"]
-_REPORTED += ["epochs", "best_epoch", "seconds", "device"]
+_REPORTED += ["epochs", "best_epoch", "seconds", "device", "evaluation_digest"]
 _FAILURE = "failure.json"
 
 
@@ -78,8 +81,8 @@ class Cell:
         config = copy.deepcopy(self.entry.config)
         if self.split_index is not None:
             config["data"]["init_args"]["split_index"] = self.split_index
-        group = f"bench-{self.output.resolve().name}"
-        run_once(config, self.seed, self.folder, device, test=self.test, group=group)
+        experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
+        run_once(config, self.seed, self.folder, device, test=self.test, experiment=experiment)
 
     def record(self, failure: Failure) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -171,7 +174,14 @@ class Benchmark:
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
             "entries": {entry.name: identity(entry.config) for entry in self.entries},
         }
-        if path.exists() and (change := _first_change(results.read_versioned(path), plan)):
+        old = results.read_versioned(path) if path.exists() else {"entries": {}}
+        # An entry without a finished run has nothing to protect, so a typo in it can be put right.
+        old["entries"] = {
+            name: config
+            for name, config in old["entries"].items()
+            if any((self.output / "runs" / name).glob("*/result.json"))
+        }
+        if old["entries"] and (change := _first_change(old, plan)):
             raise UsageError(
                 f"{self.output} holds a benchmark with other settings: {change}. Repeat its "
                 "command, which may gain methods, data sets and seeds, or choose another --output."
@@ -196,6 +206,7 @@ def _first_change(old: dict[str, Any], new: dict[str, Any]) -> str | None:
 
 
 def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:
+    rows = _kept_apart(rows)
     # A failed run never reported its setting, so it takes that of its entry's other runs.
     known = {
         folder.parent: {name: row[name] for name in ("model", "data", "variant", "task", "split")}
@@ -203,6 +214,33 @@ def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:
         if row and row["status"] == "ok"
     }
     return results.as_frame([row | known.get(f.parent, {}) for f, row in rows.items() if row])
+
+
+def _kept_apart(rows: dict[Path, dict[str, Any] | None]) -> dict[Path, dict[str, Any] | None]:
+    """Entries that name one setting but score other nodes or labels get a variant each."""
+    finished = {folder: row for folder, row in rows.items() if row and row["status"] == "ok"}
+    digests: dict[Path, dict[int, str]] = defaultdict(dict)
+    settings: dict[tuple[Any, ...], dict[Path, str]] = defaultdict(dict)
+    for folder, row in finished.items():
+        digests[folder.parent][row["split_index"]] = row["evaluation_digest"]
+        settings[tuple(row[key] for key in SETTING)][folder.parent] = row["recipe"] or row["model"]
+
+    def alike(one: Path, other: Path) -> bool:
+        return all(digests[other].get(split, own) == own for split, own in digests[one].items())
+
+    suffixes = {}
+    for names in settings.values():
+        firsts = {
+            entry: next(name for other, name in names.items() if alike(entry, other))
+            for entry in names
+        }
+        if len(set(firsts.values())) > 1:
+            suffixes |= {entry: f"as in {name}" for entry, name in firsts.items()}
+    return rows | {
+        folder: row | {"variant": f"{row['variant'] or ''} {suffixes[folder.parent]}".strip()}
+        for folder, row in finished.items()
+        if folder.parent in suffixes
+    }
 
 
 def _progress(row: dict[str, Any]) -> str:

@@ -1,13 +1,13 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
 import copy
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
 from zoo.runs.config import resolve
+from zoo.runs.flags import split
 from zoo.runs.run import run
 
 Config = dict[str, Any]
@@ -21,7 +21,7 @@ _RESERVED = {
 
 
 def flag_names(flags: Sequence[str]) -> list[str]:
-    return [flag.partition("=")[0] for flag in flags if flag.startswith("--")]
+    return [f"--{flag.key}" for flag in split(list(flags))]
 
 
 def configure(flags: Sequence[str]) -> Config:
@@ -48,17 +48,6 @@ def run_once(config: Config, seed: int, folder: Path, device: str | None, **opti
     elif trainer.get("devices", "auto") == "auto":
         trainer["devices"] = 1
     return run(config, quiet=True, **options)
-
-
-def identity(config: Config) -> Config:
-    """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
-    kept = {key: value for key, value in config.items() if key not in ("wandb", "seed_everything")}
-    kept["trainer"] = {
-        key: value
-        for key, value in config["trainer"].items()
-        if key not in ("accelerator", "devices", "logger")
-    }
-    return json.loads(json.dumps(kept))
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

@@ -14,6 +14,7 @@ from optuna.distributions import (
 )
 
 from datamodules.errors import UsageError
+from zoo.runs.flags import canonical
 
 #: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.
 Space = dict[str, Any]
@@ -80,7 +81,7 @@ def extremes(space: Space) -> Iterable[dict[str, Any]]:
 
 
 def _qualified(name: str) -> str:
-    return name if "." in name or name == "patience" else f"model.{name}"
+    return canonical(name) if "." in name or name == "patience" else f"model.{name}"
 
 
 def _checked(name: str, values: Any) -> Any:

@@ -22,14 +22,15 @@ from sqlalchemy.exc import DatabaseError
 from datamodules.errors import UsageError, check_choice
 from zoo import registry
 from zoo.experiments import space as spaces
-from zoo.experiments.common import claim, configure, differences, flag_names, identity, run_once
+from zoo.experiments.common import claim, configure, differences, flag_names, run_once
 from zoo.experiments.results import write_frame
 from zoo.experiments.summary import HEADLINES, lower_is_better
 from zoo.experiments.workers import Failure, attempt, spread
 from zoo.runs.atomic import write_text
-from zoo.runs.config import dump
+from zoo.runs.config import dump, identity, with_absolute_paths
 from zoo.runs.errors import RunFailed
 from zoo.tasks.probe import can_probe
+from zoo.tracking import Experiment
 
 FORMAT_VERSION = 1
 STUDY = "study.db"
@@ -84,7 +85,17 @@ class Search:
         """Check the space and the data before any trial is spent."""
         config = configure(flags)
         model: Any = registry.MODELS.load(config["model"]["class_path"])
-        space = spaces.merge(model.search_space, overrides, flag_names(flags))
+        fixed, arguments = flag_names(flags), config["model"]["init_args"]
+        # A list with a value for each layer fixes the depth too.
+        per_layer = [
+            name for name in ("hidden", "dropout") if isinstance(arguments.get(name), list)
+        ]
+        if any(
+            f"--model.{name}" in fixed or overrides.get(f"model.{name}", 0) is None
+            for name in per_layer
+        ):
+            overrides = {"model.layers": None} | overrides
+        space = spaces.merge(model.search_space, overrides, fixed)
         for point in spaces.extremes(space):
             configure([*flags, *spaces.as_flags(point)])
         return cls(flags, space, _objective(config, metric), **options)
@@ -136,14 +147,20 @@ class Search:
         """The mean over seeds, or `None` if the first seed was pruned."""
         config = self._config(trial.params)
         pruning = Pruning(trial, lower_is_better(self.metric))
-        group = f"tune-{self.output.resolve().name}"
+        experiment = Experiment("tune", self.output.resolve().name, f"trial{trial.number}")
         values = []
         for seed in range(self.seeds):
             folder = self.output / "trials" / str(trial.number) / f"seed-{seed}"
             callbacks = [pruning] if self.prune and seed == 0 else []
             try:
                 result = run_once(
-                    config, seed, folder, device, test=False, callbacks=callbacks, group=group
+                    config,
+                    seed,
+                    folder,
+                    device,
+                    test=False,
+                    callbacks=callbacks,
+                    experiment=experiment,
                 )
             finally:
                 for checkpoint in folder.glob("*.ckpt"):
@@ -209,7 +226,7 @@ class Search:
             if not study.get_trials(states=[TrialState.COMPLETE]):
                 return None
             best = study.best_trial
-            config = self._config(best.params)
+            config = with_absolute_paths(self._config(best.params))
             config.pop("wandb", None)
             comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
             text = dump(config)

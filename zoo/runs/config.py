@@ -1,6 +1,7 @@
 """From a checkpoint, recipes, files and flags, each overriding the last, to one plain config."""
 
 import copy
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -212,6 +213,28 @@ def as_run(config: Config, model: GraphModule, datamodule: GraphDataModule) -> C
             arguments[name] = str(Path(value).expanduser().absolute())
         elif _is_plain(value):
             arguments[name] = value
+    return config
+
+
+def identity(config: Config) -> Config:
+    """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
+    left_out = ("wandb", "seed_everything", "run_dir", "ckpt_path")
+    kept = {key: value for key, value in config.items() if key not in left_out}
+    kept["trainer"] = {
+        key: value
+        for key, value in config["trainer"].items()
+        if key not in ("accelerator", "devices", "logger")
+    }
+    return json.loads(json.dumps(kept))
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """`config`, able to run from any folder."""
+    config = copy.deepcopy(config)
+    arguments = config["data"]["init_args"]
+    for name in getattr(DATA.load(config["data"]["class_path"]), "path_arguments", ()):
+        if isinstance(arguments.get(name), str):
+            arguments[name] = str(Path(arguments[name]).expanduser().absolute())
     return config
 
 

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from datamodules.base import GraphDataModule
+from datamodules.spec import GraphSpec
 
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 10.0
@@ -54,11 +55,11 @@ class Progress(Callback):
 
 
 def show_notes(datamodule: GraphDataModule) -> None:
-    for note in datamodule.graph.notes:
+    for note in datamodule.notes:
         print(note, flush=True)
 
 
-def show_metrics(metrics: dict[str, float | None]) -> None:
+def show_metrics(metrics: dict[str, float | None], spec: GraphSpec) -> None:
     """A row for each metric, and a column for each split."""
     stages = [stage for stage in _STAGES if any(key.startswith(f"{stage}/") for key in metrics)]
     names = list(dict.fromkeys(key.partition("/")[2] for key in metrics))
@@ -70,3 +71,6 @@ def show_metrics(metrics: dict[str, float | None]) -> None:
     for name, *cells in rows if stages else []:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         print("  ".join([name.ljust(widths[0]), *padded]))
+    if "ap" in names and spec.task == "classification" and len(spec.class_names or ()) == 2:
+        assert spec.class_names is not None
+        print(f"ap is for the rarer class, {spec.class_names[spec.rarer_class]!r}.")

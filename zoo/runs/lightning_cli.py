@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal, NoReturn
 
 import yaml
-from jsonargparse import ArgumentError, Namespace
+from jsonargparse import ArgumentError, Namespace, get_loader, set_loader
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -24,6 +24,15 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
 }
+
+
+def _load_value(text: str) -> Any:
+    """YAML, except that only `null` means nothing: a column may be called `# calls`."""
+    value = get_loader("yaml")(text)
+    return text if value is None and text.strip() != "null" else value
+
+
+set_loader("zoo", _load_value, (yaml.YAMLError,))
 
 
 class _Parser(LightningArgumentParser):
@@ -45,7 +54,7 @@ class ZooCLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=TRAINER_DEFAULTS,
             parser_class=_Parser,
-            parser_kwargs={"prog": "zoo fit"},
+            parser_kwargs={"prog": "zoo fit", "parser_mode": "zoo"},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -99,7 +108,8 @@ class ZooCLI(LightningCLI):
             raise UsageError(self._one_line(str(error))) from error
 
     def plain(self, parsed: Namespace) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(parsed, skip_validation=True, skip_unset=False))
+        text = self.parser.dump(parsed, "yaml", skip_validation=True, skip_unset=False)
+        return yaml.safe_load(text)
 
     def instantiate(self, parsed: Namespace, group: str) -> Any:
         """The `model` or `data` instance, or the `trainer`'s arguments."""
@@ -123,7 +133,10 @@ class ZooCLI(LightningCLI):
         if cause := re.search(r"(Problem with given class_path.*\n.*)", message):
             return f"--{key[1]}: {' '.join(cause[1].split())[:300]}"
         given = f"cannot be {value[1][:100]}" if value else "has a bad value"
-        return f"--{key[1]} {given}. It takes {type_name(self._actions[key[1]])}."
+        takes = type_name(self._actions[key[1]])
+        only_text = set(re.findall(r"\w+", takes)) <= {"Optional", "Union", "list", "str", "None"}
+        takes = "text; in a config file, put numbers in quotes" if only_text else takes
+        return f"--{key[1]} {given}. It takes {takes}."
 
 
 def type_name(action: Any) -> str:

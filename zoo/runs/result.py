@@ -50,6 +50,7 @@ def describe(
         "split": datamodule.split,
         "split_index": datamodule.split_index,
         "split_seed": datamodule.split_seed,
+        "evaluation_digest": datamodule.evaluation_digest,
         "direction": datamodule.direction,
         "monitor": model.task.monitor,
         "device": trainer.strategy.root_device.type,

@@ -34,7 +34,7 @@ def run(
     test: bool = True,
     callbacks: Iterable[Callback] = (),
     quiet: bool = False,
-    group: str | None = None,
+    experiment: tracking.Experiment | None = None,
 ) -> dict[str, Any]:
     """Train, or resume from `ckpt_path`, then score the kept weights.
 
@@ -43,7 +43,7 @@ def run(
         test: Whether to score the test split.
         callbacks: Further callbacks for the Trainer.
         quiet: Print nothing.
-        group: The W&B group.
+        experiment: The benchmark or search that the run belongs to, for W&B.
 
     Returns:
         The content of `result.json`.
@@ -71,7 +71,7 @@ def run(
             _check_resumable(keeper.config, datamodule, resumed)
         speaks = trainer.is_global_zero and not quiet
         with _folder(config, trainer, keeper) as run_dir:
-            trainer.loggers = _loggers(config, keeper.config, run_dir, group)
+            trainer.loggers = _loggers(config, keeper.config, run_dir, experiment)
             if speaks:
                 _announce(parts, run_dir, resumed)
             _fit(parts, keeper, run_dir)
@@ -79,13 +79,15 @@ def run(
             result["seconds"] = round(time.monotonic() - started, 3)
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
-                tracking.finish(trainer, model, datamodule, keeper.config, result, run_dir)
+                tracking.finish(
+                    trainer, model, datamodule, keeper.config, result, run_dir, experiment
+                )
     if speaks:
         print(
             f"Trained {result['epochs']} epochs in {result['seconds']:.1f} s, "
             f"and kept epoch {result['best_epoch']}.\n"
         )
-        display.show_metrics(result["metrics"])
+        display.show_metrics(result["metrics"], datamodule.spec)
         print(f"\nSaved in {run_dir}")
     return result
 
@@ -95,9 +97,11 @@ def _without_loggers(config: Config) -> dict[str, Any]:
     return config["trainer"] | {"logger": False}
 
 
-def _loggers(config: Config, resolved: Config, run_dir: Path, group: str | None) -> list[Any]:
+def _loggers(
+    config: Config, resolved: Config, run_dir: Path, experiment: tracking.Experiment | None
+) -> list[Any]:
     config = resolved | {"trainer": config["trainer"], "ckpt_path": config.get("ckpt_path")}
-    loggers = tracking.loggers_for(config, run_dir, group)
+    loggers = tracking.loggers_for(config, run_dir, experiment)
     asked = config["trainer"].get("logger")
     if asked is True:
         asked = {"class_path": "CSVLogger", "init_args": {"save_dir": str(run_dir)}}

@@ -33,7 +33,7 @@ class Classification(Task):
         present = target.unique().tolist()
         if len(present) > 1:
             probabilities = scores.softmax(1)
-            positives = [1] if self.spec.num_classes == 2 else present
+            positives = [self.spec.rarer_class] if self.spec.num_classes == 2 else present
             for name, area in (
                 ("auroc", measure.binary_auroc),
                 ("ap", measure.binary_average_precision),

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -11,10 +11,24 @@ if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
     from zoo.module import GraphModule
 
-__all__ = ["abandon", "finish", "loggers_for"]
+__all__ = ["Experiment", "abandon", "finish", "loggers_for"]
 
 
-def loggers_for(config: dict[str, Any], run_dir: Path, group: str | None = None) -> list["Logger"]:
+class Experiment(NamedTuple):
+    """A run's place: `job` is bench or tune, and `method` a recipe's or a trial's name."""
+
+    job: str
+    name: str
+    method: str = ""
+
+    @property
+    def group(self) -> str:
+        return f"{self.job}-{self.name}"
+
+
+def loggers_for(
+    config: dict[str, Any], run_dir: Path, experiment: Experiment | None = None
+) -> list["Logger"]:
     """The loggers that `--wandb` asks for. It also readies any WandbLogger in `config`."""
     given = config["trainer"].get("logger")
     named = [
@@ -26,7 +40,7 @@ def loggers_for(config: dict[str, Any], run_dir: Path, group: str | None = None)
         return []
     from zoo.tracking.wandb_run import prepare
 
-    return prepare(config, named, Path(run_dir), group)
+    return prepare(config, named, Path(run_dir), experiment)
 
 
 def finish(
@@ -36,6 +50,7 @@ def finish(
     config: dict[str, Any],
     result: dict[str, Any],
     run_dir: Path,
+    experiment: Experiment | None = None,
 ) -> None:
     """Give each W&B logger the summary, pictures and checkpoint, and close its run."""
     from lightning.pytorch.loggers import WandbLogger
@@ -44,7 +59,7 @@ def finish(
         if isinstance(logger, WandbLogger):
             from zoo.tracking.wandb_run import conclude
 
-            conclude(logger, model, datamodule, config, result, Path(run_dir))
+            conclude(logger, model, datamodule, config, result, Path(run_dir), experiment)
 
 
 def abandon() -> None:

@@ -53,8 +53,10 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
             for name, members in sections.items()
         ],
         runset_settings=workspaces.RunsetSettings(
-            filters=workspaces.And(workspaces.Config("task") == task),
-            groupby=[workspaces.Config(name) for name in ("data", "variant", "model")],
+            filters=workspaces.And(
+                workspaces.Config("task") == task, workspaces.Config("job") != "tune"
+            ),
+            groupby=[workspaces.Config(name) for name in ("data", "variant", "method")],
             order=[workspaces.Ordering(workspaces.Summary(score), lower_is_better(score))],
         ),
     )

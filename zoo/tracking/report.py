@@ -28,9 +28,9 @@ def of_run(folder: Path) -> str:
         result = {"metrics": {}}
         notes.append("This run has not finished, so it has no scores yet.")
     metrics = {name: value for name, value in result["metrics"].items() if value is not None}
-    pictures = []
+    pictures, tested = [], any(name.startswith("test/") for name in metrics)
     try:
-        pictures += _diagnostics(folder, any(name.startswith("test/") for name in metrics))
+        pictures += _diagnostics(folder, tested, result.get("evaluation_digest"))
     except (UsageError, OSError) as error:
         notes.append(f"The pictures that need the model and its data are left out. {error}")
     pictures += _curves(folder / "metrics.csv", result.get("best_epoch"))
@@ -85,7 +85,7 @@ def of_benchmark(folder: Path) -> str:
     )
 
 
-def _diagnostics(folder: Path, tested: bool) -> list[Picture]:
+def _diagnostics(folder: Path, tested: bool, digest: str | None) -> list[Picture]:
     """They are saved beside the checkpoint, so that a later report needs no data."""
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
@@ -99,6 +99,11 @@ def _diagnostics(folder: Path, tested: bool) -> list[Picture]:
         model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
         if data.fingerprint != data.spec.fingerprint:
             raise UsageError("The graph has changed since the run.")
+        if len(data.parts.train) == 0 < len(data.parts.test) or digest not in (
+            None,
+            data.evaluation_digest,
+        ):
+            raise UsageError("The labels or the split have changed since the run.")
         pictures = diagnose(model, data, tested)
         content = {"format_version": results.FORMAT_VERSION, "key": key, "pictures": pictures}
         write_text(saved, json.dumps(content))

@@ -1,6 +1,8 @@
 """One run in Weights & Biases: opened without prompts, and closed with all that it produced."""
 
+import hashlib
 import io
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -15,7 +17,8 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import registry
 from zoo.module import GraphModule
-from zoo.tracking import figures
+from zoo.runs.config import identity
+from zoo.tracking import Experiment, figures
 from zoo.tracking.diagnostics import diagnose
 
 #: The pictures are logged under this prefix.
@@ -47,7 +50,10 @@ def obstacle() -> str | None:
 
 
 def prepare(
-    config: dict[str, Any], named: list[dict[str, Any]], run_dir: Path, group: str | None
+    config: dict[str, Any],
+    named: list[dict[str, Any]],
+    run_dir: Path,
+    experiment: Experiment | None,
 ) -> list[Logger]:
     """Adjust the `named` WandbLogger settings in place, or else make the logger for `--wandb`."""
     entity, project = check_project(config["wandb"]) if config.get("wandb") else (None, None)
@@ -59,6 +65,10 @@ def prepare(
         options.pop("log_model", None)
         # The client's helper process keeps the working folder that it started in.
         options["save_dir"] = str(Path(options.get("save_dir") or ".").absolute())
+        if experiment is not None:
+            passed_on = given["dict_kwargs"] = given.get("dict_kwargs") or {}
+            if not options.get("group") and not passed_on.get("group"):
+                (options if "group" in options else passed_on)["group"] = experiment.group
         if not options.get("offline"):
             _go_offline_if_needed()
     if not project:
@@ -71,14 +81,14 @@ def prepare(
     seed = config["seed_everything"]
     earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if config.get("ckpt_path") else []
     # A run that never reaches `conclude` still says what it was.
-    described = {"model": model, "data": data, "seed": seed, "settings": _settings(config)}
+    described = {"model": model, "data": data, "seed": seed} | _described(config, model, experiment)
     logger = WandbLogger(
         project=project,
         entity=entity,
-        name=f"{model}-{data}-seed{seed}",
+        name=f"{(experiment and experiment.method) or model}-{data}-seed{seed}",
         id=earlier[-1].stem.removeprefix("run-") if earlier else None,
         resume="allow" if earlier else None,
-        group=group,
+        group=experiment.group if experiment else None,
         save_dir=run_dir.absolute(),
         config=described,
         settings=wandb.Settings(silent=True),
@@ -95,9 +105,11 @@ def conclude(
     config: dict[str, Any],
     result: dict[str, Any],
     run_dir: Path,
+    experiment: Experiment | None,
 ) -> None:
     run = logger.experiment
-    described = {name: result.get(name) for name in _SETTING} | {"settings": _settings(config)}
+    described = {name: result.get(name) for name in _SETTING}
+    described |= _described(config, result["model"], experiment)
     run.config.update(described, allow_val_change=True)
     tested = any(name.startswith("test/") for name in result["metrics"])
     run.log(
@@ -143,6 +155,18 @@ def _go_offline_if_needed() -> None:
         print(f"Logging offline, because {reason}.", file=sys.stderr)
         # For this process's later runs too, which then need not wait for the server again.
         settings.mode = "offline"
+
+
+def _described(config: dict[str, Any], model: str, experiment: Experiment | None) -> dict[str, Any]:
+    """Runs share a `method` only if they differ in nothing but seed and numbered split."""
+    decisive = identity(config)
+    decisive["data"]["init_args"].pop("split_index", None)
+    digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:6]
+    return {
+        "job": experiment.job if experiment else "fit",
+        "method": f"{(experiment and experiment.method) or model} {digest}",
+        "settings": _settings(config),
+    }
 
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
