@@ -30,6 +30,8 @@ _EXAMPLES = {
     "embedding": "datamodules.batching.pairs:SimilarPairs",
     "link": "datamodules.batching.links:HeldOutLinks",
 }
+#: The options whose defaults follow the task.
+_BY_TASK = ("direction", "scaling", "val_size", "test_size")
 
 
 class GraphDataModule(LightningDataModule):
@@ -107,8 +109,9 @@ class GraphDataModule(LightningDataModule):
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
         self._check_ranges()
-        given = {"direction": direction, "scaling": scaling}
-        self._defaulted = [option for option, value in given.items() if value is None]
+        given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
+        self._defaulted = [option for option, value in given if value is None]
+        self._own_options: dict[str, Any] = {}
         self.fitted: GraphSpec | None = None
         self.needs: Needs | None = None
 
@@ -122,13 +125,6 @@ class GraphDataModule(LightningDataModule):
             "val_size": 0.05 if link else 0.2,
             "test_size": 0.1 if link else 0.2,
         }[option]
-
-    def prefer_task(self, task: str) -> None:
-        """Take `task`, with its default direction and scaling, unless a task is already chosen."""
-        if self.task is None:
-            self.task = task
-            for option in self._defaulted:
-                setattr(self, option, self.default(option))
 
     def download(self) -> None:
         """Fetch the files that `read` needs. One process per machine calls this first."""
@@ -148,15 +144,32 @@ class GraphDataModule(LightningDataModule):
         """A column of the user's node table, by node number."""
         raise UsageError(f"{type(self).__name__} has no node column {name!r}.")
 
+    def reset(self, task: str | None = None) -> None:
+        """Undo what an earlier model imposed. Take `task` unless one is already chosen."""
+        if self._own_options:
+            self._forget()
+            vars(self).update(self._own_options)
+            self._own_options, self.fitted = {}, None
+        if task is not None and self.task is None:
+            self._impose(task)
+
     def adopt(self, spec: GraphSpec) -> None:
         """Use a trained model's preprocessing, and fit nothing on this graph."""
         if vars(self).get("spec") != spec:
-            for name, member in vars(GraphDataModule).items():
-                if isinstance(member, cached_property):
-                    vars(self).pop(name, None)
-            self.fitted = spec
-            self.task, self.direction = spec.task, spec.direction
-            self.scaling = spec.scaling["method"]
+            self._impose(spec.task)
+            self.fitted, self.direction, self.scaling = spec, spec.direction, spec.scaling["method"]
+
+    def _impose(self, task: str) -> None:
+        self._forget()
+        own = {name: getattr(self, name) for name in ("task", *_BY_TASK)}
+        self._own_options, self.task = self._own_options or own, task
+        for option in self._defaulted:
+            setattr(self, option, self.default(option))
+
+    def _forget(self) -> None:
+        for name, member in vars(GraphDataModule).items():
+            if isinstance(member, cached_property):
+                vars(self).pop(name, None)
 
     @cached_property
     def graph(self) -> Graph:
@@ -193,6 +206,13 @@ class GraphDataModule(LightningDataModule):
         if self.graph.node_ids is not None:
             digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
         return digest.hexdigest()[:16]
+
+    @property
+    def split_key(self) -> str:
+        """Identifies which of this graph's nodes or links are trained on."""
+        if self.task == "link":
+            return f"{self.split_seed + self.split_index} {self.val_size:g} {self.test_size:g}"
+        return hashlib.sha256(self.parts.train.tobytes()).hexdigest()[:16]
 
     @property
     def evaluation_digest(self) -> str:
@@ -250,6 +270,7 @@ class GraphDataModule(LightningDataModule):
             target_std=std,
             preprocessing=graph.preprocessing,
             rarer_class=self._rarer_class(),
+            split_key=self.split_key,
         )
 
     @cached_property
@@ -368,11 +389,18 @@ class GraphDataModule(LightningDataModule):
     def _check_ranges(self) -> None:
         for name in ("split_index", "split_seed", "val_size", "test_size"):
             check_range(f"--data.{name}", getattr(self, name), at_least=0)
+        for name in ("val_size", "test_size"):
+            if (size := getattr(self, name)) > 1 and size % 1:
+                raise UsageError(f"--data.{name} takes a share below 1 or a count, not {size}.")
         for name in ("batch_size", "walks_per_node", "window", "hops", "negatives"):
             check_range(f"--data.{name}", getattr(self, name), at_least=1)
         check_range("--data.walk_length", self.walk_length, at_least=2)
         check_range("--data.p", self.p, above=0)
         check_range("--data.q", self.q, above=0)
         fanout = self.fanout
-        if fanout is not None and (not fanout or any(n < 1 and n != -1 for n in fanout)):
-            raise UsageError(f"--data.fanout takes positive numbers, or -1 for all, not {fanout}.")
+        if fanout is not None and (
+            not fanout or any(not 0 < n < 2**31 and n != -1 for n in fanout)
+        ):
+            raise UsageError(
+                f"--data.fanout takes counts from 1 to 2³¹ − 1, or -1 for all, not {fanout}."
+            )

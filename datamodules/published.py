@@ -33,7 +33,7 @@ def check_split_options(data: GraphDataModule, numbered: bool) -> None:
         return
     if numbered:
         check_range("--data.split_index", data.split_index, at_least=0, below=NUMBERED_SPLITS)
-    elif data.split_index:
+    elif data.split_index and data.task != "link":
         raise UsageError(
             f"There is one {data.split} split. --data.split_index needs --data.split geom-gcn "
             "or random."

@@ -13,6 +13,7 @@ class GraphSpec:
     Attributes:
         fingerprint: Identifies the edges and node ids, for models tied to one graph.
         rarer_class: Of two classes, the one that average precision counts as positive.
+        split_key: Identifies the nodes or links that were trained on.
         scaling: The feature scaling's `method`, and what it fitted on the training nodes.
         log_target: Whether regression learns log(1 + target).
         target_mean: Subtracted from a regression target, after the logarithm.
@@ -34,6 +35,7 @@ class GraphSpec:
     target_std: float = 1.0
     preprocessing: dict[str, Any] = field(default_factory=dict)
     rarer_class: int = 1
+    split_key: str = ""
 
     @property
     def num_classes(self) -> int:

@@ -1,5 +1,6 @@
 """The one LightningModule with step logic. A model only says how to build its encoder."""
 
+import warnings
 from dataclasses import asdict, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
@@ -21,6 +23,7 @@ from zoo.memory import check_full_batch_fits
 from zoo.nn import Encoder
 from zoo.tasks import TASKS
 from zoo.tasks.base import Task
+from zoo.together import gather_rows, refusing_together
 
 
 class NonFiniteLoss(RuntimeError):
@@ -44,6 +47,8 @@ class GraphModule(LightningModule):
 
     #: The tasks that the model supports.
     tasks: ClassVar[tuple[str, ...]] = tuple(TASKS)
+    #: The task to take when the user names none, if not the one that suits the target.
+    preferred_task: ClassVar[str | None] = None
     #: Whether trained weights mean anything on another graph.
     inductive: ClassVar[bool] = True
     citation: ClassVar[str] = ""
@@ -119,7 +124,7 @@ class GraphModule(LightningModule):
     def remember(self, **arguments: Any) -> None:
         """Keep constructor arguments, as plain values, in `settings` and in checkpoints."""
         self.hparams.update(arguments)
-        self._hparams_initial = self.hparams
+        self._hparams_initial, self._log_hyperparams = self.hparams, True
 
     def run_default(self, name: str) -> Any:
         """`max_epochs` or `patience` for this model and its task."""
@@ -157,11 +162,12 @@ class GraphModule(LightningModule):
         """Build from the data or, if already built, make the data use this model's spec."""
         if not isinstance(datamodule, GraphDataModule):
             raise UsageError("A zoo model needs a zoo data module: pass `datamodule=`.")
-        datamodule.prepare_data()
         if self.spec is None:
-            self.build(datamodule.spec)
+            datamodule.reset(self.preferred_task)
         else:
             datamodule.adopt(self.spec)
+        datamodule.prepare_data()
+        self.build(self.spec or datamodule.spec)
         if not self.inductive and self.spec and datamodule.fingerprint != self.spec.fingerprint:
             raise UsageError(
                 f"{type(self).__name__} has weights for each node of the graph it was trained on, "
@@ -180,8 +186,20 @@ class GraphModule(LightningModule):
     def setup(self, stage: str) -> None:
         datamodule = self._datamodule()
         self.attach(datamodule)
-        if stage == "fit" and datamodule.fanout is None:
+        if stage == "fit":
+            with refusing_together(self.trainer.world_size):
+                self.check_can_train(datamodule)
+        elif stage != "predict" and self.trainer.is_global_zero:
+            _warn_if_split_differs(datamodule)
+
+    def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if datamodule.fanout is None:
             check_full_batch_fits(self.encoder, datamodule, self.trainer.strategy.root_device)
+
+    def on_fit_start(self) -> None:
+        # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
+        if not self.training:
+            self.train()
 
     def configure_optimizers(self) -> Any:
         # Lightning cannot clip gradients for an optimiser that unscales them itself.
@@ -192,6 +210,8 @@ class GraphModule(LightningModule):
             return optimizer
         task = self.task
         scheduler = optim.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
+        if self._trainer is not None and isinstance(scheduler["scheduler"], ReduceLROnPlateau):
+            scheduler["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -278,7 +298,9 @@ class GraphModule(LightningModule):
     def _evaluate(self, stage: str, batch: Batch) -> None:
         """A stage is one batch per process, so its metrics are complete here."""
         scores = self.task.scores(self(batch).to(self.device), batch)
-        scores, target, weight = self._gather(batch, scores, batch.target, batch.weight)
+        scores, target, weight = gather_rows(
+            self.trainer.world_size, batch, scores, batch.target, batch.weight
+        )
         fitting = self.trainer.state.fn == "fit"
         with torch.autocast(self.device.type, enabled=False):
             losses = self.task.losses(scores, target)
@@ -299,21 +321,8 @@ class GraphModule(LightningModule):
         embed = self.predicts == "embeddings"
         output = self(batch, embed)
         output = output if embed else self.task.predictions(output)
-        (output,) = self._gather(batch, output.cpu())
+        (output,) = gather_rows(self.trainer.world_size, batch, output.cpu())
         return output if self.trainer.is_global_zero else torch.empty(0)
-
-    def _gather(self, batch: Batch, *parts: Tensor | None) -> tuple[Any, ...]:
-        """Every process's rows in order, less the stand-in of a process without a share."""
-        if self.trainer.world_size == 1:
-            return parts
-        shares: list[Any] = [None] * self.trainer.world_size
-        mine = [None if part is None else part.cpu() for part in parts]
-        torch.distributed.all_gather_object(shares, mine if batch.loss_scale else None)
-        columns = zip(*(share for share in shares if share is not None), strict=True)
-        return tuple(
-            None if part is None else torch.cat(column).to(part.device)
-            for part, column in zip(parts, columns, strict=True)
-        )
 
     def _datamodule(self) -> GraphDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]
@@ -350,3 +359,19 @@ class GraphModule(LightningModule):
                 return self.eval()(loader.batch.to(self.device, self.dtype), embed).cpu()
         finally:
             self.train(was_training)
+
+
+def _warn_if_split_differs(data: GraphDataModule) -> None:
+    spec = data.spec
+    # A table with other labels has no training part, and says so in its notes.
+    split = spec.task == "link" or len(data.parts.train) > 0
+    if (
+        split
+        and spec.split_key not in ("", data.split_key)
+        and data.fingerprint == spec.fingerprint
+    ):
+        warnings.warn(
+            "This is the graph of training under another split, so the scores include what the "
+            "model was trained on and are too good. Train once per split: zoo bench --splits.",
+            stacklevel=1,
+        )

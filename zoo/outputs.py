@@ -36,6 +36,12 @@ def check_output(path: str | Path) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
+    check_spares_run(path)
+
+
+def check_spares_run(path: Path) -> None:
+    if path.name in ("metrics.csv", "result.json") and (path.parent / "last.ckpt").exists():
+        raise UsageError(f"--output would overwrite the run's own {path}. Name another file.")
 
 
 def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:

@@ -81,8 +81,18 @@ class LabelledNodes(Examples):
         return self._items(self._labelled(stage))
 
     def _labelled(self, stage: str) -> np.ndarray:
-        nodes = getattr(self.data.parts, stage)
-        return nodes[self.data.graph.labelled[nodes]]
+        graph, spec, nodes = self.data.graph, self.data.spec, getattr(self.data.parts, stage)
+        nodes = nodes[graph.labelled[nodes]]
+        if len(nodes) and graph.target is not None:
+            classifies = spec.task == "classification"
+            if classifies != graph.has_classes or (
+                classifies and graph.target[nodes].max() >= spec.num_classes
+            ):
+                learnt = f"{spec.num_classes} classes" if classifies else "a regression"
+                raise UsageError(
+                    f"The model learnt {learnt}, and this graph's target does not fit."
+                )
+        return nodes
 
     def _items(self, nodes: np.ndarray) -> Items:
         graph, weights = self.data.graph, self.data.weight_of_class

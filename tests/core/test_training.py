@@ -6,6 +6,7 @@ import scipy.sparse
 import torch
 from sklearn import metrics, preprocessing
 from sklearn.utils.class_weight import compute_sample_weight
+from torch_geometric.data import Data
 
 import zoo
 from datamodules import Synthetic, UsageError
@@ -194,7 +195,7 @@ def test_a_full_batch_that_cannot_fit_is_refused_with_the_flags_to_use(monkeypat
         ("--model.optimizer RMSprp", "Did you mean RMSprop?"),
         ("--model.lr_scheduler StepLR", "step_size"),
         ("--data.fanout [2,2,2]", "3 entries"),
-        ("--data.fanout [0]", "positive numbers"),
+        ("--data.fanout [0]", "counts from 1"),
         ("--data.task regression", "suits classification"),
         ("--data.log_target true", "needs regression"),
     ],
@@ -203,3 +204,36 @@ def test_impossible_settings_get_one_line(cli, flags, message):
     done = cli("fit", "--model", "GCN", "--data", "KarateClub", *flags.split(), expect=2)
     assert message in done.stderr
     assert len(done.stderr.strip().splitlines()) == 1
+
+
+def test_a_data_module_serves_each_new_model_as_it_was_made():
+    data, linker = Synthetic(num_nodes=60, scaling="standard"), zoo.models.GCN()
+    linker.attach(Synthetic(num_nodes=40, task="link"))
+    for use in (zoo.models.DeepWalk().attach, linker.embed):
+        use(data)
+        (model := zoo.models.AdjacencyMLP()).attach(data)
+        assert model.spec == Synthetic(num_nodes=60, scaling="standard").spec
+        data = Synthetic(num_nodes=60, scaling="standard")
+
+
+def test_a_link_model_is_tested_on_the_links_that_it_held_out():
+    model, trained, plain = zoo.models.GCN(), Synthetic(task="link"), Synthetic()
+    model.attach(trained)
+    model.attach(plain)
+    np.testing.assert_array_equal(*(d.examples.evaluation("test").nodes for d in (trained, plain)))
+
+
+def test_a_loaded_model_trains_in_training_mode():
+    model, data = zoo.models.GCN(norm="batch"), Synthetic(num_nodes=60)
+    model.attach(data)
+    quiet_trainer(max_epochs=2).fit(model.eval(), datamodule=data)
+    assert model.encoder.stages[0].norm.num_batches_tracked == 2
+
+
+def test_a_label_of_the_whole_graph_does_not_hinder_embedding():
+    model = zoo.models.GCN()
+    model.attach(Synthetic(num_nodes=60))
+    parts = {"x": torch.randn(3, 16), "edge_index": torch.tensor([[0, 1], [1, 2]])}
+    labelled = Data(**parts, y=torch.tensor([1]))
+    assert torch.equal(model.embed(labelled), model.embed(Data(**parts)))
+    assert labelled.y == 1

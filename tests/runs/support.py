@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback
 
-from datamodules import Synthetic
+from datamodules import Synthetic, UsageError
 
 DATA = ["--data", "Synthetic", "--data.num_nodes", "80", "--data.num_features", "6"]
 SMALL = ["--model", "GCN", "--model.hidden", "8", *DATA]
@@ -57,6 +57,13 @@ class Fetched(Synthetic):
                 print(os.environ.get("LOCAL_RANK", 0), file=log)
             time.sleep(0.2)
             Path("fetched").touch()
+
+
+class UnreadableOnSecond(Synthetic):
+    def read(self):
+        if os.environ.get("LOCAL_RANK") == "1":
+            raise UsageError("The second process cannot read this.")
+        return super().read()
 
 
 class Signal(Callback):

@@ -164,3 +164,10 @@ def test_ddp(jobs, subtests):
         assert died.returncode == 1 and died.stdout.count("Training") == 1
         assert "Another process" in died.stderr and "Traceback" not in died.stderr
         assert_same_run(whole, folder / "died")
+
+
+def test_a_refusal_in_the_second_process_is_shown_once():
+    data = ["--model", "MLP", "--data", "tests.runs.support.UnreadableOnSecond"]
+    (done,) = launch([*ZOO, "fit", *data, *CPU, "--trainer.devices", "2"])
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert done.stderr.count("The second process cannot read this.") == 1

@@ -207,3 +207,31 @@ def test_a_full_disk_spoils_nothing(cli):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Cannot write to run" in done.stderr
     assert contents("run") == before
+
+
+@pytest.mark.parametrize("task", ["classification", "link"])
+def test_scoring_the_same_graph_under_another_split_warns(cli, task):
+    cli("fit", *SMALL, *epochs(1), "--data.task", task, "--run_dir", "run")
+    test = ["test", "--ckpt_path", "run"]
+    assert "another split" in cli(*test, "--data.split_index", 1).stderr
+    assert cli(*test).stderr == cli(*test, "--data.seed", 1, "--data.split_seed", 1).stderr == ""
+
+
+def test_scoring_refuses_other_classes_and_spares_the_runs_files(cli):
+    cli("fit", *SMALL, *epochs(1), "--run_dir", "run")
+    run = ["--ckpt_path", "run"]
+    assert "4 classes" in cli("test", *run, "--data.num_classes", 6, expect=2).stderr
+    for command, name in (("test", "result.json"), ("predict", "metrics.csv")):
+        assert "overwrite" in cli(command, *run, "--output", f"run/{name}", expect=2).stderr
+
+
+def test_schedulers_follow_rare_validation_and_their_mistakes_get_one_line(cli):
+    plateau = ["--lr_scheduler", "ReduceLROnPlateau", "--trainer.check_val_every_n_epoch", 2]
+    cli("fit", *SMALL, *epochs(4), *plateau, "--keep", "last", "--run_dir", "run")
+    assert read("run/last.ckpt")["lr_schedulers"][0]["last_epoch"] == 2
+    cycle = [
+        "--lr_scheduler=OneCycleLR",
+        "--lr_scheduler.max_lr=0.1",
+        "--lr_scheduler.total_steps=2",
+    ]
+    assert "Tried to step" in cli("fit", *SMALL, *epochs(4), *cycle, expect=2).stderr

@@ -3,13 +3,14 @@
 import os
 import signal
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
 from zoo.runs import signals
-from zoo.runs.errors import Interrupted, RunFailed
+from zoo.runs.errors import Interrupted, RunFailed, lost_process
 from zoo.runs.quiet import without_noise
 
 COMMANDS = {
@@ -44,6 +45,12 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     except (RunFailed, OSError) as error:
         return _fail(f"error: {error}", 1)
+    except RuntimeError as error:
+        if not lost_process(error):
+            raise
+        return _fail(
+            f"error: Another process of this job has ended. {str(error).splitlines()[0]}", 1
+        )
     return 0
 
 
@@ -60,6 +67,7 @@ def _dispatch(args: list[str]) -> None:
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
         with without_noise(), signals.handling():
+            warnings.showwarning = _show_warning  # Until `without_noise` ends.
             import_module(f"zoo.cli.{command}").main(args[1:])
 
 
@@ -73,8 +81,12 @@ def _usage() -> str:
     )
 
 
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"zoo: warning: {str(message).strip()}", file=sys.stderr)
+
+
 def _fail(message: str, status: int) -> int:
-    # The processes of one machine fail alike, so the first speaks for them.
+    # The processes of one machine refuse together, so the first speaks for them.
     if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
         print(f"zoo: {message}", file=sys.stderr)
     return status

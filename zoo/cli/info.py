@@ -57,7 +57,10 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
     if stats.homophily is not None:
         meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
         rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
-    if stats.labelled:
+    if spec and spec.task == "link":
+        held = (int(data.examples.evaluation(stage).target.sum()) for stage in ("val", "test"))
+        rows.append(("split", "{:,} validation and {:,} test links held out".format(*held)))
+    elif stats.labelled:
         sizes = "{:,} train, {:,} validation, {:,} test nodes".format(*map(len, data.parts))
         rows.append(("split", f"{sizes} ({data.split})"))
     if stats.target:

@@ -19,9 +19,12 @@ def score(command: str, stage: str, args: list[str]) -> None:
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
 
+    from zoo.outputs import check_spares_run
     from zoo.runs import display, result
     from zoo.runs.restore import restore_with_origin
 
+    if output:
+        check_spares_run(output)
     parts, config, checkpoint = restore_with_origin(["--ckpt_path", options.ckpt_path, *rest])
     model, datamodule, trainer = parts
     seed = config["seed_everything"]
@@ -37,7 +40,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
         outcome = {
             "run_id": run.get("id"),
-            "epochs": epoch + 1,
+            "epochs": None,  # A checkpoint does not know how long its run went on.
             "best_epoch": epoch,
             "metrics": metrics,
         }

@@ -22,8 +22,8 @@ from zoo.experiments import render, results
 from zoo.experiments.common import Config, claim, configure, differences, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
+from zoo.identity import identity
 from zoo.runs.atomic import write_text
-from zoo.runs.config import identity
 from zoo.tracking import Experiment
 
 _REPORTED = ["model", "data", "variant", "task", "split", "split_index", "direction"]
@@ -228,7 +228,7 @@ def _kept_apart(rows: dict[Path, dict[str, Any] | None]) -> dict[Path, dict[str,
     def alike(one: Path, other: Path) -> bool:
         return all(digests[other].get(split, own) == own for split, own in digests[one].items())
 
-    suffixes = {}
+    suffixes: dict[Path, str] = {}
     for names in settings.values():
         firsts = {
             entry: next(name for other, name in names.items() if alike(entry, other))

@@ -26,8 +26,9 @@ from zoo.experiments.common import claim, configure, differences, flag_names, ru
 from zoo.experiments.results import write_frame
 from zoo.experiments.summary import HEADLINES, lower_is_better
 from zoo.experiments.workers import Failure, attempt, spread
+from zoo.identity import identity
 from zoo.runs.atomic import write_text
-from zoo.runs.config import dump, identity, with_absolute_paths
+from zoo.runs.config import dump, with_absolute_paths
 from zoo.runs.errors import RunFailed
 from zoo.tasks.probe import can_probe
 from zoo.tracking import Experiment

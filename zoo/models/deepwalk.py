@@ -24,6 +24,7 @@ class DeepWalk(GraphModule):
             than 200,000 nodes SparseAdam, which updates only the vectors that a step used.
     """
 
+    preferred_task = "embedding"
     citation = "Perozzi, Al-Rfou and Skiena, 2014"
     tasks = ("embedding", "link")
     inductive = False
@@ -64,7 +65,6 @@ class DeepWalk(GraphModule):
 
     def attach(self, datamodule: GraphDataModule) -> None:
         if self.spec is None and isinstance(datamodule, GraphDataModule):
-            datamodule.prefer_task("embedding")
             if datamodule.inductive:
                 raise UsageError(
                     f"{type(self).__name__} learns no vector for a node that training never sees. "
@@ -73,11 +73,7 @@ class DeepWalk(GraphModule):
             self.take_walk_options(datamodule)
         super().attach(datamodule)
 
-    def setup(self, stage: str) -> None:
-        datamodule = self._datamodule()
-        self.attach(datamodule)
-        if stage != "fit":
-            return
+    def check_can_train(self, datamodule: GraphDataModule) -> None:
         trainer = self.trainer
         device = trainer.strategy.root_device
         several_gpus = trainer.world_size > 1 and device.type != "cpu"

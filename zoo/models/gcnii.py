@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block, Needs, Subgraph
 from datamodules.errors import UsageError, check_range
 from datamodules.spec import GraphSpec
-from zoo.models.stacked import FeatureModel
+from zoo.models.stacked import FeatureModel, check_size
 from zoo.nn import Linear
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
@@ -84,6 +84,7 @@ class GCNII(FeatureModel):
         self.remember(alpha=alpha, theta=theta, layer_weight_decay=layer_weight_decay)
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
+        check_size([self.hparams["hidden"]] * (self.hparams["layers"] + 1))
         encoder = InitialResidualStack(spec.num_features, out_width, self.settings)
         encoder.noise = self.noise(spec)
         return encoder

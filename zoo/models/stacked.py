@@ -1,5 +1,6 @@
 """The arguments that models share, and the stack of layers built from them."""
 
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 from torch import nn
@@ -15,10 +16,20 @@ from zoo.nn.stack import ACTIVATIONS, NORMS, Stack, Stage
 
 MAX_WIDTH = 2**16
 MAX_LAYERS = 1024
+MAX_HIDDEN_WEIGHTS = 500_000_000
 
 
 def _each(value: Any) -> list:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def check_size(widths: list[int]) -> None:
+    """Refuse before allocating: such weights take minutes just to initialise."""
+    if (count := sum(a * b for a, b in pairwise(widths))) > MAX_HIDDEN_WEIGHTS:
+        raise UsageError(
+            f"The hidden layers would have {count:,} weights, and the limit is "
+            f"{MAX_HIDDEN_WEIGHTS:,}. Lower --model.hidden or --model.layers."
+        )
 
 
 class FeatureModel(GraphModule):
@@ -145,6 +156,7 @@ class StackedModel(FeatureModel):
         settings = self.hparams
         has_head = settings["head"] or settings["jump"] is not None
         widths = self._widths(None if has_head else out_width)
+        check_size(widths)
         rates = self.per_layer("dropout", len(widths) - (not has_head))
         stages = []
         for index, width in enumerate(widths):

@@ -1,7 +1,6 @@
 """From a checkpoint, recipes, files and flags, each overriding the last, to one plain config."""
 
 import copy
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -216,18 +215,6 @@ def as_run(config: Config, model: GraphModule, datamodule: GraphDataModule) -> C
     return config
 
 
-def identity(config: Config) -> Config:
-    """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
-    left_out = ("wandb", "seed_everything", "run_dir", "ckpt_path")
-    kept = {key: value for key, value in config.items() if key not in left_out}
-    kept["trainer"] = {
-        key: value
-        for key, value in config["trainer"].items()
-        if key not in ("accelerator", "devices", "logger")
-    }
-    return json.loads(json.dumps(kept))
-
-
 def with_absolute_paths(config: Config) -> Config:
     """`config`, able to run from any folder."""
     config = copy.deepcopy(config)
@@ -291,5 +278,6 @@ def _check_ranges(parsed: Namespace) -> None:
             check_range(f"--trainer.{name}", trainer[name], at_least=1)
     for name in ("accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps"):
         check_range(f"--trainer.{name}", trainer[name], at_least=1)
-    check_range("--trainer.limit_train_batches", trainer.limit_train_batches, above=0)
+    for name in ("limit_train_batches", "limit_predict_batches"):
+        check_range(f"--trainer.{name}", trainer[name], above=0)
     check_range("--trainer.gradient_clip_val", trainer.gradient_clip_val, at_least=0)

@@ -136,7 +136,8 @@ class ZooCLI(LightningCLI):
         takes = type_name(self._actions[key[1]])
         only_text = set(re.findall(r"\w+", takes)) <= {"Optional", "Union", "list", "str", "None"}
         takes = "text; in a config file, put numbers in quotes" if only_text else takes
-        return f"--{key[1]} {given}. It takes {takes}."
+        hint = " Write a list as '[16,8]'." if "list[" in takes else ""
+        return f"--{key[1]} {given}. It takes {takes}.{hint}"
 
 
 def type_name(action: Any) -> str:

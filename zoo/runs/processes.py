@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
+from zoo.together import refusing_together
 
 # After a process dies, the first one has this long to notice, save and leave by itself.
 _PATIENCE_SECONDS = 20.0
@@ -43,6 +43,11 @@ def join(trainer: Trainer) -> None:
     except ValueError as error:
         raise UsageError(f"{error} Set --trainer.devices and --trainer.num_nodes.") from error
     if not environment.creates_processes_externally:
+        if trainer.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
+            raise UsageError(
+                "--trainer.num_nodes needs a launcher, such as torchrun or SLURM, or else "
+                "MASTER_ADDR, MASTER_PORT and NODE_RANK on each machine."
+            )
         # Lightning's own launch adds a thread that kills this process when a child exits with
         # an error, even while it is saving.
         launcher._call_children_scripts()
@@ -61,14 +66,9 @@ def attach(trainer: Trainer, model: GraphModule, datamodule: GraphDataModule) ->
         model.attach(datamodule)
     join(trainer)
     trainer.strategy.barrier()
-    if trainer.local_rank != 0:
-        model.attach(datamodule)
-
-
-def lost_process(error: BaseException) -> bool:
-    """Whether `error` is how torch reports that another process of the job has gone."""
-    pattern = r"gloo|NCCL|Connection (closed|reset) by peer"
-    return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))
+    with refusing_together(trainer.world_size):
+        if trainer.local_rank != 0:
+            model.attach(datamodule)
 
 
 def _leave() -> None:

@@ -4,7 +4,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    ProgressBar,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
@@ -58,6 +63,11 @@ def assemble(
     options = dict(vars(cli.instantiate(parsed, "trainer")))
     own = options["callbacks"] or []
     chosen = options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
+    if any(isinstance(each, WeightAveraging | StochasticWeightAveraging) for each in chosen):
+        raise UsageError(
+            "Weight averaging would validate other weights than the run keeps. Leave that "
+            "callback out, or use it with a Trainer of your own."
+        )
     # Lightning adds a bar and a checkpoint callback of its own unless it is told not to.
     options["enable_progress_bar"] = any(isinstance(each, ProgressBar) for each in chosen)
     options["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in chosen)

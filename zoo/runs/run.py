@@ -1,5 +1,6 @@
 """One training run, from its configuration to `result.json`."""
 
+import re
 import shlex
 import time
 import uuid
@@ -19,13 +20,15 @@ from zoo.module import NonFiniteLoss
 from zoo.runs import display, processes, signals
 from zoo.runs import result as results
 from zoo.runs.config import Config, Settings, as_run
-from zoo.runs.errors import Interrupted, RunFailed
+from zoo.runs.errors import Interrupted, RunFailed, lost_process
 from zoo.runs.folder import RunFolder
 from zoo.runs.keeper import Keeper
 from zoo.runs.quiet import without_noise
 from zoo.runs.restore import Parts, assemble
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
+# Bad settings that Lightning and torch report with plain exceptions.
+_MISTAKES = "`val_check_interval`|Early stopping conditioned|Tried to step|SyncBatchNorm"
 
 
 def run(
@@ -126,6 +129,8 @@ def _check_resumable(config: Config, datamodule: GraphDataModule, saved: dict[st
     now = config["data"]["init_args"]
     before = saved.get("config", config)["data"]["init_args"]
     changed = [f"--data.{name}" for name in _SPLIT if now.get(name) != before.get(name)]
+    if now.get("scale_target") != before.get("scale_target"):
+        raise UsageError("A run resumes with the --data.scale_target that it began with.")
     if datamodule.fingerprint != saved["graph_spec"]["fingerprint"]:
         changed = ["the graph"]
     if changed:
@@ -200,9 +205,9 @@ def _fit(parts: Parts, keeper: Keeper, run_dir: Path) -> None:
         raise Interrupted(number, f"Interrupted. {resume}".strip()) from None
     if isinstance(failure, NonFiniteLoss):
         raise RunFailed(f"{failure} The checkpoints hold earlier, finite weights.") from failure
-    if isinstance(failure, MisconfigurationException) or "`val_check_interval`" in str(failure):
+    if isinstance(failure, MisconfigurationException) or re.search(_MISTAKES, str(failure)):
         raise UsageError(" ".join(str(failure).split())) from failure
-    if failure is not None and processes.lost_process(failure):
+    if failure is not None and lost_process(failure):
         if stop.signal:
             raise Interrupted(stop.signal, f"Interrupted. {resume}".strip()) from None
         raise RunFailed(f"Another process of this job has ended. {resume}".strip()) from failure

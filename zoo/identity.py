@@ -1,0 +1,16 @@
+"""Tells whether two configurations describe the same experiment."""
+
+import json
+from typing import Any
+
+
+def identity(config: dict[str, Any]) -> dict[str, Any]:
+    """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
+    left_out = ("wandb", "seed_everything", "run_dir", "ckpt_path")
+    kept = {key: value for key, value in config.items() if key not in left_out}
+    kept["trainer"] = {
+        key: value
+        for key, value in config["trainer"].items()
+        if key not in ("accelerator", "devices", "logger")
+    }
+    return json.loads(json.dumps(kept))

@@ -1,0 +1,43 @@
+"""What a job's processes tell each other: their rows, and their refusals."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import Batch
+from datamodules.errors import UsageError
+
+
+def gather_rows(processes: int, batch: Batch, *parts: Tensor | None) -> tuple[Any, ...]:
+    """Every process's rows in order, less the stand-in of a process without a share."""
+    if processes == 1:
+        return parts
+    mine = [None if part is None else part.cpu() for part in parts]
+    shares = _from_all(processes, mine if batch.loss_scale else None)
+    return tuple(
+        None if part is None else torch.cat(column).to(part.device)
+        for part, column in zip(parts, zip(*shares, strict=True), strict=True)
+    )
+
+
+@contextmanager
+def refusing_together(processes: int) -> Iterator[None]:
+    """Raise any process's `UsageError` in all of them, since only the first one prints."""
+    refusal = None
+    try:
+        yield
+    except UsageError as error:
+        if processes == 1:
+            raise
+        refusal = str(error)
+    if processes > 1 and (refusals := _from_all(processes, refusal)):
+        raise UsageError(refusals[0])
+
+
+def _from_all(processes: int, value: Any) -> list[Any]:
+    values: list[Any] = [None] * processes
+    torch.distributed.all_gather_object(values, value)
+    return [value for value in values if value is not None]
