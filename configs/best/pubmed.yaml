@@ -1,22 +1,21 @@
-# APPNP with GRAND's node dropout and consistency loss, on PubMed's public split
+# APPNP with heavy input dropout and GRAND's consistency loss, on PubMed's public split
 format_version: 1
 model:
   class_path: APPNP
   init_args:
-    hidden: 32
-    steps: 6
-    alpha: 0.1
+    hidden: 64
+    steps: 10
+    alpha: 0.15
     dropout: 0.5
-    input_dropout: 0.5
-    node_dropout: 0.5
+    input_dropout: 0.9
     consistency: 1.0
     consistency_temperature: 0.2
     lr: 0.05
-    weight_decay: 0.0005
+    weight_decay: 0.0003
 data:
   class_path: PubMed
   init_args:
     scaling: row
 trainer:
-  max_epochs: 600
-patience: 100
+  max_epochs: 1000
+patience: 200

@@ -10,7 +10,7 @@ model:
     normalization: directed
     norm: batch
     dropout: 0.5
-    input_dropout: 0.8
+    input_dropout: 0.95
     lr: 0.01
     weight_decay: 0.0005
 data:
@@ -20,5 +20,5 @@ data:
     direction: forward
     scaling: none
 trainer:
-  max_epochs: 300
-patience: 100
+  max_epochs: 600
+patience: 200
