@@ -60,17 +60,17 @@ class Traceable(nn.Module):
 def _undirected(
     src: Tensor, dst: Tensor, weight: Tensor | None, size: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Each pair joined once each way, by its greatest weight. Repeats go to the last node."""
+    """Each pair joined once each way, as in `Adjacency.build`. Repeats go to the last node."""
     src, dst = torch.cat([src, dst]), torch.cat([dst, src])
     keys, order = (dst * size + src).sort()
     first = keys != torch.cat([keys[:1] - 1, keys[:-1]])
     if weight is not None:
-        weight, pair = (
-            torch.cat([weight, weight]).index_select(0, order),
-            first.long().cumsum(0) - 1,
+        pair, zeros = first.long().cumsum(0) - 1, torch.zeros_like(weight)
+        listed, mirrored = (
+            torch.cat([zeros, zeros]).scatter_add(0, pair, torch.cat(halves).index_select(0, order))
+            for halves in ([weight, zeros], [zeros, weight])
         )
-        greatest = torch.zeros_like(weight).scatter_reduce(0, pair, weight, "amax")
-        weight = greatest.index_select(0, pair)
+        weight = torch.maximum(listed, mirrored).index_select(0, pair)
     last = torch.zeros_like(src) + (size - 1)
     src, dst = (torch.where(first, end.index_select(0, order), last) for end in (src, dst))
     return src, dst, weight

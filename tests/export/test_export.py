@@ -65,6 +65,14 @@ def test_onnx_matches_the_model_at_any_size(case):
         assert_close(run_onnx("model.onnx", inputs), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_repeated_edges_add_up_and_the_heavier_direction_counts():
+    export(built("gcn"), "model.pt2")
+    run, x = torch.export.load("model.pt2").module(), torch.rand(3, 5)
+    edges = torch.tensor([[0, 0, 1, 1], [1, 1, 0, 2]])
+    repeated = run(x, edges, torch.tensor([2.0, 3.0, 4.0, 1.0]))
+    assert_close(repeated, run(x, edges[:, 2:], torch.tensor([5.0, 1.0])))
+
+
 def test_a_pt2_file_runs_without_the_package(cli):
     cli(*FIT, "--model", "GCN", "--data.scaling", "standard", "--trainer.precision", "64-true")
     out = cli("export", "--ckpt_path", "run", "--output", "served/model.pt2").stdout
