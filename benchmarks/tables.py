@@ -1,6 +1,6 @@
 """Time and peak memory of reading a large graph from CSV, against a tenth of it.
 
-    python benchmarks/tables.py [--nodes 1000000] [--edges 10000000] [--repeats 3]
+    python benchmarks/tables.py [--nodes 1000000] [--edges 10000000] [--repeats 7]
 
 Each read runs in a fresh process and uses no cache. It covers parsing, joining the text ids, the
 split and the features; the time leaves out imports, and the memory includes them.
@@ -8,7 +8,6 @@ split and the features; the time leaves out imports, and the memory includes the
 
 import argparse
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -58,22 +57,28 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--edges", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     args = parser.parse_args()
+
+    sizes = ((args.nodes // 10, args.edges // 10), (args.nodes, args.edges))
+    with (
+        tempfile.TemporaryDirectory() as small,
+        tempfile.TemporaryDirectory() as large,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+    ):
+        cases = [(Path(folder), *size) for folder, size in zip((small, large), sizes, strict=True)]
+        for case in cases:
+            pool.submit(write_tables, *case).result()
+        # The sizes take turns, so drift hits them alike.
+        runs = [
+            [pool.submit(read_tables, *case).result() for case in cases]
+            for _ in range(args.repeats)
+        ]
 
     print("| nodes | edges | seconds (median) | CPU seconds | peak GB |\n|---|---|---|---|---|")
     results = []
-    for size in ((args.nodes // 10, args.edges // 10), (args.nodes, args.edges)):
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
-        ):
-            pool.submit(write_tables, Path(folder), *size).result()
-            runs = [
-                pool.submit(read_tables, Path(folder), *size).result() for _ in range(args.repeats)
-            ]
-        seconds, cpu, peak = (statistics.median(values) for values in zip(*runs, strict=True))
-        print(f"| {size[0]:,} | {size[1]:,} | {seconds:.2f} | {cpu:.2f} | {peak:.2f} |", flush=True)
+    for size, (seconds, cpu, peak) in zip(sizes, np.median(runs, axis=0), strict=True):
+        print(f"| {size[0]:,} | {size[1]:,} | {seconds:.2f} | {cpu:.2f} | {peak:.2f} |")
         results.append((seconds, peak))
     time_ratio, memory_ratio = np.divide(results[1], results[0])
     met = seconds < MAX_SECONDS and peak < MAX_GB and max(time_ratio, memory_ratio) <= MAX_RATIO

@@ -30,7 +30,8 @@ def counted(number: int, noun: str) -> str:
 def tidy(text: pa.Array) -> pa.Array:
     """Without padding, and null where nothing is left."""
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.equal(text, ""), NO_TEXT, text)
+    empty = pc.equal(text, "")
+    return pc.if_else(empty, NO_TEXT, text) if pc.any(empty).as_py() else text
 
 
 def as_mask(flags: pa.Array) -> np.ndarray:
