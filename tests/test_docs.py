@@ -42,3 +42,15 @@ def test_links_lead_somewhere(page):
 def test_ci_calls_the_readmes_test_command():
     (command,) = re.findall(r"^python3 \S+ pytest[^#\n]*", PAGES[0].read_text("utf-8"), re.M)
     assert command.strip() in (ROOT / ".ci" / "run").read_text()
+
+
+def test_the_readmes_scores_are_the_leaderboards():
+    readme, results = (
+        (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/results.md")
+    )
+    rows = re.findall(r"^\| `--(?:model|recipe) .*?` \| (.*) \|$", readme, re.M)
+    graphs = ["Cora", "CiteSeer", "PubMed", "Chameleon (filtered)", "Squirrel (filtered)"]
+    for method, row in zip(("GCN", "`best/[^|]*"), rows, strict=True):
+        tables = (results.partition(f"#### {graph},")[2] for graph in graphs)
+        measured = [re.search(rf"^\| {method} \| (.*?) \|", table, re.M)[1] for table in tables]
+        assert row.split(" | ") == measured
