@@ -76,11 +76,11 @@ def main() -> int:
         ]
 
     print("| nodes | edges | seconds (median) | CPU seconds | peak GB |\n|---|---|---|---|---|")
-    results = []
-    for size, (seconds, cpu, peak) in zip(sizes, np.median(runs, axis=0), strict=True):
+    medians = np.median(runs, axis=0)
+    for size, (seconds, cpu, peak) in zip(sizes, medians, strict=True):
         print(f"| {size[0]:,} | {size[1]:,} | {seconds:.2f} | {cpu:.2f} | {peak:.2f} |")
-        results.append((seconds, peak))
-    time_ratio, memory_ratio = np.divide(results[1], results[0])
+    seconds, _, peak = medians[1]
+    time_ratio, _, memory_ratio = medians[1] / medians[0]
     met = seconds < MAX_SECONDS and peak < MAX_GB and max(time_ratio, memory_ratio) <= MAX_RATIO
     print(f"\nTen times the graph: {time_ratio:.1f}× the time, {memory_ratio:.1f}× the memory.")
     print(f"Targets ({MAX_SECONDS} s, {MAX_GB} GB, {MAX_RATIO}×): {'met' if met else 'MISSED'}.")

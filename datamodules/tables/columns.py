@@ -56,8 +56,8 @@ def reason_to_omit(column: Column, notation: Notation) -> str | None:
 
 def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: Notation) -> Plan:
     kind = "categorical" if categorical else notation.kind(column)
-    if kind == "numeric" and (_ID_NAME.search(column.name) or _is_code(column.values)):
-        if not _is_code(column.values):
+    if kind == "numeric" and ((code := _is_code(column.values)) or _ID_NAME.search(column.name)):
+        if not code:
             notation.numbers(column, _OTHERWISE)  # A name alone does not excuse a stray word.
         kind = kind if matches(column.text, r"[.,]\d*[1-9]").any() else "categorical"
     if kind != "categorical":

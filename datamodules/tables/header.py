@@ -53,8 +53,6 @@ def _has_header(table: Table, ids: pa.Array | None) -> bool:
     if not pair[0]:
         return True
     known = _known(pair, table, ids)
-    # `user` says nothing about `user_alice` above a column of `user_bob`s.
-    words = sum(bool(_words(cell) - _words(" ".join(_ids_below(table)))) for cell in pair)
     if known.all():
         return False
     if _header_words(pair) == 2 and ids is not None and not known.any():
@@ -65,6 +63,9 @@ def _has_header(table: Table, ids: pa.Array | None) -> bool:
         if not all(_HEADER_WORD.fullmatch(cell.lower()) for cell in pair):
             return False
         raise _undecided(table)
+    # `user` says nothing about `user_alice` above a column of `user_bob`s.
+    in_ids = _words(" ".join(_ids_below(table)))
+    words = sum(bool(_words(cell) - in_ids) for cell in pair)
     plain = any(_HEADER_WORD.fullmatch(cell.lower()) for cell in pair)
     letters = {folded(cell) for cell in pair} in ({"u", "v"}, {"i", "j"})
     if words == 2 or plain or letters or ids is not None:

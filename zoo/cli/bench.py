@@ -5,7 +5,7 @@ from argparse import Namespace
 from datamodules.errors import UsageError, check_range
 from zoo.cli.experiment_flags import parse, parser_for
 from zoo.runs.errors import RunFailed
-from zoo.runs.flags import split
+from zoo.runs.flags import flag_names
 
 DEFAULT_SEEDS = 5
 
@@ -27,7 +27,7 @@ def main(args: list[str]) -> None:
     options, flags = parse(parser, args)
     check_range("--seeds", options.seeds, at_least=1)
     check_range("--splits", options.splits, at_least=1)
-    selections = _selections(options, {f"--{flag.key}" for flag in split(flags)})
+    selections = _selections(options, set(flag_names(flags)))
 
     from zoo.experiments.bench import Benchmark, Entry
     from zoo.experiments.common import configure

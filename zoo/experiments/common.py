@@ -7,7 +7,7 @@ from typing import Any
 
 from datamodules.errors import UsageError
 from zoo.runs.config import resolve
-from zoo.runs.flags import split
+from zoo.runs.flags import flag_names
 from zoo.runs.run import run
 
 Config = dict[str, Any]
@@ -18,10 +18,6 @@ _RESERVED = {
     "--seed_everything": "Seeds count from 0; set how many with --seeds.",
     "--ckpt_path": "To resume, repeat the command.",
 }
-
-
-def flag_names(flags: Sequence[str]) -> list[str]:
-    return [f"--{flag.key}" for flag in split(list(flags))]
 
 
 def configure(flags: Sequence[str]) -> Config:

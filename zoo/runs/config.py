@@ -209,7 +209,7 @@ def as_run(config: Config, model: GraphModule, datamodule: GraphDataModule) -> C
     for name, given in arguments.items():
         value = getattr(datamodule, name, given)
         if name in getattr(datamodule, "path_arguments", ()) and isinstance(value, str | Path):
-            arguments[name] = str(Path(value).expanduser().absolute())
+            arguments[name] = _absolute(value)
         elif _is_plain(value):
             arguments[name] = value
     return config
@@ -221,8 +221,12 @@ def with_absolute_paths(config: Config) -> Config:
     arguments = config["data"]["init_args"]
     for name in getattr(DATA.load(config["data"]["class_path"]), "path_arguments", ()):
         if isinstance(arguments.get(name), str):
-            arguments[name] = str(Path(arguments[name]).expanduser().absolute())
+            arguments[name] = _absolute(arguments[name])
     return config
+
+
+def _absolute(path: str | Path) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def dump(config: Config) -> str:

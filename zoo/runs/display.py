@@ -71,6 +71,6 @@ def show_metrics(metrics: dict[str, float | None], spec: GraphSpec) -> None:
     for name, *cells in rows if stages else []:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         print("  ".join([name.ljust(widths[0]), *padded]))
-    if "ap" in names and spec.task == "classification" and len(spec.class_names or ()) == 2:
-        assert spec.class_names is not None
-        print(f"ap is for the rarer class, {spec.class_names[spec.rarer_class]!r}.")
+    classes = spec.class_names or []
+    if "ap" in names and spec.task == "classification" and len(classes) == 2:
+        print(f"ap is for the rarer class, {classes[spec.rarer_class]!r}.")

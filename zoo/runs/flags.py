@@ -1,6 +1,7 @@
 """Splits a command line into flags, and spells each the one way that the parser knows."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from datamodules.errors import UsageError
@@ -35,6 +36,10 @@ def split(args: list[str]) -> list[Flag]:
             hint = "A flag takes one value; write a list as '[16,16]'."
             raise UsageError(f"Unexpected argument {arg!r}. {hint}")
     return flags
+
+
+def flag_names(args: Sequence[str]) -> list[str]:
+    return [f"--{flag.key}" for flag in split(list(args))]
 
 
 def canonical(key: str) -> str:
