@@ -16,7 +16,7 @@ from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graph import Graph, Split
+from datamodules.graph import Features, Graph, Split
 from datamodules.scaling import SCALINGS, fit_scaling, fit_target
 from datamodules.spec import TASKS, GraphSpec
 from datamodules.splits import random_split
@@ -294,10 +294,7 @@ class GraphDataModule(LightningDataModule):
     @property
     def visible_nodes(self) -> np.ndarray | None:
         """The nodes that training may see, or `None` for all."""
-        if not self.inductive:
-            return None
-        hidden = np.concatenate([self.parts.val, self.parts.test])
-        return np.setdiff1d(np.arange(self.graph.num_nodes), hidden)
+        return self.parts.not_held_out(self.graph.num_nodes) if self.inductive else None
 
     def prepare_data(self) -> None:
         self.download()
@@ -310,7 +307,7 @@ class GraphDataModule(LightningDataModule):
     def train_dataloader(self) -> TrainingLoader:
         source = self.source.with_adjacency(self.examples.adjacency)
         if (visible := self.visible_nodes) is not None:
-            source = source.restricted_to(visible)
+            source = source.restricted_to(visible, self._features_among(visible))
         seed = torch.initial_seed() % 2**32
         if self.trainer is not None:
             # All processes draw the same steps, and each takes its share of them.
@@ -341,6 +338,10 @@ class GraphDataModule(LightningDataModule):
         source = self.source.with_adjacency(self.examples.adjacency)
         items = self.examples.evaluation(stage)
         return EvaluationLoader(source, items, self._needs(), bool(self.fanout), self._share())
+
+    def _features_among(self, visible: np.ndarray) -> Features:
+        """The features as they would be without the other nodes."""
+        return self.graph.features
 
     def _needs(self) -> Needs:
         if self.needs is None:

@@ -19,6 +19,10 @@ class Split(NamedTuple):
     val: np.ndarray
     test: np.ndarray
 
+    def not_held_out(self, num_nodes: int) -> np.ndarray:
+        """The training nodes and those in no part."""
+        return np.setdiff1d(np.arange(num_nodes), np.concatenate([self.val, self.test]))
+
 
 @dataclass
 class Graph:

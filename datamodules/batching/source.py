@@ -65,12 +65,12 @@ class BatchSource:
             return self
         return BatchSource(adjacency, self.features, self.scaling, self.visible)
 
-    def restricted_to(self, visible: np.ndarray) -> "BatchSource":
+    def restricted_to(self, visible: np.ndarray, features: Features) -> "BatchSource":
         """Without any edge that touches a node outside the sorted `visible`."""
         shown = np.zeros(self.num_nodes, dtype=bool)
         shown[visible] = True
         keep = shown[self.adjacency.cols] & np.repeat(shown, np.diff(self.adjacency.indptr))
-        return BatchSource(self.adjacency.keeping(keep), self.features, self.scaling, visible)
+        return BatchSource(self.adjacency.keeping(keep), features, self.scaling, visible)
 
     def whole(self, needs: Needs) -> Subgraph:
         """The subgraph whose outputs are all visible nodes, in order."""

@@ -8,17 +8,10 @@ import scipy.sparse
 
 from datamodules.errors import UsageError
 from datamodules.graph import Features
-from datamodules.tables.columns import (
-    Plan,
-    encode_column,
-    fit_column,
-    fit_numbers,
-    reason_to_omit,
-    standardised,
-)
+from datamodules.tables.columns import Plan, encode_column, fit_column, fit_numbers, reason_to_omit
 from datamodules.tables.limits import MAX_FEATURES, check_memory
 from datamodules.tables.nodes import Numbering
-from datamodules.tables.structure import degree_profile, id_signs
+from datamodules.tables.structure import degree_profile, id_signs, standardised_profile
 from datamodules.tables.table import Table, folded, quoted
 from datamodules.tables.tokens import Tokens
 from datamodules.tables.values import Notation
@@ -51,7 +44,9 @@ class FeatureMaker:
     notation: Notation
     directed: bool
 
-    def fit(self, choice: Choice, train: np.ndarray, for_links: bool) -> Plan:
+    def fit(
+        self, choice: Choice, train: np.ndarray, visible: np.ndarray | None, for_links: bool
+    ) -> Plan:
         plan: Plan = {"columns": [], "omitted": {}, "vocabulary": None, "structure": None}
         if self.table is not None:
             plan["columns"], plan["omitted"] = self._fit_columns(self.table, choice, train)
@@ -63,10 +58,10 @@ class FeatureMaker:
             raise UsageError(
                 f"The nodes have {width:,} features, and the limit is {MAX_FEATURES:,}. {_FEWER}"
             )
-        if width == 0:
-            plan["structure"] = (
-                "ids" if for_links else [fit_numbers(column[train]) for column in self._profile().T]
-            )
+        if width == 0 and for_links:
+            plan["structure"] = "ids"
+        elif width == 0:
+            plan["structure"] = [fit_numbers(column[train]) for column in self._profile(visible).T]
         return plan
 
     def apply(self, plan: Plan) -> tuple[Features, list[str]]:
@@ -82,7 +77,7 @@ class FeatureMaker:
             blocks.append(id_signs(self.numbering.ids))
             notes.append("No features given: using random ones that follow from the ids")
         elif plan["structure"]:
-            blocks += map(standardised, self._profile().T, plan["structure"])
+            blocks.append(standardised_profile(self._profile(), plan["structure"]))
             notes.append("No features given: using structural ones (own and neighbours' degrees)")
 
         num_nodes, width = len(self.numbering.ids), sum(block.shape[1] for block in blocks)
@@ -99,8 +94,8 @@ class FeatureMaker:
         dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
         return np.concatenate(dense, axis=1), notes
 
-    def _profile(self) -> np.ndarray:
-        return degree_profile(self.numbering.edges, len(self.numbering.ids), self.directed)
+    def _profile(self, visible: np.ndarray | None = None) -> np.ndarray:
+        return degree_profile(self.numbering.edges, len(self.numbering.ids), self.directed, visible)
 
     def _fit_columns(
         self, table: Table, choice: Choice, train: np.ndarray

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_choice
-from datamodules.graph import Graph, Split
+from datamodules.graph import Features, Graph, Split
 from datamodules.splits import random_split
 from datamodules.tables import parts
 from datamodules.tables.edges import EdgeColumns, edge_list
@@ -28,6 +29,7 @@ from datamodules.tables.nodes import (
 )
 from datamodules.tables.objects import frames_from_networkx
 from datamodules.tables.reader import Dialect, check_encoding, existing_file, read_table
+from datamodules.tables.structure import degree_profile, standardised_profile
 from datamodules.tables.table import Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.tokens import read_tokens
@@ -174,7 +176,8 @@ class TableGraph(GraphDataModule):
                 _names(self.categorical, table),
             )
             train = self._training_nodes(split, num_nodes)
-            state["features"] = maker.fit(choice, train, for_links=self.task == "link")
+            visible = split.not_held_out(num_nodes) if split and self.inductive else None
+            state["features"] = maker.fit(choice, train, visible, for_links=self.task == "link")
         features, feature_notes = maker.apply(state["features"])
         return Graph(
             edges=numbering.edges,
@@ -198,6 +201,17 @@ class TableGraph(GraphDataModule):
         rows = positions(ids, table.column(index).text.combine_chunks())
         text = pc.utf8_normalize(column.text, "NFC")
         return text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
+
+    def _features_among(self, visible: np.ndarray) -> Features:
+        graph = self.graph
+        plans = graph.preprocessing.get("features", {}).get("structure")
+        if not isinstance(plans, list):
+            return graph.features
+        directed = self.direction != "undirected"
+        profile = degree_profile(graph.edges, graph.num_nodes, directed, visible)
+        features = scipy.sparse.csr_array(graph.features).toarray()
+        features[:, -len(plans) :] = standardised_profile(profile, plans)
+        return features
 
     def _stored(self) -> dict[str, Any]:
         """A copy of the trained model's preprocessing, or the start of a new one."""
@@ -323,7 +337,7 @@ class TableGraph(GraphDataModule):
         if split is None or self.task == "link":
             return np.arange(num_nodes)
         if self.task == "embedding":
-            return np.setdiff1d(np.arange(num_nodes), np.concatenate([split.val, split.test]))
+            return split.not_held_out(num_nodes)
         return split.train
 
     def _from_pyg(self) -> Graph:
@@ -347,7 +361,7 @@ class TableGraph(GraphDataModule):
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
-    *("class_weights", "log_target"),
+    *("class_weights", "log_target", "inductive"),
 )
 
 

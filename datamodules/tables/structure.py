@@ -5,13 +5,19 @@ import pandas as pd
 import pyarrow as pa
 
 from datamodules.adjacency import Adjacency
+from datamodules.tables.columns import Plan, standardised
 
 
-def degree_profile(edges: np.ndarray, num_nodes: int, directed: bool) -> np.ndarray:
+def degree_profile(
+    edges: np.ndarray, num_nodes: int, directed: bool, visible: np.ndarray | None = None
+) -> np.ndarray:
     """Each node's log degree, and the mean, spread, least and greatest of its neighbours'.
 
     None depends on ids or on the graph's size, so they mean the same on another graph.
+    With `visible`, only the edges between those nodes count.
     """
+    if visible is not None:
+        edges = edges[:, np.isin(edges, visible).all(0)]
     adjacency = Adjacency.build(edges, num_nodes, None, "undirected")
     degree = np.diff(adjacency.indptr)
     own = np.log1p(degree)
@@ -28,6 +34,10 @@ def degree_profile(edges: np.ndarray, num_nodes: int, directed: bool) -> np.ndar
         profile += [np.log1p(np.bincount(side, minlength=num_nodes)) for side in edges]
     # Standardising would blow rounding errors up where all nodes are alike.
     return np.stack(profile, 1).round(5)
+
+
+def standardised_profile(profile: np.ndarray, plans: list[Plan]) -> np.ndarray:
+    return np.concatenate(list(map(standardised, profile.T, plans)), axis=1)
 
 
 def id_signs(ids: pa.Array) -> np.ndarray:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datamodules import TableGraph, UsageError
+from tests.core.graphs import built, training_batch
 from tests.tables.files import (
     CHURN,
     EDGES,
@@ -211,6 +212,31 @@ def test_structural_features_describe_degrees_and_carry_over_to_other_ids():
     larger = TableGraph(nx.union(network, nx.complete_graph(9), rename=("a", "b")))
     larger.adopt(trained.spec)
     np.testing.assert_array_equal(dense(larger.graph)[:7], dense(trained.graph))
+
+
+@pytest.mark.parametrize("direction", ["undirected", "forward"])
+@pytest.mark.parametrize("task", ["classification", "embedding"])
+def test_inductive_training_counts_no_hidden_edge_in_structural_features(task, direction):
+    rng = np.random.default_rng(0)
+    edges = pd.DataFrame(rng.integers(40, size=(150, 2)), columns=["from", "to"])
+    parts = ["train"] * 24 + [""] * 4 + ["val"] * 6 + ["test"] * 6
+    nodes = pd.DataFrame({"id": range(40), "y": rng.choice(["a", "b"], 40), "part": parts})
+
+    def data(edges):
+        options = {"task": task, "direction": direction, "inductive": True}
+        return TableGraph(edges, nodes, "y", split_column="part", **options)
+
+    whole, without_hidden = data(edges), data(edges[(edges < 28).all(axis=1)])
+    models = [built("GraphSAGE", each) for each in (whole, without_hidden)]
+    first, second = map(training_batch, models, (whole, without_hidden))
+    assert models[0].spec.preprocessing == models[1].spec.preprocessing
+    assert models[0].loss(first).item() == pytest.approx(models[1].loss(second).item())
+
+    # Evaluation sees every edge, as prediction on a new graph does.
+    later = TableGraph(edges, nodes)
+    later.adopt(whole.spec)
+    np.testing.assert_array_equal(dense(whole.graph), dense(later.graph))
+    assert not np.allclose(dense(whole.graph), dense(without_hidden.graph))
 
 
 def test_features_for_links_do_not_give_held_out_edges_away():
