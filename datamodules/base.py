@@ -381,6 +381,11 @@ class GraphDataModule(LightningDataModule):
                 )
             if task != natural:
                 raise UsageError(f"The target of {name} suits {natural}, not {task}.")
+            for option in ("pairs", "p", "q"):
+                if getattr(self, option) is not None:
+                    raise UsageError(
+                        f"--data.{option} needs --data.task embedding or link, not {task}."
+                    )
         if self.class_weights and task != "classification":
             raise UsageError(f"--data.class_weights needs classification, not {task}.")
         if self.log_target and task != "regression":

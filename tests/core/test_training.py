@@ -198,6 +198,8 @@ def test_a_full_batch_that_cannot_fit_is_refused_with_the_flags_to_use(monkeypat
         ("--data.fanout [0]", "counts from 1"),
         ("--data.task regression", "suits classification"),
         ("--data.log_target true", "needs regression"),
+        ("--data.pairs khop", "--data.pairs needs --data.task embedding or link"),
+        ("--data.q 2", "--data.q needs --data.task embedding or link"),
     ],
 )
 def test_impossible_settings_get_one_line(cli, flags, message):
