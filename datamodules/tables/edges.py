@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.tables.header import with_any_header
-from datamodules.tables.table import Column, Table, as_mask, counted, matches, quoted
+from datamodules.tables.table import Column, Table, among, as_mask, counted, matches, quoted
 from datamodules.tables.values import Notation
 
 _SAMPLE = 1000
+_SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"]
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _without_comments(table: Table, ids: pa.Array | None) -> Table:
     first = table.columns[0]
     if ids is None or first.type != pa.string() or pc.any(pc.starts_with(ids, "#")).as_py():
         return table
-    comment = as_mask(pc.starts_with(first, "#"))
+    comment = as_mask(pc.starts_with(first, "#")) & ~among(first, _SPREADSHEET_ERRORS)
     return replace(table.keeping(~comment), comments=table.comments + int(comment.sum()))
 
 

@@ -26,6 +26,8 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bo
         holds = as_mask(cells[index].is_valid())
         filled += holds
         reach[holds] = index + 1
+    while len(cells) > 1 and cells[0].null_count == len(length):  # A sheet that starts in column B.
+        cells, length, reach = cells[1:], (length - 1).clip(0), (reach - 1).clip(0)
     table = Table(origin, None, cells, np.arange(1, len(length) + 1))
 
     marked = as_mask(pc.starts_with(cells[0], "#"))

@@ -23,6 +23,13 @@ _ANY_NUMBER = (
     r"((\d+|\d{1,3}(,\d\d)*([,.'’_\pZ]\d{3})+)([.,]\d*)?|[.,]\d+|inf|infinity)(e[-+]?\d+)?"
     r"(\pZ?[%\p{Sc}])?[-)]?$"
 )
+# `12,50 EUR`, `EUR 12.50`, `R$ 39`. A whole number before a word is as often a category.
+_FRACTION = r"\d[\d,.'’\pZ]*[.,]\d+"
+_AMOUNT = (
+    rf"^[-+−]?({_FRACTION}\pZ\pL+\.?|[A-Z]{{3}}\pZ{_FRACTION}|[A-Z]{{1,3}}\p{{Sc}}\pZ?[\d,.]+)$"
+)
+_COUNT = r"^[-+−]?\d+\pZ\pL+\.?$"
+_MAX_COUNTED_CATEGORIES = 20
 _ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ])"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ANY_DATE = (
@@ -69,7 +76,10 @@ class Notation:
 
         if self.date_format and mostly(~np.isnan(self._days(distinct))):
             return "date"
-        if mostly(matches(distinct, _ANY_NUMBER)):
+        numbers = matches(distinct, f"{_AMOUNT}|{_ANY_NUMBER}")
+        if len(distinct) > _MAX_COUNTED_CATEGORIES:
+            numbers |= matches(distinct, _COUNT)
+        if mostly(numbers):
             return "numeric"
         return "date" if mostly(matches(distinct, _ANY_DATE)) else "categorical"
 
@@ -83,9 +93,11 @@ class Notation:
                 text = self._in_plain_notation(text)
             bad = as_mask(text.is_valid()) & ~matches(text, _PLAIN_NUMBER)
             column.refuse(
-                bad & matches(column.text, _ANY_NUMBER) if bad.any() else bad,
+                bad & matches(column.text, f"{_AMOUNT}|{_COUNT}|{_ANY_NUMBER}")
+                if bad.any()
+                else bad,
                 "is not a plain number. Name the marks with --data.decimal and --data.thousands, "
-                f"or remove the symbols{otherwise}.",
+                f"or remove the units and symbols{otherwise}.",
             )
             column.refuse(
                 bad, f"is not a number. Correct it, or list it in --data.missing{otherwise}."
@@ -96,6 +108,8 @@ class Notation:
             np.abs(numbers) > MAX_NUMBER,
             "is infinite or too large. Correct it, or empty the cell to mark it as missing.",
         )
+        if not _has_numbers(column) and self.decimal == "." and not self.thousands:
+            _refuse_points_that_may_group(column, numbers)
         return numbers
 
     def truths(self, column: Column) -> np.ndarray:
@@ -149,6 +163,22 @@ class Notation:
             # A point that is left over could mean thousands, so it must not pass as a decimal.
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         return text
+
+
+def _refuse_points_that_may_group(column: Column, numbers: np.ndarray) -> None:
+    """Among cells such as `998` and `1.963`, a decimal point would upset the values' order."""
+    sizes = np.abs(numbers[~np.isnan(numbers)])
+    whole = sizes == sizes.round()
+    if whole.all() or not 10 <= sizes[whole].max(initial=0) < 1000:
+        return
+    grouped = matches(column.text, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+    bare = matches(column.text, r"^[+-]?\d+$")
+    if (grouped | bare | np.isnan(numbers)).all() and (np.abs(numbers[bare]) >= 10).any():
+        column.refuse(
+            grouped,
+            "could have a point between thousands. If so, set --data.thousands '.' and "
+            "--data.decimal ','. If it is a decimal point, set --data.thousands ','.",
+        )
 
 
 def canonical(labels: pa.Array) -> pa.Array:

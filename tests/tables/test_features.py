@@ -67,6 +67,10 @@ def test_the_order_of_rows_and_columns_changes_nothing(seed):
         (["1", "NA", "7.0", "2", "?"], {"missing": "7"}, "numeric", [1, None, None, 2, None]),
         (["1,5", "2", "-3,25"], {"decimal": ","}, "numeric", [1.5, 2, -3.25]),
         (["1,234.5", "2", "3"], {"thousands": ","}, "numeric", [1234.5, 2, 3]),
+        (["998", "1.963"], {"decimal": ",", "thousands": "."}, "numeric", [998, 1963]),
+        (["998", "1.963"], {"thousands": ","}, "numeric", [998, 1.963]),
+        (["998", "1.963", "0.125"], {}, "numeric", [998, 1.963, 0.125]),
+        (["998.000", "1.963"], {}, "numeric", [998, 1.963]),
         (["1.234,5", "2"], {"decimal": ",", "thousands": "."}, "numeric", [1234.5, 2]),
         (
             ["1970-01-02", "1970-01-04 12:00:00", "1970-01-01T06:00:00+06:00"],
@@ -100,6 +104,12 @@ def test_truth_values_are_ones_and_zeros():
         (["1,234", "1,234", "1,234"], {}),
         (["1 234", "1 234"], {}),
         (["$5", "$5"], {}),
+        (["12,50 EUR", "12,50 EUR"], {}),
+        (["62,82 kr", "62,82 kr"], {"decimal": ","}),
+        (["CHF 1'200.50", "CHF 1'200.50"], {}),
+        (["R$ 39,50", "R$ 39,50"], {}),
+        ([f"{number} kg" for number in [*range(30), 0]], {}),
+        (["998", "2.742", "", "2.742"], {}),
         (["1,5", "1.234"], {"decimal": ","}),
         (["1,234", "1,5"], {"thousands": ","}),
         (["2024-01-01", "2024-01-02", "01/02/2024"], {}),
@@ -112,6 +122,11 @@ def test_odd_numbers_and_dates_are_quoted_and_never_become_categories(cells, opt
         with_column(cells, **options).read()
     assert repr(cells[-1]) in str(error.value)
     assert plans(with_column(cells, categorical="x").graph)["x"]["kind"] == "categorical"
+
+
+@pytest.mark.parametrize("cells", [["36 months", "60 months"], ["4G", "5G"], ["v1.2", "v2.0"]])
+def test_a_few_names_with_digits_are_categories(cells):
+    assert plans(with_column(cells * 3).graph)["x"]["categories"] == cells
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ SAME_TABLE = {
     "padded cells": lambda text: text.replace(",", " , ").replace("\n", " \n"),
     "header case": lambda text: with_header(text, str.upper),
     "trailing delimiter": lambda text: text.replace("\n", ",\n"),
+    "empty first columns": lambda text: "".join(f",,{row}\n" for row in text.splitlines()),
     "repeated header": lambda text: text + text.split("\n")[0],
     "comments": lambda text: f"# made today, by me\n{text}# the end\n",
 }
@@ -124,6 +125,8 @@ def test_the_node_table_tells_a_header_from_an_edge_and_a_comment():
     assert pairs(tables("this,that\na,b\n").graph) == [("a", "b")]
     with pytest.raises(UsageError, match=r"row 1.*'typo' is not a node"):
         tables("a,typo\na,b\n").read()
+    with pytest.raises(UsageError, match=r"row 2.*'#N/A' is not a node"):
+        tables("a,b\n#N/A,c\n").read()
 
 
 def test_a_first_row_that_could_be_either_is_not_guessed():
