@@ -214,6 +214,9 @@ class GraphModule(LightningModule):
             scheduler["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        optim.step_scheduler(scheduler, metric)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)

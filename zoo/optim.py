@@ -10,6 +10,7 @@ from torch.optim import Optimizer, lr_scheduler
 from datamodules.errors import UsageError, check_choice
 
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
+_BAD_ARGUMENTS = (TypeError, ValueError, ArithmeticError)
 
 
 def _find(flag: str, name: str, home: ModuleType, base: type) -> Any:
@@ -45,7 +46,7 @@ def build_optimizer(
         arguments.pop("weight_decay", None)
     try:
         return cls(groups, **arguments)
-    except (TypeError, ValueError) as error:
+    except _BAD_ARGUMENTS as error:
         raise UsageError(f"The optimiser {cls.__name__} cannot be set up: {error}") from error
 
 
@@ -65,5 +66,15 @@ def build_scheduler(
         arguments.setdefault("mode", mode)
     try:
         return {"scheduler": cls(optimizer, **arguments), **config}
-    except (TypeError, ValueError) as error:
+    except _BAD_ARGUMENTS as error:
         raise UsageError(f"The scheduler {cls.__name__} cannot be set up: {error}") from error
+
+
+def step_scheduler(scheduler: Any, metric: Any) -> None:
+    """torch's schedulers meet most bad arguments only here."""
+    try:
+        scheduler.step(*(() if metric is None else (metric,)))
+    except _BAD_ARGUMENTS as error:
+        raise UsageError(
+            f"Check the arguments of the scheduler {type(scheduler).__name__}: {error}"
+        ) from error

@@ -42,6 +42,17 @@ def test_a_cell_is_the_run_that_fit_makes(cli):
     assert len(read_csv("out/comparisons.csv")) == 1
 
 
+def test_a_run_that_was_trained_further_is_not_averaged_in(cli):
+    bench, run = [*BENCH, "--models", "MLP", "--seeds", 2], Path("out/runs/mlp-synthetic/seed-0")
+    cli(*bench)
+    before = read_csv("out/results.csv")["test/loss"].tolist()
+    cli("fit", "--ckpt_path", run, "--trainer.max_epochs", 20)
+    assert f"{run} was resumed" in cli(*bench, expect=2).stderr
+    run.rename("longer")
+    cli(*bench)
+    assert read_csv("out/results.csv")["test/loss"].tolist() == before
+
+
 def test_split_i_runs_with_seed_i(cli):
     cli(*BENCH, "--models", "MLP", "--splits", 2, "--data.task", "regression")
     runs = read_csv("out/results.csv")

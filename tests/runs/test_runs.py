@@ -21,6 +21,7 @@ from tests.runs.support import (
     read,
     result,
 )
+from tests.tables.files import EDGES, NODES, write
 from zoo.runs import keeper, signals
 from zoo.runs.config import resolve
 from zoo.runs.folder import RunFolder
@@ -168,6 +169,54 @@ def test_flags_beat_the_checkpoint(cli):
     before = contents("run")
     for flags in ("--model.hidden 9", "--model MLP", "--data.seed 5", "--data.split_seed 1"):
         cli("fit", "--ckpt_path", "run", *epochs(6), *flags.split(), expect=2)
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize(
+    ("begun", "changed", "message"),
+    [
+        ("", "--model.activation sigmoid", "--model.activation has changed"),
+        ("", "--model.normalization row", "--model.normalization has changed"),
+        ("--model GraphSAGE", "--model.aggregator sum", "--model.aggregator has changed"),
+        ("--data.task embedding", "--data.negatives 3", "--data.negatives has changed"),
+        ("", "--trainer.val_check_interval 50", "val_check_interval"),
+        ("", "--lr_scheduler StepLR --lr_scheduler.step_size 0", "scheduler StepLR"),
+    ],
+)
+def test_a_refused_resume_changes_nothing(cli, begun, changed, message):
+    cli("fit", *SMALL, *begun.split(), *epochs(2), "--run_dir", "run")
+    before = contents("run")
+    for where in ([], ["--run_dir", "copy"]):
+        resume = ["fit", "--ckpt_path", "run", *epochs(6), *changed.split(), *where]
+        assert message in cli(*resume, expect=2).stderr
+    assert contents("run") == before and not Path("copy").exists()
+
+
+def test_a_resume_may_change_how_training_goes(cli):
+    cli("fit", *SMALL, *epochs(2), "--run_dir", "run")
+    assert not result("run")["resumed"]
+    flags = "--model.dropout 0.1 --model.edge_dropout 0.2 --model.consistency 1 --optimizer SGD"
+    cli("fit", "--ckpt_path", "run", *epochs(4), *flags.split(), *SAMPLED)
+    assert (result("run")["epochs"], result("run")["resumed"]) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "old", "new"),
+    [
+        ("--data.split_column part", "20,plus,yes,train", "20,plus,yes,test"),
+        ("--data.split_column part", "val\nf,1000,basic,yes,test", "test\nf,1000,basic,yes,val"),
+        ("--data.split_column part", "gold,no", "gold,yes"),
+        ("--data.ignore part", "60,basic,no", "60,basic,yes"),
+    ],
+)
+def test_a_resume_refuses_files_with_another_split_or_other_labels(cli, flags, old, new):
+    files = ["--data.edges", write("edges.csv", EDGES), "--data.nodes", write("nodes.csv", NODES)]
+    data = ["--data", "TableGraph", *files, "--data.target", "y", *flags.split()]
+    cli("fit", "--model", "GCN", *data, *epochs(1), "--run_dir", "run")
+    cli("fit", "--ckpt_path", "run", *epochs(2))
+    before = contents("run")
+    write("nodes.csv", NODES.replace(old, new))
+    assert "the split or a label" in cli("fit", "--ckpt_path", "run", *epochs(3), expect=2).stderr
     assert contents("run") == before
 
 

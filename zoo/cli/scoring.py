@@ -40,6 +40,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
         outcome = {
             "run_id": run.get("id"),
+            "resumed": run.get("resumed", False),
             "epochs": epoch + 1,
             "best_epoch": epoch,
             "metrics": metrics,

@@ -96,6 +96,11 @@ class Cell:
         row["run"] = self.folder.relative_to(self.output).as_posix()
         if self.done:
             result = results.read_versioned(self.folder / "result.json")
+            if result.get("resumed"):
+                raise UsageError(
+                    f"{self.folder} was resumed by zoo fit, so it cannot be compared with the "
+                    "other runs. Move it away, and the benchmark runs it again."
+                )
             reported = {name: result.get(name) for name in _REPORTED}
             if result["task"] == "link":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.

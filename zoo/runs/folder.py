@@ -22,7 +22,7 @@ class RunFolder:
     """A folder that this process holds until `release`. Only the first process has one."""
 
     def __init__(self, path: Path, resumed: bool = False) -> None:
-        self.path, self._resumed, self._created = path, resumed, not path.exists()
+        self.path, self.resumed, self._created = path, resumed, not path.exists()
         self._lock = FileLock(path / ".lock", blocking=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ class RunFolder:
         """Remove what a run that never trained has left."""
         if self._created:
             shutil.rmtree(self.path, ignore_errors=True)
-        elif not self._resumed:
+        elif not self.resumed:
             for name in _FILES:
                 (self.path / name).unlink(missing_ok=True)
 

@@ -40,10 +40,11 @@ class Keeper(Checkpoint):
     """Holds snapshots in memory, and writes them on a timer and when training ends in any way.
 
     Lightning steps some schedulers after the last hook of an epoch, so snapshots wait for the
-    first hook of the next. `config` and `folder` are set once the data has been read.
+    first hook of the next. The class's attributes are set once the data has been read.
     """
 
     config: Config
+    evaluation_digest: str
     folder: RunFolder | None = None
 
     def __init__(self, run_id: str, resumed: Snapshot | None) -> None:
@@ -62,6 +63,12 @@ class Keeper(Checkpoint):
     def kept(self) -> Snapshot | None:
         """The snapshot that `best.ckpt` holds."""
         return self.latest and (self.latest["best"] or self.latest)
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether an epoch has been saved since this command began."""
+        start = -1 if self._resumed is None else self._resumed["epoch"]
+        return self.latest is not None and self.latest["epoch"] > start
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, GraphModule)
@@ -130,8 +137,10 @@ class Keeper(Checkpoint):
         """Make the checkpoints of a user's own callbacks stand alone too."""
         checkpoint["config"] = self.config
 
-    def write(self) -> None:
+    def write(self, finished: bool = False) -> None:
         """Bring the folder up to the newest snapshot. This needs no other process."""
+        if self.folder and self.folder.resumed and not (finished or self.has_trained):
+            return  # The new settings may yet be refused, and must not replace those that work.
         started, latest, kept = time.monotonic(), self.latest, self.kept
         if self.folder and latest and kept and latest is not self._written:
             path, history = self.folder.path, self.record.history
@@ -142,7 +151,7 @@ class Keeper(Checkpoint):
             self.folder.write_metrics([row for row in history if row["epoch"] <= latest["epoch"]])
             if self._written is None:
                 write_text(path / "config.yaml", dump(self.config))
-            if self._resumed is not None and latest["epoch"] > self._resumed["epoch"]:
+            if self._resumed is not None and self.has_trained:
                 (path / "result.json").unlink(missing_ok=True)  # It describes earlier weights.
             self._written = latest
         now = time.monotonic()
@@ -176,7 +185,12 @@ class Keeper(Checkpoint):
             "pytorch-lightning_version": lightning.__version__,
             "hyper_parameters": self._model.settings,
             "config": self.config,
-            "run": {"id": self.run_id, "record": {"history": history, **snapshot["selection"]}},
+            "run": {
+                "id": self.run_id,
+                "resumed": self._resumed is not None,
+                "evaluation_digest": self.evaluation_digest,
+                "record": {"history": history, **snapshot["selection"]},
+            },
         }
         self._model.on_save_checkpoint(checkpoint)
         return checkpoint

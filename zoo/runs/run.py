@@ -12,7 +12,6 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import checkpoint as checkpoints
 from zoo import tracking
@@ -25,10 +24,10 @@ from zoo.runs.folder import RunFolder
 from zoo.runs.keeper import Keeper
 from zoo.runs.quiet import without_noise
 from zoo.runs.restore import Parts, assemble
+from zoo.runs.resuming import check_resumable
 
-_SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
 # Bad settings that Lightning and torch report with plain exceptions.
-_MISTAKES = "`val_check_interval`|Early stopping conditioned|Tried to step|SyncBatchNorm"
+_MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
 
 
 def run(
@@ -71,7 +70,8 @@ def run(
         _settle_limits(config, parts)
         keeper.config = as_run(config, model, datamodule)
         if resumed is not None:
-            _check_resumable(keeper.config, datamodule, resumed)
+            check_resumable(keeper.config, model, datamodule, resumed)
+        keeper.evaluation_digest = datamodule.evaluation_digest
         speaks = trainer.is_global_zero and not quiet
         with _folder(config, trainer, keeper) as run_dir:
             trainer.loggers = _loggers(config, keeper.config, run_dir, experiment)
@@ -79,6 +79,7 @@ def run(
                 _announce(parts, run_dir, resumed)
             _fit(parts, keeper, run_dir)
             result = _score(parts, keeper, test)
+            result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
@@ -124,22 +125,6 @@ def _settle_limits(config: Config, parts: Parts) -> None:
         config["trainer"]["max_epochs"] = trainer.fit_loop.max_epochs = limit
 
 
-def _check_resumable(config: Config, datamodule: GraphDataModule, saved: dict[str, Any]) -> None:
-    """Scores on another graph or split could not be compared with the run's best so far."""
-    now = config["data"]["init_args"]
-    before = saved.get("config", config)["data"]["init_args"]
-    changed = [f"--data.{name}" for name in _SPLIT if now.get(name) != before.get(name)]
-    if now.get("scale_target") != before.get("scale_target"):
-        raise UsageError("A run resumes with the --data.scale_target that it began with.")
-    if datamodule.fingerprint != saved["graph_spec"]["fingerprint"]:
-        changed = ["the graph"]
-    if changed:
-        raise UsageError(
-            f"A run resumes on the graph and split that it began with, but {changed[0]} has "
-            "changed. Start a new run, or score this model with `zoo test`."
-        )
-
-
 @contextmanager
 def _folder(config: Config, trainer: Trainer, keeper: Keeper) -> Iterator[Path]:
     """The first process claims the folder and tells the others."""
@@ -159,7 +144,7 @@ def _folder(config: Config, trainer: Trainer, keeper: Keeper) -> Iterator[Path]:
         yield outcome
     except BaseException as error:
         tracking.abandon()
-        mistake = isinstance(error, UsageError) and not keeper.record.history
+        mistake = isinstance(error, UsageError) and not keeper.has_trained
         if keeper.folder and (mistake or not (outcome / "last.ckpt").exists()):
             keeper.folder.discard()
         raise
@@ -192,7 +177,7 @@ def _fit(parts: Parts, keeper: Keeper, run_dir: Path) -> None:
             failure = error
         stop.hold()
         try:
-            keeper.write()
+            keeper.write(finished=failure is None)
         except OSError as error:
             raise RunFailed(
                 f"Cannot write to {run_dir}: {error.strerror or error}. "

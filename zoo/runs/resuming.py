@@ -1,0 +1,55 @@
+"""What a resumed run must keep, so that its best weights and score so far still mean the same."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.module import GraphModule
+from zoo.runs.config import Config
+
+_SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
+_FITTED = ("scale_target", "features", "ignore", "categorical")
+# The embedding task validates on pairs that these settings draw.
+_PAIRS = ("pairs", "walk_length", "window", "p", "q", "hops", "negatives", "inductive")
+# Any other setting of a model, a plug-in's included, may change what its weights compute.
+_TRAINING_ONLY = re.compile(r"(lr|optimizer|consistency)(_\w+)?|(\w+_)?(dropout|weight_decay)")
+
+
+def check_resumable(
+    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
+) -> None:
+    for change in _changes(config, model, datamodule, saved):
+        raise UsageError(
+            f"A run resumes with the model, graph and split that it began with, but {change} has "
+            "changed. Start a new run, or score this model with `zoo test`."
+        )
+
+
+def _changes(
+    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
+) -> Iterator[str]:
+    spec = saved["graph_spec"]
+    if datamodule.fingerprint != spec["fingerprint"]:
+        yield "the graph"
+    now = config["data"]["init_args"]
+    before = saved.get("config", config)["data"]["init_args"]
+    for name in _SPLIT + _FITTED + (_PAIRS if spec["task"] == "embedding" else ()):
+        if now.get(name) != before.get(name):
+            yield f"--data.{name}"
+    for name, value in saved["hyper_parameters"].items():
+        if not _TRAINING_ONLY.fullmatch(name) and _plain(model.settings[name]) != _plain(value):
+            yield f"--model.{name}"
+    # The same flags can name files whose content has changed.
+    scored = saved.get("run", {}).get("evaluation_digest")
+    same_training = spec.get("split_key", "") in ("", datamodule.split_key)
+    if not same_training or scored not in (None, datamodule.evaluation_digest):
+        yield "the split or a label"
+
+
+def _plain(value: Any) -> Any:
+    """A tuple as a list, and a name in lower case."""
+    if isinstance(value, tuple):
+        return list(value)
+    return value.lower() if isinstance(value, str) else value
