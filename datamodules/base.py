@@ -215,6 +215,11 @@ class GraphDataModule(LightningDataModule):
         return hashlib.sha256(self.parts.train.tobytes()).hexdigest()[:16]
 
     @property
+    def split_has_changed(self) -> bool:
+        """Whether the adopted model is known to have trained on other nodes or links."""
+        return self.spec.split_key not in ("", self.split_key)
+
+    @cached_property
     def evaluation_digest(self) -> str:
         """Identifies what validation and test score, so that unlike scores are kept apart."""
         digest = hashlib.sha256(str(self.graph.num_nodes).encode())

@@ -368,11 +368,7 @@ def _warn_if_split_differs(data: GraphDataModule) -> None:
     spec = data.spec
     # A table with other labels has no training part, and says so in its notes.
     split = spec.task == "link" or len(data.parts.train) > 0
-    if (
-        split
-        and spec.split_key not in ("", data.split_key)
-        and data.fingerprint == spec.fingerprint
-    ):
+    if split and data.split_has_changed and data.fingerprint == spec.fingerprint:
         warnings.warn(
             "This is the graph of training under another split, so the scores include what the "
             "model was trained on and are too good. Train once per split: zoo bench --splits.",

@@ -43,8 +43,7 @@ def _changes(
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
     scored = saved.get("run", {}).get("evaluation_digest")
-    same_training = spec.get("split_key", "") in ("", datamodule.split_key)
-    if not same_training or scored not in (None, datamodule.evaluation_digest):
+    if datamodule.split_has_changed or scored not in (None, datamodule.evaluation_digest):
         yield "the split or a label"
 
 
