@@ -17,7 +17,7 @@ import datamodules
 import zoo
 from benchmarks import harness, peers
 from zoo.runs.config import resolve
-from zoo.runs.quiet import without_noise
+from zoo.runs.library_noise import without_noise
 from zoo.runs.run import run
 
 EPOCHS, ROUNDS, DROPOUT = 150, 3, 0.5

@@ -14,7 +14,7 @@ import pandas as pd
 
 from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
-from zoo.runs.atomic import write_text
+from zoo.storage.atomic import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS, PAGE = ROOT / "benchmarks" / "results.csv", ROOT / "docs" / "results.md"

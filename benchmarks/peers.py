@@ -7,7 +7,7 @@ from torch_geometric.nn import GCNConv, SAGEConv
 from torch_geometric.utils import add_remaining_self_loops, to_torch_csr_tensor
 
 from datamodules import GraphDataModule
-from datamodules.scaling import apply_scaling
+from datamodules.graphs.scaling import apply_scaling
 from zoo.module import GraphModule
 from zoo.nn import Linear
 

@@ -3,29 +3,37 @@
 from importlib import import_module
 from typing import Any
 
+from datamodules.moved import keep_importable
+
 # zoo reads this mark to tell the package from a project's own `datamodules` folder.
 _DISTRIBUTION = "gnn-zoo"
 
 _HOMES = {
-    "Chameleon": "wikipedia",
-    "CiteSeer": "planetoid",
-    "Cora": "planetoid",
-    "Crocodile": "wikipedia",
-    "Graph": "graph",
+    "Chameleon": "datasets.wikipedia",
+    "CiteSeer": "datasets.planetoid",
+    "Cora": "datasets.planetoid",
+    "Crocodile": "datasets.wikipedia",
+    "Graph": "graphs.graph",
     "GraphDataModule": "base",
-    "GraphSpec": "spec",
-    "KarateClub": "karate",
-    "Planetoid": "planetoid",
-    "PubMed": "planetoid",
-    "PyGDataset": "pyg",
-    "Split": "graph",
-    "Squirrel": "wikipedia",
-    "Synthetic": "synthetic",
+    "GraphSpec": "graphs.spec",
+    "KarateClub": "datasets.karate",
+    "Planetoid": "datasets.planetoid",
+    "PubMed": "datasets.planetoid",
+    "PyGDataset": "datasets.pyg",
+    "Split": "graphs.graph",
+    "Squirrel": "datasets.wikipedia",
+    "Synthetic": "datasets.synthetic",
     "TableGraph": "tables",
     "UsageError": "errors",
-    "WikipediaNetwork": "wikipedia",
+    "WikipediaNetwork": "datasets.wikipedia",
 }
 __all__ = list(_HOMES)
+keep_importable(
+    __name__,
+    graphs="graph spec adjacency kernels splits scaling",
+    datasets="planetoid wikipedia synthetic karate pyg",
+    storage="download cache",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 
-from datamodules import store
-from datamodules.adjacency import DIRECTIONS, Adjacency
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graph import Features, Graph, Split
-from datamodules.scaling import SCALINGS, fit_scaling, fit_target
-from datamodules.spec import TASKS, GraphSpec
-from datamodules.splits import random_split
+from datamodules.graphs.adjacency import DIRECTIONS, Adjacency
+from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.scaling import SCALINGS, fit_scaling, fit_target
+from datamodules.graphs.spec import TASKS, GraphSpec
+from datamodules.graphs.splits import random_split
+from datamodules.storage import mapped
 
 if TYPE_CHECKING:
     import pyarrow
@@ -173,7 +173,7 @@ class GraphDataModule(LightningDataModule):
 
     @cached_property
     def graph(self) -> Graph:
-        return store.cached_graph(self._key, self.read)
+        return mapped.cached_graph(self._key, self.read)
 
     @cached_property
     def parts(self) -> Split:
@@ -192,7 +192,7 @@ class GraphDataModule(LightningDataModule):
     def adjacency(self) -> Adjacency:
         """All edges, in the chosen direction."""
         graph = self.graph
-        return store.cached_adjacency(
+        return mapped.cached_adjacency(
             self._key and f"{self._key} {self.direction}",
             lambda: Adjacency.build(
                 graph.edges, graph.num_nodes, graph.edge_weight, self.direction

@@ -27,11 +27,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "GraphModule": "zoo.module",
     "UsageError": "datamodules.errors",
-    "load": "zoo.checkpoint",
+    "load": "zoo.storage.checkpoint",
     "register": "zoo.registry",
 }
 _SUBMODULES = ("aggregators", "models", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]
+datamodules.keep_importable(
+    __name__, storage="checkpoint", training="memory", outputs="links embeddings"
+)
 
 
 def __getattr__(name: str) -> Any:

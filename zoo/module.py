@@ -15,15 +15,15 @@ from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.batching.source import Layerwise
 from datamodules.errors import UsageError, check_range
-from datamodules.spec import GraphSpec
-from zoo import optim
-from zoo.checkpoint import stamp
-from zoo.inference import layer_by_layer
-from zoo.memory import check_full_batch_fits
+from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
+from zoo.storage.checkpoint import stamp
 from zoo.tasks import TASKS
 from zoo.tasks.base import Task
-from zoo.together import gather_rows, refusing_together
+from zoo.training import optimizers
+from zoo.training.distributed import gather_rows, refusing_together
+from zoo.training.layerwise import layer_by_layer
+from zoo.training.memory import check_full_batch_fits
 
 
 class NonFiniteLoss(RuntimeError):
@@ -205,17 +205,17 @@ class GraphModule(LightningModule):
         # Lightning cannot clip gradients for an optimiser that unscales them itself.
         clips = self._trainer is not None and self.trainer.gradient_clip_val
         may_fuse = self.device.type in ("cpu", "cuda") and not clips
-        optimizer = optim.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
+        optimizer = optimizers.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
         if self.hparams["lr_scheduler"] is None:
             return optimizer
         task = self.task
-        scheduler = optim.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
+        scheduler = optimizers.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
         if self._trainer is not None and isinstance(scheduler["scheduler"], ReduceLROnPlateau):
             scheduler["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        optim.step_scheduler(scheduler, metric)
+        optimizers.step_scheduler(scheduler, metric)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
@@ -350,7 +350,7 @@ class GraphModule(LightningModule):
         if self.spec is None:
             raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
         if not isinstance(data, GraphDataModule):
-            from datamodules.pyg import PyGDataset
+            from datamodules.datasets.pyg import PyGDataset
 
             data = PyGDataset(data)
         self.attach(data)

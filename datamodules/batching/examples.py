@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from datamodules.adjacency import Adjacency
 from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.adjacency import Adjacency
 from datamodules.batching.examples import Items
 from datamodules.batching.pairs import NodePairs, SimilarPairs, check_unbiased, contrast
 from datamodules.batching.walks import has_edges
 from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.adjacency import Adjacency
 from datamodules.batching.examples import Examples, Items
 from datamodules.batching.walks import END, Walker
 from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

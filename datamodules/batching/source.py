@@ -10,13 +10,13 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from datamodules import kernels
-from datamodules.adjacency import Adjacency
 from datamodules.batching import sampler
 from datamodules.batching.batch import Block, Needs, SparseRows, Subgraph
 from datamodules.errors import UsageError
-from datamodules.graph import Features
-from datamodules.scaling import apply_scaling
+from datamodules.graphs import kernels
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.graph import Features
+from datamodules.graphs.scaling import apply_scaling
 
 MAX_BATCH_ENTRIES = 2**31 - 1
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from datamodules.adjacency import Adjacency
-from datamodules.kernels import frozen
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.kernels import frozen
 
 #: Pads a walk that met a dead end.
 END = -1

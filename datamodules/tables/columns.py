@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from datamodules.errors import UsageError
-from datamodules.graph import Features
+from datamodules.graphs.graph import Features
 from datamodules.tables.limits import MAX_CATEGORIES
 from datamodules.tables.parts import PART_NAMES
 from datamodules.tables.table import Column, among, as_mask, counted, matches, positions, quoted

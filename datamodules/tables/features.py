@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.errors import UsageError
-from datamodules.graph import Features
+from datamodules.graphs.graph import Features
 from datamodules.tables.columns import Plan, encode_column, fit_column, fit_numbers, reason_to_omit
 from datamodules.tables.limits import MAX_FEATURES, check_memory
 from datamodules.tables.nodes import Numbering

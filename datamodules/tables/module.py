@@ -13,8 +13,8 @@ import scipy.sparse
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_choice
-from datamodules.graph import Features, Graph, Split
-from datamodules.splits import random_split
+from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.splits import random_split
 from datamodules.tables import parts
 from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.features import Choice, FeatureMaker
@@ -341,7 +341,7 @@ class TableGraph(GraphDataModule):
         return split.train
 
     def _from_pyg(self) -> Graph:
-        from datamodules.pyg import graph_from_pyg
+        from datamodules.datasets.pyg import graph_from_pyg
 
         for name in ("nodes", "target", "features", "ignore", "tokens", "split_column"):
             if getattr(self, name) is not None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.graph import Split
+from datamodules.graphs.graph import Split
 from datamodules.tables.table import Column, among, as_mask, quoted
 from datamodules.tables.target import Target
 from datamodules.tables.values import GAPS, Notation

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from datamodules.adjacency import Adjacency
+from datamodules.graphs.adjacency import Adjacency
 from datamodules.tables.columns import Plan, standardised
 
 

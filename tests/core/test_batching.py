@@ -11,11 +11,11 @@ from hypothesis import given
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import Synthetic, UsageError
-from datamodules.adjacency import Adjacency
 from datamodules.batching import sampler
 from datamodules.batching.batch import Needs
 from datamodules.batching.loaders import Share
-from datamodules.splits import random_split
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.splits import random_split
 from tests.core.graphs import (
     Given,
     assert_same_values_and_gradients,
@@ -25,8 +25,8 @@ from tests.core.graphs import (
     training_batch,
     whole_output,
 )
-from zoo import inference
 from zoo.ops import propagation
+from zoo.training import layerwise
 
 MODELS = [
     ("GCN", {"layers": 3, "residual": True, "jump": "cat"}),
@@ -89,8 +89,8 @@ def test_pruned_and_unlimited_batches_equal_the_whole_graph(name, options, fanou
 @every_model
 @pytest.mark.parametrize("spill_share", [0.25, 0])
 def test_layer_by_layer_inference_is_exact(name, options, spill_share, monkeypatch):
-    monkeypatch.setattr(inference, "CPU_CHUNK_VALUES", 200)
-    monkeypatch.setattr(inference, "SPILL_SHARE", spill_share)
+    monkeypatch.setattr(layerwise, "CPU_CHUNK_VALUES", 200)
+    monkeypatch.setattr(layerwise, "SPILL_SHARE", spill_share)
     graph = make_graph(40, 70, weighted=name != "GraphSAGE")
     whole, sampled = Given(graph), Given(graph, fanout=[1])
     model = built(name, whole, **options)

@@ -10,12 +10,12 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import Synthetic, UsageError
-from datamodules.scaling import apply_scaling, fit_scaling
+from datamodules.graphs.scaling import apply_scaling, fit_scaling
 from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
-from zoo import memory
 from zoo.module import NonFiniteLoss
 from zoo.nn.dropout import drop_edges, drop_nodes, dropout
 from zoo.ops import as_rows, dense, propagation
+from zoo.training import memory
 
 
 def scored(model, data):

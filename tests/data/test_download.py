@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from datamodules import Cora, UsageError, download
+from datamodules import Cora, UsageError
+from datamodules.storage import download
 
 NAME = "planetoid/data/sample"
 CONTENT = bytes(range(256)) * 1000

@@ -11,8 +11,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch_geometric import datasets
 from torch_geometric.data import Data, HeteroData
 
-from datamodules import KarateClub, PyGDataset, Synthetic, UsageError, synthetic
-from datamodules.pyg import graph_from_pyg
+from datamodules import KarateClub, PyGDataset, Synthetic, UsageError
+from datamodules.datasets import synthetic
+from datamodules.datasets.pyg import graph_from_pyg
 
 EDGES = torch.tensor([[0, 1, 2], [1, 2, 3]])
 

@@ -6,13 +6,14 @@ import pytest
 import torch
 from torch_geometric.utils import homophily
 
-from datamodules import Graph, Synthetic, stats
-from datamodules.adjacency import Adjacency
+from datamodules import Graph, Synthetic
+from datamodules.graphs import statistics
+from datamodules.graphs.adjacency import Adjacency
 
 
 def stats_of(edges, target, direction="forward"):
     graph = Graph(np.array(edges, int).reshape(-1, 2).T, np.eye(4), np.array(target))
-    return stats.graph_stats(graph, Adjacency.build(graph.edges, 4, None, direction))
+    return statistics.graph_stats(graph, Adjacency.build(graph.edges, 4, None, direction))
 
 
 def test_self_loops_and_unlabelled_nodes_are_left_out():
@@ -25,13 +26,13 @@ def test_self_loops_and_unlabelled_nodes_are_left_out():
 
 
 def test_homophily_matches_pyg_and_numpy_across_chunks(monkeypatch):
-    monkeypatch.setattr(stats, "_CHUNK", 77)
+    monkeypatch.setattr(statistics, "_CHUNK", 77)
     data = Synthetic(200, direction="forward")
     expected = homophily(torch.tensor(data.graph.edges).long(), torch.tensor(data.graph.target))
-    assert stats.graph_stats(data.graph, data.adjacency).homophily == pytest.approx(expected)
+    assert statistics.graph_stats(data.graph, data.adjacency).homophily == pytest.approx(expected)
     data = Synthetic(200, direction="forward", task="regression")
     expected = np.corrcoef(data.graph.target[data.graph.edges])[0, 1]
-    assert stats.graph_stats(data.graph, data.adjacency).homophily == pytest.approx(expected)
+    assert statistics.graph_stats(data.graph, data.adjacency).homophily == pytest.approx(expected)
 
 
 def test_info_describes_the_karate_club(cli):

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch_geometric import datasets
 
 import datamodules
-from datamodules import Chameleon, Cora, Crocodile, UsageError, WikipediaNetwork, download
+from datamodules import Chameleon, Cora, Crocodile, UsageError, WikipediaNetwork
+from datamodules.storage import download
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +112,7 @@ def test_musae_features_are_the_word_lists(mirror):
 def test_crocodile_reads_with_stand_in_features(mirror, monkeypatch):
     words = json.dumps({page: [page % 7] for page in range(11_631)}).encode()
     monkeypatch.setattr(
-        "datamodules.wikipedia.verified_bytes",
+        "datamodules.datasets.wikipedia.verified_bytes",
         lambda name: words if name.endswith(".json") else download.verified_bytes(name),
     )
     data = Crocodile()

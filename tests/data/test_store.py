@@ -9,13 +9,14 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from datamodules import Graph, Split, Synthetic, UsageError, store
+from datamodules import Graph, Split, Synthetic, UsageError
+from datamodules.storage import mapped
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ZOO_DATA_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "MIN_BYTES", 0)
+    monkeypatch.setattr(mapped, "MIN_BYTES", 0)
     return tmp_path / "cache" / "graphs"
 
 
@@ -49,8 +50,8 @@ def is_mapped(array):
 
 
 def test_every_field_survives():
-    store.cached_graph("key", full_graph)
-    loaded, original = store.cached_graph("key", never), full_graph()
+    mapped.cached_graph("key", full_graph)
+    loaded, original = mapped.cached_graph("key", never), full_graph()
     for field in fields(Graph):
         found, expected = getattr(loaded, field.name), getattr(original, field.name)
         assert expected is not None, f"give {field.name} a value in full_graph"
@@ -87,8 +88,8 @@ def test_training_on_mapped_arrays_gives_the_same_run(cli, tmp_path, monkeypatch
 
 
 def test_small_graphs_leave_nothing(folder, monkeypatch):
-    monkeypatch.setattr(store, "MIN_BYTES", 10**6)
-    assert not is_mapped(store.cached_graph("key", full_graph).edges)
+    monkeypatch.setattr(mapped, "MIN_BYTES", 10**6)
+    assert not is_mapped(mapped.cached_graph("key", full_graph).edges)
     assert list(folder.iterdir()) == []
 
 
@@ -100,23 +101,23 @@ def test_racing_readers_build_once():
         return full_graph()
 
     with ThreadPoolExecutor(4) as pool:
-        graphs = list(pool.map(store.cached_graph, ["key"] * 4, [read] * 4))
+        graphs = list(pool.map(mapped.cached_graph, ["key"] * 4, [read] * 4))
     assert len(builds) == 1 and all(is_mapped(graph.edges) for graph in graphs)
 
 
 @pytest.mark.parametrize("file", ["edges.npy", "node_ids.arrow", "manifest.pt"])
 def test_a_cut_entry_is_rebuilt(folder, file):
-    store.cached_graph("key", full_graph)
+    mapped.cached_graph("key", full_graph)
     (entry,) = entries(folder)
     os.truncate(entry / file, (entry / file).stat().st_size // 2)
-    assert store.cached_graph("key", full_graph).edges.tolist() == [[0, 1], [1, 2]]
-    store.cached_graph("key", never)
+    assert mapped.cached_graph("key", full_graph).edges.tolist() == [[0, 1], [1, 2]]
+    mapped.cached_graph("key", never)
 
 
 def test_another_format_version_is_never_read(folder, monkeypatch):
-    store.cached_graph("key", full_graph)
-    monkeypatch.setattr(store, "FORMAT_VERSION", 2)
-    store.cached_graph("key", full_graph)
+    mapped.cached_graph("key", full_graph)
+    monkeypatch.setattr(mapped, "FORMAT_VERSION", 2)
+    mapped.cached_graph("key", full_graph)
     assert len(entries(folder)) == 2
 
 
@@ -124,15 +125,15 @@ def test_the_entry_used_longest_ago_makes_room(folder, monkeypatch):
     def read():
         return Graph(np.zeros((2, 0), np.int32), np.zeros((100, 250), np.float32))
 
-    monkeypatch.setattr(store, "MAX_TOTAL_BYTES", 250_000)
+    monkeypatch.setattr(mapped, "MAX_TOTAL_BYTES", 250_000)
     for key in "ab":
-        store.cached_graph(key, read)
+        mapped.cached_graph(key, read)
     for entry in entries(folder):
         os.utime(entry, (0, 0))
-    store.cached_graph("a", never)
-    store.cached_graph("c", read)
+    mapped.cached_graph("a", never)
+    mapped.cached_graph("c", read)
     assert len(entries(folder)) == 2
-    store.cached_graph("a", never)
+    mapped.cached_graph("a", never)
 
 
 def test_a_full_disk_is_named_and_leaves_no_entry(folder, monkeypatch):
@@ -141,13 +142,13 @@ def test_a_full_disk_is_named_and_leaves_no_entry(folder, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(UsageError, match=r"No space left.*ZOO_DATA_DIR"):
-        store.cached_graph("key", full_graph)
+        mapped.cached_graph("key", full_graph)
     assert entries(folder) == []
 
 
 def test_an_unwritable_cache_stops_only_large_graphs(folder, monkeypatch):
     folder.parent.write_text("a file, not a folder")
     with pytest.raises(UsageError, match="ZOO_DATA_DIR"):
-        store.cached_graph("key", full_graph)
-    monkeypatch.setattr(store, "MIN_BYTES", 10**6)
-    assert store.cached_graph("key", full_graph).num_nodes == 3
+        mapped.cached_graph("key", full_graph)
+    monkeypatch.setattr(mapped, "MIN_BYTES", 10**6)
+    assert mapped.cached_graph("key", full_graph).num_nodes == 3

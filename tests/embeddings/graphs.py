@@ -1,7 +1,7 @@
 import numpy as np
 
 from datamodules.base import GraphDataModule
-from datamodules.graph import Graph
+from datamodules.graphs.graph import Graph
 
 
 class Given(GraphDataModule):

@@ -6,11 +6,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from datamodules import Synthetic
 from datamodules.errors import UsageError
-from datamodules.graph import Graph, Split
-from datamodules.spec import GraphSpec
+from datamodules.graphs.graph import Graph, Split
+from datamodules.graphs.spec import GraphSpec
 from tests.embeddings.graphs import Given, as_set, random_edges
 from zoo.models import GCN, DeepWalk, GraphSAGE, Node2Vec, deepwalk
-from zoo.tasks.decoder import pair_dots
+from zoo.ops.dots import pair_dots
 from zoo.tasks.link import Link
 from zoo.tasks.probe import can_probe, linear_probe
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from datamodules import TableGraph
-from datamodules.adjacency import Adjacency
 from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 from tests.embeddings.graphs import Given, as_set, random_edges
-from zoo import embeddings, links
+from zoo.outputs import embeddings, links
 
 VECTORS = torch.tensor(np.random.default_rng(0).normal(size=(12, 4)))
 

@@ -2,9 +2,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from datamodules.adjacency import Adjacency
 from datamodules.batching import walks as module
 from datamodules.batching.walks import END, Walker, has_edges
+from datamodules.graphs.adjacency import Adjacency
 from tests.embeddings.graphs import random_edges
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from datamodules.batching.examples import LabelledNodes
 from tests.experiments.support import TINY, read_csv, square_or_die
-from zoo.experiments import common
+from zoo.experiments import runner
 from zoo.experiments.workers import Failure, places, spread
 
 BENCH = ["bench", "--datasets", "Synthetic", "--output", "out", *TINY]
@@ -24,7 +24,7 @@ def watch_runs(monkeypatch, before=lambda config: None):
         before(config)
         return run(config, **options)
 
-    monkeypatch.setattr(common, "run", watched)
+    monkeypatch.setattr(runner, "run", watched)
     return started
 
 

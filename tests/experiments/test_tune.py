@@ -9,7 +9,7 @@ from datamodules.batching.examples import LabelledNodes
 from tests.experiments.support import TINY, read_csv
 from tests.tables.files import CHURN
 from zoo import registry
-from zoo.experiments import common, space, tune
+from zoo.experiments import runner, space, tune
 
 TUNE = ["tune", "--model", "MLP", "--data", "Synthetic", "--output", "out", *TINY]
 
@@ -39,7 +39,7 @@ def test_the_best_config_repeats_its_validation_mean_without_test_nodes(cli, mon
 
 
 def test_a_stopped_study_resumes_with_the_trial_it_lost(cli, monkeypatch):
-    run = common.run
+    run = runner.run
 
     def interrupt(config, **options):
         if Path(config["run_dir"]).parent.name == "1":
@@ -47,7 +47,7 @@ def test_a_stopped_study_resumes_with_the_trial_it_lost(cli, monkeypatch):
             raise KeyboardInterrupt
         return run(config, **options)
 
-    monkeypatch.setattr(common, "run", interrupt)
+    monkeypatch.setattr(runner, "run", interrupt)
     cli(*TUNE, "--trials", 3, "--seeds", 1, expect=130)
     assert yaml.safe_load(Path("out/best.yaml").read_text())["format_version"] == 1
     for _ in range(2):
@@ -84,7 +84,7 @@ def test_workers_share_one_study(cli):
 
 
 def test_failed_trials_are_recorded(cli, monkeypatch):
-    monkeypatch.setattr(common, "run", lambda config, **options: 1 / 0)
+    monkeypatch.setattr(runner, "run", lambda config, **options: 1 / 0)
     assert "ZeroDivisionError" in cli(*TUNE, "--trials", 2, expect=1).stderr
     assert read_csv("out/trials.csv")["state"].tolist() == ["fail", "fail"]
     assert not Path("out/best.yaml").exists()
@@ -102,7 +102,7 @@ def test_a_damaged_study_is_refused(cli):
 def test_every_declared_space_holds_only_valid_settings(name):
     model = registry.MODELS.load(name)
     for point in space.extremes(space.merge(model.search_space, {}, [])):
-        common.configure(["--model", name, "--data", "Synthetic", *space.as_flags(point)])
+        runner.configure(["--model", name, "--data", "Synthetic", *space.as_flags(point)])
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import PyGDataset, UsageError
-from zoo.export import export
-from zoo.traceable import Traceable
+from zoo.export.files import export
+from zoo.export.traceable import Traceable
 
 FIT = ["fit", "--data", "Synthetic", "--data.num_nodes", 60, "--data.num_features", 5]
 FIT += ["--trainer.max_epochs", 3, "--run_dir", "run"]
@@ -128,5 +128,5 @@ def test_a_step_that_depends_on_values_is_refused(monkeypatch):
 def test_the_output_is_checked_first(cli, monkeypatch):
     flags = ["export", "--ckpt_path", "none", "--output"]
     assert ".pt2 or .onnx" in cli(*flags, "model.pt", expect=2).stderr
-    monkeypatch.setattr("zoo.export.find_spec", lambda _: None)
+    monkeypatch.setattr("zoo.export.files.find_spec", lambda _: None)
     assert "gnn-zoo[onnx]" in cli(*flags, "model.onnx", expect=2).stderr

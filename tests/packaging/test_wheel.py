@@ -37,7 +37,7 @@ def test_the_wheel_is_pure_and_holds_the_packages_and_every_recipe(wheel):
     sources = {
         file.relative_to(ROOT).as_posix() for top in tops for file in (ROOT / top).rglob("*.py")
     }
-    assert recipes and recipes | sources | {"datamodules/checksums.txt"} <= names
+    assert recipes and recipes | sources | {"datamodules/storage/checksums.txt"} <= names
 
 
 def test_the_installed_command_trains_a_recipe_from_another_folder(wheel, tmp_path):

@@ -6,8 +6,8 @@ from torch_geometric.nn import aggr
 
 from datamodules import Synthetic
 from datamodules.errors import UsageError
+from zoo.aggregators.layer import SAGELayer
 from zoo.models import GraphSAGE
-from zoo.nn.sage import SAGELayer
 from zoo.testing import check_model
 
 BUILT = []

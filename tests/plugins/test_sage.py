@@ -12,7 +12,7 @@ from datamodules.batching.batch import Block
 from datamodules.errors import UsageError
 from zoo.aggregators import LSTM, Max, Mean, Pool, Sum, buckets
 from zoo.aggregators.adapter import Adapter, build
-from zoo.nn.sage import SAGELayer
+from zoo.aggregators.layer import SAGELayer
 
 NODES = 7
 node = st.integers(0, NODES - 1)

@@ -22,7 +22,7 @@ from tests.runs.support import (
     result,
 )
 from tests.tables.files import EDGES, NODES, write
-from zoo.runs import keeper, signals
+from zoo.runs import checkpointing, signals
 from zoo.runs.config import resolve
 from zoo.runs.folder import RunFolder
 from zoo.runs.run import run
@@ -136,7 +136,7 @@ def test_an_interrupted_run_resumes_exactly(cli, flags, name, status):
 
 def test_a_long_epoch_is_abandoned(cli, monkeypatch):
     monkeypatch.setattr(signals, "GRACE_SECONDS", 0.01)
-    monkeypatch.setattr(keeper, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(checkpointing, "SNAPSHOT_SECONDS", 0)
     flags = [*SMALL, *SAMPLED, *epochs(5)]
     stop = callback("Signal", name="SIGTERM", epoch=2, linger=30)
     cli("fit", *flags, *stop, "--run_dir", "parts", expect=143)

@@ -87,7 +87,7 @@ def test_regression_comes_back_in_the_users_units(cli):
 
 
 def test_a_changed_file_is_never_served_from_the_cache(monkeypatch):
-    monkeypatch.setattr("datamodules.store.MIN_BYTES", 0)
+    monkeypatch.setattr("datamodules.storage.mapped.MIN_BYTES", 0)
     for name in ("yes", "yes", "yep"):
         paths = write("e.csv", EDGES), write("n.csv", NODES.replace("yes", name))
         graph = TableGraph(*paths, "y").graph

@@ -8,7 +8,7 @@ import torch
 
 from datamodules import UsageError
 from tests.tables.files import tables
-from zoo.outputs import check_output, prediction_table, write_table
+from zoo.outputs.tables import check_output, prediction_table, write_table
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", '=HYPERLINK("a,b")', "-"]
 HARMLESS = ["-7", "+1.5", "-1e-3", "007", "a=b", "a\nb", "naïve"]

@@ -5,7 +5,7 @@ import pytest
 from lightning.pytorch import Trainer, seed_everything
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from datamodules.synthetic import Synthetic
+from datamodules.datasets.synthetic import Synthetic
 from zoo.models.gcn import GCN
 from zoo.tracking import diagnostics, figures
 

@@ -1,5 +1,5 @@
 """The `zoo` command. Each command is a module here, with `main(args)`, imported when named."""
 
-from zoo.cli.frame import main
+from zoo.cli.dispatch import main
 
 __all__ = ["main"]

@@ -30,7 +30,7 @@ def main(args: list[str]) -> None:
     selections = _selections(options, set(flag_names(flags)))
 
     from zoo.experiments.bench import Benchmark, Entry
-    from zoo.experiments.common import configure
+    from zoo.experiments.runner import configure
     from zoo.experiments.workers import places
 
     devices = places(options.devices, options.workers)

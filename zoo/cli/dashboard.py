@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
-from datamodules.spec import TASKS
+from datamodules.graphs.spec import TASKS
 from zoo.cli.parser import Parser
-from zoo.runs.atomic import write_text
 from zoo.runs.errors import RunFailed
+from zoo.storage.atomic import write_text
 
 
 def main(args: list[str]) -> None:
@@ -24,7 +24,7 @@ def main(args: list[str]) -> None:
 
     import wandb
 
-    from zoo.tracking import dashboard
+    from zoo.reports import dashboard
     from zoo.tracking.wandb_run import check_project, obstacle
 
     entity, project = check_project(options.wandb)

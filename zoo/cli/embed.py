@@ -19,9 +19,9 @@ def main(args: list[str]) -> None:
 
     import torch
 
-    from zoo import embeddings
-    from zoo.outputs import check_output
-    from zoo.runs.restore import restore
+    from zoo.outputs import embeddings
+    from zoo.outputs.tables import check_output
+    from zoo.runs.assembly import restore
 
     check_output(options.output)
     if options.similarities:
@@ -88,8 +88,8 @@ def _write(
 ) -> None:
     import pyarrow as pa
 
-    from zoo import embeddings
-    from zoo.outputs import node_table, write_table
+    from zoo.outputs import embeddings
+    from zoo.outputs.tables import node_table, write_table
 
     columns = embeddings.vector_columns(vectors)
     if options.communities:

@@ -13,8 +13,8 @@ def main(args: list[str]) -> None:
     parser.add_argument("--output", required=True, type=Path, help="a .pt2 or .onnx file")
     options = parser.parse_args(args)
 
-    from zoo.checkpoint import load
-    from zoo.export import CHECKED_SIZES, check_destination, export
+    from zoo.export.files import CHECKED_SIZES, check_destination, export
+    from zoo.storage.checkpoint import load
 
     check_destination(options.output)
     description = export(load(options.ckpt_path), options.output)

@@ -1,6 +1,6 @@
 """`zoo fit`: train or resume, then test."""
 
-from zoo.cli import helps
+from zoo.cli import class_help
 from zoo.runs.flags import split
 
 USAGE = """
@@ -30,8 +30,8 @@ Train a model, stop early on validation, and test the best epoch.
 
 def main(args: list[str]) -> None:
     flags = split(args)
-    if helps.wanted(flags):
-        return helps.show(USAGE, flags)
+    if class_help.wanted(flags):
+        return class_help.show(USAGE, flags)
 
     from zoo.runs.config import dump, resolve
     from zoo.runs.run import run

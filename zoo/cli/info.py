@@ -33,7 +33,7 @@ def main(args: list[str]) -> None:
 
 
 def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
-    from datamodules.stats import graph_stats
+    from datamodules.graphs.statistics import graph_stats
 
     graph = data.graph
     # A graph without a target has no default task, but can be described all the same.

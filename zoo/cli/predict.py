@@ -19,10 +19,10 @@ def main(args: list[str]) -> None:
     options, rest = parser.parse_known_args(args)
     check_range("--top_k", options.top_k, at_least=1)
 
-    from zoo import outputs
-    from zoo.runs.restore import restore
+    from zoo.outputs import tables
+    from zoo.runs.assembly import restore
 
-    outputs.check_output(options.output)
+    tables.check_output(options.output)
     model, datamodule, trainer = restore(["--ckpt_path", options.ckpt_path, *rest])
     task = datamodule.spec.task
     if task == "embedding":
@@ -37,10 +37,10 @@ def main(args: list[str]) -> None:
     if not trainer.is_global_zero:
         return
     if task == "link":
-        from zoo.links import link_table
+        from zoo.outputs.links import link_table
 
         table = link_table(gathered[0], datamodule, options.pairs, options.top_k)
     else:
-        table = outputs.prediction_table(datamodule, gathered[0])
-    outputs.write_table(table, options.output)
+        table = tables.prediction_table(datamodule, gathered[0])
+    tables.write_table(table, options.output)
     print(f"Wrote {len(table):,} rows to {options.output}")

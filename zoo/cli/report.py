@@ -17,9 +17,9 @@ def main(args: list[str]) -> None:
             "nor a benchmark's (with results.csv)."
         )
 
-    from zoo.runs.atomic import write_text
-    from zoo.tracking import report
+    from zoo.reports import page
+    from zoo.storage.atomic import write_text
 
-    page = report.of_benchmark(folder) if is_benchmark else report.of_run(folder)
-    write_text(folder / "report.html", page)
+    html = page.of_benchmark(folder) if is_benchmark else page.of_run(folder)
+    write_text(folder / "report.html", html)
     print(f"Wrote {folder / 'report.html'}.")

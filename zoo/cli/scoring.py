@@ -19,9 +19,9 @@ def score(command: str, stage: str, args: list[str]) -> None:
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
 
-    from zoo.outputs import check_spares_run
+    from zoo.outputs.tables import check_spares_run
     from zoo.runs import display, result
-    from zoo.runs.restore import restore_with_origin
+    from zoo.runs.assembly import restore_with_origin
 
     if output:
         check_spares_run(output)

@@ -19,11 +19,11 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo import registry
 from zoo.experiments import render, results
-from zoo.experiments.common import Config, claim, configure, differences, run_once
+from zoo.experiments.runner import Config, claim, configure, differences, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
-from zoo.identity import identity
-from zoo.runs.atomic import write_text
+from zoo.storage.atomic import write_text
+from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
 
 _REPORTED = ["model", "data", "variant", "task", "split", "split_index", "direction"]

@@ -10,8 +10,8 @@ import pyarrow as pa
 from datamodules.errors import UsageError
 from zoo.experiments import render
 from zoo.experiments.summary import compare, summarise
-from zoo.outputs import write_table
-from zoo.runs.atomic import write_text
+from zoo.outputs.tables import write_table
+from zoo.storage.atomic import write_text
 
 FORMAT_VERSION = 1
 PLAN = "bench.json"

@@ -22,15 +22,15 @@ from sqlalchemy.exc import DatabaseError
 from datamodules.errors import UsageError, check_choice
 from zoo import registry
 from zoo.experiments import space as spaces
-from zoo.experiments.common import claim, configure, differences, run_once
 from zoo.experiments.results import write_frame
+from zoo.experiments.runner import claim, configure, differences, run_once
 from zoo.experiments.summary import HEADLINES, lower_is_better
 from zoo.experiments.workers import Failure, attempt, spread
-from zoo.identity import identity
-from zoo.runs.atomic import write_text
 from zoo.runs.config import dump, with_absolute_paths
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import flag_names
+from zoo.storage.atomic import write_text
+from zoo.storage.comparison import identity
 from zoo.tasks.probe import can_probe
 from zoo.tracking import Experiment
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from datamodules.errors import UsageError, check_range
-from zoo.runs.quiet import without_noise
+from zoo.runs.library_noise import without_noise
 
 Work = Callable[[Any, str | None], Any]
 

@@ -5,11 +5,11 @@ import torch
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.errors import UsageError, check_range
-from datamodules.spec import GraphSpec
-from zoo.memory import free_bytes
+from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup
+from zoo.training.memory import free_bytes
 
 #: Past this many nodes the default optimiser updates only the vectors that a step used.
 SPARSE_FROM_NODES = 200_000

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
 from datamodules.errors import UsageError, check_range
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import FeatureModel, check_size
 from zoo.nn import Linear
 from zoo.nn.dropout import dropout

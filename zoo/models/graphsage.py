@@ -4,10 +4,10 @@ import warnings
 from typing import Any, ClassVar
 
 from datamodules.errors import UsageError
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
+from zoo.aggregators.layer import SAGELayer
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Layer
-from zoo.nn.sage import SAGELayer
 from zoo.registry import AGGREGATORS
 
 

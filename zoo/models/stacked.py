@@ -7,7 +7,7 @@ from torch import nn
 
 from datamodules.batching.batch import Needs
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
 from zoo.module import GraphModule
 from zoo.nn import Encoder, Layer, Linear
 from zoo.nn.encoder import Noise

@@ -10,12 +10,12 @@ from jsonargparse import Namespace, get_loader
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
-from zoo import checkpoint as checkpoints
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.runs import recipes
 from zoo.runs.flags import Flag, canonical, split, take, take_value, value_of
 from zoo.runs.lightning_cli import TRAINER_DEFAULTS, ZooCLI, cli_for
+from zoo.storage import checkpoint as checkpoints
 
 Config = dict[str, Any]
 

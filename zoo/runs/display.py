@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from datamodules.base import GraphDataModule
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
 
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 10.0

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from datamodules.errors import UsageError
-from zoo import checkpoint as checkpoints
-from zoo.runs.atomic import write_text
+from zoo.storage import checkpoint as checkpoints
+from zoo.storage.atomic import write_text
 
 _FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
 

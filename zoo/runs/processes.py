@@ -16,7 +16,7 @@ from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
-from zoo.together import refusing_together
+from zoo.training.distributed import refusing_together
 
 # After a process dies, the first one has this long to notice, save and leave by itself.
 _PATIENCE_SECONDS = 20.0

@@ -13,18 +13,18 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.errors import UsageError
-from zoo import checkpoint as checkpoints
 from zoo import tracking
 from zoo.module import NonFiniteLoss
 from zoo.runs import display, processes, signals
 from zoo.runs import result as results
+from zoo.runs.assembly import Parts, assemble
+from zoo.runs.checkpointing import Checkpointer
 from zoo.runs.config import Config, Settings, as_run
 from zoo.runs.errors import Interrupted, RunFailed, lost_process
 from zoo.runs.folder import RunFolder
-from zoo.runs.keeper import Keeper
-from zoo.runs.quiet import without_noise
-from zoo.runs.restore import Parts, assemble
+from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
+from zoo.storage import checkpoint as checkpoints
 
 # Bad settings that Lightning and torch report with plain exceptions.
 _MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
@@ -59,32 +59,34 @@ def run(
         resumed = checkpoints.read(Path(config["ckpt_path"]))
         if not resumed.get("optimizer_states"):
             raise UsageError(f"{path} holds weights only, so training cannot resume from it.")
-    keeper = Keeper((resumed or {}).get("run", {}).get("id") or uuid.uuid4().hex, resumed)
+    checkpointer = Checkpointer(
+        (resumed or {}).get("run", {}).get("id") or uuid.uuid4().hex, resumed
+    )
     with_bar = not quiet and config["trainer"].get("enable_progress_bar") is not False
-    callbacks = [*callbacks, *([display.Progress()] if with_bar else []), keeper]
+    callbacks = [*callbacks, *([display.Progress()] if with_bar else []), checkpointer]
 
     with without_noise(), signals.handling():
         parts = assemble(config | {"trainer": _without_loggers(config)}, resumed, callbacks)
         model, datamodule, trainer = parts
         processes.attach(trainer, model, datamodule)
         _settle_limits(config, parts)
-        keeper.config = as_run(config, model, datamodule)
+        checkpointer.config = as_run(config, model, datamodule)
         if resumed is not None:
-            check_resumable(keeper.config, model, datamodule, resumed)
-        keeper.evaluation_digest = datamodule.evaluation_digest
+            check_resumable(checkpointer.config, model, datamodule, resumed)
+        checkpointer.evaluation_digest = datamodule.evaluation_digest
         speaks = trainer.is_global_zero and not quiet
-        with _folder(config, trainer, keeper) as run_dir:
-            trainer.loggers = _loggers(config, keeper.config, run_dir, experiment)
+        with _folder(config, trainer, checkpointer) as run_dir:
+            trainer.loggers = _loggers(config, checkpointer.config, run_dir, experiment)
             if speaks:
                 _announce(parts, run_dir, resumed)
-            _fit(parts, keeper, run_dir)
-            result = _score(parts, keeper, test)
+            _fit(parts, checkpointer, run_dir)
+            result = _score(parts, checkpointer, test)
             result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
                 tracking.finish(
-                    trainer, model, datamodule, keeper.config, result, run_dir, experiment
+                    trainer, model, datamodule, checkpointer.config, result, run_dir, experiment
                 )
     if speaks:
         print(
@@ -126,13 +128,13 @@ def _settle_limits(config: Config, parts: Parts) -> None:
 
 
 @contextmanager
-def _folder(config: Config, trainer: Trainer, keeper: Keeper) -> Iterator[Path]:
+def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Iterator[Path]:
     """The first process claims the folder and tells the others."""
     outcome: Path | UsageError | None = None
     if trainer.is_global_zero:
         try:
-            keeper.folder = RunFolder.claim(config, keeper.run_id)
-            outcome = keeper.folder.path
+            checkpointer.folder = RunFolder.claim(config, checkpointer.run_id)
+            outcome = checkpointer.folder.path
         except UsageError as error:
             outcome = error
     outcome = trainer.strategy.broadcast(outcome)
@@ -144,13 +146,13 @@ def _folder(config: Config, trainer: Trainer, keeper: Keeper) -> Iterator[Path]:
         yield outcome
     except BaseException as error:
         tracking.abandon()
-        mistake = isinstance(error, UsageError) and not keeper.has_trained
-        if keeper.folder and (mistake or not (outcome / "last.ckpt").exists()):
-            keeper.folder.discard()
+        mistake = isinstance(error, UsageError) and not checkpointer.has_trained
+        if checkpointer.folder and (mistake or not (outcome / "last.ckpt").exists()):
+            checkpointer.folder.discard()
         raise
     finally:
-        if keeper.folder:
-            keeper.folder.release()
+        if checkpointer.folder:
+            checkpointer.folder.release()
 
 
 def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> None:
@@ -165,9 +167,9 @@ def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> No
     )
 
 
-def _fit(parts: Parts, keeper: Keeper, run_dir: Path) -> None:
+def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
     model, datamodule, trainer = parts
-    stop, failure = keeper.stop, None
+    stop, failure = checkpointer.stop, None
     with signals.handling(stop.note):
         try:
             # Lightning ignores Ctrl-C after one; the inner context puts our handler back.
@@ -177,14 +179,14 @@ def _fit(parts: Parts, keeper: Keeper, run_dir: Path) -> None:
             failure = error
         stop.hold()
         try:
-            keeper.write(finished=failure is None)
+            checkpointer.write(finished=failure is None)
         except OSError as error:
             raise RunFailed(
                 f"Cannot write to {run_dir}: {error.strerror or error}. "
                 "The checkpoints that were there are intact."
             ) from error
     resume = f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
-    resume = resume if keeper.latest else ""
+    resume = resume if checkpointer.latest else ""
     if isinstance(failure, KeyboardInterrupt) or (stop.signal and trainer.world_size == 1):
         number = stop.signal or getattr(failure, "signal", 2)
         raise Interrupted(number, f"Interrupted. {resume}".strip()) from None
@@ -200,17 +202,17 @@ def _fit(parts: Parts, keeper: Keeper, run_dir: Path) -> None:
         raise failure
 
 
-def _score(parts: Parts, keeper: Keeper, test: bool) -> dict[str, Any]:
+def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> dict[str, Any]:
     model, datamodule, trainer = parts
-    kept, seed = keeper.kept, keeper.config["seed_everything"]
+    kept, seed = checkpointer.kept, checkpointer.config["seed_everything"]
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.
         model.load_state_dict(kept["state_dict"])
     epochs = trainer.current_epoch
     best_epoch = trainer.strategy.broadcast(kept and kept["epoch"])
-    row = next((row for row in keeper.record.history if row["epoch"] == best_epoch), {})
+    row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
     metrics: dict[str, Any] = {name: row[name] for name in row if name.startswith("train/")}
     for stage in ("val", "test") if test else ("val",):
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
-    outcome = {"run_id": keeper.run_id, "epochs": epochs, "best_epoch": best_epoch}
+    outcome = {"run_id": checkpointer.run_id, "epochs": epochs, "best_epoch": best_epoch}
     return results.describe(trainer, model, datamodule, seed) | outcome | {"metrics": metrics}

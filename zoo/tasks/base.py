@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Batch
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional import classification as measure
 
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
 from zoo.tasks.base import Task
 
 

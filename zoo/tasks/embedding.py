@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from zoo.tasks.decoder import PairTask
+from zoo.tasks.pairs import PairTask
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

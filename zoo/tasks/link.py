@@ -3,7 +3,7 @@
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
-from zoo.tasks.decoder import PairTask
+from zoo.tasks.pairs import PairTask
 
 
 class Link(PairTask):

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
 from sklearn.preprocessing import normalize
 
-from datamodules.graph import Graph, Split
+from datamodules.graphs.graph import Graph, Split
 
 #: The probe is fitted on a seeded sample of the training nodes when there are more than this.
 MAX_TRAINING_NODES = 100_000

@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.synthetic import Synthetic
+from datamodules.datasets.synthetic import Synthetic
 from zoo.module import GraphModule
 from zoo.registry import MODELS
 from zoo.testing.checks import fit_briefly, require, require_close, run_checks

@@ -16,8 +16,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import registry
-from zoo.identity import identity
 from zoo.module import GraphModule
+from zoo.storage.comparison import identity
 from zoo.tracking import Experiment, figures
 from zoo.tracking.diagnostics import diagnose
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from datamodules.adjacency import MAX_NODES
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
-from datamodules.graph import Graph
+from datamodules.graphs.adjacency import MAX_NODES
+from datamodules.graphs.graph import Graph
 
 _EDGES_PER_NODE = 5
 _CHUNK = 1 << 20

@@ -1,15 +1,11 @@
-"""The dot-product decoder, and the task that the embedding and link tasks both extend."""
+"""Dot products of pairs of vectors."""
 
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numba import njit
 from torch import Tensor
-
-from datamodules.batching.batch import Batch
-from zoo.tasks.base import Task
 
 
 def pair_dots(vectors: Tensor, pairs: Tensor) -> Tensor:
@@ -19,17 +15,6 @@ def pair_dots(vectors: Tensor, pairs: Tensor) -> Tensor:
         return _PairDots.apply(vectors.contiguous(), pairs.long().contiguous())
     # The backward pass of index_select is index_add, which is far faster than indexing's.
     return (vectors.index_select(0, pairs[:, 0]) * vectors.index_select(0, pairs[:, 1])).sum(1)
-
-
-class PairTask(Task):
-    """Binary cross entropy on the dot product of two nodes' vectors."""
-
-    def scores(self, output: Tensor, batch: Batch) -> Tensor:
-        assert batch.index is not None
-        return pair_dots(output, batch.index)
-
-    def losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(scores, target.to(scores.dtype), reduction="none")
 
 
 class _PairDots(torch.autograd.Function):

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
-from datamodules.cache import cache_dir, locked
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graph import Features, Graph, Split
-from datamodules.splits import split_from_masks
+from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.splits import split_from_masks
+from datamodules.storage.cache import cache_dir, locked
 
 # Below this share of non-zero entries, the sparse product beats the dense one.
 _SPARSE_BELOW = 0.15

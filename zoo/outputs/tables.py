@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from datamodules.errors import UsageError
-from zoo.runs.atomic import replacing
+from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from torch import Tensor

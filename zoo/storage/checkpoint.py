@@ -8,7 +8,7 @@ import torch
 
 from datamodules.errors import UsageError
 from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, Registry
-from zoo.runs.atomic import replacing
+from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from zoo.module import GraphModule

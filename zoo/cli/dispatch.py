@@ -11,7 +11,7 @@ from datamodules.errors import UsageError, check_choice
 from zoo import __version__
 from zoo.runs import signals
 from zoo.runs.errors import Interrupted, RunFailed, lost_process
-from zoo.runs.quiet import without_noise
+from zoo.runs.library_noise import without_noise
 
 COMMANDS = {
     "fit": "Train a model and test its best checkpoint, or resume a run",

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import GraphDataModule
-from datamodules.download import verified_bytes
 from datamodules.errors import UsageError, check_range
-from datamodules.graph import Split
-from datamodules.splits import split_from_masks
+from datamodules.graphs.graph import Split
+from datamodules.graphs.splits import split_from_masks
+from datamodules.storage.download import verified_bytes
 
 NUMBERED_SPLITS = 10
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from datamodules import kernels
 from datamodules.errors import UsageError
+from datamodules.graphs import kernels
 
 DIRECTIONS = ("undirected", "forward", "reverse")
 MAX_NODES = 2**31 - 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from datamodules.errors import UsageError
-from datamodules.graph import Split
+from datamodules.graphs.graph import Split
 
 
 def random_split(

@@ -13,11 +13,11 @@ from lightning.pytorch.callbacks import (
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from zoo import checkpoint as checkpoints
 from zoo.module import GraphModule
 from zoo.runs import display, processes
 from zoo.runs.config import Config, Settings, settings_of
 from zoo.runs.flags import split, take_value
+from zoo.storage import checkpoint as checkpoints
 
 # The model learnt with these, and the data module takes them from its spec.
 _LEARNT = ("task", "direction", "scaling", "log_target")

@@ -8,14 +8,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from datamodules.adjacency import Adjacency
 from datamodules.batching.links import undirected_adjacency
 from datamodules.errors import UsageError, check_range
+from datamodules.graphs.adjacency import Adjacency
 from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.reader import Dialect, existing_file, read_table
 from datamodules.tables.table import positions
 from datamodules.tables.values import Notation
-from zoo.tasks.decoder import pair_dots
+from zoo.ops.dots import pair_dots
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from datamodules.batching.batch import Subgraph
 from datamodules.batching.source import Layerwise, as_tensor
-from zoo.memory import free_bytes, widest
 from zoo.nn.encoder import Encoder, State
+from zoo.training.memory import free_bytes, widest
 
 # Numbers gathered for one chunk. On a CPU they should stay in cache; an accelerator wants more.
 CPU_CHUNK_VALUES = 2**22

@@ -13,7 +13,7 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo import __version__
 from zoo.experiments import render, results, summary
-from zoo.runs.atomic import write_text
+from zoo.storage.atomic import write_text
 from zoo.tracking import figures
 from zoo.tracking.figures import Picture
 
@@ -93,7 +93,7 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None) -> list[Picture
     content = results.read_versioned(saved) if saved.exists() else {}
     if content.get("key") != key:
         # Imported here, because a benchmark's report needs no torch.
-        from zoo.runs.restore import restore
+        from zoo.runs.assembly import restore
         from zoo.tracking.diagnostics import diagnose
 
         model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
@@ -164,7 +164,7 @@ def _ranking(methods: dict[str, pd.DataFrame], metric: str) -> Picture:
 
 def _page(**content: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("zoo.tracking", "."),
+        loader=jinja2.PackageLoader("zoo.reports", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -9,16 +9,16 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
-from datamodules.download import fetch, verified_bytes
-from datamodules.errors import UsageError, check_choice
-from datamodules.graph import Graph
-from datamodules.published import (
+from datamodules.datasets.fixed_splits import (
     check_split_options,
     geom_gcn_split,
     geom_gcn_split_file,
     read_arrays,
 )
-from datamodules.splits import split_from_masks
+from datamodules.errors import UsageError, check_choice
+from datamodules.graphs.graph import Graph
+from datamodules.graphs.splits import split_from_masks
+from datamodules.storage.download import fetch, verified_bytes
 
 _LEAK = (
     "Duplicate nodes leak between this graph's splits (Platonov et al. 2023). "

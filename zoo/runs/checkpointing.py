@@ -10,15 +10,15 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from zoo import checkpoint as checkpoints
 from zoo.module import GraphModule, NonFiniteLoss
 from zoo.runs import snapshot as snapshots
-from zoo.runs.atomic import write_text
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import Interrupted
 from zoo.runs.folder import RunFolder
 from zoo.runs.signals import StopRequest
 from zoo.runs.snapshot import Snapshot
+from zoo.storage import checkpoint as checkpoints
+from zoo.storage.atomic import write_text
 
 #: An abandoned epoch costs itself and at most this much earlier work.
 SNAPSHOT_SECONDS = 0.5
@@ -36,7 +36,7 @@ class Record:
     best_score: float | None = None
 
 
-class Keeper(Checkpoint):
+class Checkpointer(Checkpoint):
     """Holds snapshots in memory, and writes them on a timer and when training ends in any way.
 
     Lightning steps some schedulers after the last hook of an epoch, so snapshots wait for the

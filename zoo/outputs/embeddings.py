@@ -13,9 +13,9 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
-from datamodules.adjacency import Adjacency
 from datamodules.batching.links import undirected_adjacency
 from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

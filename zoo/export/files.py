@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
 from datamodules.errors import UsageError
-from datamodules.spec import GraphSpec
+from datamodules.graphs.spec import GraphSpec
+from zoo.export.traceable import Traceable
 from zoo.module import GraphModule
-from zoo.runs.atomic import replacing
-from zoo.traceable import Traceable
+from zoo.storage.atomic import replacing
 
 FORMAT_VERSION = 1
 #: The name of the description among ONNX's metadata, or a .pt2 file's extra files.

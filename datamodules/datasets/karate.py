@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from datamodules.base import GraphDataModule
-from datamodules.graph import Graph
-from datamodules.pyg import graph_from_pyg
+from datamodules.datasets.pyg import graph_from_pyg
+from datamodules.graphs.graph import Graph
 
 
 class KarateClub(GraphDataModule):

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from datamodules.cache import cache_dir, locked, writing
 from datamodules.errors import UsageError
+from datamodules.storage.cache import cache_dir, locked, writing
 
 _UPSTREAM = "https://raw.githubusercontent.com"
 _COMMITS = {
@@ -57,7 +57,7 @@ def upstream_url(name: str) -> str:
 
 @cache
 def checksums() -> dict[str, str]:
-    lines = resources.files("datamodules").joinpath("checksums.txt").read_text().splitlines()
+    lines = resources.files(__package__).joinpath("checksums.txt").read_text().splitlines()
     return dict(line.split() for line in lines)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.errors import UsageError
-from datamodules.graph import Features
+from datamodules.graphs.graph import Features
 
 SCALINGS = ("none", "row", "l2", "standard")
 

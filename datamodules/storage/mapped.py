@@ -18,10 +18,10 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from datamodules.adjacency import Adjacency
-from datamodules.cache import cache_dir, locked, writing
 from datamodules.errors import UsageError
-from datamodules.graph import Graph, Split
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.graph import Graph, Split
+from datamodules.storage.cache import cache_dir, locked, writing
 
 # Part of every entry's name, so that releases sharing a cache never read each other's entries.
 # Raise it when the layout changes, or what a built-in reader returns.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datamodules.adjacency import Adjacency
-from datamodules.graph import Graph
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.graph import Graph
 
 _CHUNK = 1 << 22
 

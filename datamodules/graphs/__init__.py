@@ -1,0 +1,1 @@
+"""A graph and what is derived from it, free of Lightning."""

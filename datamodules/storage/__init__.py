@@ -1,0 +1,1 @@
+"""Downloads, the cache and memory-mapped graphs."""

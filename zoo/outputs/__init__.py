@@ -1,0 +1,1 @@
+"""What a trained model gives its user: predictions, links, vectors and pictures."""

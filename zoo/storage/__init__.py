@@ -1,0 +1,1 @@
+"""The zoo's own files: atomic writes, checkpoints and their versions."""

@@ -1,0 +1,1 @@
+"""What a step needs besides the model: optimisers, memory, processes and inference."""
