@@ -15,6 +15,7 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
 from zoo.storage.atomic import write_text
+from zoo.tasks import Metric
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS, PAGE = ROOT / "benchmarks" / "results.csv", ROOT / "docs" / "results.md"
@@ -186,14 +187,14 @@ def _leaks(setting: dict[str, str] | pd.Series) -> bool:
     return setting["data"] in ("Chameleon", "Squirrel") and setting["variant"] != "filtered"
 
 
-def _metric(runs: pd.DataFrame) -> str:
+def _metric(runs: pd.DataFrame) -> Metric:
     metric = summary.headline(runs["task"].iloc[0], runs.dropna(axis="columns", how="all").columns)
     assert metric is not None
     return metric
 
 
-def _score(runs: pd.DataFrame, metric: str) -> str:
-    return render.mean_and_sd(runs[metric].mean(), runs[metric].std(), metric)
+def _score(runs: pd.DataFrame, metric: Metric) -> str:
+    return render.mean_and_sd(runs[metric.name].mean(), runs[metric.name].std(), metric)
 
 
 def _runs(runs: pd.DataFrame) -> str:

@@ -1,130 +1,41 @@
 """The LightningDataModule that every data set extends."""
 
+import copy
 import hashlib
+import inspect
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
 
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource
-from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graphs.adjacency import DIRECTIONS, Adjacency
+from datamodules.errors import UsageError
+from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features, Graph, Split
-from datamodules.graphs.scaling import SCALINGS, fit_scaling, fit_target
-from datamodules.graphs.spec import TASKS, GraphSpec
+from datamodules.graphs.scaling import fit_scaling, fit_target
+from datamodules.graphs.spec import GraphSpec
 from datamodules.graphs.splits import random_split
+from datamodules.options import DataOptions
 from datamodules.storage import mapped
+from datamodules.wants import CLASSES, VALUES
 
 if TYPE_CHECKING:
     import pyarrow
 
-_EXAMPLES = {
-    "classification": "datamodules.batching.examples:LabelledNodes",
-    "regression": "datamodules.batching.examples:LabelledNodes",
-    "embedding": "datamodules.batching.pairs:SimilarPairs",
-    "link": "datamodules.batching.links:HeldOutLinks",
-}
-#: The options whose defaults follow the task.
-_BY_TASK = ("direction", "scaling", "val_size", "test_size")
 
+class GraphDataModule(DataOptions):
+    """One graph, split and batched for one task. A subclass only has to implement `read`."""
 
-class GraphDataModule(LightningDataModule):
-    """One graph, split and batched for one task. A subclass only has to implement `read`.
-
-    Args:
-        task: classification, regression, embedding or link. By default it follows the target.
-        direction: How messages travel: undirected, forward (along the edges) or reverse.
-        scaling: Feature scaling: none, row (rows sum to 1), l2 or standard.
-        split: Which split to use. `random` is seeded and stratified.
-        split_index: Which of the data set's numbered splits to use.
-        split_seed: Seeds random splits, apart from the weights' seed.
-        val_size: Validation share (below 1) or count in a random split.
-        test_size: Test share (below 1) or count in a random split.
-        fanout: Neighbours sampled per node at each hop from the scored nodes, -1 for all.
-            Giving it turns sampling on.
-        batch_size: Items per step, over all devices. With `fanout` the default is 1024.
-        inductive: Hide validation and test nodes entirely during training.
-        class_weights: Weigh classes by the inverse of their training frequency.
-        log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
-        scale_target: Standardise a regression target for training.
-        pairs: Where training finds similar nodes: walk (the embedding task's default), adjacency
-            (the link task's) or khop.
-        walk_length: Nodes in each random walk.
-        walks_per_node: Walks that start at each node in an epoch.
-        window: Greatest distance along a walk between similar nodes.
-        p: Return parameter of the walks; a high value avoids stepping back.
-        q: In-out parameter of the walks; a low value leads away from the start.
-        hops: The k of khop.
-        negatives: Random pairs drawn for each similar pair or training link.
-    """
-
-    #: The names that `split` takes, the default first.
-    splits: ClassVar[tuple[str, ...]] = ("random",)
-
-    def __init__(
-        self,
-        task: str | None = None,
-        direction: str | None = None,
-        scaling: str | None = None,
-        split: str | None = None,
-        split_index: int = 0,
-        split_seed: int = 0,
-        val_size: float | None = None,
-        test_size: float | None = None,
-        fanout: list[int] | None = None,
-        batch_size: int | None = None,
-        inductive: bool = False,
-        class_weights: bool = False,
-        log_target: bool = False,
-        scale_target: bool = True,
-        pairs: str | None = None,
-        walk_length: int = 20,
-        walks_per_node: int = 1,
-        window: int = 5,
-        p: float | None = None,
-        q: float | None = None,
-        hops: int = 2,
-        negatives: int = 1,
-    ) -> None:
-        super().__init__()
-        self.task = None if task is None else check_choice("--data.task", task, TASKS)
-        self.direction = check_choice(
-            "--data.direction", direction or self.default("direction"), DIRECTIONS
-        )
-        self.scaling = check_choice("--data.scaling", scaling or self.default("scaling"), SCALINGS)
-        self.split = check_choice("--data.split", split or self.default("split"), self.splits)
-        self.split_index, self.split_seed = split_index, split_seed
-        self.val_size = self.default("val_size") if val_size is None else val_size
-        self.test_size = self.default("test_size") if test_size is None else test_size
-        self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
-        self.class_weights = class_weights
-        self.log_target, self.scale_target = log_target, scale_target
-        self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
-        self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
-        self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
-        self._check_ranges()
-        given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
-        self._defaulted = [option for option, value in given if value is None]
-        self._own_options: dict[str, Any] = {}
-        self.fitted: GraphSpec | None = None
-        self.needs: Needs | None = None
-
-    def default(self, option: str) -> Any:
-        """The value of an option that the user left unset. `self.task` is already known."""
-        link = self.task == "link"
-        return {
-            "direction": "undirected",
-            "scaling": "none",
-            "split": self.splits[0],
-            "val_size": 0.05 if link else 0.2,
-            "test_size": 0.1 if link else 0.2,
-        }[option]
+    #: In a view: the trained model's spec, and what the model asks of its batches.
+    fitted: GraphSpec | None = None
+    needs: Needs | None = None
+    _origin: Any = None
+    _latest_view: Any = None
 
     def download(self) -> None:
         """Fetch the files that `read` needs. One process per machine calls this first."""
@@ -144,32 +55,48 @@ class GraphDataModule(LightningDataModule):
         """A column of the user's node table, by node number."""
         raise UsageError(f"{type(self).__name__} has no node column {name!r}.")
 
-    def reset(self, task: str | None = None) -> None:
-        """Undo what an earlier model imposed. Take `task` unless one is already chosen."""
-        if self._own_options:
-            self._forget()
-            vars(self).update(self._own_options)
-            self._own_options, self.fitted = {}, None
-        if task is not None and self.task is None:
-            self._impose(task)
+    def view(self, task: str | None = None, fitted: GraphSpec | None = None) -> Self:
+        """A copy for one model, which leaves these options alone and shares what is already read.
 
-    def adopt(self, spec: GraphSpec) -> None:
-        """Use a trained model's preprocessing, and fit nothing on this graph."""
-        if vars(self).get("spec") != spec:
-            self._impose(spec.task)
-            self.fitted, self.direction, self.scaling = spec, spec.direction, spec.scaling["method"]
+        Args:
+            task: The task to take, unless the user has named one.
+            fitted: A trained model's spec. The view then fits nothing on this graph.
+        """
+        origin = self._origin or self
+        task = fitted.task if fitted else origin.task or task
+        if fitted is None and task == origin.task:
+            origin.prepare_data()
+            _ = origin.spec
+        view = copy.copy(origin)
+        view._origin, view._latest_view, view.fitted = origin, None, fitted
+        if task is not None and task != origin.task:
+            view._take_task(task)
+        if fitted is not None:
+            view.direction, view.scaling = fitted.direction, fitted.scaling["method"]
 
-    def _impose(self, task: str) -> None:
-        self._forget()
-        own = {name: getattr(self, name) for name in ("task", *_BY_TASK)}
-        self._own_options, self.task = self._own_options or own, task
-        for option in self._defaulted:
-            setattr(self, option, self.default(option))
+        def serves(data: GraphDataModule) -> bool:
+            if fitted is None:
+                return data.fitted is None and data.task == task
+            return vars(data).get("spec") == fitted
 
-    def _forget(self) -> None:
-        for name, member in vars(GraphDataModule).items():
-            if isinstance(member, cached_property):
-                vars(self).pop(name, None)
+        done = next((vars(data) for data in (self.in_use, self, origin) if serves(data)), {})
+        view.needs = done.get("needs")
+        for name, _ in inspect.getmembers(type(self), lambda x: isinstance(x, cached_property)):
+            vars(view).pop(name, None)
+            vars(view).update({name: done[name]} if name in done else {})
+        self._latest_view = view
+        return view
+
+    @property
+    def in_use(self) -> Self:
+        """The view of the model that was attached last, whose batches the loaders give."""
+        return self._latest_view or self
+
+    def serve(self, needs: Needs) -> None:
+        """Cut this view's batches to a model's needs."""
+        if needs != self.needs:
+            vars(self).pop("examples", None)
+        self.needs = needs
 
     @cached_property
     def graph(self) -> Graph:
@@ -185,7 +112,7 @@ class GraphDataModule(LightningDataModule):
         if len(nodes) == 0:
             return Split(nodes, nodes, nodes)
         classes = graph.target[nodes] if graph.target is not None and graph.has_classes else None
-        sizes = (0.2, 0.2) if self.task == "link" else (self.val_size, self.test_size)
+        sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
         return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
 
     @cached_property
@@ -210,13 +137,13 @@ class GraphDataModule(LightningDataModule):
     @property
     def split_key(self) -> str:
         """Identifies which of this graph's nodes or links are trained on."""
-        if self.task == "link":
+        if self.wants.links:
             return f"{self.split_seed + self.split_index} {self.val_size:g} {self.test_size:g}"
         return hashlib.sha256(self.parts.train.tobytes()).hexdigest()[:16]
 
     @property
     def split_has_changed(self) -> bool:
-        """Whether the adopted model is known to have trained on other nodes or links."""
+        """Whether the trained model is known to have trained on other nodes or links."""
         return self.spec.split_key not in ("", self.split_key)
 
     @cached_property
@@ -224,7 +151,7 @@ class GraphDataModule(LightningDataModule):
         """Identifies what validation and test score, so that unlike scores are kept apart."""
         digest = hashlib.sha256(str(self.graph.num_nodes).encode())
         for stage in ("val", "test"):
-            if self.spec.task == "link":
+            if self.wants.links:
                 digest.update(self.examples.evaluation(stage).nodes.tobytes())
             elif self.graph.target is not None:
                 nodes = getattr(self.parts, stage)
@@ -254,14 +181,13 @@ class GraphDataModule(LightningDataModule):
                     f"but this graph has {graph.features.shape[1]}."
                 )
             return self.fitted
-        self.task = self._checked_task()
-        train = self.parts.train
+        task, train = self._checked_task(), self.parts.train
         mean, std = 0.0, 1.0
-        if self.task == "regression":
+        if not (self.wants.pairs or graph.has_classes):
             assert graph.target is not None
             mean, std = fit_target(graph.target, train, self.log_target, self.scale_target)
         return GraphSpec(
-            task=self.task,
+            task=task,
             num_nodes=graph.num_nodes,
             num_features=graph.features.shape[1],
             direction=self.direction,
@@ -285,8 +211,7 @@ class GraphDataModule(LightningDataModule):
 
     @cached_property
     def examples(self) -> Examples:
-        module, _, name = _EXAMPLES[self.spec.task].partition(":")
-        return getattr(import_module(module), name)(self)
+        return resolve_name(self.wants.examples)(self)
 
     @cached_property
     def weight_of_class(self) -> np.ndarray | None:
@@ -310,15 +235,16 @@ class GraphDataModule(LightningDataModule):
             _ = self.spec
 
     def train_dataloader(self) -> TrainingLoader:
-        source = self.source.with_adjacency(self.examples.adjacency)
-        if (visible := self.visible_nodes) is not None:
-            source = source.restricted_to(visible, self._features_among(visible))
+        data = self.in_use
+        source = data.source.with_adjacency(data.examples.adjacency)
+        if (visible := data.visible_nodes) is not None:
+            source = source.restricted_to(visible, data._features_among(visible))
         seed = torch.initial_seed() % 2**32
         if self.trainer is not None:
             # All processes draw the same steps, and each takes its share of them.
             seed = self.trainer.strategy.broadcast(seed)
         return TrainingLoader(
-            source, self.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
+            source, data.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
         )
 
     def val_dataloader(self) -> EvaluationLoader:
@@ -329,7 +255,7 @@ class GraphDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> EvaluationLoader:
         return EvaluationLoader.of_all_nodes(
-            self.source, self._needs(), self.fanout is not None, self._share()
+            self.in_use.source, self._needs(), self.fanout is not None, self._share()
         )
 
     def transfer_batch_to_device(
@@ -340,8 +266,9 @@ class GraphDataModule(LightningDataModule):
         return batch.to(device, dtype if isinstance(dtype, torch.dtype) else None)
 
     def _evaluation_loader(self, stage: str) -> EvaluationLoader:
-        source = self.source.with_adjacency(self.examples.adjacency)
-        items = self.examples.evaluation(stage)
+        data = self.in_use
+        source = data.source.with_adjacency(data.examples.adjacency)
+        items = data.examples.evaluation(stage)
         return EvaluationLoader(source, items, self._needs(), bool(self.fanout), self._share())
 
     def _features_among(self, visible: np.ndarray) -> Features:
@@ -349,9 +276,9 @@ class GraphDataModule(LightningDataModule):
         return self.graph.features
 
     def _needs(self) -> Needs:
-        if self.needs is None:
+        if (needs := self.in_use.needs) is None:
             raise UsageError("Batches depend on the model: use this data module with a zoo model.")
-        return self.needs
+        return needs
 
     def _share(self) -> Share:
         if self.trainer is None:
@@ -377,41 +304,22 @@ class GraphDataModule(LightningDataModule):
 
     def _checked_task(self) -> str:
         graph, name = self.graph, type(self).__name__
-        natural = "classification" if graph.has_classes else "regression"
-        task = self.task or natural
-        if task in ("classification", "regression"):
+        natural = CLASSES if graph.has_classes else VALUES
+        task, wants = (self.task, self.wants) if self.task else (natural.family, natural)
+        if not wants.pairs:
             if graph.target is None:
                 raise UsageError(
                     f"{name} has no target. Name one, or use --data.task embedding or link."
                 )
-            if task != natural:
-                raise UsageError(f"The target of {name} suits {natural}, not {task}.")
+            if wants.classes != graph.has_classes:
+                raise UsageError(f"The target of {name} suits {natural.family}, not {task}.")
             for option in ("pairs", "p", "q"):
                 if getattr(self, option) is not None:
                     raise UsageError(
                         f"--data.{option} needs --data.task embedding or link, not {task}."
                     )
-        if self.class_weights and task != "classification":
+        if self.class_weights and not wants.classes:
             raise UsageError(f"--data.class_weights needs classification, not {task}.")
-        if self.log_target and task != "regression":
+        if self.log_target and not wants.values:
             raise UsageError(f"--data.log_target needs regression, not {task}.")
         return task
-
-    def _check_ranges(self) -> None:
-        for name in ("split_index", "split_seed", "val_size", "test_size"):
-            check_range(f"--data.{name}", getattr(self, name), at_least=0)
-        for name in ("val_size", "test_size"):
-            if (size := getattr(self, name)) > 1 and size % 1:
-                raise UsageError(f"--data.{name} takes a share below 1 or a count, not {size}.")
-        for name in ("batch_size", "walks_per_node", "window", "hops", "negatives"):
-            check_range(f"--data.{name}", getattr(self, name), at_least=1)
-        check_range("--data.walk_length", self.walk_length, at_least=2)
-        check_range("--data.p", self.p, above=0)
-        check_range("--data.q", self.q, above=0)
-        fanout = self.fanout
-        if fanout is not None and (
-            not fanout or any(not 0 < n < 2**31 and n != -1 for n in fanout)
-        ):
-            raise UsageError(
-                f"--data.fanout takes counts from 1 to 2³¹ − 1, or -1 for all, not {fanout}."
-            )

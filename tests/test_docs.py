@@ -20,7 +20,7 @@ def blocks(page):
 def test_the_pages_commands_run(page, cli, monkeypatch):
     for folder in ("examples", "configs"):
         Path(folder).symlink_to(ROOT / folder)
-    for names in (registry.MODELS, registry.DATA, registry.AGGREGATORS):
+    for names in (registry.MODELS, registry.DATA, registry.AGGREGATORS, registry.TASKS):
         monkeypatch.setattr(names, "_registered", {})
     namespace = {"__name__": "manual"}
     for language, text in blocks(page):

@@ -22,7 +22,13 @@ if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
         "needs. Rename it, or move it into a package of your own."
     )
 
+from datamodules import wants
+from zoo.registry import TASKS
+
 __version__ = "0.1.0"
+
+# The data never imports zoo, so it is told how to find registered tasks.
+wants.find_task = lambda name: (TASKS.find(name).name, TASKS.load(name).wants)
 
 _HOMES = {
     "GraphModule": "zoo.module",
@@ -30,7 +36,7 @@ _HOMES = {
     "load": "zoo.storage.checkpoint",
     "register": "zoo.registry",
 }
-_SUBMODULES = ("aggregators", "models", "testing")
+_SUBMODULES = ("aggregators", "models", "tasks", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]
 datamodules.keep_importable(
     __name__, storage="checkpoint", training="memory", outputs="links embeddings"

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import asdict, replace
-from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import torch
@@ -17,8 +16,8 @@ from datamodules.batching.source import Layerwise
 from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
+from zoo.registry import TASKS
 from zoo.storage.checkpoint import stamp
-from zoo.tasks import TASKS
 from zoo.tasks.base import Task
 from zoo.training import optimizers
 from zoo.training.distributed import gather_rows, refusing_together
@@ -45,8 +44,8 @@ class GraphModule(LightningModule):
         consistency_temperature: Below 1, sharpens the class probabilities that they must meet.
     """
 
-    #: The tasks that the model supports.
-    tasks: ClassVar[tuple[str, ...]] = tuple(TASKS)
+    #: The tasks that the model supports, with any that extend them.
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression", "embedding", "link")
     #: The task to take when the user names none, if not the one that suits the target.
     preferred_task: ClassVar[str | None] = None
     #: Whether trained weights mean anything on another graph.
@@ -106,6 +105,7 @@ class GraphModule(LightningModule):
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
         self.predicts = "predictions"
         self._training_losses: list[Tensor] = []
+        self._watched: set[str] = set()
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         """`out_width` is `None` when the task wants vectors of the model's own width."""
@@ -128,12 +128,12 @@ class GraphModule(LightningModule):
 
     def run_default(self, name: str) -> Any:
         """`max_epochs` or `patience` for this model and its task."""
-        assert self.spec is not None
-        return self._inherited("run_defaults", self.spec.task)[name]
+        return self._inherited("run_defaults")[name]
 
-    def _inherited(self, attribute: str, task: str) -> dict[str, Any]:
+    def _inherited(self, attribute: str) -> dict[str, Any]:
         tables = [vars(cls).get(attribute, {}) for cls in reversed(type(self).__mro__)]
-        parts = [table.get(key, {}) for key in ("*", task) for table in tables]
+        keys = ("*", self.task.wants.family, self.task.spec.task)
+        parts = [table.get(key, {}) for key in keys for table in tables]
         return {name: value for part in parts for name, value in part.items()}
 
     # Building
@@ -142,50 +142,47 @@ class GraphModule(LightningModule):
         """Create the weights for a graph of this description, once."""
         if self.spec is not None:
             return
-        if spec.task not in self.tasks:
-            raise UsageError(
-                f"{type(self).__name__} cannot do {spec.task}. "
-                f"Use --data.task {' or '.join(self.tasks)}."
-            )
-        for name, value in self._inherited("defaults", spec.task).items():
-            if name in self.hparams and self.hparams[name] is None:
-                self.remember(**{name: value})
         with torch.inference_mode(False):
-            self.task = resolve_name(TASKS[spec.task])(spec)
+            self.task = TASKS.load(spec.task)(spec)
+            if not {spec.task, self.task.wants.family} & set(self.tasks):
+                raise UsageError(
+                    f"{type(self).__name__} cannot do {spec.task}. "
+                    f"Use --data.task {' or '.join(self.tasks)}."
+                )
+            for name, value in self._inherited("defaults").items():
+                if name in self.hparams and self.hparams[name] is None:
+                    self.remember(**{name: value})
             self.encoder = self.build_encoder(spec, self.task.out_width)
         if self.hparams["consistency"]:
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
         self.to(self.device, self.dtype).train(self.training)
         self.spec = spec
 
-    def attach(self, datamodule: GraphDataModule) -> None:
-        """Build from the data or, if already built, make the data use this model's spec."""
+    def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
+        """This model's view of the data. A model without weights gets them from it."""
         if not isinstance(datamodule, GraphDataModule):
             raise UsageError("A zoo model needs a zoo data module: pass `datamodule=`.")
-        if self.spec is None:
-            datamodule.reset(self.preferred_task)
-        else:
-            datamodule.adopt(self.spec)
-        datamodule.prepare_data()
-        self.build(self.spec or datamodule.spec)
-        if not self.inductive and self.spec and datamodule.fingerprint != self.spec.fingerprint:
+        data = datamodule.view(self.preferred_task, self.spec)
+        data.prepare_data()
+        self.build(self.spec or data.spec)
+        if not self.inductive and self.spec and data.fingerprint != self.spec.fingerprint:
             raise UsageError(
                 f"{type(self).__name__} has weights for each node of the graph it was trained on, "
                 "so it cannot run on another graph, even one of the same size. Train it on this "
                 "graph, or use a message-passing model such as GraphSAGE."
             )
-        datamodule.setup()
-        hops, fanout = self.encoder.needs.hops, datamodule.fanout
+        data.setup()
+        hops, fanout = self.encoder.needs.hops, data.fanout
         if fanout and 0 < hops < len(fanout):
             raise UsageError(
                 f"--data.fanout has {len(fanout)} entries, but the model passes messages over "
                 f"{hops} hops. Shorten it, or raise --model.layers."
             )
-        datamodule.needs = self.encoder.needs
+        data.serve(self.encoder.needs)
+        return data
 
     def setup(self, stage: str) -> None:
-        datamodule = self._datamodule()
-        self.attach(datamodule)
+        datamodule = self.attach(self._datamodule())
         if stage == "fit":
             with refusing_together(self.trainer.world_size):
                 self.check_can_train(datamodule)
@@ -200,6 +197,10 @@ class GraphModule(LightningModule):
         # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
         if not self.training:
             self.train()
+        # An epoch measures only what is drawn, or what a callback or the scheduler watches.
+        watchers = [self.task, *self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
+        keys = {getattr(watcher, "monitor", None) for watcher in watchers}
+        self._watched = {*self.task.curves, *(n for n in self.task.metrics if f"val/{n}" in keys)}
 
     def configure_optimizers(self) -> Any:
         # Lightning cannot clip gradients for an optimiser that unscales them itself.
@@ -227,7 +228,7 @@ class GraphModule(LightningModule):
         self.build(spec)
         if spec != self.spec:
             # A Trainer sets a fresh model up from the data before it reads the checkpoint.
-            self.spec, self.task = spec, resolve_name(TASKS[spec.task])(spec)
+            self.spec, self.task = spec, TASKS.load(spec.task)(spec)
             if self._trainer is not None:
                 self.attach(self._datamodule())
 
@@ -305,17 +306,22 @@ class GraphModule(LightningModule):
             self.trainer.world_size, batch, scores, batch.target, batch.weight
         )
         fitting = self.trainer.state.fn == "fit"
+        task, data = self.task, self._datamodule().in_use
+        names = self._watched if fitting else task.metrics
         with torch.autocast(self.device.type, enabled=False):
-            losses = self.task.losses(scores, target)
+            losses = task.losses(scores, target)
             loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
-            metrics: dict[str, Any] = {
-                "loss": self._finite("validation", loss) if fitting else loss
-            }
-            metrics |= self.task.metrics(scores, target, complete=not fitting)
-            if not fitting:
-                metrics |= self.task.final_metrics(self, self._datamodule(), stage)
-        metrics = {f"{stage}/{name}": value for name, value in metrics.items()}
+            metrics = {"loss": self._finite("validation", loss) if fitting else loss}
+            metrics |= task.measure(scores, target, names)
+            if set(names) - metrics.keys():
+                metrics |= task.measure_vectors(lambda: self.embed(data), data, stage)
+        metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
         if fitting:
+            if task.monitor not in metrics:
+                raise UsageError(
+                    f"This validation split has no {task.monitor}, as when it holds one class. "
+                    f"Give --monitor one of {', '.join(metrics)}."
+                )
             self._log_epoch(metrics)
         else:
             self.log_dict(metrics, batch_size=1)
@@ -353,7 +359,7 @@ class GraphModule(LightningModule):
             from datamodules.datasets.pyg import PyGDataset
 
             data = PyGDataset(data)
-        self.attach(data)
+        data = self.attach(data)
         layerwise = data.fanout is not None
         loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
         was_training = self.training
@@ -367,7 +373,7 @@ class GraphModule(LightningModule):
 def _warn_if_split_differs(data: GraphDataModule) -> None:
     spec = data.spec
     # A table with other labels has no training part, and says so in its notes.
-    split = spec.task == "link" or len(data.parts.train) > 0
+    split = data.wants.links or len(data.parts.train) > 0
     if split and data.split_has_changed and data.fingerprint == spec.fingerprint:
         warnings.warn(
             "This is the graph of training under another split, so the scores include what the "

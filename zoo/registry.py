@@ -1,4 +1,4 @@
-"""Names of models, data sets and aggregators. Nothing is imported until it is named."""
+"""Names of models, data sets, aggregators and tasks. Nothing is imported until it is named."""
 
 import sys
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pkgutil import resolve_name
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from datamodules.errors import UsageError, check_choice, did_you_mean
 
@@ -66,7 +66,7 @@ class Registry:
         known = [entry.name for entry in self.entries()]
         raise UsageError(f"There is no {self.noun} {name!r}. {did_you_mean(name, known)}")
 
-    def load(self, name: str) -> type:
+    def load(self, name: str) -> Any:
         """Imports the class that `name` stands for, and no other plug-in."""
         entry = self.find(name)
         try:
@@ -218,11 +218,22 @@ AGGREGATORS = Registry(
         "variance_preserving": "torch_geometric.nn.aggr:VariancePreservingAggregation",
     },
 )
-_KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS}
+TASKS = Registry(
+    "task",
+    "zoo.tasks",
+    "zoo.tasks.base:Task",
+    {
+        "classification": "zoo.tasks.classification:Classification",
+        "regression": "zoo.tasks.regression:Regression",
+        "embedding": "zoo.tasks.embedding:Embedding",
+        "link": "zoo.tasks.link:Link",
+    },
+)
+_KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
 
 
 def register(kind: str, name: str | None = None) -> Callable[[T], T]:
-    """A class decorator that names a `model`, `data` set or `aggregator` in this process."""
+    """Names the decorated `model`, `data` set, `aggregator` or `task` in this process."""
     registry = _KINDS[check_choice("kind", kind, _KINDS)]
 
     def decorate(cls: T) -> T:

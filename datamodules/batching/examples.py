@@ -81,10 +81,11 @@ class LabelledNodes(Examples):
         return self._items(self._labelled(stage))
 
     def _labelled(self, stage: str) -> np.ndarray:
-        graph, spec, nodes = self.data.graph, self.data.spec, getattr(self.data.parts, stage)
+        data = self.data
+        graph, spec, nodes = data.graph, data.spec, getattr(data.parts, stage)
         nodes = nodes[graph.labelled[nodes]]
         if len(nodes) and graph.target is not None:
-            classifies = spec.task == "classification"
+            classifies = data.wants.classes if data.task else graph.has_classes
             if classifies != graph.has_classes or (
                 classifies and graph.target[nodes].max() >= spec.num_classes
             ):

@@ -33,14 +33,14 @@ def check_split_options(data: GraphDataModule, numbered: bool) -> None:
         return
     if numbered:
         check_range("--data.split_index", data.split_index, at_least=0, below=NUMBERED_SPLITS)
-    elif data.split_index and data.task != "link":
+    elif data.split_index and not data.wants.links:
         raise UsageError(
             f"There is one {data.split} split. --data.split_index needs --data.split geom-gcn "
             "or random."
         )
     # Link prediction splits the edges by these sizes, whatever the split of the nodes.
     for option in ("val_size", "test_size"):
-        if data.task != "link" and getattr(data, option) != data.default(option):
+        if not data.wants.links and getattr(data, option) != data.default(option):
             raise UsageError(
                 f"The {data.split} split is fixed. --data.{option} needs --data.split random."
             )

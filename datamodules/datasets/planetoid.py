@@ -42,8 +42,8 @@ class Planetoid(GraphDataModule):
         check_split_options(self, numbered=self.split == "geom-gcn")
 
     def default(self, option: str) -> Any:
-        own: dict[str, Any] = {"scaling": "l2" if self.task == "link" else "row"}
-        if self.task != "link":
+        own: dict[str, Any] = {"scaling": "l2" if self.wants.links else "row"}
+        if not self.wants.links:
             own |= {"val_size": _VAL_NODES, "test_size": _TEST_NODES}
         return own[option] if option in own else super().default(option)
 
@@ -86,7 +86,7 @@ class Planetoid(GraphDataModule):
     def _random_split(self, classes: np.ndarray) -> Split:
         seed = self.split_seed + self.split_index
         val, test = self.val_size, self.test_size
-        if self.task == "link":  # There, the options size the split of the edges.
+        if self.wants.links:  # There, the options size the split of the edges.
             val, test = _VAL_NODES, _TEST_NODES
         split = random_split(np.arange(len(classes)), classes, val, test, seed)
         rest = np.random.default_rng(seed).permutation(split.train)

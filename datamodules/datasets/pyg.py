@@ -54,12 +54,12 @@ class PyGDataset(GraphDataModule):
                 raise UsageError(f"PyGDataset takes a data set of one graph, not {len(data)}.")
             data = data[0]
         y = getattr(data, "y", None)
-        may_lack_target = self.fitted is not None or self.task in ("embedding", "link")
+        may_lack_target = self.fitted is not None or self.wants.pairs
         if may_lack_target and isinstance(y, Tensor) and y.numel() != data.num_nodes:
             data = copy.copy(data)
             data.y = None  # Such as a label of the whole graph, which vectors do not need.
         graph = graph_from_pyg(data, self.split_index if self.split == "public" else None)
-        if self.task == "regression" and graph.target is not None and graph.has_classes:
+        if self.wants.values and graph.target is not None and graph.has_classes:
             graph.target = _numpy(data.y).reshape(-1).astype(np.float32)
         if self.split == "public" and graph.split is None and graph.target is not None:
             graph.notes.append("The data set has no train_mask, so the split is random.")

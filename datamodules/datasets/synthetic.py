@@ -58,7 +58,7 @@ class Synthetic(GraphDataModule):
 
     def source_key(self) -> str:
         sizes = (self.num_nodes, self._edge_count, self.num_features, self.num_classes)
-        return repr((_REVISION, *sizes, self.homophily, self.seed, self.task == "regression"))
+        return repr((_REVISION, *sizes, self.homophily, self.seed, self.wants.values))
 
     def read(self) -> Graph:
         node_rng, edge_rng, feature_rng = np.random.default_rng(self.seed).spawn(3)
@@ -70,7 +70,7 @@ class Synthetic(GraphDataModule):
             classes[seated[community :: self.num_classes]] = community
         features = self._features(classes, feature_rng)
         target: np.ndarray = classes
-        if self.task == "regression":
+        if self.wants.values:
             level = 5 + 6 * classes / (self.num_classes - 1)
             target = (level + 0.5 * features[:, 0]).astype(np.float32)
         return Graph(self._edges(seated, edge_rng), features, target)

@@ -57,7 +57,7 @@ class WikipediaNetwork(GraphDataModule):
         if option == "split" and filtered:
             return "numbered"
         # Most pages have no incoming link, so along the edges they would receive nothing.
-        if option == "direction" and not filtered and self.task not in ("embedding", "link"):
+        if option == "direction" and not filtered and not self.wants.pairs:
             return "reverse"
         return super().default(option)
 
@@ -65,7 +65,7 @@ class WikipediaNetwork(GraphDataModule):
         fetch(self._files().values())
 
     def read(self) -> Graph:
-        self._check_combination()  # Adopting a checkpoint may have changed the task.
+        self._check_combination()  # A checkpoint may have changed the task.
         files = self._files()
         if "filtered" in files:
             return self._read_filtered(files["filtered"])
@@ -89,7 +89,7 @@ class WikipediaNetwork(GraphDataModule):
             suffix = "" if self.direction == "undirected" else "_directed"
             return {"filtered": f"heterophilous-graphs/data/{name}_filtered{suffix}.npz"}
         musae = self.variant == "musae"
-        traffic = self.task != "classification" if musae else self.task == "regression"
+        traffic = not self.wants.classes if musae else self.wants.values
         files = {"edges": f"geom-gcn/new_data/{name}/out1_graph_edges.txt"}
         if musae:
             files["edges"] = f"MUSAE/input/edges/{name}_edges.csv"
@@ -116,11 +116,11 @@ class WikipediaNetwork(GraphDataModule):
         if self.name == "Crocodile":
             if self.variant != "musae":
                 raise UsageError("Crocodile has only --data.variant musae.")
-            if self.task == "classification":
+            if self.wants.classes:
                 raise UsageError("Crocodile has no classes. Use --data.task regression.")
             if self.split != "random":
                 raise UsageError("Crocodile has no published splits. Use --data.split random.")
-        if self.variant == "filtered" and self.task == "regression":
+        if self.variant == "filtered" and self.wants.values:
             raise UsageError(
                 "The filtered graphs have no traffic figures. For regression, use "
                 "--data.variant geom-gcn or musae."

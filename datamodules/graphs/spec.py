@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-TASKS = ("classification", "regression", "embedding", "link")
-
 
 @dataclass(frozen=True)
 class GraphSpec:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,7 @@ from datamodules.tables.table import Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.tokens import read_tokens
 from datamodules.tables.values import Notation
+from datamodules.wants import CLASSES, VALUES
 
 # The command line reads the annotations at run time, and there a source is only ever a path.
 if TYPE_CHECKING:
@@ -72,8 +73,7 @@ class TableGraph(GraphDataModule):
     """
 
     splits = ("random", "column")
-    #: The arguments that name files, which a run stores as absolute paths.
-    path_arguments: ClassVar[tuple[str, ...]] = ("edges", "nodes", "tokens")
+    path_arguments = ("edges", "nodes", "tokens")
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class TableGraph(GraphDataModule):
             )
         if self.split == "column" and split_column is None:
             raise UsageError("--data.split column needs --data.split_column.")
-        if self.split == "column" and self.split_index and self.task != "link":
+        if self.split == "column" and self.split_index and not self.wants.links:
             raise UsageError(
                 "--data.split_column gives one split, so --data.split_index must be 0."
             )
@@ -177,7 +177,7 @@ class TableGraph(GraphDataModule):
             )
             train = self._training_nodes(split, num_nodes)
             visible = split.not_held_out(num_nodes) if split and self.inductive else None
-            state["features"] = maker.fit(choice, train, visible, for_links=self.task == "link")
+            state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
         features, feature_notes = maker.apply(state["features"])
         return Graph(
             edges=numbering.edges,
@@ -279,9 +279,8 @@ class TableGraph(GraphDataModule):
         column = table.column(_claim(table, name, "target", "--data.target", taken))
         if self.fitted is not None:
             return reuse_target(column, self.fitted.class_names, self._notation())
-        task = self.task or ("regression" if self.log_target else None)
-        task = task or ("classification" if self.class_weights else None)
-        target = fit_target(column, task, self._notation())
+        implied = VALUES if self.log_target else CLASSES if self.class_weights else self.wants
+        target = fit_target(column, self.wants if self.task else implied, self._notation())
         if self.log_target and target.class_names is None:
             column.refuse(target.values < 0, "is negative. Train without --data.log_target.")
         return target
@@ -303,7 +302,7 @@ class TableGraph(GraphDataModule):
             state["random_split"] = None
             if target and self.split == "random":
                 # For links the sizes are shares of the edges.
-                sizes = (0.2, 0.2) if self.task == "link" else (self.val_size, self.test_size)
+                sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
                 state["random_split"] = [*sizes, self.split_seed + self.split_index]
                 state["labels"] = parts.label_digest(ids, target)
 
@@ -334,9 +333,9 @@ class TableGraph(GraphDataModule):
         return split, notes
 
     def _training_nodes(self, split: Split | None, num_nodes: int) -> np.ndarray:
-        if split is None or self.task == "link":
+        if split is None or self.wants.links:
             return np.arange(num_nodes)
-        if self.task == "embedding":
+        if self.wants.pairs:
             return split.not_held_out(num_nodes)
         return split.train
 

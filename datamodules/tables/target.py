@@ -10,6 +10,7 @@ from datamodules.errors import UsageError
 from datamodules.tables.limits import MAX_CLASSES
 from datamodules.tables.table import Column, as_mask, counted, positions, quoted
 from datamodules.tables.values import GAPS, Notation, canonical, look_alikes
+from datamodules.wants import Wants
 
 #: A target of whole numbers is taken for classes if it has at most this many distinct values.
 MAX_NUMBERED_CLASSES = 20
@@ -27,16 +28,16 @@ class Target(NamedTuple):
         )
 
 
-def fit_target(column: Column, task: str | None, notation: Notation) -> Target:
-    """Any `task` but classification and regression leaves the choice to the column."""
+def fit_target(column: Column, wants: Wants, notation: Notation) -> Target:
+    """Unless the task wants classes or values, the column decides."""
     kind = notation.kind(column)
-    if task == "regression" or (kind == "numeric" and task != "classification"):
+    if wants.values or (kind == "numeric" and not wants.classes):
         values = notation.numbers(column, ", or use --data.task classification")
         distinct = np.unique(values[~np.isnan(values)])
         if len(distinct) < 2:
-            raise _too_few(column, [f"{value:g}" for value in distinct], task)
+            raise _too_few(column, [f"{value:g}" for value in distinct], wants)
         whole = (distinct == distinct.round()).all()
-        if task == "regression" or not whole or len(distinct) > MAX_NUMBERED_CLASSES:
+        if wants.values or not whole or len(distinct) > MAX_NUMBERED_CLASSES:
             span = f"from {distinct[0]:g} to {distinct[-1]:g}"
             return Target(values, None, [f"Target {quoted(column.name)}: regression, {span}"])
 
@@ -48,7 +49,7 @@ def fit_target(column: Column, task: str | None, notation: Notation) -> Target:
     # Shorter first puts whole numbers in their order.
     names = sorted(by_label.values(), key=lambda name: (kind == "numeric" and len(name), name))
     if len(names) < 2:
-        raise _too_few(column, names, task)
+        raise _too_few(column, names, wants)
     if len(names) > MAX_CLASSES:
         raise UsageError(
             f"{column.origin}, column {quoted(column.name)} has {len(names):,} classes, and the "
@@ -63,7 +64,7 @@ def fit_target(column: Column, task: str | None, notation: Notation) -> Target:
     ]
     if remark := look_alikes(names):
         notes.append(f"  {remark}")
-    if kind == "numeric" and task is None and len(names) > 2:
+    if kind == "numeric" and not wants.family and len(names) > 2:
         notes.append("  if these numbers are amounts, use --data.task regression")
     notes += [
         f"  {quoted(name)} is a class; if it means unlabelled, list it in --data.missing"
@@ -93,8 +94,8 @@ def _classes(column: Column, names: list[str], notation: Notation) -> np.ndarray
     return positions(notation.labels(column), canonical(pa.array(names))).astype(np.int64)
 
 
-def _too_few(column: Column, found: list[str], task: str | None) -> UsageError:
-    noun = "value" if task == "regression" else "class"
+def _too_few(column: Column, found: list[str], wants: Wants) -> UsageError:
+    noun = "value" if wants.values else "class"
     has = f"only one {noun}, {quoted(found[0])}" if found else "no labels"
     return UsageError(
         f"{column.origin}, column {quoted(column.name)} has {has}. "

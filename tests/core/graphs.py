@@ -61,7 +61,7 @@ def built(name, data, **options):
 
 
 def whole_output(model, data):
-    return model.encoder(data.source.whole(data.needs).to(model.device, model.dtype))
+    return model.encoder(data.in_use.source.whole(data.in_use.needs).to(model.device, model.dtype))
 
 
 def training_batch(model, data):

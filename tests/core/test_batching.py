@@ -142,7 +142,7 @@ def test_sampled_gcn_uses_whole_graph_degrees_and_is_unbiased():
     built("GCN", data, layers=1)
 
     def operator(fanout, key):
-        graph = data.source.subgraph(np.arange(8), data.needs, fanout, [key])
+        graph = data.source.subgraph(np.arange(8), data.in_use.needs, fanout, [key])
         return propagation(graph.blocks[0], "symmetric", True).to_dense()
 
     mean = torch.stack([operator([2], key) for key in range(600)]).mean(0)

@@ -102,7 +102,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
 def test_input_noise_is_unbiased(sparse):
     data = Given(make_graph(6, 20, sparse=sparse))
     built("GCN", data)
-    graph = data.source.whole(data.needs)
+    graph = data.in_use.source.whole(data.in_use.needs)
     x, block = as_rows(graph.x), graph.blocks[0]
     noisy = {
         "entries": (lambda: dense(dropout(x, 0.3)), dense(x)),
@@ -220,8 +220,7 @@ def test_a_data_module_serves_each_new_model_as_it_was_made():
 
 def test_a_link_model_is_tested_on_the_links_that_it_held_out():
     model, trained, plain = zoo.models.GCN(), Synthetic(task="link"), Synthetic()
-    model.attach(trained)
-    model.attach(plain)
+    trained, plain = model.attach(trained), model.attach(plain)
     np.testing.assert_array_equal(*(d.examples.evaluation("test").nodes for d in (trained, plain)))
 
 

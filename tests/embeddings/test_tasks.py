@@ -41,7 +41,8 @@ def test_link_metrics_match_scikit_learn_where_a_sigmoid_saturates():
     rng = np.random.default_rng(0)
     target = rng.integers(2, size=300).astype(np.float32)
     scores = (50 + 5 * target + rng.integers(20, size=300)).astype(np.float32)
-    found = Link(GraphSpec("link", 1, 1)).metrics(torch.tensor(scores), torch.tensor(target), True)
+    task = Link(GraphSpec("link", 1, 1))
+    found = task.measure(torch.tensor(scores), torch.tensor(target), task.metrics)
     assert found["auroc"].item() == pytest.approx(roc_auc_score(target, scores))
     assert found["ap"].item() == pytest.approx(average_precision_score(target, scores))
 
@@ -101,7 +102,7 @@ def test_a_shallow_encoder_brings_the_defaults_of_its_task():
 
     for given, expected in [(None, "undirected"), ("reverse", "reverse")]:
         data = Directed(num_nodes=20, direction=given)
-        DeepWalk().attach(data)
+        data = DeepWalk().attach(data)
         assert (data.spec.task, data.spec.direction) == ("embedding", expected)
 
 
@@ -118,8 +119,7 @@ def test_the_bias_of_node2vec_reaches_the_walks(task):
     data = Given(ring, 50, task=task, val_size=1, test_size=1)
     reach = []
     for p in (1e-9, 1e9):
-        Node2Vec(p=p).attach(data)
-        items = data.examples.training(0, 0, 0)
+        items = Node2Vec(p=p).attach(data).examples.training(0, 0, 0)
         reach.append(as_set(items.nodes[items.target == 1]))
     assert reach[0] <= as_set(ring) < reach[1] | as_set(ring)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "zoo-example-plugin"
@@ -44,7 +45,7 @@ def metrics(path):
 def test_list_names_the_provider(python):
     lines = python("-m", "zoo", "list").splitlines()
     provided = {line.split()[0] for line in lines if "zoo-example-plugin" in line}
-    assert provided == {"gated", "GIN", "Cliques"}
+    assert provided == {"gated", "GIN", "Cliques", "focal"}
 
 
 def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, cli):
@@ -61,6 +62,18 @@ def test_the_model_learns_the_data_set(python, cli):
     python("-m", "zoo", "fit", "--model", "gin", "--data", "cliques", "--data.size", "30", *QUICK)
     assert metrics("run/result.json")["test/acc"] > 0.9
     assert "pip install zoo-example-plugin" in cli("test", "--ckpt_path", "run", expect=2).stderr
+
+
+def test_the_task_ranks_a_benchmark_by_its_own_metric(python, cli):
+    methods = ("--models", "MLP", "GCN", "--datasets", "Cliques", "--data.task", "focal")
+    python("-m", "zoo", "bench", *methods, "--seeds", "2", *QUICK[:2], "--output", "b")
+    runs, summary = pd.read_csv("b/results.csv"), pd.read_csv("b/summary.csv")
+    means = runs.groupby("model")["test/worst_recall"].mean()
+    assert summary["metric"].tolist() == ["test/worst_recall"] * 2
+    assert summary["method"].tolist() == ["GCN", "MLP"]
+    assert summary["mean"].tolist() == pytest.approx([means["GCN"], means["MLP"]])
+    error = cli("test", "--ckpt_path", Path("b", runs["run"][0]), expect=2).stderr
+    assert "pip install zoo-example-plugin" in error
 
 
 def test_the_package_passes_its_own_conformance_tests(python):

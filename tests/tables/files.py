@@ -47,8 +47,7 @@ def with_target(cells, **options):
 
 def adopting(trained, edges, nodes, **options):
     data = TableGraph(write("edges2.csv", edges), write("nodes2.csv", nodes), **options)
-    data.adopt(trained.spec)
-    return data
+    return data.view(fitted=trained.spec)
 
 
 def pairs(graph):

@@ -225,7 +225,7 @@ def test_structural_features_describe_degrees_and_carry_over_to_other_ids():
     np.testing.assert_allclose(dense(trained.graph), expected, atol=1e-3)
 
     larger = TableGraph(nx.union(network, nx.complete_graph(9), rename=("a", "b")))
-    larger.adopt(trained.spec)
+    larger = larger.view(fitted=trained.spec)
     np.testing.assert_array_equal(dense(larger.graph)[:7], dense(trained.graph))
 
 
@@ -249,7 +249,7 @@ def test_inductive_training_counts_no_hidden_edge_in_structural_features(task, d
 
     # Evaluation sees every edge, as prediction on a new graph does.
     later = TableGraph(edges, nodes)
-    later.adopt(whole.spec)
+    later = later.view(fitted=whole.spec)
     np.testing.assert_array_equal(dense(whole.graph), dense(later.graph))
     assert not np.allclose(dense(whole.graph), dense(without_hidden.graph))
 
@@ -341,9 +341,7 @@ def test_the_cache_key_follows_contents_options_and_the_fitted_state():
     ]
     for nodes in (NODES, NODES.replace("60", "61")):
         spec = tables(nodes=nodes).spec
-        data = tables()
-        data.adopt(spec)
-        keys.append(data.source_key())
+        keys.append(tables().view(fitted=spec).source_key())
     assert len(set(keys)) == len(keys)
     assert tables().source_key() == keys[0]
     assert TableGraph(pd.DataFrame({"a": [1], "b": [2]})).source_key() is None

@@ -8,7 +8,8 @@ import torch
 
 from datamodules import UsageError
 from tests.tables.files import tables
-from zoo.outputs.tables import check_output, prediction_table, write_table
+from zoo.outputs.tables import check_output, write_table
+from zoo.tasks import Classification
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", '=HYPERLINK("a,b")', "-"]
 HARMLESS = ["-7", "+1.5", "-1e-3", "007", "a=b", "a\nb", "naïve"]
@@ -33,7 +34,9 @@ def test_predictions_carry_ids_and_class_names_in_the_order_of_the_input():
     nodes = "id,y,part\nb,dog,train\n-1,cat,train\nc,,\na,cat,test\n"
     data = tables("s,t\na,b\n", nodes)
     first = torch.tensor([1, 0.75, 0.25, 0])  # By node number: -1, a, b, c.
-    write_table(prediction_table(data, torch.stack([first, 1 - first], 1)), "out.csv")
+    write_table(
+        Classification(data.spec).table(data, torch.stack([first, 1 - first], 1)), "out.csv"
+    )
     assert Path("out.csv").read_text() == (
         "node_id,prediction,prob_cat,prob_dog,split\n"
         "b,dog,0.25,0.75,train\n-1,cat,1,0,train\nc,dog,0,1,\na,cat,0.75,0.25,test\n"

@@ -7,6 +7,7 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from datamodules.datasets.synthetic import Synthetic
 from zoo.models.gcn import GCN
+from zoo.outputs.pictures import by_degree, confusion, misranked
 from zoo.tracking import diagnostics, figures
 
 
@@ -57,13 +58,13 @@ def test_an_untested_run_shows_no_test_node():
 
 def test_rare_classes_are_merged():
     true = np.array([*range(50), 40, 40])
-    picture = diagnostics.confusion(true, true, [f"c{n}" for n in range(50)])
+    picture = confusion(true, true, [f"c{n}" for n in range(50)])
     assert picture["names"][-2:] == ["c40", "(31 others)"]
     assert np.diag(picture["counts"]).tolist() == [1] * 18 + [3, 31]
 
 
 def test_degrees_fall_into_powers_of_two():
-    picture = diagnostics.by_degree(np.array([0, 1, 2, 3, 8, 15]), np.arange(6.0), "error")
+    picture = by_degree(np.array([0, 1, 2, 3, 8, 15]), np.arange(6.0), "error")
     assert picture["bins"] == ["0", "1", "2–3", "8–15"]
     assert picture["errors"] == [0, 1, 2.5, 4.5]
 
@@ -71,5 +72,5 @@ def test_degrees_fall_into_powers_of_two():
 def test_tied_scores_count_half():
     rng = np.random.default_rng(0)
     scores, positive = rng.integers(4, size=50), rng.random(50) < 0.4
-    errors = diagnostics.misranked(scores, positive)
+    errors = misranked(scores, positive)
     assert errors.mean() == pytest.approx(1 - roc_auc_score(positive, scores))

@@ -23,6 +23,7 @@ def main(args: list[str]) -> None:
         "--seeds", type=int, metavar="N", help=f"seeds 0 to N-1 (default: {DEFAULT_SEEDS})"
     )
     repeats.add_argument("--splits", type=int, metavar="N", help="split i with seed i, for i < N")
+    parser.add_argument("--metric", metavar="test/NAME", help="ranks; default: the task's main one")
     parser.add_argument("--validation_only", action="store_true", help="never score the test split")
     options, flags = parse(parser, args)
     check_range("--seeds", options.seeds, at_least=1)
@@ -41,7 +42,13 @@ def main(args: list[str]) -> None:
             configure([*selection, *flags, f"--data.split_index={options.splits - 1}"])
     count = options.splits or options.seeds or DEFAULT_SEEDS
     failures = Benchmark(
-        entries, count, bool(options.splits), options.validation_only, flags, options.output
+        entries,
+        count,
+        bool(options.splits),
+        options.validation_only,
+        flags,
+        options.output,
+        options.metric,
     ).run(devices)
     print(f"Wrote results.csv and summary.csv, .md and .tex in {options.output}.")
     if failures:

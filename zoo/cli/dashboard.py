@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from datamodules.errors import UsageError, check_choice
-from datamodules.graphs.spec import TASKS
+from datamodules.errors import UsageError
 from zoo.cli.parser import Parser
+from zoo.registry import TASKS
 from zoo.runs.errors import RunFailed
 from zoo.storage.atomic import write_text
 
@@ -13,12 +13,12 @@ from zoo.storage.atomic import write_text
 def main(args: list[str]) -> None:
     parser = Parser("zoo dashboard", description="Save a workspace in a Weights & Biases project.")
     parser.add_argument("--wandb", required=True, metavar="[ENTITY/]PROJECT")
-    parser.add_argument("--task", default=TASKS[0], help=f"whose runs to show: {', '.join(TASKS)}")
+    parser.add_argument("--task", default="classification", help="whose runs to show")
     parser.add_argument(
         "--output", type=Path, metavar="FILE.json", help="write it there, and contact no server"
     )
     options = parser.parse_args(args)
-    task = check_choice("--task", options.task, TASKS)
+    task = TASKS.find(options.task).name
     if options.output and (options.output.suffix != ".json" or options.output.is_dir()):
         raise UsageError(f"--output must be a file that ends in .json, unlike {options.output}.")
 

@@ -22,6 +22,7 @@ Train a model, stop early on validation, and test the best epoch.
   --seed_everything N   the seed of the weights, dropout and sampling (default 0)
   --run_dir DIR         where to save (default: a new folder in ./runs)
   --patience N          stop after N epochs with no better validation score; 0 never stops
+  --monitor val/NAME    the metric that picks the best epoch; any metric of the task
   --keep best|last      which epoch to keep in best.ckpt and test (default best)
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one

@@ -57,7 +57,7 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
     if stats.homophily is not None:
         meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
         rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
-    if spec and spec.task == "link":
+    if data.wants.links:
         held = (int(data.examples.evaluation(stage).target.sum()) for stage in ("val", "test"))
         rows.append(("split", "{:,} validation and {:,} test links held out".format(*held)))
     elif stats.labelled:

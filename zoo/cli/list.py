@@ -5,7 +5,7 @@ from functools import partial
 
 from datamodules.errors import check_choice
 from zoo.cli.parser import Parser
-from zoo.registry import AGGREGATORS, DATA, MODELS, Registry
+from zoo.registry import AGGREGATORS, DATA, MODELS, TASKS, Registry
 from zoo.runs import recipes
 
 Rows = list[tuple[str, str]]
@@ -29,6 +29,7 @@ _KINDS: dict[str, Callable[[], Rows]] = {
     "models": partial(_providers, MODELS),
     "data": partial(_providers, DATA),
     "aggregators": partial(_providers, AGGREGATORS),
+    "tasks": partial(_providers, TASKS),
     "recipes": lambda: [(name, recipes.summary_of(name)) for name in recipes.names()],
 }
 

@@ -24,23 +24,18 @@ def main(args: list[str]) -> None:
 
     tables.check_output(options.output)
     model, datamodule, trainer = restore(["--ckpt_path", options.ckpt_path, *rest])
-    task = datamodule.spec.task
-    if task == "embedding":
-        raise UsageError("An embedding model predicts nothing. Use `zoo embed` for its vectors.")
-    if task != "link" and (options.pairs or options.top_k):
-        raise UsageError(f"--pairs and --top_k need a link model, but this one does {task}.")
-    inputs = [getattr(datamodule, name) for name in getattr(datamodule, "path_arguments", ())]
+    given = {name: value for name in ("pairs", "top_k") if (value := getattr(options, name))}
+    if given.keys() - set(model.task.table_options):
+        raise UsageError(
+            f"--pairs and --top_k need a link model, but this one does {datamodule.spec.task}."
+        )
+    inputs = [getattr(datamodule, name) for name in datamodule.path_arguments]
     for path in (options.pairs, *inputs):
         if isinstance(path, str | Path) and Path(path).resolve() == options.output.resolve():
             raise UsageError(f"--output would overwrite the input {path}. Name another file.")
     gathered: Any = trainer.predict(model, datamodule=datamodule)
     if not trainer.is_global_zero:
         return
-    if task == "link":
-        from zoo.outputs.links import link_table
-
-        table = link_table(gathered[0], datamodule, options.pairs, options.top_k)
-    else:
-        table = tables.prediction_table(datamodule, gathered[0])
+    table = model.task.table(datamodule, gathered[0], **given)
     tables.write_table(table, options.output)
     print(f"Wrote {len(table):,} rows to {options.output}")

@@ -35,7 +35,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         )
     if not trainer.is_global_zero:
         return
-    display.show_metrics(metrics, datamodule.spec)
+    display.show_metrics(metrics, model.task)
     if output:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
         outcome = {

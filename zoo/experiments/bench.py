@@ -16,12 +16,13 @@ from typing import Any
 import filelock
 import pandas as pd
 
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, did_you_mean
 from zoo import registry
 from zoo.experiments import render, results
 from zoo.experiments.runner import Config, claim, configure, differences, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
+from zoo.module import GraphModule
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
@@ -102,7 +103,7 @@ class Cell:
                     "other runs. Move it away, and the benchmark runs it again."
                 )
             reported = {name: result.get(name) for name in _REPORTED}
-            if result["task"] == "link":
+            if registry.TASKS.load(result["task"]).wants.links:
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
             return row | reported | {"status": "ok"} | result["metrics"]
         if (self.folder / _FAILURE).exists():
@@ -121,12 +122,15 @@ class Benchmark:
     validation_only: bool
     flags: list[str]
     output: Path
+    #: What ranks the tables, in place of each task's own choice.
+    metric: str | None = None
 
     def run(self, devices: Sequence[str | None]) -> list[Failure]:
         """Run what is missing, write and show the tables, and return what failed."""
         names = [entry.name for entry in self.entries]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"The benchmark lists {repeated[0]} twice.")
+        self._check_metric()
         claim(self.output, results.PLAN)
         lock = filelock.FileLock(self.output / ".lock")
         try:
@@ -161,12 +165,27 @@ class Benchmark:
                 row = rows[cell.folder] = cell.row()
                 results.write_results(_frame(rows), self.output)
                 finished += 1
-                _say(f"[{finished}/{len(cells)}] {_progress(row or {})}")
+                _say(f"[{finished}/{len(cells)}] {_progress(row or {}, self.metric)}")
         runs = _frame(rows)
         results.write_results(runs, self.output)
-        for table in results.write_summary(runs, self.output):
+        for table in results.write_summary(runs, self.output, self.metric):
             render.show(table)
+        measured = {key.partition("/")[2] for key in runs.dropna(axis="columns", how="all")}
+        if self.metric and not failures and self.metric.rpartition("/")[2] not in measured:
+            raise UsageError(f"No run has {self.metric}. Repeat the command with another --metric.")
         return failures
+
+    def _check_metric(self) -> None:
+        """An entry that names no task may turn out to have any built-in one."""
+        named = {entry.config["data"]["init_args"]["task"] for entry in self.entries}
+        tasks = named - {None} | set(GraphModule.tasks if None in named else ())
+        stages = ("", "val/") if self.validation_only else ("", "val/", "test/")
+        names = {name for task in tasks for name in registry.TASKS.load(task).metrics}
+        keys = [stage + name for stage in stages[::-1] for name in sorted(names)]
+        if self.metric is not None and self.metric not in keys:
+            raise UsageError(
+                f"--metric cannot be {self.metric!r}. {did_you_mean(self.metric, keys)}"
+            )
 
     def _write_plan(self) -> None:
         path = self.output / results.PLAN
@@ -176,6 +195,7 @@ class Benchmark:
             "count": self.count,
             "validation_only": self.validation_only,
             "flags": self.flags,
+            "metric": self.metric,
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
             "entries": {entry.name: identity(entry.config) for entry in self.entries},
         }
@@ -248,12 +268,12 @@ def _kept_apart(rows: dict[Path, dict[str, Any] | None]) -> dict[Path, dict[str,
     }
 
 
-def _progress(row: dict[str, Any]) -> str:
+def _progress(row: dict[str, Any], chosen: str | None) -> str:
     name = f"{row['recipe'] or row['model']} on {row['data']}, seed {row['seed']}"
     if row["status"] == "failed":
         return f"{name}: failed: {row['error']}"
-    metric = headline(row["task"], (key for key, value in row.items() if value is not None))
-    score = f"{metric} {row[metric]:.4f}, " if metric else ""
+    metric = headline(row["task"], (key for key, value in row.items() if value is not None), chosen)
+    score = f"{metric.name} {row[metric.name]:.4f}, " if metric else ""
     return f"{name}: {score}{row['epochs']} epochs, {row['seconds']:.1f} s"
 
 

@@ -10,7 +10,8 @@ import rich.console
 import rich.table
 from rich.text import Text
 
-from zoo.experiments.summary import SETTING
+from zoo.experiments.summary import SETTING, task_class
+from zoo.tasks import Metric
 
 MISSING = "–"
 _LATEX = str.maketrans(
@@ -30,30 +31,26 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def number(value: float, metric: str, sign: str = "") -> str:
+def number(value: float, metric: Metric, sign: str = "") -> str:
     """Fractions as percentages, and errors to four significant digits."""
     if pd.isna(value):
         return MISSING
-    if in_percent(metric):
+    if metric.percent:
         return f"{100 * value:{sign}.1f}"
     return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}#.4g}"
 
 
-def mean_and_sd(mean: float, sd: float, metric: str) -> str:
+def mean_and_sd(mean: float, sd: float, metric: Metric) -> str:
     if pd.isna(sd):
         return number(mean, metric)
     text = number(mean, metric)
-    if in_percent(metric) or "e" in text:
+    if metric.percent or "e" in text:
         return f"{text} ± {number(sd, metric)}"
     return f"{text} ± {sd:,.{len(text.partition('.')[2])}f}"
 
 
-def in_percent(metric: str) -> bool:
-    return metric.rpartition("/")[2] in ("acc", "probe_acc", "f1_macro", "auroc", "ap")
-
-
-def with_unit(metric: str) -> str:
-    return f"{metric} (%)" if in_percent(metric) else metric
+def with_unit(metric: Metric) -> str:
+    return f"{metric.name} (%)" if metric.percent else metric.name
 
 
 def describe(setting: Mapping[str, Any]) -> str:
@@ -66,36 +63,37 @@ def tables(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
     """For each setting, its ranking and then its paired comparisons."""
     found = []
     for key, methods in summary.groupby(SETTING, sort=False):
-        title = describe(dict(zip(SETTING, key, strict=True)))
-        found.append(_ranking(title, methods))
+        setting, name = dict(zip(SETTING, key, strict=True)), methods["metric"].iloc[0]
+        title = describe(setting)
+        metric = task_class(setting["task"]).metric(name) if name else Metric(True, name="score")
+        found.append(_ranking(title, methods, metric))
         pairs = comparisons[(comparisons[SETTING] == list(key)).all(axis="columns")]
         if len(pairs):
-            found.append(_pairs(f"{title}: paired differences", pairs))
+            found.append(_pairs(f"{title}: paired differences", pairs, metric))
     return found
 
 
-def _ranking(title: str, methods: pd.DataFrame) -> Table:
-    metric = methods["metric"].iloc[0]
+def _ranking(title: str, methods: pd.DataFrame, metric: Metric) -> Table:
     rows = list(methods.itertuples())
     columns = {
         "method": [row.method for row in rows],
         "runs": [f"{row.n} ({row.failed} failed)" if row.failed else str(row.n) for row in rows],
-        with_unit(metric) or "score": [mean_and_sd(row.mean, row.sd, metric) for row in rows],
+        with_unit(metric): [mean_and_sd(row.mean, row.sd, metric) for row in rows],
         "95% CI": [_interval(row, metric) for row in rows],
     }
-    if metric.startswith("test/"):
+    if metric.name.startswith("test/"):
         columns["validation"] = [number(row.val_mean, metric) for row in rows]
     columns["epochs"] = [_plain(row.epochs, ".0f") for row in rows]
     columns["s/run"] = [_plain(row.seconds, ".1f") for row in rows]
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
-def _pairs(title: str, pairs: pd.DataFrame) -> Table:
+def _pairs(title: str, pairs: pd.DataFrame, metric: Metric) -> Table:
     rows = [
         [
             f"{row.better} vs {row.worse}",
-            number(row.difference, row.metric, "+"),
-            _interval(row, row.metric),
+            number(row.difference, metric, "+"),
+            _interval(row, metric),
             f"{row.wins}/{row.n}",
             _plain(row.p, ".2g"),
             _plain(row.p_holm, ".2g"),
@@ -105,7 +103,7 @@ def _pairs(title: str, pairs: pd.DataFrame) -> Table:
     return Table(title, ["pair", "difference", "95% CI", "wins", "p", "p (Holm)"], rows)
 
 
-def _interval(row: Any, metric: str) -> str:
+def _interval(row: Any, metric: Metric) -> str:
     if pd.isna(row.ci_low):
         return MISSING
     return f"{number(row.ci_low, metric)} to {number(row.ci_high, metric)}"

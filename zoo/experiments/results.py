@@ -66,9 +66,11 @@ def write_results(runs: pd.DataFrame, folder: Path) -> None:
     write_frame(runs, folder / RESULTS)
 
 
-def write_summary(runs: pd.DataFrame, folder: Path) -> list[render.Table]:
+def write_summary(
+    runs: pd.DataFrame, folder: Path, metric: str | None = None
+) -> list[render.Table]:
     """Write the statistics in every format, and return them as tables of text."""
-    summary, comparisons = summarise(runs), compare(runs)
+    summary, comparisons = summarise(runs, metric), compare(runs, metric)
     tables = render.tables(summary, comparisons)
     write_frame(summary, folder / "summary.csv")
     write_frame(comparisons, folder / "comparisons.csv")

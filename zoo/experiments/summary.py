@@ -8,14 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from zoo.registry import TASKS
+from zoo.tasks import Metric, Task
+
 #: Runs can be compared only if they agree on all of these.
 SETTING = ["data", "variant", "task", "split"]
-HEADLINES = {
-    "classification": "acc",
-    "regression": "mse",
-    "link": "auroc",
-    "embedding": "probe_acc",
-}
 CONFIDENCE = 0.95
 
 _SUMMARY = [*SETTING, "method", "metric", "n", "mean", "sd", "ci_low", "ci_high"]
@@ -24,17 +21,17 @@ _COMPARISON = [*SETTING, "metric", "better", "worse", "n", "difference", "ci_low
 _COMPARISON += ["wins", "p", "p_holm"]
 
 
-def lower_is_better(metric: str) -> bool:
-    return metric.rpartition("/")[2] in ("loss", "mse", "rmse", "mae", "probe_mse")
+def task_class(task: str) -> type[Task]:
+    """A run that failed, or has not finished, names no task."""
+    return TASKS.load(task) if task else Task
 
 
-def headline(task: str, measured: Iterable[str]) -> str | None:
-    """The metric that ranks runs of a task: on the test split if that was scored."""
-    names = set(measured)
-    # Embeddings of a graph with a numeric target, or with none, have no accuracy.
-    choices = (HEADLINES.get(task), "probe_mse", "loss")
-    wanted = (f"{stage}/{name}" for stage in ("test", "val") for name in choices)
-    return next((name for name in wanted if name in names), None)
+def headline(task: str, measured: Iterable[str], chosen: str | None = None) -> Metric | None:
+    """The metric that ranks a task's runs: `chosen` if they have it, and on test if scored."""
+    kind, keys = task_class(task), set(measured)
+    names = (chosen, *kind.headlines, "loss")
+    wanted = [chosen, *(f"{stage}/{name}" for name in names for stage in ("test", "val"))]
+    return next((kind.metric(key) for key in wanted if key in keys), None)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:
@@ -45,10 +42,11 @@ def interval(values: np.ndarray) -> tuple[float, float]:
     return values.mean() - half, values.mean() + half
 
 
-def summarise(runs: pd.DataFrame) -> pd.DataFrame:
+def summarise(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
     """One row per setting and method, the best method of each setting first."""
     rows = []
-    for setting, metric, methods in by_setting(runs):
+    for setting, ranking, methods in by_setting(runs, chosen):
+        metric = ranking.name if ranking else None
         for method, own in methods.items():
             done = own[own["status"] == "ok"]
             values = scores(own, metric).to_numpy()
@@ -67,13 +65,13 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_SUMMARY)
 
 
-def compare(runs: pd.DataFrame) -> pd.DataFrame:
+def compare(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
     """A paired t-test for each two methods of a setting, over the seeds that both finished."""
     rows = []
-    for setting, metric, methods in by_setting(runs):
-        if metric is None:
+    for setting, ranking, methods in by_setting(runs, chosen):
+        if ranking is None:
             continue
-        sign = -1 if lower_is_better(metric) else 1
+        metric, sign = ranking.name, 1 if ranking.higher_is_better else -1
         family: list[dict[str, Any]] = []
         for better, worse in combinations(methods, 2):
             gap = (scores(methods[better], metric) - scores(methods[worse], metric)).dropna()
@@ -102,16 +100,17 @@ def holm(p: np.ndarray) -> np.ndarray:
 
 
 def by_setting(
-    runs: pd.DataFrame,
-) -> Iterable[tuple[dict[str, str], str | None, dict[str, pd.DataFrame]]]:
+    runs: pd.DataFrame, chosen: str | None = None
+) -> Iterable[tuple[dict[str, str], Metric | None, dict[str, pd.DataFrame]]]:
     """Each setting, its headline metric, and its methods' runs from the best mean to the worst."""
     runs = runs.assign(method=runs["recipe"].where(runs["recipe"] != "", runs["model"]))
     for key, group in runs.groupby(SETTING, sort=False):
         setting = dict(zip(SETTING, key, strict=True))
-        metric = headline(setting["task"], group.dropna(axis="columns", how="all").columns)
+        metric = headline(setting["task"], group.dropna(axis="columns", how="all").columns, chosen)
         methods = dict(iter(group.groupby("method", sort=False)))
-        means = pd.Series({name: scores(own, metric).mean() for name, own in methods.items()})
-        ranked = means.sort_values(ascending=lower_is_better(metric or ""), kind="stable")
+        name, ascending = (metric.name, not metric.higher_is_better) if metric else (None, False)
+        means = pd.Series({method: scores(own, name).mean() for method, own in methods.items()})
+        ranked = means.sort_values(ascending=ascending, kind="stable")
         yield setting, metric, {name: methods[name] for name in ranked.index}
 
 

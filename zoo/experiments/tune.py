@@ -19,30 +19,22 @@ from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
-from datamodules.errors import UsageError, check_choice
+from datamodules.errors import UsageError
 from zoo import registry
 from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
 from zoo.experiments.runner import claim, configure, differences, run_once
-from zoo.experiments.summary import HEADLINES, lower_is_better
 from zoo.experiments.workers import Failure, attempt, spread
 from zoo.runs.config import dump, with_absolute_paths
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import flag_names
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
-from zoo.tasks.probe import can_probe
 from zoo.tracking import Experiment
 
 FORMAT_VERSION = 1
 STUDY = "study.db"
 _NAME = "zoo"
-_METRICS = {
-    "classification": ("acc", "f1_macro", "auroc", "ap", "loss"),
-    "regression": ("mse", "rmse", "mae", "r2", "loss"),
-    "link": ("auroc", "ap", "loss"),
-    "embedding": ("probe_acc", "probe_mse", "probe_r2", "loss"),
-}
 # Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
 _STARTUP_TRIALS, _WARMUP_EPOCHS, _EVERY = 5, 30, 10
 
@@ -75,6 +67,7 @@ class Search:
     flags: list[str]
     space: spaces.Space
     metric: str
+    minimise: bool
     seeds: int
     trials: int
     prune: bool
@@ -100,7 +93,7 @@ class Search:
         space = spaces.merge(model.search_space, overrides, fixed)
         for point in spaces.extremes(space):
             configure([*flags, *spaces.as_flags(point)])
-        return cls(flags, space, _objective(config, metric), **options)
+        return cls(flags, space, *_objective(config, metric), **options)
 
     def run(self, devices: Sequence[str | None]) -> FrozenTrial:
         """Finish the study, and return its best trial."""
@@ -148,7 +141,7 @@ class Search:
     def _score(self, trial: optuna.Trial, device: str | None) -> float | None:
         """The mean over seeds, or `None` if the first seed was pruned."""
         config = self._config(trial.params)
-        pruning = Pruning(trial, lower_is_better(self.metric))
+        pruning = Pruning(trial, self.minimise)
         experiment = Experiment("tune", self.output.resolve().name, f"trial{trial.number}")
         values = []
         for seed in range(self.seeds):
@@ -182,7 +175,7 @@ class Search:
     def _open_study(self) -> None:
         settings = identity(configure(self.flags))
         settings |= {"space": self.space, "metric": self.metric, "seeds": self.seeds}
-        direction: Any = "minimize" if lower_is_better(self.metric) else "maximize"
+        direction: Any = "minimize" if self.minimise else "maximize"
         try:
             study = optuna.create_study(
                 storage=_storage(self.output),
@@ -290,17 +283,12 @@ def _spent(study: optuna.Study) -> int:
     return sum(t.state != TrialState.WAITING and not _was_interrupted(t) for t in study.trials)
 
 
-def _objective(config: dict[str, Any], metric: str | None) -> str:
+def _objective(config: dict[str, Any], name: str | None) -> tuple[str, bool]:
+    """The validation metric to tune on, and whether its least value is best."""
     data = registry.DATA.load(config["data"]["class_path"])(**config["data"]["init_args"])
     model = registry.MODELS.load(config["model"]["class_path"])(**config["model"]["init_args"])
-    model.attach(data)
-    task = data.spec.task
+    data = model.attach(data)
     if len(data.examples.evaluation("val").nodes) == 0:
         raise UsageError("The validation split is empty, so there is nothing to tune on.")
-    if metric is not None:
-        return check_choice("--metric", metric, [f"val/{name}" for name in _METRICS[task]])
-    if task == "embedding" and not can_probe(data.graph, data.parts, "val"):
-        return "val/loss"
-    if task == "embedding" and not data.graph.has_classes:
-        return "val/probe_mse"
-    return f"val/{HEADLINES[task]}"
+    key = model.task.validation_key("--metric", name or model.task.headline(data))
+    return key, not model.task.metric(key).higher_is_better

@@ -18,6 +18,7 @@ from datamodules.graphs.spec import GraphSpec
 from zoo.export.traceable import Traceable
 from zoo.module import GraphModule
 from zoo.storage.atomic import replacing
+from zoo.tasks import Task
 
 FORMAT_VERSION = 1
 #: The name of the description among ONNX's metadata, or a .pt2 file's extra files.
@@ -50,7 +51,7 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
             f"{name} cannot be exported: it has weights for each node of one graph. "
             "Save its outputs with `zoo predict` or `zoo embed`."
         )
-    description = _describe(name, spec, model.encoder.out_width)
+    description = _describe(name, model.task, model.encoder.out_width)
     write = _write_onnx if path.suffix.lower() == ".onnx" else _write_pt2
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
@@ -64,21 +65,19 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
     return description
 
 
-def _describe(name: str, spec: GraphSpec, width: int) -> dict[str, Any]:
+def _describe(name: str, task: Task, width: int) -> dict[str, Any]:
+    spec = task.spec
     inputs = {"x": f"float32 (nodes, {spec.num_features})", "edge_index": "int64 (2, edges)"}
     if spec.weighted:
         inputs["edge_weight"] = "float32 (edges,)"
-    output = {
-        "classification": {"probabilities": f"float32 (nodes, {width})"},
-        "regression": {"values": "float32 (nodes,)"},
-    }.get(spec.task, {"vectors": f"float32 (nodes, {width})"})
+    output, shape = task.output
     return {
         "format_version": FORMAT_VERSION,
         "model": name,
         "task": spec.task,
         "inputs": inputs,
-        "output": output,
-        "class_names": spec.class_names if spec.task == "classification" else None,
+        "output": {output: f"float32 {shape.format(width=width)}"},
+        "class_names": spec.class_names if task.wants.classes else None,
         "direction": spec.direction,
         "scaling": spec.scaling["method"],
         "preprocessing": spec.preprocessing,

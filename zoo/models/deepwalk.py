@@ -63,7 +63,7 @@ class DeepWalk(GraphModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "sparse": self._sparse}]
 
-    def attach(self, datamodule: GraphDataModule) -> None:
+    def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         if self.spec is None and isinstance(datamodule, GraphDataModule):
             if datamodule.inductive:
                 raise UsageError(
@@ -71,7 +71,7 @@ class DeepWalk(GraphModule):
                     "Leave --data.inductive out, or use a message-passing model such as GraphSAGE."
                 )
             self.take_walk_options(datamodule)
-        super().attach(datamodule)
+        return super().attach(datamodule)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
         trainer = self.trainer

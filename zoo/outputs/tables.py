@@ -17,8 +17,6 @@ from datamodules.errors import UsageError
 from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from datamodules.base import GraphDataModule
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -56,25 +54,16 @@ def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.
     return pa.table(ordered)
 
 
-def prediction_table(datamodule: "GraphDataModule", predictions: "Tensor") -> pa.Table:
-    """The table for class probabilities or regression values, given by node number."""
-    predictions = predictions.detach().cpu()
-    values = (predictions.float() if predictions.itemsize < 4 else predictions).numpy()
-    spec = datamodule.spec
-    if spec.task == "classification":
-        names = spec.class_names or []
-        columns = {"prediction": pa.array(names, pa.string()).take(values.argmax(1))}
-        columns |= {f"prob_{name}": values[:, index] for index, name in enumerate(names)}
-    else:
-        columns = {"prediction": values.reshape(-1)}
+def prediction_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
+    """`node_table`, ending with each node's part of the split."""
     parts = datamodule.parts
-    part = np.full(len(values), -1, np.int8)
+    part = np.full(datamodule.graph.num_nodes, -1, np.int8)
     # On new files every labelled node counts as a test node, which is no split worth reporting.
     if len(parts.train) or len(parts.val):
         for index, nodes in enumerate(parts):
             part[nodes] = index
-    columns["split"] = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
-    return node_table(datamodule, columns)
+    split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
+    return node_table(datamodule, {**columns, "split": split})
 
 
 def write_table(table: pa.Table, path: str | Path) -> None:

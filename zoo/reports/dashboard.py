@@ -3,22 +3,16 @@
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from zoo.experiments.summary import HEADLINES, lower_is_better
+from zoo.registry import TASKS
 from zoo.tracking.diagnostics import NAMES
 from zoo.tracking.wandb_run import PICTURES
-
-#: Beside the losses, what each task logs every epoch.
-_CURVES = {
-    "classification": ["val/acc"],
-    "regression": ["val/mse"],
-    "link": ["val/auroc"],
-    "embedding": [],
-}
 
 
 def build(entity: str, project: str, task: str) -> workspaces.Workspace:
     """A leaderboard, learning curves and diagnostics, for the project's runs of one task."""
-    score = f"test/{HEADLINES[task]}"
+    kind = TASKS.load(task)
+    headline = kind.headlines[0]
+    score, ascending = f"test/{headline}", not kind.metric(headline).higher_is_better
     leaderboard: list = [
         panels.BarPlot(
             title=f"{metric}, mean and standard deviation",
@@ -26,7 +20,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
             groupby_aggfunc="mean",
             groupby_rangefunc="stddev",
         )
-        for metric in (score, f"val/{HEADLINES[task]}")
+        for metric in (score, f"val/{headline}")
     ]
     leaderboard.append(
         panels.ScatterPlot(
@@ -37,7 +31,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
     )
     curves: list = [
         panels.LinePlot(title=metric, x="epoch", y=[metric])
-        for metric in ("train/loss", "val/loss", *_CURVES[task])
+        for metric in ("train/loss", "val/loss", *(f"val/{name}" for name in kind.curves))
     ]
     pictures: list = [
         panels.MediaBrowser(title=name.replace("_", " "), media_keys=[PICTURES + name])
@@ -57,7 +51,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
                 workspaces.Config("task") == task, workspaces.Config("job") != "tune"
             ),
             groupby=[workspaces.Config(name) for name in ("data", "variant", "method")],
-            order=[workspaces.Ordering(workspaces.Summary(score), lower_is_better(score))],
+            order=[workspaces.Ordering(workspaces.Summary(score), ascending)],
         ),
     )
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo import __version__
 from zoo.experiments import render, results, summary
+from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
+from zoo.tasks import Metric, Task
 from zoo.tracking import figures
+from zoo.tracking.diagnostics import diagnose
 from zoo.tracking.figures import Picture
 
 _SAVED = "diagnostics.json"
@@ -37,6 +41,7 @@ def of_run(folder: Path) -> str:
     for note in notes:
         print(note, file=sys.stderr)
     config = folder / "config.yaml"
+    tables = [_metric_table(summary.task_class(result["task"]), metrics)] if metrics else []
     facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
     facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
     return _page(
@@ -44,7 +49,7 @@ def of_run(folder: Path) -> str:
         facts=facts,
         notes=notes,
         cards=_cards(result, metrics),
-        sections=[{"pictures": pictures, "tables": [_metric_table(metrics)] if metrics else []}],
+        sections=[{"pictures": pictures, "tables": tables}],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
         versions=result.get("versions"),
     )
@@ -53,10 +58,10 @@ def of_run(folder: Path) -> str:
 def of_benchmark(folder: Path) -> str:
     runs = results.read_runs(folder / results.RESULTS)
     plan = results.read_versioned(folder / results.PLAN) if (folder / results.PLAN).exists() else {}
-    sections = []
-    for setting, metric, methods in summary.by_setting(runs):
+    sections, chosen = [], plan.get("metric")
+    for setting, metric, methods in summary.by_setting(runs, chosen):
         own = pd.concat(methods.values())
-        tables = render.tables(summary.summarise(own), summary.compare(own))
+        tables = render.tables(summary.summarise(own, chosen), summary.compare(own, chosen))
         titles = ("Ranking", "Paired differences")
         sections.append(
             {
@@ -92,10 +97,6 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None) -> list[Picture
         key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
     content = results.read_versioned(saved) if saved.exists() else {}
     if content.get("key") != key:
-        # Imported here, because a benchmark's report needs no torch.
-        from zoo.runs.assembly import restore
-        from zoo.tracking.diagnostics import diagnose
-
         model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
         if data.fingerprint != data.spec.fingerprint:
             raise UsageError("The graph has changed since the run.")
@@ -131,33 +132,35 @@ def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
 def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
     cards = {}
     if metric := summary.headline(result.get("task", ""), metrics):
-        for name in (metric, metric.replace("test/", "val/")):
+        for name in (metric.name, metric.name.replace("test/", "val/")):
             if name in metrics:
-                unit = "%" if render.in_percent(name) else ""
-                cards[name] = render.number(metrics[name], name) + unit
+                cards[name] = render.number(metrics[name], metric) + "%" * metric.percent
     for label, name in (("epochs", "epochs"), ("kept epoch", "best_epoch"), ("seconds", "seconds")):
         if result.get(name) is not None:
             cards[label] = f"{round(result[name], 1):,}"
     return cards
 
 
-def _metric_table(metrics: dict[str, float]) -> render.Table:
+def _metric_table(task: type[Task], metrics: dict[str, float]) -> render.Table:
     stages = [s for s in ("train", "val", "test") if any(m.startswith(f"{s}/") for m in metrics)]
     names = dict.fromkeys(name.partition("/")[2] for name in metrics)
     rows = [
-        [render.with_unit(name)]
-        + [render.number(metrics.get(f"{stage}/{name}", float("nan")), name) for stage in stages]
-        for name in names
+        [render.with_unit(metric)]
+        + [
+            render.number(metrics.get(f"{stage}/{metric.name}", math.nan), metric)
+            for stage in stages
+        ]
+        for metric in (task.metric(name) for name in names if name in task.metrics)
     ]
     return render.Table("Metrics", ["metric", *stages], rows)
 
 
-def _ranking(methods: dict[str, pd.DataFrame], metric: str) -> Picture:
-    scale = 100 if render.in_percent(metric) else 1
+def _ranking(methods: dict[str, pd.DataFrame], metric: Metric) -> Picture:
+    scale = 100 if metric.percent else 1
     drawn = [
         {"name": name, "values": values, "interval": summary.interval(values)}
         for name, runs in methods.items()
-        if len(values := scale * summary.scores(runs, metric).to_numpy())
+        if len(values := scale * summary.scores(runs, metric.name).to_numpy())
     ]
     return {"kind": "ranking", "methods": drawn, "x_label": render.with_unit(metric)}
 

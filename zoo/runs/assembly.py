@@ -40,12 +40,11 @@ def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
     for key, _ in flags:
-        if key in ("run_dir", "patience", "keep", "wandb"):
+        if key in ("run_dir", "patience", "keep", "monitor", "wandb"):
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(checkpoints.locate(path))
     config = settings_of(checkpoint, flags, training=False).config()
-    parts = assemble(config, checkpoint)
-    processes.attach(parts.trainer, parts.model, parts.datamodule)
+    parts = attached(assemble(config, checkpoint), config)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)
     return parts, config, checkpoint
@@ -82,6 +81,15 @@ def assemble(
         checkpoints.load_weights(model, checkpoint)
         if trainer.precision != "64-true":
             model.float()
+    return Parts(model, datamodule, trainer)
+
+
+def attached(parts: Parts, config: Config) -> Parts:
+    """`parts` with the data read, as the model's view of it, and the model built."""
+    model, datamodule, trainer = parts
+    datamodule = processes.attach(trainer, model, datamodule)
+    if config["monitor"] is not None:
+        model.task.monitor = model.task.validation_key("--monitor", config["monitor"])
     return Parts(model, datamodule, trainer)
 
 

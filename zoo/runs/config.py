@@ -169,7 +169,7 @@ def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = 
     if not training:
         precision = saved.get("trainer", {}).get("precision")
         saved |= {"trainer": {"precision": precision}, "wandb": None}
-    checkpoints.require_providers(checkpoint, "model", "aggregator")
+    checkpoints.require_providers(checkpoint, "model", "aggregator", "task")
     try:
         if "data" in saved:
             checkpoints.require_providers(checkpoint, "data")
@@ -202,13 +202,13 @@ def as_run(config: Config, model: GraphModule, datamodule: GraphDataModule) -> C
     """`config` with what the model and the data chose for themselves, to repeat from anywhere."""
     config = copy.deepcopy(config)
     config.pop("ckpt_path", None)
-    config["run_dir"] = None
+    config["run_dir"], config["monitor"] = None, model.task.monitor
     arguments = config["model"]["init_args"]
     arguments |= {name: value for name, value in model.settings.items() if name in arguments}
     arguments = config["data"]["init_args"]
     for name, given in arguments.items():
         value = getattr(datamodule, name, given)
-        if name in getattr(datamodule, "path_arguments", ()) and isinstance(value, str | Path):
+        if name in datamodule.path_arguments and isinstance(value, str | Path):
             arguments[name] = _absolute(value)
         elif _is_plain(value):
             arguments[name] = value
@@ -219,7 +219,7 @@ def with_absolute_paths(config: Config) -> Config:
     """`config`, able to run from any folder."""
     config = copy.deepcopy(config)
     arguments = config["data"]["init_args"]
-    for name in getattr(DATA.load(config["data"]["class_path"]), "path_arguments", ()):
+    for name in DATA.load(config["data"]["class_path"]).path_arguments:
         if isinstance(arguments.get(name), str):
             arguments[name] = _absolute(arguments[name])
     return config

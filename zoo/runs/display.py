@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from datamodules.base import GraphDataModule
-from datamodules.graphs.spec import GraphSpec
+from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 10.0
@@ -59,7 +59,7 @@ def show_notes(datamodule: GraphDataModule) -> None:
         print(note, flush=True)
 
 
-def show_metrics(metrics: dict[str, float | None], spec: GraphSpec) -> None:
+def show_metrics(metrics: dict[str, float | None], task: Task) -> None:
     """A row for each metric, and a column for each split."""
     stages = [stage for stage in _STAGES if any(key.startswith(f"{stage}/") for key in metrics)]
     names = list(dict.fromkeys(key.partition("/")[2] for key in metrics))
@@ -71,6 +71,5 @@ def show_metrics(metrics: dict[str, float | None], spec: GraphSpec) -> None:
     for name, *cells in rows if stages else []:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         print("  ".join([name.ljust(widths[0]), *padded]))
-    classes = spec.class_names or []
-    if "ap" in names and spec.task == "classification" and len(classes) == 2:
-        print(f"ap is for the rarer class, {classes[spec.rarer_class]!r}.")
+    for remark in task.remarks() if stages else []:
+        print(remark)

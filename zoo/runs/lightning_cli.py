@@ -65,6 +65,7 @@ class ZooCLI(LightningCLI):
         parser.add_argument("--seed_everything", type=int, default=0)
         parser.add_argument("--run_dir", type=str | None)
         parser.add_argument("--patience", type=int | None)
+        parser.add_argument("--monitor", type=str | None)
         parser.add_argument("--keep", type=Literal["best", "last"], default="best")
         parser.add_argument("--wandb", type=str | None)
 

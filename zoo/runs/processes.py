@@ -59,16 +59,15 @@ def join(trainer: Trainer) -> None:
     launcher.launch(strategy.setup_environment)
 
 
-def attach(trainer: Trainer, model: GraphModule, datamodule: GraphDataModule) -> None:
+def attach(trainer: Trainer, model: GraphModule, data: GraphDataModule) -> GraphDataModule:
     """Read the data and build the model on all processes, after one download on each machine."""
     if trainer.local_rank == 0:
         # Before joining, so that a mistake shows before any child is started.
-        model.attach(datamodule)
+        model.attach(data)
     join(trainer)
     trainer.strategy.barrier()
     with refusing_together(trainer.world_size):
-        if trainer.local_rank != 0:
-            model.attach(datamodule)
+        return model.attach(data)
 
 
 def _leave() -> None:

@@ -31,11 +31,14 @@ def _changes(
     config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
 ) -> Iterator[str]:
     spec = saved["graph_spec"]
+    if config["monitor"] != saved.get("config", config).get("monitor", type(model.task).monitor):
+        yield "--monitor"
     if datamodule.fingerprint != spec["fingerprint"]:
         yield "the graph"
     now = config["data"]["init_args"]
     before = saved.get("config", config)["data"]["init_args"]
-    for name in _SPLIT + _FITTED + (_PAIRS if spec["task"] == "embedding" else ()):
+    draws_pairs = datamodule.wants.pairs and not datamodule.wants.links
+    for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
         if now.get(name) != before.get(name):
             yield f"--data.{name}"
     for name, value in saved["hyper_parameters"].items():

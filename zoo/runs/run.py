@@ -15,9 +15,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
-from zoo.runs import display, processes, signals
+from zoo.runs import display, signals
 from zoo.runs import result as results
-from zoo.runs.assembly import Parts, assemble
+from zoo.runs.assembly import Parts, assemble, attached
 from zoo.runs.checkpointing import Checkpointer
 from zoo.runs.config import Config, Settings, as_run
 from zoo.runs.errors import Interrupted, RunFailed, lost_process
@@ -67,8 +67,7 @@ def run(
 
     with without_noise(), signals.handling():
         parts = assemble(config | {"trainer": _without_loggers(config)}, resumed, callbacks)
-        model, datamodule, trainer = parts
-        processes.attach(trainer, model, datamodule)
+        model, datamodule, trainer = parts = attached(parts, config)
         _settle_limits(config, parts)
         checkpointer.config = as_run(config, model, datamodule)
         if resumed is not None:
@@ -93,7 +92,7 @@ def run(
             f"Trained {result['epochs']} epochs in {result['seconds']:.1f} s, "
             f"and kept epoch {result['best_epoch']}.\n"
         )
-        display.show_metrics(result["metrics"], datamodule.spec)
+        display.show_metrics(result["metrics"], model.task)
         print(f"\nSaved in {run_dir}")
     return result
 

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from datamodules.errors import UsageError
-from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, Registry
+from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, TASKS, Registry
 from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from zoo.module import GraphModule
 
 FORMAT_VERSION = 1
-_REGISTRIES = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS}
+_REGISTRIES = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
 
 
 def load(path: str | Path) -> "GraphModule":
     """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode."""
     checkpoint = read(locate(path))
-    require_providers(checkpoint, "model", "aggregator")
+    require_providers(checkpoint, "model", "aggregator", "task")
     model_class = MODELS.load(checkpoint["providers"]["model"]["class_path"])
     model = model_class(**checkpoint["hyper_parameters"])
     load_weights(model, checkpoint)
@@ -112,7 +112,7 @@ def class_path(registry: Registry, cls: type) -> str:
 def stamp(model: "GraphModule", datamodule: object = None) -> dict[str, Any]:
     """What a checkpoint needs to name its classes, and to say who provides them."""
     providers = {}
-    for kind, instance in (("model", model), ("data", datamodule)):
+    for kind, instance in (("model", model), ("data", datamodule), ("task", model.task)):
         if instance is not None:
             registry, cls = _REGISTRIES[kind], type(instance)
             provider = registry.entry_of(cls).provider

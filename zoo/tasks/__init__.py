@@ -1,8 +1,9 @@
-"""What to learn: each task's output width, loss, metrics and predictions."""
+"""What to learn. A task owns its examples, loss, metrics and output."""
 
-TASKS = {
-    "classification": "zoo.tasks.classification:Classification",
-    "regression": "zoo.tasks.regression:Regression",
-    "embedding": "zoo.tasks.embedding:Embedding",
-    "link": "zoo.tasks.link:Link",
-}
+from zoo.tasks.base import Metric, Task
+from zoo.tasks.classification import Classification
+from zoo.tasks.embedding import Embedding
+from zoo.tasks.link import Link
+from zoo.tasks.regression import Regression
+
+__all__ = ["Classification", "Embedding", "Link", "Metric", "Regression", "Task"]

@@ -1,33 +1,95 @@
 """The interface between the one LightningModule and a task."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
+from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
+from datamodules.errors import UsageError, check_choice
 from datamodules.graphs.spec import GraphSpec
+from datamodules.wants import Wants
+from zoo.outputs.pictures import Picture
 
 if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
-    from zoo.module import GraphModule
+    import pyarrow
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Decorates a task's method of `scores` and `target`, which may return `None` if undefined.
+
+    Attributes:
+        percent: Whether it is a fraction that tables show as a percentage.
+    """
+
+    higher_is_better: bool
+    percent: bool = False
+    measure: Callable[[Any, Tensor, Tensor], Tensor | float | None] | None = None
+    name: str = ""
+
+    def __call__(self, measure: Callable[[Any, Tensor, Tensor], Tensor | float | None]) -> "Metric":
+        return replace(self, measure=measure)
 
 
 class Task(nn.Module):
     """Outputs arrive in single or double precision, whatever the encoder ran in.
 
     Attributes:
-        monitor: The validation metric that picks the best epoch.
-        mode: Whether its `max` or its `min` is best.
+        wants: What the data must provide, the examples of each step included.
+        metrics: Every `Metric` of the class, by name. It fills itself.
+        monitor: The validation metric that picks the kept epoch.
+        curves: The metrics that every epoch measures, besides the monitored one.
+        headlines: The first of these metrics that a run has ranks it among others.
         out_width: The width that the encoder must give, or `None` for one of its own choice.
+        output: The name and shape of `predictions`, for an exported model.
+        table_options: The options of `zoo predict` that `table` takes.
     """
 
+    wants: ClassVar[Wants]
+    loss = Metric(higher_is_better=False)
+    metrics: ClassVar[dict[str, Metric]] = {"loss": loss}
     monitor = "val/loss"
-    mode = "min"
+    curves: tuple[str, ...] = ()
+    headlines: tuple[str, ...] = ("loss",)
     out_width: int | None = None
+    output = ("vectors", "(nodes, {width})")
+    table_options: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
+        cls.metrics = {name: each for name, each in members.items() if isinstance(each, Metric)}
+        if "loss" not in cls.metrics:
+            raise TypeError(f"{cls.__name__}.loss would never be called. Name it `losses`.")
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__()
         self.spec = spec
+
+    @classmethod
+    def metric(cls, key: str) -> Metric:
+        """The metric behind a key such as `val/acc`, with that key as its name."""
+        return replace(cls.metrics[key.rpartition("/")[2]], name=key)
+
+    @classmethod
+    def validation_key(cls, flag: str, name: str) -> str:
+        """`val/NAME` for a user's `NAME` or `val/NAME`."""
+        if name.lower().startswith("test/"):
+            raise UsageError(f"{flag} {name} would choose on the test split. Use val/{name[5:]}.")
+        key = name if "/" in name else f"val/{name}"
+        return check_choice(flag, key, (f"val/{known}" for known in cls.metrics))
+
+    @property
+    def mode(self) -> str:
+        """Whether the monitored metric's `max` or its `min` is best."""
+        return "max" if self.metric(self.monitor).higher_is_better else "min"
+
+    def headline(self, data: GraphDataModule) -> str:
+        """The metric that will rank runs on this data."""
+        return self.headlines[0]
 
     def scores(self, output: Tensor, batch: Batch) -> Tensor:
         """One row per item."""
@@ -37,15 +99,24 @@ class Task(nn.Module):
         """One number per item."""
         raise NotImplementedError
 
-    def metrics(self, scores: Tensor, target: Tensor, complete: bool) -> dict[str, Tensor]:
-        """Over all of a stage's items. Unless `complete`, only what is cheap enough each epoch."""
+    def measure(self, scores: Tensor, target: Tensor, names: Collection[str]) -> dict[str, Any]:
+        """Those of the named metrics that these items define."""
+        values = {
+            name: metric.measure(self, scores, target)
+            for name, metric in self.metrics.items()
+            if metric.measure and name in names
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def measure_vectors(
+        self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
+    ) -> dict[str, float]:
+        """The metrics without a method of their own, which need every node's vector."""
         return {}
 
-    def final_metrics(
-        self, model: "GraphModule", datamodule: "GraphDataModule", stage: str
-    ) -> dict[str, float]:
-        """Metrics that need more than the stage's items. Never computed while fitting."""
-        return {}
+    def remarks(self) -> list[str]:
+        """Lines on how to read the metrics."""
+        return []
 
     def predictions(self, output: Tensor) -> Tensor:
         return output
@@ -53,6 +124,16 @@ class Task(nn.Module):
     def decide(self, predictions: Tensor) -> Tensor:
         """Predictions without their probabilities."""
         return predictions
+
+    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> "pyarrow.Table":
+        """What `zoo predict` writes, from every node's predictions."""
+        raise UsageError(
+            f"This {self.spec.task} model predicts nothing. Use `zoo embed` for its vectors."
+        )
+
+    def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
+        """Where the model errs on these items, whose nodes have these degrees."""
+        return {}
 
     def disagreement(self, outputs: Tensor, temperature: float) -> Tensor:
         """How far several noisy passes (the first axis) lie from their consensus."""

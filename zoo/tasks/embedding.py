@@ -1,23 +1,33 @@
 """Node vectors learned without labels."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.wants import PAIRS
+from zoo.tasks.base import Metric
 from zoo.tasks.pairs import PairTask
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
-    from zoo.module import GraphModule
+from zoo.tasks.probe import can_probe, linear_probe
 
 
 class Embedding(PairTask):
-    """The loss on fixed pairs picks the best epoch. Only the closing probe reads targets."""
+    """The loss on fixed pairs picks the best epoch. Only the probe reads targets."""
 
-    def final_metrics(
-        self, model: "GraphModule", datamodule: "GraphDataModule", stage: str
+    wants = PAIRS
+    headlines = ("probe_acc", "probe_mse", "loss")
+    probe_acc = Metric(higher_is_better=True, percent=True)
+    probe_mse = Metric(higher_is_better=False)
+    probe_r2 = Metric(higher_is_better=True)
+
+    def headline(self, data: GraphDataModule) -> str:
+        if not can_probe(data.graph, data.parts, "val"):
+            return "loss"
+        return "probe_acc" if data.graph.has_classes else "probe_mse"
+
+    def measure_vectors(
+        self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
-        from zoo.tasks.probe import can_probe, linear_probe
-
-        graph, parts = datamodule.graph, datamodule.parts
-        if not can_probe(graph, parts, stage):
+        if not can_probe(data.graph, data.parts, stage):
             return {}
-        return linear_probe(model.embed(datamodule).numpy(), graph, parts, stage)
+        return linear_probe(embed().numpy(), data.graph, data.parts, stage)

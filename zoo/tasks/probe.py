@@ -3,10 +3,6 @@
 import warnings
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
-from sklearn.preprocessing import normalize
 
 from datamodules.graphs.graph import Graph, Split
 
@@ -26,6 +22,12 @@ def can_probe(graph: Graph, parts: Split, stage: str) -> bool:
 
 def linear_probe(vectors: np.ndarray, graph: Graph, parts: Split, stage: str) -> dict[str, float]:
     """Fit on the training nodes, choose the L2 penalty on the validation nodes, score `stage`."""
+    # Imported here, because every run loads the tasks and scikit-learn is slow to import.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
+    from sklearn.preprocessing import normalize
+
     target, labelled = graph.target, graph.labelled
     assert target is not None
     train, val, scored = (

@@ -1,0 +1,143 @@
+"""The options that every data set takes, with their checks and defaults."""
+
+from typing import Any, ClassVar
+
+from lightning.pytorch import LightningDataModule
+
+from datamodules import wants
+from datamodules.errors import UsageError, check_choice, check_range
+from datamodules.graphs.adjacency import DIRECTIONS
+from datamodules.graphs.scaling import SCALINGS
+
+#: The options whose defaults follow the task.
+_BY_TASK = ("direction", "scaling", "val_size", "test_size")
+
+
+class PairOptions(LightningDataModule):
+    """How the embedding and link tasks draw pairs of nodes.
+
+    Args:
+        pairs: Where training finds similar nodes: walk (the embedding task's default), adjacency
+            (the link task's) or khop.
+        walk_length: Nodes in each random walk.
+        walks_per_node: Walks that start at each node in an epoch.
+        window: Greatest distance along a walk between similar nodes.
+        p: Return parameter of the walks; a high value avoids stepping back.
+        q: In-out parameter of the walks; a low value leads away from the start.
+        hops: The k of khop.
+        negatives: Random pairs drawn for each similar pair or training link.
+    """
+
+    def __init__(
+        self,
+        pairs: str | None = None,
+        walk_length: int = 20,
+        walks_per_node: int = 1,
+        window: int = 5,
+        p: float | None = None,
+        q: float | None = None,
+        hops: int = 2,
+        negatives: int = 1,
+    ) -> None:
+        super().__init__()
+        self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
+        self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
+        self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
+        for name in ("walks_per_node", "window", "hops", "negatives"):
+            check_range(f"--data.{name}", getattr(self, name), at_least=1)
+        check_range("--data.walk_length", walk_length, at_least=2)
+        check_range("--data.p", p, above=0)
+        check_range("--data.q", q, above=0)
+
+
+class DataOptions(PairOptions):
+    """The task, split, scaling and batching of a graph.
+
+    Args:
+        task: A name from `zoo list tasks`. By default it follows the target.
+        direction: How messages travel: undirected, forward (along the edges) or reverse.
+        scaling: Feature scaling: none, row (rows sum to 1), l2 or standard.
+        split: Which split to use. `random` is seeded and stratified.
+        split_index: Which of the data set's numbered splits to use.
+        split_seed: Seeds random splits, apart from the weights' seed.
+        val_size: Validation share (below 1) or count in a random split.
+        test_size: Test share (below 1) or count in a random split.
+        fanout: Neighbours sampled per node at each hop from the scored nodes, -1 for all.
+            Giving it turns sampling on.
+        batch_size: Items per step, over all devices. With `fanout` the default is 1024.
+        inductive: Hide validation and test nodes entirely during training.
+        class_weights: Weigh classes by the inverse of their training frequency.
+        log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
+        scale_target: Standardise a regression target for training.
+    """
+
+    #: The names that `split` takes, the default first.
+    splits: ClassVar[tuple[str, ...]] = ("random",)
+    #: The arguments that name files, which a run stores as absolute paths.
+    path_arguments: ClassVar[tuple[str, ...]] = ()
+    task: str | None
+
+    def __init__(
+        self,
+        task: str | None = None,
+        direction: str | None = None,
+        scaling: str | None = None,
+        split: str | None = None,
+        split_index: int = 0,
+        split_seed: int = 0,
+        val_size: float | None = None,
+        test_size: float | None = None,
+        fanout: list[int] | None = None,
+        batch_size: int | None = None,
+        inductive: bool = False,
+        class_weights: bool = False,
+        log_target: bool = False,
+        scale_target: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.task, self.wants = (None, wants.Wants()) if task is None else wants.find_task(task)
+        self.direction = check_choice(
+            "--data.direction", direction or self.default("direction"), DIRECTIONS
+        )
+        self.scaling = check_choice("--data.scaling", scaling or self.default("scaling"), SCALINGS)
+        self.split = check_choice("--data.split", split or self.default("split"), self.splits)
+        self.split_index, self.split_seed = split_index, split_seed
+        self.val_size = self.default("val_size") if val_size is None else val_size
+        self.test_size = self.default("test_size") if test_size is None else test_size
+        self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
+        self.class_weights = class_weights
+        self.log_target, self.scale_target = log_target, scale_target
+        self._check_ranges()
+        given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
+        self._defaulted = [option for option, value in given if value is None]
+
+    def default(self, option: str) -> Any:
+        """The value of an option that the user left unset. `self.wants` is already known."""
+        return {
+            "direction": "undirected",
+            "scaling": "none",
+            "split": self.splits[0],
+            "val_size": 0.05 if self.wants.links else 0.2,
+            "test_size": 0.1 if self.wants.links else 0.2,
+        }[option]
+
+    def _take_task(self, task: str) -> None:
+        self.task, self.wants = wants.find_task(task)
+        for option in self._defaulted:
+            setattr(self, option, self.default(option))
+
+    def _check_ranges(self) -> None:
+        for name in ("split_index", "split_seed", "val_size", "test_size"):
+            check_range(f"--data.{name}", getattr(self, name), at_least=0)
+        for name in ("val_size", "test_size"):
+            if (size := getattr(self, name)) > 1 and size % 1:
+                raise UsageError(f"--data.{name} takes a share below 1 or a count, not {size}.")
+        check_range("--data.batch_size", self.batch_size, at_least=1)
+        fanout = self.fanout
+        if fanout is not None and (
+            not fanout or any(not 0 < n < 2**31 and n != -1 for n in fanout)
+        ):
+            raise UsageError(
+                f"--data.fanout takes counts from 1 to 2³¹ − 1, or -1 for all, not {fanout}."
+            )

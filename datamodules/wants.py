@@ -1,0 +1,43 @@
+"""What a task asks of the data. Standard library only."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from datamodules.errors import check_choice
+
+
+@dataclass(frozen=True)
+class Wants:
+    """Data sets read these traits, and never a task's name. All are false until a task is named.
+
+    Attributes:
+        family: The built-in task that asks for this. Models key their defaults by it.
+        examples: The class path of the `Examples` that draws each step's items.
+        classes: Whether the target must be classes.
+        values: Whether the target must be amounts.
+        pairs: Whether items are pairs of nodes, so that no target is needed.
+        links: Whether the split holds out edges, and not nodes.
+    """
+
+    family: str = ""
+    examples: str = "datamodules.batching.examples:LabelledNodes"
+    classes: bool = False
+    values: bool = False
+    pairs: bool = False
+    links: bool = False
+
+
+CLASSES = Wants("classification", classes=True)
+VALUES = Wants("regression", values=True)
+PAIRS = Wants("embedding", "datamodules.batching.pairs:SimilarPairs", pairs=True)
+LINKS = Wants("link", "datamodules.batching.links:HeldOutLinks", pairs=True, links=True)
+_BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
+
+
+def _built_in(task: str) -> tuple[str, Wants]:
+    name = check_choice("--data.task", task, _BUILT_IN)
+    return name, _BUILT_IN[name]
+
+
+#: A task's proper name and its wants. Importing zoo extends this to every registered task.
+find_task: Callable[[str], tuple[str, Wants]] = _built_in

@@ -1,0 +1,67 @@
+"""Pictures of a model's errors, as plain values that `zoo.tracking.figures` draws."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+#: More points than this are sampled down.
+MAX_POINTS = 3_000
+#: Beyond this many classes, the rarest are merged.
+MAX_CLASSES = 20
+
+Picture = dict[str, Any]
+
+
+def scatter(true: np.ndarray, predicted: np.ndarray) -> Picture:
+    drawn = sample(len(true), MAX_POINTS)
+    return {"kind": "scatter", "true": true[drawn].tolist(), "predicted": predicted[drawn].tolist()}
+
+
+def confusion(true: np.ndarray, predicted: np.ndarray, names: list[str]) -> Picture:
+    """Rows are true classes, and columns predicted ones."""
+    group, names = merge_rare(true, names, MAX_CLASSES)
+    counts = np.zeros((len(names), len(names)), dtype=np.int64)
+    np.add.at(counts, (group[true], group[predicted]), 1)
+    return {"kind": "confusion", "names": names, "counts": counts.tolist()}
+
+
+def by_degree(degrees: np.ndarray, errors: np.ndarray, measure: str) -> Picture:
+    """The mean error among degrees 0, 1, 2–3, 4–7 and so on."""
+    powers, bins, counts = np.unique(np.frexp(degrees)[1], return_inverse=True, return_counts=True)
+    return {
+        "kind": "degree",
+        "bins": [str(n) if n < 2 else f"{2 ** (n - 1)}–{2**n - 1}" for n in powers.tolist()],
+        "counts": counts.tolist(),
+        "errors": (np.bincount(bins, errors, len(counts)) / counts).tolist(),
+        "x_label": "neighbours",
+        "y_label": measure,
+    }
+
+
+def misranked(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """For each positive, the share of negatives that outscore it. The mean is 1 − AUROC."""
+    below = rankdata(scores)[positive] - rankdata(scores[positive])
+    return 1 - below / (~positive).sum() if not positive.all() else np.zeros(len(scores))
+
+
+def histogram(scores: np.ndarray, positive: np.ndarray, names: tuple[str, str]) -> Picture:
+    edges = np.histogram_bin_edges(scores, 30)
+    counts = [np.histogram(scores[part], edges)[0].tolist() for part in (positive, ~positive)]
+    return {"kind": "histogram", "edges": edges.tolist(), "names": list(names), "counts": counts}
+
+
+def merge_rare(classes: np.ndarray, names: list[str], limit: int) -> tuple[np.ndarray, list[str]]:
+    """Each class's place among at most `limit` groups, and the groups' names."""
+    if len(names) <= limit:
+        return np.arange(len(names)), names
+    counts = np.bincount(classes, minlength=len(names))
+    common = np.sort(np.argsort(-counts, kind="stable")[: limit - 1])
+    group = np.full(len(names), limit - 1)
+    group[common] = np.arange(limit - 1)
+    return group, [names[n] for n in common] + [f"({len(names) - limit + 1} others)"]
+
+
+def sample(total: int, limit: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    return np.arange(total) if total <= limit else np.sort(rng.choice(total, limit, replace=False))
