@@ -1,7 +1,10 @@
 """The error for a user's mistake, and the checks that raise it. Standard library only."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+#: Of runs, checkpoints, configs, benchmarks and studies. Adding a field or a flag keeps it.
+FORMAT_VERSION = 1
 
 
 class UsageError(ValueError):
@@ -25,6 +28,16 @@ def check_choice(flag: str, value: str, known: Iterable[str]) -> str:
         if option.lower() == str(value).lower():
             return option
     raise UsageError(f"{flag} cannot be {value!r}. {did_you_mean(str(value), options)}")
+
+
+def check_version(stored: Mapping, origin: object, newest: int = FORMAT_VERSION) -> None:
+    """Every stored format is read in all its versions so far, and refused in a later one."""
+    version = stored.get("format_version", newest)
+    if version not in range(newest + 1):
+        raise UsageError(
+            f"{origin} has format version {version!r}, and this zoo reads up to version {newest}. "
+            "Upgrade gnn-zoo, if it is from a newer release."
+        )
 
 
 def check_range(

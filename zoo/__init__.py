@@ -33,14 +33,12 @@ wants.find_task = lambda name: (TASKS.find(name).name, TASKS.load(name).wants)
 _HOMES = {
     "GraphModule": "zoo.module",
     "UsageError": "datamodules.errors",
-    "load": "zoo.storage.checkpoint",
+    "load": "zoo.checkpoint",
     "register": "zoo.registry",
 }
 _SUBMODULES = ("aggregators", "models", "tasks", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]
-datamodules.keep_importable(
-    __name__, storage="checkpoint", training="memory", outputs="links embeddings"
-)
+datamodules.keep_importable(__name__, training="memory", outputs="links embeddings")
 
 
 def __getattr__(name: str) -> Any:

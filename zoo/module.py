@@ -17,9 +17,9 @@ from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.registry import TASKS
-from zoo.storage.checkpoint import stamp
+from zoo.storage.providers import stamp
 from zoo.tasks.base import Task
-from zoo.training import optimizers
+from zoo.training import internals, optimizers
 from zoo.training.distributed import gather_rows, refusing_together
 from zoo.training.layerwise import layer_by_layer
 from zoo.training.memory import check_full_batch_fits
@@ -124,7 +124,7 @@ class GraphModule(LightningModule):
     def remember(self, **arguments: Any) -> None:
         """Keep constructor arguments, as plain values, in `settings` and in checkpoints."""
         self.hparams.update(arguments)
-        self._hparams_initial, self._log_hyperparams = self.hparams, True
+        internals.keep_hyperparameters(self)
 
     def run_default(self, name: str) -> Any:
         """`max_epochs` or `patience` for this model and its task."""
@@ -204,15 +204,16 @@ class GraphModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         # Lightning cannot clip gradients for an optimiser that unscales them itself.
-        clips = self._trainer is not None and self.trainer.gradient_clip_val
+        trainer = internals.trainer_of(self)
+        clips = trainer is not None and trainer.gradient_clip_val
         may_fuse = self.device.type in ("cpu", "cuda") and not clips
         optimizer = optimizers.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
         if self.hparams["lr_scheduler"] is None:
             return optimizer
         task = self.task
         scheduler = optimizers.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
-        if self._trainer is not None and isinstance(scheduler["scheduler"], ReduceLROnPlateau):
-            scheduler["frequency"] = self.trainer.check_val_every_n_epoch or 1
+        if trainer is not None and isinstance(scheduler["scheduler"], ReduceLROnPlateau):
+            scheduler["frequency"] = trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
@@ -221,7 +222,8 @@ class GraphModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
-        checkpoint.update(stamp(self, getattr(self._trainer, "datamodule", None)))
+        datamodule = getattr(internals.trainer_of(self), "datamodule", None)
+        checkpoint.update(stamp(self, datamodule, self.settings))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         spec = GraphSpec(**checkpoint["graph_spec"])
@@ -229,7 +231,7 @@ class GraphModule(LightningModule):
         if spec != self.spec:
             # A Trainer sets a fresh model up from the data before it reads the checkpoint.
             self.spec, self.task = spec, TASKS.load(spec.task)(spec)
-            if self._trainer is not None:
+            if internals.trainer_of(self) is not None:
                 self.attach(self._datamodule())
 
     # Steps
@@ -255,6 +257,10 @@ class GraphModule(LightningModule):
     def _task_loss(self, output: Tensor, batch: Batch) -> Tensor:
         losses = self.task.losses(self.task.scores(output, batch), batch.target)
         return (losses if batch.weight is None else losses * batch.weight).sum() * batch.loss_scale
+
+    def steps_done(self) -> int:
+        """Where the loader takes up an epoch that a Trainer resumed in the middle."""
+        return internals.steps_done(self.trainer)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
@@ -283,7 +289,7 @@ class GraphModule(LightningModule):
         """
         if not self.trainer.sanity_checking:
             self.trainer.callback_metrics.update(metrics)
-            self.trainer._logger_connector.log_metrics(metrics)
+            internals.send_to_loggers(self.trainer, metrics)
 
     def _finite(self, stage: str, loss: Tensor) -> Tensor:
         if not loss.isfinite():

@@ -229,12 +229,12 @@ TASKS = Registry(
         "link": "zoo.tasks.link:Link",
     },
 )
-_KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
+KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
 
 
 def register(kind: str, name: str | None = None) -> Callable[[T], T]:
     """Names the decorated `model`, `data` set, `aggregator` or `task` in this process."""
-    registry = _KINDS[check_choice("kind", kind, _KINDS)]
+    registry = KINDS[check_choice("kind", kind, KINDS)]
 
     def decorate(cls: T) -> T:
         registry.add(name or cls.__name__, cls)

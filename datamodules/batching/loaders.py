@@ -7,7 +7,7 @@ padding would count some nodes twice.
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -87,8 +87,8 @@ class TrainingLoader:
             epoch, first = self._passes, 0
             self._passes += 1
         else:
-            epoch = self.trainer.current_epoch
-            first = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
+            model: Any = self.trainer.lightning_module
+            epoch, first = model.current_epoch, model.steps_done()
         if self.examples.constant and self.fanout is None:
             yield from [self._constant] * (self._steps - first)
         elif first < self._steps:

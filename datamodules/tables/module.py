@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, check_choice
+from datamodules.errors import UsageError, check_choice, check_version
 from datamodules.graphs.graph import Features, Graph, Split
 from datamodules.graphs.splits import random_split
 from datamodules.tables import parts
@@ -223,8 +223,7 @@ class TableGraph(GraphDataModule):
                 "The model was not trained on tables, so it does not know their columns. "
                 "Train it with --data TableGraph, or give it data like that it was trained on."
             )
-        if state["format_version"] > FORMAT_VERSION:
-            raise UsageError("The model's preprocessing is from a newer release. Upgrade gnn-zoo.")
+        check_version(state, "The model's preprocessing", FORMAT_VERSION)
         if self.weight_column and not state["edge_columns"]["weight"]:
             raise UsageError(
                 "The model was trained without weights. Leave --data.weight_column out."

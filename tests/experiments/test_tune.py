@@ -102,7 +102,7 @@ def test_a_damaged_study_is_refused(cli):
 def test_every_declared_space_holds_only_valid_settings(name):
     model = registry.MODELS.load(name)
     for point in space.extremes(space.merge(model.search_space, {}, [])):
-        runner.configure(["--model", name, "--data", "Synthetic", *space.as_flags(point)])
+        runner.configure(["--model", name, "--data", "Synthetic"]).derive(point)
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,11 @@ def main(args: list[str]) -> None:
     from zoo.experiments.workers import places
 
     devices = places(options.devices, options.workers)
-    entries = [Entry.of([*selection, *flags], recipe) for selection, recipe in selections]
+    entries = [Entry(configure([*selection, *flags]), recipe) for selection, recipe in selections]
     if options.splits:
         # A data set without that many splits says so now, before any run.
-        for selection, _ in selections:
-            configure([*selection, *flags, f"--data.split_index={options.splits - 1}"])
+        for entry in entries:
+            entry.config.derive({"data.split_index": options.splits - 1})
     count = options.splits or options.seeds or DEFAULT_SEEDS
     failures = Benchmark(
         entries,

@@ -26,8 +26,8 @@ def show(usage: str, flags: list[Flag]) -> None:
 
 
 def _describe(groups: list[str], flags: list[Flag]) -> list[str]:
-    from zoo.runs.config import Settings
     from zoo.runs.lightning_cli import type_name
+    from zoo.runs.settings import Settings
 
     settings = Settings()
     settings.add_flags(

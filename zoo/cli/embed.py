@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from datamodules.errors import UsageError, check_range
-from zoo.cli.parser import Parser
+from zoo.cli.parser import checkpoint_parser
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,20 +20,15 @@ def main(args: list[str]) -> None:
     import torch
 
     from zoo.outputs import embeddings
-    from zoo.outputs.tables import check_output
+    from zoo.outputs.tables import check_output, check_spares_inputs
     from zoo.runs.assembly import restore
 
     check_output(options.output)
     if options.similarities:
         check_output(options.similarities)
     model, datamodule, trainer = restore(["--ckpt_path", options.ckpt_path, *rest])
-    outputs = {path.resolve() for path in (options.output, options.similarities) if path}
-    for name in getattr(datamodule, "path_arguments", ()):
-        if (
-            isinstance(path := getattr(datamodule, name), str | Path)
-            and Path(path).resolve() in outputs
-        ):
-            raise UsageError(f"The output would overwrite the input {path}. Name another file.")
+    for output in (options.output, options.similarities):
+        check_spares_inputs(output, datamodule)
     groups = None
     if options.group_by and not (options.communities and options.group_by == "community"):
         groups = embeddings.node_groups(datamodule, options.group_by)
@@ -47,13 +42,8 @@ def main(args: list[str]) -> None:
 
 
 def _parse(args: list[str]) -> tuple[Namespace, list[str]]:
-    parser = Parser(
-        "zoo embed",
-        description="Write each node's vector, or one vector per group of nodes.",
-        epilog="--data and --data.* choose another graph, and --trainer.* the devices.",
-    )
+    parser = checkpoint_parser("embed", "Write each node's vector, or one for each group of nodes.")
     add = parser.add_argument
-    add("--ckpt_path", required=True, help="a checkpoint, or a run folder for its best one")
     add("--output", type=Path, required=True, help="a .csv or .parquet file")
     add("--communities", type=int, metavar="K", help="cluster the nodes into K communities")
     add(

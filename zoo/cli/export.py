@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from zoo.cli.parser import Parser
+from zoo.cli.parser import checkpoint_parser
 
 
 def main(args: list[str]) -> None:
-    parser = Parser(
-        "zoo export", description="Write a checkpoint as a model for any node and edge count."
-    )
-    parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run folder")
+    parser = checkpoint_parser("export", "Write a model for any node and edge count.", False)
     parser.add_argument("--output", required=True, type=Path, help="a .pt2 or .onnx file")
     options = parser.parse_args(args)
 
+    from zoo.checkpoint import load
     from zoo.export.files import CHECKED_SIZES, check_destination, export
-    from zoo.storage.checkpoint import load
 
     check_destination(options.output)
     description = export(load(options.ckpt_path), options.output)

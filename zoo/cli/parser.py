@@ -1,14 +1,16 @@
 """An argparse parser that reports mistakes as the rest of the CLI does."""
 
 import argparse
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from datamodules.errors import UsageError, did_you_mean
 
 
-def unknown_flag(flag: str, known: Iterable[str]) -> UsageError:
-    return UsageError(f"There is no flag {flag}. {did_you_mean(flag, known)}")
+def checkpoint_parser(command: str, description: str, on_data: bool = True) -> "Parser":
+    epilog = "--data and --data.* choose another graph, and --trainer.* the devices."
+    parser = Parser(f"zoo {command}", description=description, epilog=epilog if on_data else None)
+    parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run's folder")
+    return parser
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,7 +26,8 @@ class Parser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, rest = self.parse_known_args(args, namespace)
         if rest and rest[0].startswith("-"):
-            raise unknown_flag(rest[0].partition("=")[0], self.flags)
+            flag = rest[0].partition("=")[0]
+            raise UsageError(f"There is no flag {flag}. {did_you_mean(flag, self.flags)}")
         if rest:
             self.error(f"unexpected argument {rest[0]!r}")
         return options

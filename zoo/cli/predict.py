@@ -4,14 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError, check_range
-from zoo.cli.parser import Parser
-from zoo.cli.scoring import OVERRIDES
+from zoo.cli.parser import checkpoint_parser
 
 
 def main(args: list[str]) -> None:
-    parser = Parser("zoo predict", description="Write predictions to a table.", epilog=OVERRIDES)
+    parser = checkpoint_parser("predict", "Write predictions to a table.")
     add = parser.add_argument
-    add("--ckpt_path", required=True, help="a checkpoint, or a run folder for its best one")
     add("--output", type=Path, required=True, help="a .csv or .parquet file")
     links = parser.add_mutually_exclusive_group().add_argument
     links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
@@ -29,10 +27,7 @@ def main(args: list[str]) -> None:
         raise UsageError(
             f"--pairs and --top_k need a link model, but this one does {datamodule.spec.task}."
         )
-    inputs = [getattr(datamodule, name) for name in datamodule.path_arguments]
-    for path in (options.pairs, *inputs):
-        if isinstance(path, str | Path) and Path(path).resolve() == options.output.resolve():
-            raise UsageError(f"--output would overwrite the input {path}. Name another file.")
+    tables.check_spares_inputs(options.output, datamodule, options.pairs)
     gathered: Any = trainer.predict(model, datamodule=datamodule)
     if not trainer.is_global_zero:
         return

@@ -3,16 +3,12 @@
 from pathlib import Path
 
 from datamodules.errors import UsageError
-from zoo.cli.parser import Parser
-
-OVERRIDES = "--data and --data.* choose another graph, and --trainer.* the devices."
+from zoo.cli.parser import checkpoint_parser
 
 
 def score(command: str, stage: str, args: list[str]) -> None:
     split = "validation" if stage == "val" else "test"
-    description = f"Score a checkpoint on the {split} split."
-    parser = Parser(f"zoo {command}", description=description, epilog=OVERRIDES)
-    parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run folder")
+    parser = checkpoint_parser(command, f"Score a checkpoint on the {split} split.")
     parser.add_argument("--output", type=Path, help="a .json file, laid out like result.json")
     options, rest = parser.parse_known_args(args)
     output = options.output
@@ -27,7 +23,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         check_spares_run(output)
     parts, config, checkpoint = restore_with_origin(["--ckpt_path", options.ckpt_path, *rest])
     model, datamodule, trainer = parts
-    seed = config["seed_everything"]
+    seed = config.seed_everything
     metrics = result.evaluate(trainer, model, datamodule, stage, seed)
     if not metrics:
         raise UsageError(

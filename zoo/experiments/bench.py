@@ -1,6 +1,5 @@
 """Methods × data sets × seeds, through the same `run` as `zoo fit`."""
 
-import copy
 import json
 import re
 import shutil
@@ -13,16 +12,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
-from datamodules.errors import UsageError, did_you_mean
+from datamodules.errors import FORMAT_VERSION, UsageError, did_you_mean
 from zoo import registry
 from zoo.experiments import render, results
-from zoo.experiments.runner import Config, claim, configure, differences, run_once
+from zoo.experiments.runner import claim, differences, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
 from zoo.module import GraphModule
+from zoo.runs.config import Config
+from zoo.runs.folder import hold
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
@@ -36,24 +36,14 @@ _FAILURE = "failure.json"
 class Entry:
     """One method on one data set. `recipe` names a recipe or config file, if there is one."""
 
-    model: str
-    data: str
-    recipe: str
     config: Config
-
-    @classmethod
-    def of(cls, flags: Sequence[str], recipe: str = "") -> "Entry":
-        config = configure(flags)
-        model, data = (
-            names.entry_of(names.load(config[key]["class_path"])).name
-            for key, names in (("model", registry.MODELS), ("data", registry.DATA))
-        )
-        return cls(model, data, recipe, config)
+    recipe: str
 
     @property
     def name(self) -> str:
         """Its folder under `runs`."""
-        text = self.recipe.removesuffix(".yaml") or f"{self.model}-{self.data}"
+        config = self.config
+        text = self.recipe.removesuffix(".yaml") or f"{config.model.name}-{config.data.name}"
         return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
 
 
@@ -79,21 +69,21 @@ class Cell:
     def run(self, device: str | None) -> None:
         if self.folder.exists():
             shutil.rmtree(self.folder)
-        config = copy.deepcopy(self.entry.config)
+        config = self.entry.config
         if self.split_index is not None:
-            config["data"]["init_args"]["split_index"] = self.split_index
+            config = config.derive({"data.split_index": self.split_index})
         experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
         run_once(config, self.seed, self.folder, device, test=self.test, experiment=experiment)
 
     def record(self, failure: Failure) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        content = {"format_version": results.FORMAT_VERSION, **failure._asdict()}
+        content = {"format_version": FORMAT_VERSION, **failure._asdict()}
         write_text(self.folder / _FAILURE, json.dumps(content, indent=2))
 
     def row(self) -> dict[str, Any] | None:
         """Its row of results.csv, or `None` while it has neither finished nor failed."""
-        entry = self.entry
-        row = {"model": entry.model, "data": entry.data, "recipe": entry.recipe, "seed": self.seed}
+        config, recipe, seed = self.entry.config, self.entry.recipe, self.seed
+        row = {"model": config.model.name, "data": config.data.name, "recipe": recipe, "seed": seed}
         row["run"] = self.folder.relative_to(self.output).as_posix()
         if self.done:
             result = results.read_versioned(self.folder / "result.json")
@@ -132,11 +122,7 @@ class Benchmark:
             raise UsageError(f"The benchmark lists {repeated[0]} twice.")
         self._check_metric()
         claim(self.output, results.PLAN)
-        lock = filelock.FileLock(self.output / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"Another zoo bench is using {self.output}.") from None
+        lock = hold(self.output, "--output", "Another zoo bench is using")
         try:
             self._write_plan()
             return self._run_cells(devices)
@@ -177,7 +163,7 @@ class Benchmark:
 
     def _check_metric(self) -> None:
         """An entry that names no task may turn out to have any built-in one."""
-        named = {entry.config["data"]["init_args"]["task"] for entry in self.entries}
+        named = {entry.config.data.arguments.get("task") for entry in self.entries}
         tasks = named - {None} | set(GraphModule.tasks if None in named else ())
         stages = ("", "val/") if self.validation_only else ("", "val/", "test/")
         names = {name for task in tasks for name in registry.TASKS.load(task).metrics}
@@ -190,14 +176,14 @@ class Benchmark:
     def _write_plan(self) -> None:
         path = self.output / results.PLAN
         plan: dict[str, Any] = {
-            "format_version": results.FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "repeats": "splits" if self.by_split else "seeds",
             "count": self.count,
             "validation_only": self.validation_only,
             "flags": self.flags,
             "metric": self.metric,
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
-            "entries": {entry.name: identity(entry.config) for entry in self.entries},
+            "entries": {entry.name: identity(entry.config.stored()) for entry in self.entries},
         }
         old = results.read_versioned(path) if path.exists() else {"entries": {}}
         # An entry without a finished run has nothing to protect, so a typo in it can be put right.

@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_version
 from zoo.experiments import render
 from zoo.experiments.summary import compare, summarise
 from zoo.outputs.tables import write_table
 from zoo.storage.atomic import write_text
 
-FORMAT_VERSION = 1
 PLAN = "bench.json"
 RESULTS = "results.csv"
 #: A column per metric follows these.
@@ -27,14 +26,10 @@ def read_versioned(path: Path) -> dict[str, Any]:
     """A JSON file of the zoo's, refused if it is damaged or from a later release."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        newer = content["format_version"] > FORMAT_VERSION
+        content["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
-    if newer:
-        raise UsageError(
-            f"{path} has format {content['format_version']}, and this zoo reads {FORMAT_VERSION}. "
-            "Upgrade gnn-zoo."
-        )
+    check_version(content, path)
     return content
 
 

@@ -1,16 +1,13 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
-from zoo.runs.config import resolve
+from zoo.runs.config import Config, resolve
 from zoo.runs.flags import flag_names
 from zoo.runs.run import run
-
-Config = dict[str, Any]
 
 #: Flags of `zoo fit` that an experiment sets for each run.
 _RESERVED = {
@@ -26,24 +23,24 @@ def configure(flags: Sequence[str]) -> Config:
         if name in _RESERVED:
             raise UsageError(f"{name} does not apply here. {_RESERVED[name]}")
     config = resolve(list(flags))
-    trainer = config["trainer"]
-    devices = trainer.get("devices", 1)
+    devices = config.trainer["devices"]
     single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
-    if not single or trainer.get("num_nodes", 1) != 1:
+    if not single or config.trainer.get("num_nodes", 1) != 1:
         raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
-    return {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path")}
+    return config
 
 
-def run_once(config: Config, seed: int, folder: Path, device: str | None, **options: Any) -> Config:
+def run_once(
+    config: Config, seed: int, folder: Path, device: str | None, **options: Any
+) -> dict[str, Any]:
     """Run quietly in `folder`, and return the result."""
-    config = copy.deepcopy(config) | {"seed_everything": seed, "run_dir": str(folder)}
-    trainer = config["trainer"]
+    changes: dict[str, Any] = {"seed_everything": seed, "run_dir": str(folder), "ckpt_path": None}
     if device is not None:
         kind, _, index = device.partition(":")
-        trainer |= {"accelerator": kind, "devices": [int(index)] if index else 1}
-    elif trainer.get("devices", "auto") == "auto":
-        trainer["devices"] = 1
-    return run(config, quiet=True, **options)
+        changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
+    elif config.trainer["devices"] == "auto":
+        changes["trainer.devices"] = 1
+    return run(config.derive(changes), quiet=True, **options)
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

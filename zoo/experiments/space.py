@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -15,6 +14,7 @@ from optuna.distributions import (
 
 from datamodules.errors import UsageError
 from zoo.runs.flags import canonical
+from zoo.runs.settings import read_yaml, yaml_value
 
 #: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.
 Space = dict[str, Any]
@@ -28,11 +28,8 @@ def read_overrides(text: str | None) -> Space:
     """`--space`: a YAML mapping, or a file that holds one."""
     if text is None:
         return {}
-    try:
-        is_file = text.lower().endswith((".yaml", ".yml", ".json"))
-        overrides = yaml.safe_load(Path(text).read_bytes() if is_file else text)
-    except (OSError, yaml.YAMLError) as error:
-        raise UsageError(f"Cannot read --space: {' '.join(str(error).split())}") from error
+    is_file = text.lower().endswith((".yaml", ".yml", ".json"))
+    overrides = read_yaml(Path(text)) if is_file else yaml_value("space", text)
     if not isinstance(overrides, dict):
         raise UsageError("--space takes a .yaml file or a mapping, like '{hidden: [16, 64]}'.")
     return {_qualified(str(name)): values for name, values in overrides.items()}
@@ -69,10 +66,6 @@ def decode(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: json.loads(v) if isinstance(v, str) else v for name, v in params.items()}
 
 
-def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
-
-
 def extremes(space: Space) -> Iterable[dict[str, Any]]:
     """Points that between them hold every choice and both ends of every range."""
     lists = {k: v if isinstance(v, list) else [v["low"], v["high"]] for k, v in space.items()}
@@ -89,9 +82,6 @@ def _checked(name: str, values: Any) -> Any:
     if group == "data" and option in _HELD_FIXED:
         raise UsageError(f"{name} cannot be searched: all trials must share one validation set.")
     try:
-        if isinstance(values, dict):
-            # YAML reads 1e-3, without a decimal point, as text.
-            values = {key: float(v) if isinstance(v, str) else v for key, v in values.items()}
         distributions({name: values})
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(

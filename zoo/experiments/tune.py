@@ -19,20 +19,18 @@ from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
-from datamodules.errors import UsageError
-from zoo import registry
+from datamodules.errors import FORMAT_VERSION, UsageError, check_version
 from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
 from zoo.experiments.runner import claim, configure, differences, run_once
 from zoo.experiments.workers import Failure, attempt, spread
-from zoo.runs.config import dump, with_absolute_paths
+from zoo.runs.config import Config, dump
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import flag_names
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
 
-FORMAT_VERSION = 1
 STUDY = "study.db"
 _NAME = "zoo"
 # Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
@@ -64,7 +62,7 @@ class Pruning(Callback):
 class Search:
     """`trials` counts the whole study's, so that repeating a command finishes it."""
 
-    flags: list[str]
+    config: Config
     space: spaces.Space
     metric: str
     minimise: bool
@@ -79,8 +77,8 @@ class Search:
     ) -> "Search":
         """Check the space and the data before any trial is spent."""
         config = configure(flags)
-        model: Any = registry.MODELS.load(config["model"]["class_path"])
-        fixed, arguments = flag_names(flags), config["model"]["init_args"]
+        model: Any = config.model.cls
+        fixed, arguments = flag_names(flags), config.model.arguments
         # A list with a value for each layer fixes the depth too.
         per_layer = [
             name for name in ("hidden", "dropout") if isinstance(arguments.get(name), list)
@@ -92,8 +90,8 @@ class Search:
             overrides = {"model.layers": None} | overrides
         space = spaces.merge(model.search_space, overrides, fixed)
         for point in spaces.extremes(space):
-            configure([*flags, *spaces.as_flags(point)])
-        return cls(flags, space, *_objective(config, metric), **options)
+            config.derive(point)
+        return cls(config, space, *_objective(config, metric), **options)
 
     def run(self, devices: Sequence[str | None]) -> FrozenTrial:
         """Finish the study, and return its best trial."""
@@ -140,7 +138,7 @@ class Search:
 
     def _score(self, trial: optuna.Trial, device: str | None) -> float | None:
         """The mean over seeds, or `None` if the first seed was pruned."""
-        config = self._config(trial.params)
+        config = self.config.derive(spaces.decode(trial.params))
         pruning = Pruning(trial, self.minimise)
         experiment = Experiment("tune", self.output.resolve().name, f"trial{trial.number}")
         values = []
@@ -169,11 +167,8 @@ class Search:
         trial.set_user_attr("values", values)
         return fmean(values)
 
-    def _config(self, params: dict[str, Any]) -> dict[str, Any]:
-        return configure([*self.flags, *spaces.as_flags(spaces.decode(params))])
-
     def _open_study(self) -> None:
-        settings = identity(configure(self.flags))
+        settings = identity(self.config.stored())
         settings |= {"space": self.space, "metric": self.metric, "seeds": self.seeds}
         direction: Any = "minimize" if self.minimise else "maximize"
         try:
@@ -189,11 +184,7 @@ class Search:
         if "settings" not in study.user_attrs:
             study.set_user_attr("format_version", FORMAT_VERSION)
             study.set_user_attr("settings", settings)
-        if (version := study.user_attrs["format_version"]) > FORMAT_VERSION:
-            raise UsageError(
-                f"{self.output / STUDY} has format {version}, and this zoo reads "
-                f"{FORMAT_VERSION}. Upgrade gnn-zoo."
-            )
+        check_version(study.user_attrs, self.output / STUDY)
         for change in differences(study.user_attrs["settings"], json.loads(json.dumps(settings))):
             raise UsageError(
                 f"{self.output} holds a study with other settings: {change}. Repeat its command, "
@@ -221,10 +212,11 @@ class Search:
             if not study.get_trials(states=[TrialState.COMPLETE]):
                 return None
             best = study.best_trial
-            config = with_absolute_paths(self._config(best.params))
-            config.pop("wandb", None)
+            data, changes = self.config.data, spaces.decode(best.params) | {"wandb": None}
+            for name in filter(data.arguments.get, data.cls.path_arguments):
+                changes[f"data.{name}"] = str(Path(data.arguments[name]).expanduser().absolute())
             comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
-            text = dump(config)
+            text = dump(self.config.derive(changes))
             write_text(self.output / "best.yaml", f"# {comment}\n{text}")
             return best
 
@@ -283,11 +275,10 @@ def _spent(study: optuna.Study) -> int:
     return sum(t.state != TrialState.WAITING and not _was_interrupted(t) for t in study.trials)
 
 
-def _objective(config: dict[str, Any], name: str | None) -> tuple[str, bool]:
+def _objective(config: Config, name: str | None) -> tuple[str, bool]:
     """The validation metric to tune on, and whether its least value is best."""
-    data = registry.DATA.load(config["data"]["class_path"])(**config["data"]["init_args"])
-    model = registry.MODELS.load(config["model"]["class_path"])(**config["model"]["init_args"])
-    data = model.attach(data)
+    model = config.build("model")
+    data = model.attach(config.build("data"))
     if len(data.examples.evaluation("val").nodes) == 0:
         raise UsageError("The validation split is empty, so there is nothing to tune on.")
     key = model.task.validation_key("--metric", name or model.task.headline(data))

@@ -42,6 +42,12 @@ def check_spares_run(path: Path) -> None:
         raise UsageError(f"--output would overwrite the run's own {path}. Name another file.")
 
 
+def check_spares_inputs(output: Path | None, data: "GraphDataModule", *others: object) -> None:
+    for path in (*others, *(getattr(data, name) for name in data.path_arguments)):
+        if output and isinstance(path, str | Path) and Path(path).resolve() == output.resolve():
+            raise UsageError(f"The output would overwrite the input {path}. Name another file.")
+
+
 def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
     """`node_id`, then `columns` (arrays by node number), in the order of the user's rows."""
     graph = datamodule.graph

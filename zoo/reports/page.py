@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from datamodules.errors import UsageError
+from datamodules.errors import FORMAT_VERSION, UsageError
 from zoo import __version__
 from zoo.experiments import render, results, summary
 from zoo.runs.assembly import restore
@@ -106,7 +106,7 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None) -> list[Picture
         ):
             raise UsageError("The labels or the split have changed since the run.")
         pictures = diagnose(model, data, tested)
-        content = {"format_version": results.FORMAT_VERSION, "key": key, "pictures": pictures}
+        content = {"format_version": FORMAT_VERSION, "key": key, "pictures": pictures}
         write_text(saved, json.dumps(content))
     return list(content["pictures"].values())
 

@@ -13,11 +13,15 @@ from lightning.pytorch.callbacks import (
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from zoo.checkpoint import load_weights
 from zoo.module import GraphModule
 from zoo.runs import display, processes
-from zoo.runs.config import Config, Settings, settings_of
+from zoo.runs.config import Config
 from zoo.runs.flags import split, take_value
+from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
+from zoo.runs.settings import settings_of
 from zoo.storage import checkpoint as checkpoints
+from zoo.training import internals
 
 # The model learnt with these, and the data module takes them from its spec.
 _LEARNT = ("task", "direction", "scaling", "log_target")
@@ -40,11 +44,11 @@ def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
     for key, _ in flags:
-        if key in ("run_dir", "patience", "keep", "monitor", "wandb"):
+        if key != "seed_everything" and hasattr(RunOptions, key):
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(checkpoints.locate(path))
-    config = settings_of(checkpoint, flags, training=False).config()
-    parts = attached(assemble(config, checkpoint), config)
+    config = Config.of(settings_of(checkpoint, flags, training=False))
+    parts = assemble(config, checkpoint)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)
     return parts, config, checkpoint
@@ -53,13 +57,10 @@ def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]
 def assemble(
     config: Config, checkpoint: dict[str, Any] | None, callbacks: Iterable[Callback] = ()
 ) -> Parts:
-    """Seed, and make the parts. The model gets the checkpoint's weights, and no data is read."""
-    settings = Settings()
-    settings.add_config(config)
-    cli, parsed = settings.cli, settings.parse()
-    seed_everything(config["seed_everything"], verbose=False)
-    model, datamodule = cli.instantiate(parsed, "model"), cli.instantiate(parsed, "data")
-    options = dict(vars(cli.instantiate(parsed, "trainer")))
+    """Seed, make the parts, give the model the checkpoint's weights, and read the data."""
+    seed_everything(config.seed_everything, verbose=False)
+    model, datamodule = config.build("model"), config.build("data")
+    options = dict(vars(config.build("trainer")))
     own = options["callbacks"] or []
     chosen = options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
     if any(isinstance(each, WeightAveraging | StochasticWeightAveraging) for each in chosen):
@@ -72,31 +73,25 @@ def assemble(
     options["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in chosen)
     if options["enable_progress_bar"]:
         options["callbacks"] = [each for each in chosen if not isinstance(each, display.Progress)]
-    trainer = cli.make_trainer(options)
+    with trainer_mistakes():
+        trainer = Trainer(**options)
     processes.check_strategy(trainer)
-    # Lightning's SIGTERM handler runs a collective inside the handler, and exits with status 0.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    internals.leave_signals_alone(trainer)
     if checkpoint is not None:
         _check_learnt(config, checkpoint["graph_spec"])
-        checkpoints.load_weights(model, checkpoint)
+        load_weights(model, checkpoint)
         if trainer.precision != "64-true":
             model.float()
-    return Parts(model, datamodule, trainer)
-
-
-def attached(parts: Parts, config: Config) -> Parts:
-    """`parts` with the data read, as the model's view of it, and the model built."""
-    model, datamodule, trainer = parts
     datamodule = processes.attach(trainer, model, datamodule)
-    if config["monitor"] is not None:
-        model.task.monitor = model.task.validation_key("--monitor", config["monitor"])
+    if config.monitor is not None:
+        model.task.monitor = model.task.validation_key("--monitor", config.monitor)
     return Parts(model, datamodule, trainer)
 
 
 def _check_learnt(config: Config, spec: dict[str, Any]) -> None:
     learnt = spec | {"scaling": spec["scaling"]["method"]}
     for name in _LEARNT:
-        given = config["data"]["init_args"].get(name)
+        given = config.data.arguments.get(name)
         if given and str(given).lower() != str(learnt[name]).lower():
             raise UsageError(
                 f"The checkpoint was trained with --data.{name} {learnt[name]}, so it cannot use "

@@ -78,9 +78,9 @@ class Checkpointer(Checkpoint):
         settings, before = pl_module.settings, saved["hyper_parameters"]
         changed = {name for name in _RATES if settings[name] != before[name]}
         snapshots.restore(trainer, saved, "optimizer" not in changed, not changed)
-        if "run" in saved and saved["config"]["keep"] in ("best", self.config["keep"]):
+        if "run" in saved and saved["config"]["keep"] in ("best", self.config.keep):
             self.record = Record(**saved["run"]["record"])
-            if self.config["keep"] == "best" and self.record.best_epoch is not None:
+            if self.config.keep == "best" and self.record.best_epoch is not None:
                 self._best = saved["best"] or _without_best(saved)
         elif "run" in saved:
             # The best weights so far were not kept, so the search starts again.
@@ -125,7 +125,7 @@ class Checkpointer(Checkpoint):
         if math.isfinite(score):
             if record.best_score is None or sign * score > sign * record.best_score:
                 record.best_epoch, record.best_score = epoch, score
-                self._improved = self.config["keep"] == "best"
+                self._improved = self.config.keep == "best"
             self._stop_if_stale(trainer, epoch + 1)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -135,7 +135,7 @@ class Checkpointer(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         """Make the checkpoints of a user's own callbacks stand alone too."""
-        checkpoint["config"] = self.config
+        checkpoint["config"] = self.config.stored()
 
     def write(self, finished: bool = False) -> None:
         """Bring the folder up to the newest snapshot. This needs no other process."""
@@ -158,7 +158,7 @@ class Checkpointer(Checkpoint):
         self._write_due = now + max(WRITE_SECONDS, 20 * (now - started))
 
     def _stop_if_stale(self, trainer: Trainer, epochs: int) -> None:
-        patience, best = self.config["patience"], self.record.best_epoch
+        patience, best = self.config.patience, self.record.best_epoch
         validated = [row for row in self.record.history[-1:] if self._model.task.monitor in row]
         long_enough = epochs >= (trainer.min_epochs or 0)
         if patience and validated and long_enough and best is not None and epochs > best + patience:
@@ -184,7 +184,7 @@ class Checkpointer(Checkpoint):
         checkpoint = snapshot | {
             "pytorch-lightning_version": lightning.__version__,
             "hyper_parameters": self._model.settings,
-            "config": self.config,
+            "config": self.config.stored(),
             "run": {
                 "id": self.run_id,
                 "resumed": self._resumed is not None,

@@ -1,150 +1,127 @@
-"""From a checkpoint, recipes, files and flags, each overriding the last, to one plain config."""
+"""A run's configuration: resolved and checked once, and from then on only read."""
 
 import copy
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace, get_loader
+from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, check_range
+from datamodules.errors import FORMAT_VERSION
 from zoo.module import GraphModule
-from zoo.registry import DATA, MODELS
-from zoo.runs import recipes
-from zoo.runs.flags import Flag, canonical, split, take, take_value, value_of
-from zoo.runs.lightning_cli import TRAINER_DEFAULTS, ZooCLI, cli_for
+from zoo.runs.flags import split, take_value
+from zoo.runs.lightning_cli import RunOptions, cli_for
+from zoo.runs.settings import CLASSES, Settings, settings_of
 from zoo.storage import checkpoint as checkpoints
+from zoo.storage.providers import class_path
 
-Config = dict[str, Any]
-
-_REGISTRIES = {"model": MODELS, "data": DATA}
-_OWN_FLAGS = ("config", "recipe", "ckpt_path", "print_config", "output")
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
-# Settings that only make sense with the value that another setting had.
-_DEPENDENT = {
-    "optimizer": "optimizer_args",
-    "lr_scheduler": "lr_scheduler_args",
-    "aggregator": "aggregator_args",
-}
-# Unlike PyYAML's loader, this one reads 1e-3 as a number.
-_load_yaml = get_loader("yaml")
 
 
-@dataclass
-class Settings:
-    """The chosen classes, and every other value so far by its flag's name."""
+@dataclass(frozen=True)
+class Component:
+    """The model or the data set: its registered name or class path, and its arguments."""
 
-    classes: dict[str, type] = field(default_factory=dict)
-    values: dict[str, Any] = field(default_factory=dict)
-    #: `--trainer` flags, whose nested classes only Lightning's parser can follow.
-    trainer_flags: list[Flag] = field(default_factory=list)
+    name: str
+    cls: Any
+    arguments: Mapping[str, Any]
 
-    @property
-    def cli(self) -> ZooCLI:
-        classes = {"model": GraphModule, "data": GraphDataModule} | self.classes
-        return cli_for(classes["model"], classes["data"])
 
-    def add_config(self, config: Any, origin: object = "The configuration") -> None:
-        if not isinstance(config, dict):
-            raise UsageError(f"{origin} must hold a mapping, such as `model: GCN`.")
-        checkpoints.check_version(config, origin)
-        values = _flattened(copy.deepcopy(config))
-        values.pop("format_version", None)
-        self._add(values)
+@dataclass(frozen=True, kw_only=True)
+class Config(RunOptions):
+    """Every setting as a plain value. `None` leaves one to the model, the data or the task."""
 
-    def add_flags(self, flags: list[Flag]) -> None:
-        flags = list(flags)
-        for source in take(flags, "recipe") + take(flags, "config"):
-            name = value_of(source)
-            path = recipes.path_of(name) if source.key == "recipe" else Path(name)
-            self.add_config(_read(path), path)
-        values: dict[str, Any] = {}
-        for key, value in flags:
-            # A flag that stands alone is a switch, and the parser refuses it if it is no bool.
-            if value is None and not key.startswith(("model.", "data.", "trainer.")):
-                self.cli.check_key(key, _OWN_FLAGS)
-                raise UsageError(f"--{key} needs a value.")
-            if key.partition(".")[0] == "trainer":
-                self.trainer_flags.append(Flag(key, "true" if value is None else value))
-            elif key in _REGISTRIES and value and value.endswith((".yaml", ".yml")):
-                self.add_config({key: _read(Path(value))}, value)
-            elif key.count(".") > 1:
-                values[key] = _value(key, value or "true")
-            else:
-                values[key] = True if value is None else value
-        self._add(values)
+    model: Component
+    data: Component
+    #: Lightning's other defaults would tie a stored config to one version of it.
+    trainer: Mapping[str, Any]
+    ckpt_path: Path | None
+    #: What flags and files asked for, by flag name, as opposed to the defaults.
+    given: Mapping[str, Any] = field(compare=False, repr=False)
+    _parsed: Namespace = field(compare=False, repr=False)
 
-    def _add(self, values: dict[str, Any]) -> None:
-        for kind, registry in _REGISTRIES.items():
-            if (name := values.pop(kind, None)) is not None:
-                self._choose(kind, registry.load(str(name)))
-        for name, dependent in _DEPENDENT.items():
-            old, new = self.values.get(f"model.{name}"), values.get(f"model.{name}")
-            if None not in (old, new) and str(old).lower() != str(new).lower():
-                self.values.pop(f"model.{dependent}", None)
-        # A mapping comes before its own entries, whatever the order of the flags.
-        for key in sorted(values, key=lambda key: key.count(".")):
-            head, entry = ".".join(key.split(".")[:2]), ".".join(key.split(".")[2:])
-            if entry:
-                mapping = self.values.get(head)
-                mapping = _value(head, mapping) if isinstance(mapping, str) else mapping
-                kept = mapping if isinstance(mapping, dict) else {}
-                self.values[head] = kept | {entry: values[key]}
-            else:
-                self.values[key] = values[key]
-
-    def _choose(self, kind: str, cls: type) -> None:
-        """Switch to `cls`, and keep those earlier settings that it accepts."""
-        previous = self.classes.get(kind)
-        before = self.cli.arguments(kind) if previous not in (None, cls) else {}
-        self.classes[kind] = cls
-        for name in before:
-            unknown_split = name == "split" and self.values.get("data.split") not in getattr(
-                cls, "splits", ()
-            )
-            if name not in self.cli.arguments(kind) or name == "name" or unknown_split:
-                self.values.pop(f"{kind}.{name}", None)
-
-    def parse(self) -> Namespace:
-        cli, nested = self.cli, dict[str, Any]()
-        for key, value in self.values.items():
-            if key != "ckpt_path":
-                cli.check_key(key, _OWN_FLAGS)
-                group, _, name = key.rpartition(".")
-                (nested.setdefault(group, {}) if group else nested)[name] = value
-        for flag in self.trainer_flags:
-            cli.check_key(flag.key, _OWN_FLAGS)
-        # A class comes before its arguments. Callbacks are a list, whose order is the user's.
-        flags = sorted(self.trainer_flags, key=lambda f: f.key.count(".") > 1 or "callb" in f.key)
-        parsed = cli.parse(nested, [f"--{key}={value}" for key, value in flags])
-        _check_ranges(parsed)
-        return parsed
-
-    def config(self) -> Config:
-        for kind, registry in _REGISTRIES.items():
-            if kind not in self.classes:
-                listing = "models" if kind == "model" else kind
-                raise UsageError(
-                    f"Name a {registry.noun} with --{kind}. `zoo list {listing}` shows them."
-                )
-        cli, parsed = self.cli, self.parse()
-        config: Config = {"format_version": checkpoints.FORMAT_VERSION} | cli.plain(parsed)
-        for kind, registry in _REGISTRIES.items():
+    @classmethod
+    def of(cls, settings: Settings) -> "Config":
+        classes = {kind: settings.chosen(kind) for kind in CLASSES}
+        cli, parsed = settings.cli, settings.parse()
+        plain = cli.plain(parsed)
+        for kind, chosen in classes.items():
             cli.instantiate(parsed, kind)  # Constructors check the ranges.
-            name = checkpoints.class_path(registry, self.classes[kind])
-            config[kind] = {"class_path": name, "init_args": config.pop(kind, {})}
-        # Lightning's other defaults would tie the file to one version of it.
-        defaults = cli.arguments("trainer")
-        config["trainer"] = {
-            name: value
-            for name, value in config.pop("trainer").items()
-            if name in _ALWAYS_SHOWN or value != TRAINER_DEFAULTS.get(name, defaults[name].default)
-        }
-        if path := self.values.get("ckpt_path"):
-            config["ckpt_path"] = str(path)
-        return config
+            arguments = MappingProxyType(plain.get(kind, {}))
+            plain[kind] = Component(CLASSES[kind].entry_of(chosen).name, chosen, arguments)
+        trainer, defaults = plain.pop("trainer"), cli.arguments("trainer")
+        flagged = {key.split(".")[1].removesuffix("+") for key, _ in settings.trainer_flags}
+        given = settings.values | {f"trainer.{name}": trainer[name] for name in flagged}
+        shown = {k: v for k, v in trainer.items() if k in _ALWAYS_SHOWN or v != defaults[k].default}
+        path = given.get("ckpt_path")
+        return cls(
+            **plain,
+            trainer=MappingProxyType(shown),
+            ckpt_path=checkpoints.locate(str(path), "last") if path else None,
+            given=MappingProxyType(given),
+            _parsed=parsed,
+        )
+
+    def derive(self, changes: Mapping[str, Any]) -> "Config":
+        """As if these flags had come last: `derive({"model": "GAT", "model.lr": 0.1})`."""
+        settings = self._settings()
+        settings.add(changes)
+        return Config.of(settings)
+
+    __or__ = derive
+
+    def build(self, group: str) -> Any:
+        """A new `model` or `data` module, or the arguments of the `trainer`."""
+        return cli_for(self.model.cls, self.data.cls).instantiate(self._parsed, group)
+
+    def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
+        """With what the model and the data chose for themselves, to repeat from anywhere."""
+        ours = {name: model.settings.get(name, old) for name, old in self.model.arguments.items()}
+        theirs = dict(self.data.arguments)
+        for name in theirs:
+            value = getattr(datamodule, name, theirs[name])
+            if name in datamodule.path_arguments and isinstance(value, str | Path):
+                value = str(Path(value).expanduser().absolute())
+            theirs[name] = value if _is_plain(value) else theirs[name]
+        epochs = self.trainer["max_epochs"]
+        if epochs is None:
+            epochs = -1 if "max_steps" in self.trainer else model.run_default("max_epochs")
+        return replace(
+            self,
+            model=replace(self.model, arguments=MappingProxyType(ours)),
+            data=replace(self.data, arguments=MappingProxyType(theirs)),
+            trainer=MappingProxyType({**self.trainer, "max_epochs": epochs}),
+            patience=model.run_default("patience") if self.patience is None else self.patience,
+            monitor=model.task.monitor,
+            run_dir=None,
+            ckpt_path=None,
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """A copy, laid out as in config.yaml."""
+        content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
+        for kind, part in (("model", self.model), ("data", self.data)):
+            path = class_path(CLASSES[kind], part.cls)
+            content[kind] = {"class_path": path, "init_args": dict(part.arguments)}
+        content["trainer"] = dict(self.trainer)
+        content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
+        return copy.deepcopy({"format_version": FORMAT_VERSION} | content)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.stored()[key]
+
+    def _settings(self) -> Settings:
+        return Settings({"model": self.model.cls, "data": self.data.cls}, dict(self.given))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config.of, (self._settings(),)
+
+
+yaml.SafeDumper.add_representer(Config, lambda out, config: out.represent_dict(config.stored()))
 
 
 def resolve(args: list[str]) -> Config:
@@ -155,81 +132,20 @@ def resolve(args: list[str]) -> Config:
         settings.add_flags(flags)
         path = settings.values.get("ckpt_path")
     if path is not None:
-        file = checkpoints.locate(str(path), "last")
-        settings = settings_of(checkpoints.read(file), flags)
-        settings.values["ckpt_path"] = file
-    return settings.config()
-
-
-def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = True) -> Settings:
-    """A checkpoint's settings under `flags`. Only training keeps its devices and loggers."""
-    saved = copy.deepcopy(checkpoint.get("config", {}))
-    model = checkpoint["providers"]["model"]["class_path"]
-    saved["model"] = {"class_path": model, "init_args": checkpoint["hyper_parameters"]}
-    if not training:
-        precision = saved.get("trainer", {}).get("precision")
-        saved |= {"trainer": {"precision": precision}, "wandb": None}
-    checkpoints.require_providers(checkpoint, "model", "aggregator", "task")
-    try:
-        if "data" in saved:
-            checkpoints.require_providers(checkpoint, "data")
-            DATA.load(saved["data"]["class_path"])
-    except UsageError:
-        if not any(flag.key in ("data", "config") for flag in flags):
-            raise
-        del saved["data"]
-    settings = Settings()
-    settings.add_config(saved, "The checkpoint")
-    trained = settings.classes["model"]
-    settings.add_flags(flags)
-    if settings.classes["model"] is not trained:
-        raise UsageError(f"The checkpoint holds a {model}, so --model cannot name another.")
-    if "data" not in settings.classes:
-        raise UsageError("The checkpoint does not record its graph. Name one with --data.")
-    return settings
+        settings = settings_of(checkpoints.read(checkpoints.locate(str(path), "last")), flags)
+        settings.values["ckpt_path"] = path
+    return Config.of(settings)
 
 
 def build_data(args: list[str]) -> GraphDataModule:
     """The data module that these flags describe."""
     settings = Settings()
     settings.add_flags(split(args))
-    if "data" not in settings.classes:
-        raise UsageError("Name a data set with --data. `zoo list data` shows them.")
+    settings.chosen("data")
     return settings.cli.instantiate(settings.parse(), "data")
 
 
-def as_run(config: Config, model: GraphModule, datamodule: GraphDataModule) -> Config:
-    """`config` with what the model and the data chose for themselves, to repeat from anywhere."""
-    config = copy.deepcopy(config)
-    config.pop("ckpt_path", None)
-    config["run_dir"], config["monitor"] = None, model.task.monitor
-    arguments = config["model"]["init_args"]
-    arguments |= {name: value for name, value in model.settings.items() if name in arguments}
-    arguments = config["data"]["init_args"]
-    for name, given in arguments.items():
-        value = getattr(datamodule, name, given)
-        if name in datamodule.path_arguments and isinstance(value, str | Path):
-            arguments[name] = _absolute(value)
-        elif _is_plain(value):
-            arguments[name] = value
-    return config
-
-
-def with_absolute_paths(config: Config) -> Config:
-    """`config`, able to run from any folder."""
-    config = copy.deepcopy(config)
-    arguments = config["data"]["init_args"]
-    for name in DATA.load(config["data"]["class_path"]).path_arguments:
-        if isinstance(arguments.get(name), str):
-            arguments[name] = _absolute(arguments[name])
-    return config
-
-
-def _absolute(path: str | Path) -> str:
-    return str(Path(path).expanduser().absolute())
-
-
-def dump(config: Config) -> str:
+def dump(config: Config | dict[str, Any]) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
@@ -237,51 +153,3 @@ def _is_plain(value: Any) -> bool:
     if type(value) is list:
         return all(_is_plain(item) for item in value)
     return value is None or type(value) in (str, int, float, bool)
-
-
-def _read(path: Path) -> Any:
-    try:
-        return _load_yaml(path.expanduser().read_text(encoding="utf-8-sig")) or {}
-    except OSError as error:
-        raise UsageError(f"Cannot read the config file {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-
-
-def _value(key: str, text: str) -> Any:
-    try:
-        return _load_yaml(text)
-    except yaml.YAMLError as error:
-        raise UsageError(f"--{key} cannot be {text!r}, which is not valid YAML.") from error
-
-
-def _flattened(config: Config) -> dict[str, Any]:
-    """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
-    values: dict[str, Any] = {}
-    for key, section in config.items():
-        if key in (*_REGISTRIES, "trainer", "optimizer", "lr_scheduler"):
-            if isinstance(section, dict):
-                if isinstance(section.get("init_args") or {}, dict):
-                    section |= section.pop("init_args", None) or {}
-                values |= {canonical(f"{key}.{name}"): value for name, value in section.items()}
-                continue
-            if section is None:
-                continue
-            if key == "trainer":
-                raise UsageError("`trainer` must hold a mapping, such as `max_epochs: 100`.")
-        values[canonical(str(key))] = section
-    return values
-
-
-def _check_ranges(parsed: Namespace) -> None:
-    check_range("--seed_everything", parsed.seed_everything, at_least=0, below=2**32)
-    check_range("--patience", parsed.patience, at_least=0)
-    trainer = parsed.trainer
-    for name in ("max_epochs", "max_steps"):
-        if trainer[name] != -1:
-            check_range(f"--trainer.{name}", trainer[name], at_least=1)
-    for name in ("accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps"):
-        check_range(f"--trainer.{name}", trainer[name], at_least=1)
-    for name in ("limit_train_batches", "limit_predict_batches"):
-        check_range(f"--trainer.{name}", trainer[name], above=0)
-    check_range("--trainer.gradient_clip_val", trainer.gradient_clip_val, at_least=0)

@@ -15,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
-def lost_process(error: BaseException) -> bool:
+def lost_process(error: BaseException | None) -> bool:
     """Whether `error` is how torch reports that another process of the job has gone."""
     pattern = r"gloo|NCCL|Connection (closed|reset) by peer"
     return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))

@@ -7,15 +7,25 @@ import json
 import shutil
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from datamodules.errors import UsageError
+from zoo.runs.config import Config
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import write_text
 
 _FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
+
+
+def hold(folder: Path, flag: str, busy: str) -> BaseFileLock:
+    """Make a folder, and keep other processes out of it until the lock is released."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / ".lock", blocking=False).acquire().lock
+    except OSError as error:
+        cause = busy if isinstance(error, Timeout) else f"{error.strerror}: cannot use"
+        raise UsageError(f"{cause} {folder}. Choose another {flag}.") from error
 
 
 class RunFolder:
@@ -23,16 +33,7 @@ class RunFolder:
 
     def __init__(self, path: Path, resumed: bool = False) -> None:
         self.path, self.resumed, self._created = path, resumed, not path.exists()
-        self._lock = FileLock(path / ".lock", blocking=False)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except Timeout:
-            raise UsageError(f"A run is going on in {path}. Choose another --run_dir.") from None
-        except OSError as error:
-            raise UsageError(
-                f"Cannot use {path} as the run folder: {error.strerror}. Choose another --run_dir."
-            ) from error
+        self._lock = hold(path, "--run_dir", "A run is going on in")
         if not resumed and any((path / name).exists() for name in _FILES):
             self.release()
             raise UsageError(
@@ -43,19 +44,19 @@ class RunFolder:
             leftover.unlink()
 
     @classmethod
-    def claim(cls, config: dict[str, Any], run_id: str) -> "RunFolder":
+    def claim(cls, config: Config, run_id: str) -> "RunFolder":
         """The folder whose last checkpoint is being resumed, the one asked for, or a new one."""
-        asked = Path(config["run_dir"]).expanduser() if config["run_dir"] else None
-        if source := config.get("ckpt_path"):
-            home = Path(source).parent
+        asked = Path(config.run_dir).expanduser() if config.run_dir else None
+        if source := config.ckpt_path:
+            home = source.parent
             elsewhere = asked is not None and asked.resolve() != home.resolve()
-            if Path(source).name == "last.ckpt" and not elsewhere and _is_of(home, run_id):
+            if source.name == "last.ckpt" and not elsewhere and _is_of(home, run_id):
                 return cls(home, resumed=True)
         if asked is not None:
             return cls(asked)
-        names = (config[kind]["class_path"].replace(":", ".") for kind in ("model", "data"))
+        names = (config.model.name, config.data.name)
         stem = "-".join([*(name.rpartition(".")[2] for name in names), _now()])
-        root = Path(config["trainer"].get("default_root_dir") or "runs")
+        root = Path(config.trainer.get("default_root_dir") or "runs")
         for number in itertools.count(1):
             path = root / (stem if number == 1 else f"{stem}-{number}")
             try:

@@ -4,18 +4,19 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Literal, NoReturn
 
 import yaml
 from jsonargparse import ArgumentError, Namespace, get_loader, set_loader
-from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
+from zoo.training import internals
 
 #: A small graph's epoch is shorter than Lightning's own callbacks, so a run brings cheap ones.
 TRAINER_DEFAULTS = {
@@ -33,6 +34,18 @@ def _load_value(text: str) -> Any:
 
 
 set_loader("zoo", _load_value, (yaml.YAMLError,))
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The flags of a run that belong to neither the model, the data nor the Trainer."""
+
+    seed_everything: int = 0
+    run_dir: str | None = None
+    patience: int | None = None
+    monitor: str | None = None
+    keep: Literal["best", "last"] = "best"
+    wandb: str | None = None
 
 
 class _Parser(LightningArgumentParser):
@@ -59,21 +72,17 @@ class ZooCLI(LightningCLI):
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
-        self._actions = {action.dest: action for action in self.parser._actions}
+        self._actions = internals.parser_actions(self.parser)
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--seed_everything", type=int, default=0)
-        parser.add_argument("--run_dir", type=str | None)
-        parser.add_argument("--patience", type=int | None)
-        parser.add_argument("--monitor", type=str | None)
-        parser.add_argument("--keep", type=Literal["best", "last"], default="best")
-        parser.add_argument("--wandb", type=str | None)
+        for option in fields(RunOptions):
+            parser.add_argument(f"--{option.name}", type=option.type, default=option.default)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = Namespace(seed_everything=False)
 
     def instantiate_classes(self) -> None:
-        """Left to `instantiate` and `make_trainer`."""
+        """Left to `instantiate`."""
 
     def arguments(self, group: str) -> dict[str, Any]:
         """The parser's action for each argument of `model`, `data` or `trainer`."""
@@ -115,16 +124,12 @@ class ZooCLI(LightningCLI):
     def instantiate(self, parsed: Namespace, group: str) -> Any:
         """The `model` or `data` instance, or the `trainer`'s arguments."""
         if group == "trainer":
-            with _as_usage_error():
+            with trainer_mistakes():
                 return self.parser.instantiate(Namespace(trainer=parsed.trainer), False).trainer
         cls = self.model_class if group == "model" else self.datamodule_class
         assert cls is not None
         only = self.parser.instantiate(Namespace({group: parsed[group]}), False)
         return cls(**dict(vars(only[group])))
-
-    def make_trainer(self, options: dict[str, Any]) -> Trainer:
-        with _as_usage_error():
-            return self._instantiate_trainer(options, [])
 
     def _one_line(self, message: str) -> str:
         key = re.search(r'[Kk]ey "([\w.]+)"', message)
@@ -142,13 +147,13 @@ class ZooCLI(LightningCLI):
 
 
 def type_name(action: Any) -> str:
-    hint = getattr(action, "_typehint", str)
+    hint = internals.type_hint(action)
     text = hint.__name__ if type(hint) is type else str(hint)
     return re.sub(r"\b(\w+\.)+(?=[A-Za-z])", "", text).replace("NoneType", "None")
 
 
 @contextmanager
-def _as_usage_error() -> Iterator[None]:
+def trainer_mistakes() -> Iterator[None]:
     try:
         yield
     except (MisconfigurationException, ValueError, TypeError, ImportError, RuntimeError) as error:

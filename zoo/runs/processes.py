@@ -11,11 +11,11 @@ from contextlib import suppress
 import torch.distributed
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
-from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
+from zoo.training import internals
 from zoo.training.distributed import refusing_together
 
 # After a process dies, the first one has this long to notice, save and leave by itself.
@@ -23,11 +23,8 @@ _PATIENCE_SECONDS = 20.0
 
 
 def check_strategy(trainer: Trainer) -> None:
-    strategy = trainer.strategy
-    by_script = isinstance(strategy.launcher, _SubprocessScriptLauncher)
-    if not (isinstance(strategy, SingleDeviceStrategy | DDPStrategy)) or (
-        strategy.launcher is not None and not by_script
-    ):
+    known = isinstance(strategy := trainer.strategy, SingleDeviceStrategy | DDPStrategy)
+    if not known or (strategy.launcher and not internals.launches_scripts(strategy.launcher)):
         raise UsageError("--trainer.strategy must be auto or ddp: no other strategy is supported.")
 
 
@@ -37,7 +34,7 @@ def join(trainer: Trainer) -> None:
     if not isinstance(strategy, DDPStrategy):
         return
     environment, launcher = strategy.cluster_environment, strategy.launcher
-    assert environment is not None and isinstance(launcher, _SubprocessScriptLauncher)
+    assert environment is not None and launcher is not None
     try:
         environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except ValueError as error:
@@ -48,11 +45,9 @@ def join(trainer: Trainer) -> None:
                 "--trainer.num_nodes needs a launcher, such as torchrun or SLURM, or else "
                 "MASTER_ADDR, MASTER_PORT and NODE_RANK on each machine."
             )
-        # Lightning's own launch adds a thread that kills this process when a child exits with
-        # an error, even while it is saving.
-        launcher._call_children_scripts()
-        atexit.register(_end, launcher.procs)
-        threading.Thread(target=_watch, args=(launcher.procs,), daemon=True).start()
+        children = internals.start_children(launcher)
+        atexit.register(_end, children)
+        threading.Thread(target=_watch, args=(children,), daemon=True).start()
     if not torch.distributed.is_initialized():
         # gloo's threads can abort an interpreter that shuts down around them.
         atexit.register(_leave)

@@ -31,12 +31,12 @@ def _changes(
     config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
 ) -> Iterator[str]:
     spec = saved["graph_spec"]
-    if config["monitor"] != saved.get("config", config).get("monitor", type(model.task).monitor):
+    stored = saved.get("config") or config.stored()
+    if config.monitor != stored.get("monitor", type(model.task).monitor):
         yield "--monitor"
     if datamodule.fingerprint != spec["fingerprint"]:
         yield "the graph"
-    now = config["data"]["init_args"]
-    before = saved.get("config", config)["data"]["init_args"]
+    now, before = config.data.arguments, stored["data"]["init_args"]
     draws_pairs = datamodule.wants.pairs and not datamodule.wants.links
     for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
         if now.get(name) != before.get(name):

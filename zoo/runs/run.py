@@ -17,14 +17,17 @@ from zoo import tracking
 from zoo.module import NonFiniteLoss
 from zoo.runs import display, signals
 from zoo.runs import result as results
-from zoo.runs.assembly import Parts, assemble, attached
+from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
-from zoo.runs.config import Config, Settings, as_run
+from zoo.runs.config import Config
 from zoo.runs.errors import Interrupted, RunFailed, lost_process
 from zoo.runs.folder import RunFolder
 from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
+from zoo.runs.settings import Settings
 from zoo.storage import checkpoint as checkpoints
+from zoo.training import internals
+from zoo.training.distributed import refusing_together
 
 # Bad settings that Lightning and torch report with plain exceptions.
 _MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
@@ -51,31 +54,28 @@ def run(
         The content of `result.json`.
     """
     started = time.monotonic()
-    settings = Settings()
-    settings.add_config(config)
-    config, resumed = settings.config(), None
-    if path := config.get("ckpt_path"):
-        config["ckpt_path"] = str(checkpoints.locate(path, "last"))
-        resumed = checkpoints.read(Path(config["ckpt_path"]))
-        if not resumed.get("optimizer_states"):
-            raise UsageError(f"{path} holds weights only, so training cannot resume from it.")
+    resumed = checkpoints.read(config.ckpt_path) if config.ckpt_path else None
+    if resumed is not None and not resumed.get("optimizer_states"):
+        raise UsageError(f"{config.ckpt_path} holds weights only, so training cannot resume.")
     checkpointer = Checkpointer(
         (resumed or {}).get("run", {}).get("id") or uuid.uuid4().hex, resumed
     )
-    with_bar = not quiet and config["trainer"].get("enable_progress_bar") is not False
+    with_bar = not quiet and config.trainer.get("enable_progress_bar") is not False
     callbacks = [*callbacks, *([display.Progress()] if with_bar else []), checkpointer]
 
     with without_noise(), signals.handling():
-        parts = assemble(config | {"trainer": _without_loggers(config)}, resumed, callbacks)
-        model, datamodule, trainer = parts = attached(parts, config)
-        _settle_limits(config, parts)
-        checkpointer.config = as_run(config, model, datamodule)
+        # Loggers need the run's folder, which the Trainer's processes must first agree on.
+        unlogged = config | {"trainer.logger": False} if "logger" in config.trainer else config
+        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks)
+        settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
-            check_resumable(checkpointer.config, model, datamodule, resumed)
+            check_resumable(settled, model, datamodule, resumed)
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         speaks = trainer.is_global_zero and not quiet
         with _folder(config, trainer, checkpointer) as run_dir:
-            trainer.loggers = _loggers(config, checkpointer.config, run_dir, experiment)
+            internals.settle(trainer, run_dir, settled.trainer["max_epochs"])
+            stored = settled.stored() | {"ckpt_path": config.ckpt_path and str(config.ckpt_path)}
+            trainer.loggers = _loggers(stored, run_dir, experiment)
             if speaks:
                 _announce(parts, run_dir, resumed)
             _fit(parts, checkpointer, run_dir)
@@ -84,9 +84,8 @@ def run(
             result["seconds"] = round(time.monotonic() - started, 3)
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
-                tracking.finish(
-                    trainer, model, datamodule, checkpointer.config, result, run_dir, experiment
-                )
+                stored = settled.stored()
+                tracking.finish(trainer, model, datamodule, stored, result, run_dir, experiment)
     if speaks:
         print(
             f"Trained {result['epochs']} epochs in {result['seconds']:.1f} s, "
@@ -97,17 +96,11 @@ def run(
     return result
 
 
-def _without_loggers(config: Config) -> dict[str, Any]:
-    """Loggers need the run's folder, which the Trainer's processes must first agree on."""
-    return config["trainer"] | {"logger": False}
-
-
 def _loggers(
-    config: Config, resolved: Config, run_dir: Path, experiment: tracking.Experiment | None
+    stored: dict[str, Any], run_dir: Path, experiment: tracking.Experiment | None
 ) -> list[Any]:
-    config = resolved | {"trainer": config["trainer"], "ckpt_path": config.get("ckpt_path")}
-    loggers = tracking.loggers_for(config, run_dir, experiment)
-    asked = config["trainer"].get("logger")
+    loggers = tracking.loggers_for(stored, run_dir, experiment)
+    asked = stored["trainer"].get("logger")
     if asked is True:
         asked = {"class_path": "CSVLogger", "init_args": {"save_dir": str(run_dir)}}
     if asked:
@@ -117,31 +110,14 @@ def _loggers(
     return loggers
 
 
-def _settle_limits(config: Config, parts: Parts) -> None:
-    model, _, trainer = parts
-    if config["patience"] is None:
-        config["patience"] = model.run_default("patience")
-    if trainer.max_epochs is None:
-        limit = model.run_default("max_epochs") if trainer.max_steps == -1 else -1
-        config["trainer"]["max_epochs"] = trainer.fit_loop.max_epochs = limit
-
-
 @contextmanager
 def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Iterator[Path]:
     """The first process claims the folder and tells the others."""
-    outcome: Path | UsageError | None = None
-    if trainer.is_global_zero:
-        try:
+    with refusing_together(trainer.world_size):
+        if trainer.is_global_zero:
             checkpointer.folder = RunFolder.claim(config, checkpointer.run_id)
-            outcome = checkpointer.folder.path
-        except UsageError as error:
-            outcome = error
-    outcome = trainer.strategy.broadcast(outcome)
-    if isinstance(outcome, UsageError):
-        raise outcome
-    assert outcome is not None
+    outcome: Any = trainer.strategy.broadcast(checkpointer.folder and checkpointer.folder.path)
     try:
-        trainer._default_root_dir = str(outcome)  # type: ignore[attr-defined]
         yield outcome
     except BaseException as error:
         tracking.abandon()
@@ -186,16 +162,15 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
             ) from error
     resume = f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
     resume = resume if checkpointer.latest else ""
-    if isinstance(failure, KeyboardInterrupt) or (stop.signal and trainer.world_size == 1):
+    lost, alone = lost_process(failure), trainer.world_size == 1
+    if isinstance(failure, KeyboardInterrupt) or (stop.signal and (lost or alone)):
         number = stop.signal or getattr(failure, "signal", 2)
         raise Interrupted(number, f"Interrupted. {resume}".strip()) from None
     if isinstance(failure, NonFiniteLoss):
         raise RunFailed(f"{failure} The checkpoints hold earlier, finite weights.") from failure
     if isinstance(failure, MisconfigurationException) or re.search(_MISTAKES, str(failure)):
         raise UsageError(" ".join(str(failure).split())) from failure
-    if failure is not None and lost_process(failure):
-        if stop.signal:
-            raise Interrupted(stop.signal, f"Interrupted. {resume}".strip()) from None
+    if lost:
         raise RunFailed(f"Another process of this job has ended. {resume}".strip()) from failure
     if failure is not None:
         raise failure
@@ -203,7 +178,7 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
 
 def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> dict[str, Any]:
     model, datamodule, trainer = parts
-    kept, seed = checkpointer.kept, checkpointer.config["seed_everything"]
+    kept, seed = checkpointer.kept, checkpointer.config.seed_everything
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.
         model.load_state_dict(kept["state_dict"])

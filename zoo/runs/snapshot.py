@@ -1,8 +1,6 @@
 """All that a run needs to go on from the boundary between two epochs.
 
 A snapshot has the layout of a Lightning checkpoint, and is cheap enough to take in most epochs.
-Lightning's own resuming guesses where in an epoch it stopped, and then skips steps of a
-scheduler; a boundary needs no guess, so `restore` sets the counters directly.
 """
 
 import copy
@@ -11,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
+
+from zoo.training import internals
 
 Snapshot = dict[str, Any]
 
 
-def take(trainer: Trainer) -> Snapshot | None:
+def take(trainer: Any) -> Snapshot | None:
     """All processes must call this, and the first one gets the snapshot."""
     states: list[Any] = [_random_state(trainer.strategy.root_device)]
     if trainer.world_size > 1:
@@ -25,7 +25,7 @@ def take(trainer: Trainer) -> Snapshot | None:
     if not trainer.is_global_zero:
         return None
     precision = trainer.precision_plugin
-    callbacks = {callback.state_key: callback.state_dict() for callback in _callbacks(trainer)}
+    callbacks = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
     live = {
         "state_dict": trainer.lightning_module.state_dict(),
         "optimizer_states": [optimizer.state_dict() for optimizer in trainer.optimizers],
@@ -33,16 +33,16 @@ def take(trainer: Trainer) -> Snapshot | None:
         "callbacks": {key: state for key, state in callbacks.items() if state},
         type(precision).__qualname__: precision.state_dict(),
     }
-    loop = _at_boundary(trainer.fit_loop.state_dict())
+    epoch, loops = internals.loop_state(trainer)
     return _copy(live) | {
-        "epoch": loop["epoch_progress"]["current"]["processed"] - 1,
+        "epoch": epoch,
         "global_step": trainer.global_step,
-        "loops": {"fit_loop": loop},
+        "loops": loops,
         "random_states": states,
     }
 
 
-def restore(trainer: Trainer, snapshot: Snapshot, same_optimizer: bool, same_rates: bool) -> None:
+def restore(trainer: Any, snapshot: Snapshot, same_optimizer: bool, same_rates: bool) -> None:
     """Restore all but the weights and the random state. Changed settings beat the saved ones."""
     saved_optimizers = snapshot["optimizer_states"] if same_optimizer else []
     for optimizer, saved in zip(trainer.optimizers, saved_optimizers, strict=False):
@@ -57,16 +57,12 @@ def restore(trainer: Trainer, snapshot: Snapshot, same_optimizer: bool, same_rat
             trainer.lr_scheduler_configs, snapshot["lr_schedulers"], strict=True
         ):
             config.scheduler.load_state_dict(_copy(state))
-    for callback in _callbacks(trainer):
+    for callback in trainer.callbacks:
         if state := snapshot.get("callbacks", {}).get(callback.state_key):
             callback.load_state_dict(_copy(state))
     if state := snapshot.get(type(trainer.precision_plugin).__qualname__):
         trainer.precision_plugin.load_state_dict(state)
-    fit_loop = trainer.fit_loop
-    fit_loop.load_state_dict(_at_boundary(_copy(snapshot["loops"]["fit_loop"])))
-    for loop in (fit_loop, fit_loop.epoch_loop, fit_loop.epoch_loop.val_loop):
-        loop.restarting = False
-        loop.on_iteration_done()
+    internals.restore_loops(trainer, _copy(snapshot["loops"]))
 
 
 def restore_random_state(trainer: Trainer, snapshot: Snapshot) -> None:
@@ -82,10 +78,6 @@ def restore_random_state(trainer: Trainer, snapshot: Snapshot) -> None:
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
 
 
-def _callbacks(trainer: Trainer) -> list[Callback]:
-    return trainer.callbacks  # type: ignore[attr-defined]
-
-
 def _random_state(device: torch.device) -> dict[str, Any]:
     name, keys, *rest = np.random.get_state()
     state = {
@@ -96,12 +88,6 @@ def _random_state(device: torch.device) -> dict[str, Any]:
     if device.type != "cpu":
         state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
-
-
-def _at_boundary(loop: dict[str, Any]) -> dict[str, Any]:
-    for counters in loop["epoch_progress"].values():
-        counters.update(dict.fromkeys(counters, counters["processed"]))
-    return loop
 
 
 def _copy(value: Any) -> Any:

@@ -2,46 +2,12 @@
 
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from datamodules.errors import UsageError
-from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, TASKS, Registry
+from datamodules.errors import UsageError, check_version
 from zoo.storage.atomic import replacing
-
-if TYPE_CHECKING:
-    from zoo.module import GraphModule
-
-FORMAT_VERSION = 1
-_REGISTRIES = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
-
-
-def load(path: str | Path) -> "GraphModule":
-    """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode."""
-    checkpoint = read(locate(path))
-    require_providers(checkpoint, "model", "aggregator", "task")
-    model_class = MODELS.load(checkpoint["providers"]["model"]["class_path"])
-    model = model_class(**checkpoint["hyper_parameters"])
-    load_weights(model, checkpoint)
-    return model.eval()
-
-
-def load_weights(model: "GraphModule", checkpoint: dict[str, Any]) -> None:
-    """Build `model` for the checkpoint's graph, and give it the checkpoint's weights."""
-    with torch.random.fork_rng(devices=[]):
-        model.on_load_checkpoint(checkpoint)
-    weights = checkpoint["state_dict"]
-    if any(getattr(tensor, "dtype", None) == torch.float64 for tensor in weights.values()):
-        model.double()
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[-1].strip()
-        raise UsageError(
-            f"The checkpoint's weights do not fit a {type(model).__name__} with these settings. "
-            f"Leave out the --model flags that change its shape. ({cause[:200]})"
-        ) from error
 
 
 def locate(path: str | Path, which: str = "best") -> Path:
@@ -91,57 +57,3 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
             if isinstance(error.__context__, OSError | KeyboardInterrupt):
                 raise error.__context__ from None
             raise
-
-
-def check_version(stored: dict[str, Any], origin: object) -> None:
-    version = stored.get("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise UsageError(
-            f"{origin} has format version {version!r}, and this zoo reads version "
-            f"{FORMAT_VERSION}. Upgrade {OWN} to read a newer format."
-        )
-
-
-def class_path(registry: Registry, cls: type) -> str:
-    """The name that finds `cls` again: its registered name, unless another class shares it."""
-    entry = registry.entry_of(cls)
-    rivals = [other for other in registry.entries() if other.name.lower() == entry.name.lower()]
-    return entry.target if len(rivals) > 1 else entry.name
-
-
-def stamp(model: "GraphModule", datamodule: object = None) -> dict[str, Any]:
-    """What a checkpoint needs to name its classes, and to say who provides them."""
-    providers = {}
-    for kind, instance in (("model", model), ("data", datamodule), ("task", model.task)):
-        if instance is not None:
-            registry, cls = _REGISTRIES[kind], type(instance)
-            provider = registry.entry_of(cls).provider
-            providers[kind] = {"class_path": class_path(registry, cls), "provider": provider}
-    name = model.settings.get("aggregator")
-    for entry in AGGREGATORS.entries():
-        if isinstance(name, str) and entry.name.lower() == name.lower():
-            providers["aggregator"] = {"class_path": name, "provider": entry.provider}
-    return {"format_version": FORMAT_VERSION, "providers": providers}
-
-
-def require_providers(checkpoint: dict[str, Any], *kinds: str) -> None:
-    """Say what to install if the checkpoint names a plug-in that is not here."""
-    for kind in kinds:
-        if (recorded := checkpoint["providers"].get(kind)) is None:
-            continue
-        registry, name, provider = _REGISTRIES[kind], recorded["class_path"], recorded["provider"]
-        known = {entry.name.lower() for entry in registry.entries()}
-        if name.lower() not in known and "." not in name:
-            raise UsageError(
-                f"The checkpoint uses the {registry.noun} {name!r} from {provider}, which is not "
-                f"here. Install it (pip install {provider}), or import the code that registers it."
-            )
-        # PyG's names give way to a plug-in's, so one name can come to mean another formula.
-        if kind == "aggregator":
-            now = registry.find(name).provider
-            if now != provider and PYG in (now, provider):
-                remedy = f"uninstall {now}" if provider == PYG else f"install {provider}"
-                raise UsageError(
-                    f"The checkpoint uses the aggregator {name!r} from {provider}, but here it "
-                    f"comes from {now}. Run pip {remedy}."
-                )

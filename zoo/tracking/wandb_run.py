@@ -15,11 +15,11 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from zoo import registry
 from zoo.module import GraphModule
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment, figures
 from zoo.tracking.diagnostics import diagnose
+from zoo.training import internals
 
 #: The pictures are logged under this prefix.
 PICTURES = "diagnostics/"
@@ -74,10 +74,7 @@ def prepare(
     if not project:
         return []
     _go_offline_if_needed()
-    model, data = (
-        names.entry_of(names.load(config[key]["class_path"])).name
-        for key, names in (("model", registry.MODELS), ("data", registry.DATA))
-    )
+    model, data = config["model"]["class_path"], config["data"]["class_path"]
     seed = config["seed_everything"]
     earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if config.get("ckpt_path") else []
     # A run that never reaches `conclude` still says what it was.
@@ -93,8 +90,7 @@ def prepare(
         config=described,
         settings=wandb.Settings(silent=True),
     )
-    # Lightning always passes this retired option, and the client warns about it.
-    logger._wandb_init.pop("anonymous", None)
+    internals.drop_anonymous_option(logger)
     return [logger]
 
 

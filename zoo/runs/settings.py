@@ -1,0 +1,204 @@
+"""From a checkpoint, recipes, files and flags, each overriding the last, to settings."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace, get_loader
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError, check_range, check_version
+from zoo.module import GraphModule
+from zoo.registry import DATA, MODELS
+from zoo.runs import recipes
+from zoo.runs.flags import Flag, canonical, take, value_of
+from zoo.runs.lightning_cli import ZooCLI, cli_for
+from zoo.storage.providers import require_providers
+
+CLASSES = {"model": MODELS, "data": DATA}
+_OWN_FLAGS = ("config", "recipe", "ckpt_path", "print_config", "output")
+# Settings that only make sense with the value that another setting had.
+_DEPENDENT = {
+    "optimizer": "optimizer_args",
+    "lr_scheduler": "lr_scheduler_args",
+    "aggregator": "aggregator_args",
+}
+# Unlike PyYAML's loader, this one reads 1e-3 as a number.
+_load_yaml = get_loader("yaml")
+
+
+@dataclass
+class Settings:
+    """The chosen classes, and every other value so far by its flag's name."""
+
+    classes: dict[str, type] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    #: `--trainer` flags, whose nested classes only Lightning's parser can follow.
+    trainer_flags: list[Flag] = field(default_factory=list)
+
+    @property
+    def cli(self) -> ZooCLI:
+        classes = {"model": GraphModule, "data": GraphDataModule} | self.classes
+        return cli_for(classes["model"], classes["data"])
+
+    def chosen(self, kind: str) -> type:
+        if kind not in self.classes:
+            noun, listing = CLASSES[kind].noun, "models" if kind == "model" else kind
+            raise UsageError(f"Name a {noun} with --{kind}. `zoo list {listing}` shows them.")
+        return self.classes[kind]
+
+    def add_config(self, config: Any, origin: object = "The configuration") -> None:
+        if not isinstance(config, dict):
+            raise UsageError(f"{origin} must hold a mapping, such as `model: GCN`.")
+        check_version(config, origin)
+        values = _flattened(copy.deepcopy(config))
+        values.pop("format_version", None)
+        self.add(values)
+
+    def add_flags(self, flags: list[Flag]) -> None:
+        flags = list(flags)
+        for source in take(flags, "recipe") + take(flags, "config"):
+            name = value_of(source)
+            path = recipes.path_of(name) if source.key == "recipe" else Path(name)
+            self.add_config(read_yaml(path), path)
+        values: dict[str, Any] = {}
+        for key, value in flags:
+            # A flag that stands alone is a switch, and the parser refuses it if it is no bool.
+            if value is None and not key.startswith(("model.", "data.", "trainer.")):
+                self.cli.check_key(key, _OWN_FLAGS)
+                raise UsageError(f"--{key} needs a value.")
+            if key.partition(".")[0] == "trainer":
+                self.trainer_flags.append(Flag(key, "true" if value is None else value))
+            elif key in CLASSES and value and value.endswith((".yaml", ".yml")):
+                self.add_config({key: read_yaml(Path(value))}, value)
+            elif key.count(".") > 1:
+                values[key] = yaml_value(key, value or "true")
+            else:
+                values[key] = True if value is None else value
+        self.add(values)
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        values = dict(values)
+        for kind, registry in CLASSES.items():
+            if (name := values.pop(kind, None)) is not None:
+                self._choose(kind, registry.load(str(name)))
+        for name, dependent in _DEPENDENT.items():
+            old, new = self.values.get(f"model.{name}"), values.get(f"model.{name}")
+            if None not in (old, new) and str(old).lower() != str(new).lower():
+                self.values.pop(f"model.{dependent}", None)
+        # A mapping comes before its own entries, whatever the order of the flags.
+        for key in sorted(values, key=lambda key: key.count(".")):
+            head, entry = ".".join(key.split(".")[:2]), ".".join(key.split(".")[2:])
+            if entry:
+                mapping = self.values.get(head)
+                mapping = yaml_value(head, mapping) if isinstance(mapping, str) else mapping
+                kept = mapping if isinstance(mapping, dict) else {}
+                self.values[head] = kept | {entry: values[key]}
+            else:
+                self.values[key] = values[key]
+
+    def _choose(self, kind: str, cls: type) -> None:
+        """Switch to `cls`, and keep those earlier settings that it accepts."""
+        previous = self.classes.get(kind)
+        before = self.cli.arguments(kind) if previous not in (None, cls) else {}
+        self.classes[kind] = cls
+        for name in before:
+            unknown_split = name == "split" and self.values.get("data.split") not in getattr(
+                cls, "splits", ()
+            )
+            if name not in self.cli.arguments(kind) or name == "name" or unknown_split:
+                self.values.pop(f"{kind}.{name}", None)
+
+    def parse(self) -> Namespace:
+        cli, nested = self.cli, dict[str, Any]()
+        for key, value in self.values.items():
+            if key != "ckpt_path":
+                cli.check_key(key, _OWN_FLAGS)
+                group, _, name = key.rpartition(".")
+                (nested.setdefault(group, {}) if group else nested)[name] = copy.deepcopy(value)
+        for flag in self.trainer_flags:
+            cli.check_key(flag.key, _OWN_FLAGS)
+        # A class comes before its arguments. Callbacks are a list, whose order is the user's.
+        flags = sorted(self.trainer_flags, key=lambda f: f.key.count(".") > 1 or "callb" in f.key)
+        parsed = cli.parse(nested, [f"--{key}={value}" for key, value in flags])
+        _check_ranges(parsed)
+        return parsed
+
+
+def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = True) -> Settings:
+    """A checkpoint's settings under `flags`. Only training keeps its devices and loggers."""
+    saved = copy.deepcopy(checkpoint.get("config", {}))
+    model = checkpoint["providers"]["model"]["class_path"]
+    saved["model"] = {"class_path": model, "init_args": checkpoint["hyper_parameters"]}
+    if not training:
+        precision = saved.get("trainer", {}).get("precision")
+        saved |= {"trainer": {"precision": precision}, "wandb": None}
+    require_providers(checkpoint, "model", "aggregator", "task")
+    try:
+        if "data" in saved:
+            require_providers(checkpoint, "data")
+            DATA.load(saved["data"]["class_path"])
+    except UsageError:
+        if not any(flag.key in ("data", "config") for flag in flags):
+            raise
+        del saved["data"]
+    settings = Settings()
+    settings.add_config(saved, "The checkpoint")
+    trained = settings.classes["model"]
+    settings.add_flags(flags)
+    if settings.classes["model"] is not trained:
+        raise UsageError(f"The checkpoint holds a {model}, so --model cannot name another.")
+    if "data" not in settings.classes:
+        raise UsageError("The checkpoint does not record its graph. Name one with --data.")
+    return settings
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return _load_yaml(path.expanduser().read_text(encoding="utf-8-sig")) or {}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def yaml_value(key: str, text: str) -> Any:
+    try:
+        return _load_yaml(text)
+    except yaml.YAMLError as error:
+        raise UsageError(f"--{key} cannot be {text!r}, which is not valid YAML.") from error
+
+
+def _flattened(config: dict[str, Any]) -> dict[str, Any]:
+    """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
+    values: dict[str, Any] = {}
+    for key, section in config.items():
+        if key in (*CLASSES, "trainer", "optimizer", "lr_scheduler"):
+            if isinstance(section, dict):
+                if isinstance(section.get("init_args") or {}, dict):
+                    section |= section.pop("init_args", None) or {}
+                values |= {canonical(f"{key}.{name}"): value for name, value in section.items()}
+                continue
+            if section is None:
+                continue
+            if key == "trainer":
+                raise UsageError("`trainer` must hold a mapping, such as `max_epochs: 100`.")
+        values[canonical(str(key))] = section
+    return values
+
+
+def _check_ranges(parsed: Namespace) -> None:
+    check_range("--seed_everything", parsed.seed_everything, at_least=0, below=2**32)
+    check_range("--patience", parsed.patience, at_least=0)
+    trainer = parsed.trainer
+    for name in ("max_epochs", "max_steps"):
+        if trainer[name] != -1:
+            check_range(f"--trainer.{name}", trainer[name], at_least=1)
+    for name in ("accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps"):
+        check_range(f"--trainer.{name}", trainer[name], at_least=1)
+    for name in ("limit_train_batches", "limit_predict_batches"):
+        check_range(f"--trainer.{name}", trainer[name], above=0)
+    check_range("--trainer.gradient_clip_val", trainer.gradient_clip_val, at_least=0)

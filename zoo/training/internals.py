@@ -1,0 +1,82 @@
+"""Every use of a private part of Lightning or jsonargparse, so that an upgrade has one place to
+mend. tests/runs/test_internals.py fails when one of them changes."""
+
+from pathlib import Path
+from subprocess import Popen
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+
+
+def trainer_of(module: LightningModule) -> Any:
+    """The module's Trainer, or `None` where `module.trainer` would raise."""
+    return module._trainer
+
+
+def keep_hyperparameters(module: LightningModule) -> None:
+    """What `save_hyperparameters` does, less its search of the call stack."""
+    module._hparams_initial, module._log_hyperparams = module.hparams, True
+
+
+def send_to_loggers(trainer: Trainer, metrics: dict[str, Any]) -> None:
+    trainer._logger_connector.log_metrics(metrics)
+
+
+def drop_anonymous_option(wandb_logger: Any) -> None:
+    """Lightning always passes this retired option, and the client warns about it."""
+    wandb_logger._wandb_init.pop("anonymous", None)
+
+
+def leave_signals_alone(trainer: Trainer) -> None:
+    """Lightning's SIGTERM handler runs a collective inside the handler, and exits with status 0."""
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+
+def settle(trainer: Trainer, folder: Path, max_epochs: int) -> None:
+    """Set what is known only once the Trainer's processes have read the data."""
+    trainer._default_root_dir = str(folder)  # type: ignore[attr-defined]
+    trainer.fit_loop.max_epochs = max_epochs
+
+
+def steps_done(trainer: Trainer) -> int:
+    return trainer.fit_loop.epoch_loop.batch_progress.current.completed
+
+
+def loop_state(trainer: Trainer) -> tuple[int, dict[str, Any]]:
+    """The last finished epoch, and a checkpoint's `loops` as of that epoch's end."""
+    loop = _at_boundary(trainer.fit_loop.state_dict())
+    return loop["epoch_progress"]["current"]["processed"] - 1, {"fit_loop": loop}
+
+
+def restore_loops(trainer: Trainer, loops: dict[str, Any]) -> None:
+    """Lightning's own resuming guesses where in an epoch it stopped, and skips scheduler steps."""
+    fit_loop = trainer.fit_loop
+    fit_loop.load_state_dict(_at_boundary(loops["fit_loop"]))
+    for loop in (fit_loop, fit_loop.epoch_loop, fit_loop.epoch_loop.val_loop):
+        loop.restarting = False
+        loop.on_iteration_done()
+
+
+def _at_boundary(loop: dict[str, Any]) -> dict[str, Any]:
+    for counters in loop["epoch_progress"].values():
+        counters.update(dict.fromkeys(counters, counters["processed"]))
+    return loop
+
+
+def launches_scripts(launcher: object) -> bool:
+    return isinstance(launcher, _SubprocessScriptLauncher)
+
+
+def start_children(launcher: Any) -> list[Popen]:
+    """`launch` would add a thread that kills this process when a child fails, even mid-save."""
+    launcher._call_children_scripts()
+    return launcher.procs
+
+
+def parser_actions(parser: Any) -> dict[str, Any]:
+    return {action.dest: action for action in parser._actions}
+
+
+def type_hint(action: Any) -> Any:
+    return getattr(action, "_typehint", str)
