@@ -9,15 +9,18 @@ from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.registry import MODELS
 from zoo.storage.checkpoint import locate, read
-from zoo.storage.providers import require_providers
+from zoo.storage.later_flags import later_arguments
+from zoo.storage.providers import stored_model
 
 
 def load(path: str | Path) -> GraphModule:
     """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode."""
     checkpoint = read(locate(path))
-    require_providers(checkpoint, "model", "aggregator", "task")
-    model_class = MODELS.load(checkpoint["providers"]["model"]["class_path"])
-    model = model_class(**checkpoint["hyper_parameters"])
+    model_class, arguments = MODELS.load(stored_model(checkpoint)), checkpoint["hyper_parameters"]
+    model = model_class(**arguments)
+    later = later_arguments("model")
+    if missing := later.keys() & model.settings.keys() - arguments.keys():
+        model = model_class(**arguments, **{name: later[name] for name in missing})
     load_weights(model, checkpoint)
     return model.eval()
 

@@ -223,7 +223,8 @@ class GraphModule(LightningModule):
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
-        checkpoint.update(stamp(self, datamodule, self.settings))
+        aggregator = self.settings.get("aggregator")
+        checkpoint.update(stamp(self, datamodule, aggregator=aggregator, task=self.spec.task))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         spec = GraphSpec(**checkpoint["graph_spec"])

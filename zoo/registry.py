@@ -13,6 +13,14 @@ from datamodules.errors import UsageError, check_choice, did_you_mean
 OWN = "gnn-zoo"
 PYG = "torch-geometric"
 T = TypeVar("T", bound=type)
+# The names of release 0.1.0. Any later one gives way to a plug-in, which may have had it first.
+_RESERVED = {
+    "zoo.models": "GCN VanillaGNN GraphSAGE AdjacencyMLP MLP DeepWalk Node2Vec GAT APPNP GCNII",
+    "zoo.datamodules": "Cora CiteSeer PubMed Planetoid Chameleon Squirrel Crocodile "
+    "WikipediaNetwork KarateClub Synthetic TableGraph PyGDataset",
+    "zoo.aggregators": "mean sum max pool lstm",
+    "zoo.tasks": "classification regression embedding link",
+}
 
 
 @dataclass(frozen=True)
@@ -36,15 +44,21 @@ class Registry:
         from_pyg: dict[str, str] | None = None,
     ) -> None:
         self.noun, self.group, self.base = noun, group, base
-        self._built_in = [Entry(name, target, OWN) for name, target in built_in.items()]
+        self.built_in = [Entry(name, target, OWN) for name, target in built_in.items()]
         self._from_pyg = [Entry(name, target, PYG) for name, target in (from_pyg or {}).items()]
         self._registered: dict[Entry, type] = {}
 
     def entries(self) -> list[Entry]:
-        """Every name. A clashing one appears once per provider, but PyG's give way to others."""
-        claimed = self._claimed()
-        taken = {entry.name.lower() for entry in claimed}
-        return claimed + [entry for entry in self._from_pyg if entry.name not in taken]
+        """Every name. A clashing one appears once per provider, unless it gives way."""
+        entries = self._claimed()
+        for yielding in (self.built_in, self._from_pyg):
+            taken = {entry.name.lower() for entry in entries}
+            entries += [entry for entry in yielding if entry.name.lower() not in taken]
+        return sorted(entries, key=lambda entry: entry.provider != OWN)
+
+    def is_reserved(self, name: str) -> bool:
+        """Whether `name` means the same built-in class whatever is installed."""
+        return name in _RESERVED[self.group].split()
 
     def find(self, name: str) -> Entry:
         """The entry for a name in any letter case, or for a class path."""
@@ -93,7 +107,7 @@ class Registry:
 
     def entry_of(self, cls: type) -> Entry:
         """The entry that names `cls`, or else its class path. Imports nothing."""
-        for entry in self.entries():
+        for entry in (*self.entries(), *self.built_in):
             module, _, name = entry.target.partition(":")
             if name == cls.__qualname__ and f"{cls.__module__}.".startswith(f"{module}."):
                 return entry
@@ -115,7 +129,8 @@ class Registry:
 
     def _claimed(self) -> list[Entry]:
         installed = _installed(tuple(sys.path)).get(self.group, [])
-        return [*self._built_in, *installed, *self._registered]
+        reserved = [entry for entry in self.built_in if self.is_reserved(entry.name)]
+        return [*reserved, *installed, *self._registered]
 
     def _named(self, name: str) -> list[Entry]:
         exact = [entry for entry in self.entries() if entry.name.lower() == name.lower()]

@@ -5,9 +5,9 @@ import re
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ import pandas as pd
 from datamodules.errors import FORMAT_VERSION, UsageError, did_you_mean
 from zoo import registry
 from zoo.experiments import render, results
-from zoo.experiments.runner import claim, differences, run_once
+from zoo.experiments.resuming import as_begun, as_settled, differences
+from zoo.experiments.runner import claim, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
 from zoo.module import GraphModule
 from zoo.runs.config import Config
+from zoo.runs.flags import flag_names
 from zoo.runs.folder import hold
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
@@ -66,12 +68,15 @@ class Cell:
     def done(self) -> bool:
         return (self.folder / "result.json").exists() and not (self.folder / _FAILURE).exists()
 
+    @property
+    def own(self) -> dict[str, int]:
+        """What this run changes in its entry's settings, besides the seed."""
+        return {} if self.split_index is None else {"data.split_index": self.split_index}
+
     def run(self, device: str | None) -> None:
         if self.folder.exists():
             shutil.rmtree(self.folder)
-        config = self.entry.config
-        if self.split_index is not None:
-            config = config.derive({"data.split_index": self.split_index})
+        config = self.entry.config.derive(self.own)
         experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
         run_once(config, self.seed, self.folder, device, test=self.test, experiment=experiment)
 
@@ -124,18 +129,12 @@ class Benchmark:
         claim(self.output, results.PLAN)
         lock = hold(self.output, "--output", "Another zoo bench is using")
         try:
-            self._write_plan()
-            return self._run_cells(devices)
+            cells = [cell for entry in self._write_plan() for cell in self._cells(entry)]
+            return self._run_cells(cells, devices)
         finally:
             lock.release()
 
-    def _run_cells(self, devices: Sequence[str | None]) -> list[Failure]:
-        test = not self.validation_only
-        cells = [
-            Cell(entry, n, n if self.by_split else None, self.output, test)
-            for entry in self.entries
-            for n in range(self.count)
-        ]
+    def _run_cells(self, cells: list[Cell], devices: Sequence[str | None]) -> list[Failure]:
         rows = {cell.folder: cell.row() for cell in cells}
         # Retries go last, so that a run that kills the process cannot hold up the others.
         missing = sorted((c for c in cells if not c.done), key=lambda cell: cell.folder.exists())
@@ -173,7 +172,8 @@ class Benchmark:
                 f"--metric cannot be {self.metric!r}. {did_you_mean(self.metric, keys)}"
             )
 
-    def _write_plan(self) -> None:
+    def _write_plan(self) -> list[Entry]:
+        """Record the benchmark, and return its entries under the settings that they began with."""
         path = self.output / results.PLAN
         plan: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
@@ -183,7 +183,7 @@ class Benchmark:
             "flags": self.flags,
             "metric": self.metric,
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
-            "entries": {entry.name: identity(entry.config.stored()) for entry in self.entries},
+            "given": {entry.name: list(entry.config.given) for entry in self.entries},
         }
         old = results.read_versioned(path) if path.exists() else {"entries": {}}
         # An entry without a finished run has nothing to protect, so a typo in it can be put right.
@@ -192,28 +192,39 @@ class Benchmark:
             for name, config in old["entries"].items()
             if any((self.output / "runs" / name).glob("*/result.json"))
         }
-        if old["entries"] and (change := _first_change(old, plan)):
+        entries, changes = [], list(_changes(old, plan)) if old["entries"] else []
+        for entry in self.entries:
+            if stored := old["entries"].get(entry.name):
+                # Release 0.1.0 recorded only the command's flags.
+                flags = [name.removeprefix("--") for name in flag_names(old["flags"])]
+                given = old.get("given", {}).get(entry.name, flags)
+                config, change = as_begun(entry.config, stored, given)
+                entry, changes = replace(entry, config=config), [*changes, change]
+            entries.append(entry)
+        for change in filter(None, changes):
             raise UsageError(
                 f"{self.output} holds a benchmark with other settings: {change}. Repeat its "
                 "command, which may gain methods, data sets and seeds, or choose another --output."
             )
+        plan["entries"] = {entry.name: identity(entry.config.stored()) for entry in entries}
         write_text(path, json.dumps(plan, indent=2))
+        return entries
+
+    def _cells(self, entry: Entry) -> list[Cell]:
+        splits = [n if self.by_split else None for n in range(self.count)]
+        test = not self.validation_only
+        cells = [Cell(entry, n, split, self.output, test) for n, split in enumerate(splits)]
+        if 0 < len(done := [cell for cell in cells if cell.done]) < len(cells):
+            entry = replace(entry, config=as_settled(entry.config, done[0].folder, done[0].own))
+        return [replace(cell, entry=entry) for cell in cells]
 
 
-def _first_change(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    changes = [
-        change
-        for key in ("repeats", "validation_only")
-        for change in differences(old[key], new[key], key)
-    ]
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for key in ("repeats", "validation_only"):
+        yield from differences(old[key], new[key], key)
     if new["count"] < old["count"]:
-        changes.append(f"it has {old['count']} {old['repeats']}")
-    for name, config in old["entries"].items():
-        if name in new["entries"]:
-            changes += differences(config, new["entries"][name])
-        else:
-            changes.append(f"it includes {name}")
-    return changes[0] if changes else None
+        yield f"it has {old['count']} {old['repeats']}"
+    yield from (f"it includes {name}" for name in old["entries"] if name not in new["given"])
 
 
 def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:

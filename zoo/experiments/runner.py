@@ -1,6 +1,6 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,16 +41,6 @@ def run_once(
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
     return run(config.derive(changes), quiet=True, **options)
-
-
-def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    """A phrase for each setting that differs between two nested dictionaries."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
-            yield from differences(old.get(key), new.get(key), inner)
-    elif old != new:
-        yield f"{name} was {old} and is now {new}"
 
 
 def claim(folder: Path, marker: str) -> None:

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -22,17 +22,20 @@ from sqlalchemy.exc import DatabaseError
 from datamodules.errors import FORMAT_VERSION, UsageError, check_version
 from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
-from zoo.experiments.runner import claim, configure, differences, run_once
+from zoo.experiments.resuming import as_begun, as_settled, differences
+from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.workers import Failure, attempt, spread
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import flag_names
+from zoo.runs.settings import read_yaml
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
 
 STUDY = "study.db"
 _NAME = "zoo"
+_SEARCH = ("space", "metric", "seeds")
 # Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
 _STARTUP_TRIALS, _WARMUP_EPOCHS, _EVERY = 5, 30, 10
 
@@ -99,10 +102,10 @@ class Search:
         _storage.cache_clear()
         (self.output / ".locks").mkdir(exist_ok=True)
         with self._lock("study"):
-            self._open_study()
+            search = replace(self, config=self._open_study())
             self._release_orphans()
             missing = self.trials - _spent(self._study())
-        with closing(spread(Search._next_trial, [self] * missing, devices)) as outcomes:
+        with closing(spread(Search._next_trial, [search] * missing, devices)) as outcomes:
             for _, outcome in outcomes:
                 if outcome is not None:
                     line = outcome.message if isinstance(outcome, Failure) else outcome
@@ -143,7 +146,7 @@ class Search:
         experiment = Experiment("tune", self.output.resolve().name, f"trial{trial.number}")
         values = []
         for seed in range(self.seeds):
-            folder = self.output / "trials" / str(trial.number) / f"seed-{seed}"
+            folder = self._folder(trial.number, seed)
             callbacks = [pruning] if self.prune and seed == 0 else []
             try:
                 result = run_once(
@@ -167,9 +170,9 @@ class Search:
         trial.set_user_attr("values", values)
         return fmean(values)
 
-    def _open_study(self) -> None:
-        settings = identity(self.config.stored())
-        settings |= {"space": self.space, "metric": self.metric, "seeds": self.seeds}
+    def _open_study(self) -> Config:
+        """Begin or check the study, and return the config that its trials derive from."""
+        own = json.loads(json.dumps({name: getattr(self, name) for name in _SEARCH}))
         direction: Any = "minimize" if self.minimise else "maximize"
         try:
             study = optuna.create_study(
@@ -183,13 +186,20 @@ class Search:
             raise UsageError(f"Cannot open {self.output / STUDY}: {reason}") from error
         if "settings" not in study.user_attrs:
             study.set_user_attr("format_version", FORMAT_VERSION)
-            study.set_user_attr("settings", settings)
+            study.set_user_attr("given", list(self.config.given))
+            study.set_user_attr("settings", identity(self.config.stored()) | own)
         check_version(study.user_attrs, self.output / STUDY)
-        for change in differences(study.user_attrs["settings"], json.loads(json.dumps(settings))):
+        stored = dict(study.user_attrs["settings"])
+        changes = list(differences({name: stored.pop(name) for name in _SEARCH}, own))
+        config, other = as_begun(self.config, stored, study.user_attrs.get("given", ()))
+        for change in filter(None, [other, *changes]):
             raise UsageError(
                 f"{self.output} holds a study with other settings: {change}. Repeat its command, "
                 "with any number of --trials, or choose another --output."
             )
+        for done in study.get_trials(states=[TrialState.COMPLETE])[:1]:
+            config = as_settled(config, self._folder(done.number), spaces.decode(done.params))
+        return config
 
     def _release_orphans(self) -> None:
         """Queue again each trial whose process was stopped."""
@@ -212,13 +222,20 @@ class Search:
             if not study.get_trials(states=[TrialState.COMPLETE]):
                 return None
             best = study.best_trial
-            data, changes = self.config.data, spaces.decode(best.params) | {"wandb": None}
-            for name in filter(data.arguments.get, data.cls.path_arguments):
-                changes[f"data.{name}"] = str(Path(data.arguments[name]).expanduser().absolute())
-            comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
-            text = dump(self.config.derive(changes))
-            write_text(self.output / "best.yaml", f"# {comment}\n{text}")
+            self._write_best(best)
             return best
+
+    def _write_best(self, best: FrozenTrial) -> None:
+        """The trial's settings as they came out, so that later defaults cannot change them."""
+        if not (source := self._folder(best.number) / "config.yaml").exists():
+            return  # The trials have been cleared away since best.yaml was written.
+        stored = read_yaml(source) | {"wandb": None}
+        stored["trainer"] |= {key: self.config.trainer[key] for key in ("accelerator", "devices")}
+        comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
+        write_text(self.output / "best.yaml", f"# {comment}\n{dump(stored)}")
+
+    def _folder(self, trial: int, seed: int = 0) -> Path:
+        return self.output / "trials" / str(trial) / f"seed-{seed}"
 
     def _row(self, trial: FrozenTrial) -> dict[str, Any]:
         complete = trial.state == TrialState.COMPLETE

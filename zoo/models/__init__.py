@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from zoo.registry import MODELS, OWN
+from zoo.registry import MODELS
 
-__all__ = [entry.name for entry in MODELS.entries() if entry.provider == OWN]
+_TARGETS = {entry.name: entry.target for entry in MODELS.built_in}
+__all__ = list(_TARGETS)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _TARGETS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return MODELS.load(next(entry.target for entry in MODELS.entries() if entry.name == name))
+    return MODELS.load(_TARGETS[name])
 
 
 def __dir__() -> list[str]:

@@ -70,9 +70,13 @@ class Config(RunOptions):
         """As if these flags had come last: `derive({"model": "GAT", "model.lr": 0.1})`."""
         settings = self._settings()
         settings.add(changes)
-        return Config.of(settings)
+        return Config.of(settings) if changes else self
 
     __or__ = derive
+
+    def default(self, flag: str) -> Any:
+        """The value of a flag that is left out, or `None` if there is no such flag."""
+        return getattr(cli_for(self.model.cls, self.data.cls).actions.get(flag), "default", None)
 
     def build(self, group: str) -> Any:
         """A new `model` or `data` module, or the arguments of the `trainer`."""
@@ -107,6 +111,8 @@ class Config(RunOptions):
         for kind, part in (("model", self.model), ("data", self.data)):
             path = class_path(CLASSES[kind], part.cls)
             content[kind] = {"class_path": path, "init_args": dict(part.arguments)}
+            if "." not in path and not CLASSES[kind].is_reserved(path):
+                content.setdefault("providers", {})[path] = CLASSES[kind].find(path).provider
         content["trainer"] = dict(self.trainer)
         content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
         return copy.deepcopy({"format_version": FORMAT_VERSION} | content)

@@ -72,7 +72,7 @@ class ZooCLI(LightningCLI):
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
-        self._actions = internals.parser_actions(self.parser)
+        self.actions = internals.parser_actions(self.parser)
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for option in fields(RunOptions):
@@ -88,13 +88,13 @@ class ZooCLI(LightningCLI):
         """The parser's action for each argument of `model`, `data` or `trainer`."""
         return {
             key.removeprefix(f"{group}."): action
-            for key, action in self._actions.items()
+            for key, action in self.actions.items()
             if key.startswith(f"{group}.") and key.count(".") == 1
         }
 
     def check_key(self, key: str, others: tuple[str, ...] = ()) -> None:
         """Refuse a setting that nothing takes. `others` are the command's own flags."""
-        known = [name for name in self._actions if name.count(".") < 2]
+        known = [name for name in self.actions if name.count(".") < 2]
         head = ".".join(key.removesuffix("+").split(".")[:2])
         if head in known:
             return
@@ -134,12 +134,12 @@ class ZooCLI(LightningCLI):
     def _one_line(self, message: str) -> str:
         key = re.search(r'[Kk]ey "([\w.]+)"', message)
         value = re.search(r"(?:Given|Got) value: (.*)", message)
-        if not (key and key[1] in self._actions):
+        if not (key and key[1] in self.actions):
             return " ".join(message.split())[:300]
         if cause := re.search(r"(Problem with given class_path.*\n.*)", message):
             return f"--{key[1]}: {' '.join(cause[1].split())[:300]}"
         given = f"cannot be {value[1][:100]}" if value else "has a bad value"
-        takes = type_name(self._actions[key[1]])
+        takes = type_name(self.actions[key[1]])
         only_text = set(re.findall(r"\w+", takes)) <= {"Optional", "Union", "list", "str", "None"}
         takes = "text; in a config file, put numbers in quotes" if only_text else takes
         hint = " Write a list as '[16,8]'." if "list[" in takes else ""

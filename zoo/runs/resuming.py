@@ -8,6 +8,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.runs.config import Config
+from zoo.storage.later_flags import later_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
 _FITTED = ("scale_target", "features", "ignore", "categorical")
@@ -36,10 +37,10 @@ def _changes(
         yield "--monitor"
     if datamodule.fingerprint != spec["fingerprint"]:
         yield "the graph"
-    now, before = config.data.arguments, stored["data"]["init_args"]
+    now, before = config.data.arguments, later_arguments("data") | stored["data"]["init_args"]
     draws_pairs = datamodule.wants.pairs and not datamodule.wants.links
     for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
-        if now.get(name) != before.get(name):
+        if name in now and now[name] != before.get(name, config.default(f"data.{name}")):
             yield f"--data.{name}"
     for name, value in saved["hyper_parameters"].items():
         if not _TRAINING_ONLY.fullmatch(name) and _plain(model.settings[name]) != _plain(value):

@@ -10,13 +10,14 @@ import yaml
 from jsonargparse import Namespace, get_loader
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError, check_range, check_version
+from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.runs import recipes
 from zoo.runs.flags import Flag, canonical, take, value_of
 from zoo.runs.lightning_cli import ZooCLI, cli_for
-from zoo.storage.providers import require_providers
+from zoo.storage.later_flags import LATER_FLAGS
+from zoo.storage.providers import find_again, stored_model
 
 CLASSES = {"model": MODELS, "data": DATA}
 _OWN_FLAGS = ("config", "recipe", "ckpt_path", "print_config", "output")
@@ -54,9 +55,15 @@ class Settings:
         if not isinstance(config, dict):
             raise UsageError(f"{origin} must hold a mapping, such as `model: GCN`.")
         check_version(config, origin)
-        values = _flattened(copy.deepcopy(config))
-        values.pop("format_version", None)
+        values = by_flag(config)
+        providers, stored = values.pop("providers", None), values.pop("format_version", None)
+        for kind in CLASSES:
+            if isinstance(providers, dict) and (provider := providers.get(str(values.get(kind)))):
+                values[kind] = find_again(kind, values[kind], provider)
         self.add(values)
+        if stored is not None:
+            later = {key: value for key, value in LATER_FLAGS.items() if key in self.cli.actions}
+            self.values = later | self.values
 
     def add_flags(self, flags: list[Flag]) -> None:
         flags = list(flags)
@@ -130,16 +137,16 @@ class Settings:
 
 def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = True) -> Settings:
     """A checkpoint's settings under `flags`. Only training keeps its devices and loggers."""
-    saved = copy.deepcopy(checkpoint.get("config", {}))
-    model = checkpoint["providers"]["model"]["class_path"]
+    saved = {"format_version": FORMAT_VERSION} | copy.deepcopy(checkpoint.get("config", {}))
+    saved.pop("providers", None)
+    providers, model = checkpoint["providers"], stored_model(checkpoint)
     saved["model"] = {"class_path": model, "init_args": checkpoint["hyper_parameters"]}
     if not training:
         precision = saved.get("trainer", {}).get("precision")
         saved |= {"trainer": {"precision": precision}, "wandb": None}
-    require_providers(checkpoint, "model", "aggregator", "task")
     try:
-        if "data" in saved:
-            require_providers(checkpoint, "data")
+        if "data" in saved and "data" in providers:
+            saved["data"]["class_path"] = find_again("data", **providers["data"])
             DATA.load(saved["data"]["class_path"])
     except UsageError:
         if not any(flag.key in ("data", "config") for flag in flags):
@@ -150,7 +157,8 @@ def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = 
     trained = settings.classes["model"]
     settings.add_flags(flags)
     if settings.classes["model"] is not trained:
-        raise UsageError(f"The checkpoint holds a {model}, so --model cannot name another.")
+        name = providers["model"]["class_path"]
+        raise UsageError(f"The checkpoint holds a {name}, so --model cannot name another.")
     if "data" not in settings.classes:
         raise UsageError("The checkpoint does not record its graph. Name one with --data.")
     return settings
@@ -172,10 +180,10 @@ def yaml_value(key: str, text: str) -> Any:
         raise UsageError(f"--{key} cannot be {text!r}, which is not valid YAML.") from error
 
 
-def _flattened(config: dict[str, Any]) -> dict[str, Any]:
+def by_flag(config: dict[str, Any]) -> dict[str, Any]:
     """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
     values: dict[str, Any] = {}
-    for key, section in config.items():
+    for key, section in copy.deepcopy(config).items():
         if key in (*CLASSES, "trainer", "optimizer", "lr_scheduler"):
             if isinstance(section, dict):
                 if isinstance(section.get("init_args") or {}, dict):

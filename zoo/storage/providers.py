@@ -1,51 +1,62 @@
-"""How a stored file names its classes, and who provides each."""
+"""How a stored file names its classes and their providers, and how they are found again."""
 
 from typing import Any
 
 from datamodules.errors import FORMAT_VERSION, UsageError
-from zoo.registry import AGGREGATORS, KINDS, PYG, Registry
+from zoo.registry import KINDS, OWN, PYG, Entry, Registry
 
 
 def class_path(registry: Registry, cls: type) -> str:
-    """The name that finds `cls` again: its registered name, unless another class shares it."""
+    """The name that finds `cls` here: its registered name, unless another class has it too."""
     entry = registry.entry_of(cls)
-    rivals = [other for other in registry.entries() if other.name.lower() == entry.name.lower()]
-    return entry.target if len(rivals) > 1 else entry.name
+    return entry.name if _named(registry, entry.name) in ([], [entry]) else entry.target
 
 
-def stamp(model: Any, datamodule: object, settings: dict[str, Any]) -> dict[str, Any]:
+def stamp(model: object, datamodule: object, **names: object) -> dict[str, Any]:
     """What a checkpoint needs to name its classes, and to say who provides them."""
     providers = {}
-    for kind, instance in (("model", model), ("data", datamodule), ("task", model.task)):
+    for kind, instance in (("model", model), ("data", datamodule)):
         if instance is not None:
             registry, cls = KINDS[kind], type(instance)
             provider = registry.entry_of(cls).provider
             providers[kind] = {"class_path": class_path(registry, cls), "provider": provider}
-    name = settings.get("aggregator")
-    for entry in AGGREGATORS.entries():
-        if isinstance(name, str) and entry.name.lower() == name.lower():
-            providers["aggregator"] = {"class_path": name, "provider": entry.provider}
+    for kind, name in names.items():
+        for entry in _named(KINDS[kind], name) if isinstance(name, str) else ():
+            providers[kind] = {"class_path": str(name), "provider": entry.provider}
     return {"format_version": FORMAT_VERSION, "providers": providers}
 
 
-def require_providers(checkpoint: dict[str, Any], *kinds: str) -> None:
-    """Say what to install if the checkpoint names a plug-in that is not here."""
-    for kind in kinds:
-        if (recorded := checkpoint["providers"].get(kind)) is None:
-            continue
-        registry, name, provider = KINDS[kind], recorded["class_path"], recorded["provider"]
-        known = {entry.name.lower() for entry in registry.entries()}
-        if name.lower() not in known and "." not in name:
+def find_again(kind: str, class_path: str, provider: str) -> str:
+    """What to load for a name that `provider` gave, whoever has the name here."""
+    registry, name = KINDS[kind], class_path
+    own = [entry for entry in registry.built_in if entry.name.lower() == name.lower()]
+    if own and provider == OWN:
+        return own[0].target
+    if "." not in name and _named(registry, name) in ([], own):
+        raise UsageError(
+            f"The run was made with the {registry.noun} {name!r} from {provider}, which is not "
+            f"here. Install it (pip install {provider}), or import the code that registers it."
+        )
+    return name
+
+
+def stored_model(checkpoint: dict[str, Any]) -> str:
+    """What to load as the checkpoint's model, after a check of the names that the model uses."""
+    providers = checkpoint["providers"]
+    for kind in providers.keys() & {"aggregator", "task"}:
+        registry, recorded = KINDS[kind], providers[kind]
+        name, provider = recorded["class_path"], recorded["provider"]
+        find_again(kind, name, provider)
+        # A model looks these up by name, and a name that gives way can mean another formula.
+        now = registry.find(name).provider
+        if now != provider and {now, provider} & {PYG, OWN}:
+            remedy = f"uninstall {now}" if provider in (PYG, OWN) else f"install {provider}"
             raise UsageError(
-                f"The checkpoint uses the {registry.noun} {name!r} from {provider}, which is not "
-                f"here. Install it (pip install {provider}), or import the code that registers it."
+                f"The checkpoint uses the {registry.noun} {name!r} from {provider}, but here it "
+                f"comes from {now}. Run pip {remedy}."
             )
-        # PyG's names give way to a plug-in's, so one name can come to mean another formula.
-        if kind == "aggregator":
-            now = registry.find(name).provider
-            if now != provider and PYG in (now, provider):
-                remedy = f"uninstall {now}" if provider == PYG else f"install {provider}"
-                raise UsageError(
-                    f"The checkpoint uses the aggregator {name!r} from {provider}, but here it "
-                    f"comes from {now}. Run pip {remedy}."
-                )
+    return find_again("model", **providers["model"])
+
+
+def _named(registry: Registry, name: str) -> list[Entry]:
+    return [entry for entry in registry.entries() if entry.name.lower() == name.lower()]

@@ -16,7 +16,9 @@ from lightning.pytorch.utilities import rank_zero_only
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
+from zoo.registry import TASKS
 from zoo.storage.comparison import identity
+from zoo.storage.later_flags import LATER_FLAGS
 from zoo.tracking import Experiment, figures
 from zoo.tracking.diagnostics import diagnose
 from zoo.training import internals
@@ -157,6 +159,16 @@ def _described(config: dict[str, Any], model: str, experiment: Experiment | None
     """Runs share a `method` only if they differ in nothing but seed and numbered split."""
     decisive = identity(config)
     decisive["data"]["init_args"].pop("split_index", None)
+    decisive.pop("providers", None)
+    # Settings that release 0.1.0 could make keep the digest that it gave them.
+    for flag, released in LATER_FLAGS.items():
+        group, _, name = flag.rpartition(".")
+        section = decisive[group].get("init_args", {}) if group else decisive
+        if section.get(name) == released:
+            section.pop(name, None)
+    task = decisive["data"]["init_args"].get("task")
+    if task and decisive.get("monitor") == TASKS.load(task).monitor:
+        del decisive["monitor"]
     digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:6]
     return {
         "job": experiment.job if experiment else "fit",

@@ -1,0 +1,67 @@
+"""A benchmark or a study goes on under the settings that it began with, whatever the defaults."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo.runs.config import Config
+from zoo.runs.settings import by_flag, read_yaml
+from zoo.storage.comparison import identity
+from zoo.storage.later_flags import LATER_FLAGS
+
+
+def as_begun(config: Config, stored: dict[str, Any], given: Collection[str]) -> tuple[Config, str]:
+    """`config` with the stored values in place of today's defaults, and what else has changed.
+
+    Args:
+        stored: The `identity` of the config that the experiment began with.
+        given: The flags that its command gave. To leave one out now is a change.
+    """
+    then, now = by_flag(stored), by_flag(identity(config.stored()))
+    then.setdefault("providers", now.get("providers"))
+    then["format_version"] = now["format_version"]
+    for flag in now.keys() - then.keys():
+        then[flag] = LATER_FLAGS.get(flag, config.default(flag))
+    for flag in then.keys() - now.keys():
+        now[flag] = config.default(flag)
+    asked = {"model", "data", "providers", *given, *config.given}
+    for change in differences(*({k: side[k] for k in then if k in asked} for side in (then, now))):
+        return config, change
+    return _keeping(config, {flag: then[flag] for flag in then if then[flag] != now[flag]}), ""
+
+
+def as_settled(config: Config, finished: Path, own: Mapping[str, Any]) -> Config:
+    """`config` with the unset settings that would no longer come out as in a finished run.
+
+    Args:
+        finished: That run's folder.
+        own: What that run changed in `config`, such as a trial's parameters.
+    """
+    if not (finished / "config.yaml").exists():
+        return config
+    again = config.derive(own)
+    model = again.build("model")
+    data = model.attach(again.build("data"))
+    then, unset = by_flag(read_yaml(finished / "config.yaml")), by_flag(identity(again.stored()))
+    now = by_flag(identity(again.as_run(model, data).stored()))
+    flags = [flag for flag in unset if unset[flag] is None and flag in then]
+    return _keeping(config, {flag: then[flag] for flag in flags if then[flag] != now[flag]})
+
+
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    """A phrase for each setting that differs between two nested dictionaries."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+    elif old != new:
+        yield f"{name} was {old} and is now {new}"
+
+
+def _keeping(config: Config, values: dict[str, Any]) -> Config:
+    if not values:
+        return config
+    listed = ", ".join(f"{flag} {value}" for flag, value in values.items())
+    names = f"{config.model.name} on {config.data.name}"
+    print(f"{names} keeps the settings that it began with: {listed}.", file=sys.stderr)
+    return config.derive(values)

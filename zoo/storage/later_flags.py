@@ -1,0 +1,19 @@
+"""The flags added since format 1, each with the value that does what release 0.1.0 did.
+
+A stored run, checkpoint, benchmark or study holds every flag that its release had, so one that it
+lacks takes the value here and not today's default. So does any file with a `format_version`, such
+as a recipe. What an unset (`null`) setting turns into may only change behind such a flag.
+"""
+
+from typing import Any
+
+#: By flag name, such as `model.x` or `data.y`. A class that has no such flag ignores the entry.
+LATER_FLAGS: dict[str, Any] = {
+    "monitor": None,
+}
+
+
+def later_arguments(group: str) -> dict[str, Any]:
+    """The entries for the constructor of the `model` or the `data`."""
+    keys = (key for key in LATER_FLAGS if key.startswith(f"{group}."))
+    return {key.partition(".")[2]: LATER_FLAGS[key] for key in keys}
