@@ -5,14 +5,15 @@ batch among processes does not change what any node sees.
 """
 
 import numpy as np
-from numba import njit
+
+from datamodules.graphs.compiling import kernel
 
 # Floyd's method checks each draw against the earlier ones; past this, one pass over the row wins.
 _FLOYD_LIMIT = 64
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _mix(state: np.uint64) -> np.uint64:
     """The SplitMix64 output function."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -20,12 +21,12 @@ def _mix(state: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(31))
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _below(state: np.uint64, bound: int) -> np.int64:
     return np.int64(((_mix(state) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def choose_edges(
     indptr: np.ndarray, nodes: np.ndarray, fanout: int, key: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,7 +73,7 @@ def choose_edges(
     return offsets, chosen, scale
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def relabel(
     cols: np.ndarray, chosen: np.ndarray, nodes: np.ndarray, local: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,9 @@
 """Random walks and k-hop samples, drawn in compiled code for a batch of start nodes at a time."""
 
 import numpy as np
-from numba import njit
 
 from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.compiling import kernel
 from datamodules.graphs.kernels import frozen
 
 #: Pads a walk that met a dead end.
@@ -11,6 +11,8 @@ END = -1
 #: Edges that the search for one node's k-hop neighbourhood may read.
 SEARCH_LIMIT = 100_000
 _REJECTIONS = 16
+#: A row of up to this many edges is weighed edge by edge, and a longer one in stretches.
+_SHORT_ROW = 256
 
 
 class Walker:
@@ -67,7 +69,7 @@ def has_edges(adjacency: Adjacency, pairs: np.ndarray) -> np.ndarray:
     return _have(frozen(adjacency.indptr), frozen(adjacency.cols), receivers, senders)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _running_totals(indptr: np.ndarray, weight: np.ndarray) -> np.ndarray:
     # They restart in each row, so that a heavy row cannot round a light one away.
     totals = np.empty(len(weight), dtype=np.float64)
@@ -79,7 +81,7 @@ def _running_totals(indptr: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return totals
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _first_above(values: np.ndarray, low: int, high: int, bound: float) -> int:
     while low < high:
         middle = (low + high) // 2
@@ -90,13 +92,13 @@ def _first_above(values: np.ndarray, low: int, high: int, bound: float) -> int:
     return low
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _has(indptr: np.ndarray, cols: np.ndarray, row: int, col: int) -> bool:
     after = _first_above(cols, indptr[row], indptr[row + 1], col)
     return after > indptr[row] and cols[after - 1] == col
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _have(indptr: np.ndarray, cols: np.ndarray, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     found = np.empty(len(rows), dtype=np.bool_)
     for i in range(len(rows)):
@@ -104,7 +106,7 @@ def _have(indptr: np.ndarray, cols: np.ndarray, rows: np.ndarray, wanted: np.nda
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _step(indptr: np.ndarray, cols: np.ndarray, totals: np.ndarray, node: int, draw: float) -> int:
     low, high = indptr[node], indptr[node + 1]
     if len(totals) == 0:
@@ -112,7 +114,7 @@ def _step(indptr: np.ndarray, cols: np.ndarray, totals: np.ndarray, node: int, d
     return cols[_first_above(totals, low, high - 1, draw * totals[high - 1])]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _bias(
     indptr: np.ndarray, cols: np.ndarray, previous: int, candidate: int, back: float, away: float
 ) -> float:
@@ -121,7 +123,21 @@ def _bias(
     return 1.0 if away == 1.0 or _has(indptr, cols, previous, candidate) else away
 
 
-@njit(cache=True, nogil=True)
+@kernel()
+def _end_of_stretch(indptr: np.ndarray, cols: np.ndarray, previous: int, at: int, high: int) -> int:
+    """How far the edges from `at` on surely share one bias.
+
+    Only `previous` and its successors end a stretch, so a hub seen from a leaf has just a few.
+    """
+    col, last = cols[at], indptr[previous + 1]
+    later = _first_above(cols, indptr[previous], last, col - 1)
+    special = cols[later] if later < last else len(indptr)
+    if col <= previous < special:
+        special = previous
+    return _first_above(cols, at, high, max(col, special - 1))
+
+
+@kernel()
 def _biased_step(
     indptr: np.ndarray,
     cols: np.ndarray,
@@ -133,25 +149,41 @@ def _biased_step(
     rng: np.random.Generator,
 ) -> int:
     # Rejection needs no table per edge, which would take the sum of squared degrees in memory.
-    greatest = max(back, away, 1.0)
-    for _ in range(_REJECTIONS):
+    low, high, greatest = indptr[node], indptr[node + 1], max(back, away, 1.0)
+    # It goes on for longer between two hubs, where the pass below is dear.
+    stretches = min(high - low, indptr[previous + 1] - indptr[previous])
+    for _ in range(max(_REJECTIONS, _REJECTIONS * stretches // _SHORT_ROW)):
         candidate = _step(indptr, cols, totals, node, rng.random())
         if rng.random() * greatest < _bias(indptr, cols, previous, candidate, back, away):
             return candidate
     # An extreme p or q could reject for ever. One pass over the row draws from the same law.
-    total, before = 0.0, 0.0
-    for edge in range(indptr[node], indptr[node + 1]):
-        weight = _bias(indptr, cols, previous, cols[edge], back, away)
-        if len(totals):
-            weight *= totals[edge] - before
-            before = totals[edge]
+    total, start, first, last = 0.0, low, low, low + 1
+    while start < high:
+        stop = start + 1
+        if high - low > _SHORT_ROW:
+            stop = _end_of_stretch(indptr, cols, previous, start, high)
+        weight = _bias(indptr, cols, previous, cols[start], back, away)
+        weight *= _total_before(totals, low, stop) - _total_before(totals, low, start)
         total += weight
         if rng.random() * total < weight:
-            candidate = cols[edge]
-    return candidate
+            first, last = start, stop
+        start = stop
+    if last - first == 1:
+        return cols[first]
+    if len(totals) == 0:
+        return cols[first + int(rng.random() * (last - first))]
+    before = _total_before(totals, low, first)
+    bound = before + rng.random() * (totals[last - 1] - before)
+    return cols[_first_above(totals, first, last - 1, bound)]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
+def _total_before(totals: np.ndarray, low: int, edge: int) -> float:
+    """The weight of the edges from `low`, where their row starts, up to `edge`."""
+    return totals[edge - 1] if len(totals) and edge > low else float(edge - low)
+
+
+@kernel()
 def _walk(
     indptr: np.ndarray,
     cols: np.ndarray,
@@ -172,7 +204,7 @@ def _walk(
                 walk[i] = _biased_step(indptr, cols, totals, walk[i - 2], node, back, away, rng)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _search(
     indptr: np.ndarray, cols: np.ndarray, hops: int, seen: np.ndarray, found: np.ndarray
 ) -> int:
@@ -195,7 +227,7 @@ def _search(
     return size if budget >= 0 else 0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _draw_within(
     indptr: np.ndarray,
     cols: np.ndarray,

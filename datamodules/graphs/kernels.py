@@ -1,7 +1,8 @@
-"""Compiled loops over edges. They release the GIL, and numba caches them after the first run."""
+"""Compiled loops over edges."""
 
 import numpy as np
-from numba import njit
+
+from datamodules.graphs.compiling import kernel
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -11,7 +12,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sort_row(cols: np.ndarray, weight: np.ndarray, start: int, stop: int) -> None:
     """Shell sort: in place, quick on short rows, and good enough on hubs."""
     weighted = len(weight) > 0
@@ -34,7 +35,7 @@ def _sort_row(cols: np.ndarray, weight: np.ndarray, start: int, stop: int) -> No
         gap //= 3
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def group_edges(
     src: np.ndarray, dst: np.ndarray, weight: np.ndarray, num_nodes: int, undirected: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,7 +77,7 @@ def group_edges(
     return indptr, cols[:kept], values[:kept]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def degrees(indptr: np.ndarray, cols: np.ndarray, weight: np.ndarray) -> np.ndarray:
     num_nodes = len(indptr) - 1
     result = np.zeros((num_nodes, 3), np.float32)
@@ -96,7 +97,7 @@ def degrees(indptr: np.ndarray, cols: np.ndarray, weight: np.ndarray) -> np.ndar
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def mark_neighbours(
     indptr: np.ndarray, cols: np.ndarray, nodes: np.ndarray, marked: np.ndarray
 ) -> None:

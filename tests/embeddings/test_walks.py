@@ -1,6 +1,7 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.stats import chisquare
 
 from datamodules.batching import walks as module
 from datamodules.batching.walks import END, Walker, has_edges
@@ -33,6 +34,42 @@ def test_walks_follow_the_exact_transition_probabilities(p, q, weighted):
     assert not counts[expected == 0].any()
     error = np.sqrt(expected * (1 - expected) / draws)
     assert (abs(counts / draws - expected) <= 4.5 * error + 2 / draws).all()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("p, q", [(1, 4), (0.01, 0.5), (0.02, 30), (1e9, 1e9), (1e-3, 1e-1)])
+def test_steps_from_a_hub_follow_the_exact_probabilities(p, q, weighted):
+    """Nodes 7 and 20 are hubs. The others that lead to 7 share a few of its successors, or none."""
+    rng, size = np.random.default_rng(2), 420
+    rows = {7: [*range(8, 400), *range(5), 20, 20, 31, 100], 20: [7, *range(1, size, 3), 7] * 3}
+    rows |= {0: [7], 5: [7, 6, 410], 31: [7, 0, 30, 32, 33, 100, 399], 399: [7, 200]}
+    edges = np.array([(node, other) for node, row in rows.items() for other in row]).T
+    weight = rng.uniform(0.5, 3, edges.shape[1]) if weighted else None
+    matrix = np.zeros((size, size))
+    np.add.at(matrix, tuple(edges), 1 if weight is None else weight.astype(np.float32))
+    walker = Walker(Adjacency.build(edges, size, weight, "reverse"))
+    for previous in (0, 5, 20, 31, 399):
+        walks = walker.walks(np.full(300_000 if previous == 20 else 30_000, previous), 3, rng, p, q)
+        counts = np.bincount(walks[walks[:, 1] == 7, 2], minlength=size)
+        bias = np.where(np.arange(size) == previous, 1 / p, np.where(matrix[previous], 1, 1 / q))
+        expected = bias * matrix[7] * counts.sum() / (bias @ matrix[7])
+        assert not counts[expected == 0].any()
+        cells = np.where(expected >= 5, np.arange(size), size)  # Rare ones are pooled.
+        seen, due = np.bincount(cells, counts), np.bincount(cells, expected)
+        assert (due > 0).sum() == 1 or chisquare(seen[due > 0], due[due > 0]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("p, q", [(1, 4), (0.25, 4), (1, 1e6), (1e-6, 1)])
+def test_a_step_on_a_star_takes_no_more_work_when_the_star_grows(p, q):
+    def draws(leaves):
+        edges = np.stack([np.zeros(leaves, int), np.arange(1, leaves + 1)])
+        walker = Walker(Adjacency.build(edges, leaves + 1, direction="undirected"))
+        # Every try and every stretch takes a random number, and Philox counts those.
+        bits = np.random.Philox(0)
+        walker.walks(np.arange(1, 501), 20, np.random.Generator(bits), p, q)
+        return bits.state["state"]["counter"][0]
+
+    assert draws(30_000) < 1.2 * draws(3_000)
 
 
 def test_a_walk_stops_at_a_dead_end():

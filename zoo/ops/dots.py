@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
+
+from datamodules.graphs.compiling import kernel
 
 
 def pair_dots(vectors: Tensor, pairs: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ class _PairDots(torch.autograd.Function):
 
 
 # Reordering the sum lets it vectorise. Full fast-math would also assume away NaN.
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _dots(vectors: np.ndarray, pairs: np.ndarray, dots: np.ndarray) -> None:
     for i in range(len(pairs)):
         left, right = vectors[pairs[i, 0]], vectors[pairs[i, 1]]
@@ -49,7 +50,7 @@ def _dots(vectors: np.ndarray, pairs: np.ndarray, dots: np.ndarray) -> None:
         dots[i] = total
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _spread(vectors: np.ndarray, pairs: np.ndarray, grad: np.ndarray, total: np.ndarray) -> None:
     for i in range(len(pairs)):
         scale = grad[i]

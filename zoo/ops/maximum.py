@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from datamodules.graphs.compiling import kernel
 from zoo.ops.pattern import Pattern
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _maximum(indptr: np.ndarray, cols: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's maxima, and the sources that they came from (-1 for an empty row)."""
     height, width = len(indptr) - 1, x.shape[1]
@@ -29,7 +29,7 @@ def _maximum(indptr: np.ndarray, cols: np.ndarray, x: np.ndarray) -> tuple[np.nd
     return greatest, winner
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _route_back(winner: np.ndarray, gradient: np.ndarray, num_src: int) -> np.ndarray:
     result = np.zeros((num_src, winner.shape[1]), np.float32)
     for row in range(len(winner)):
