@@ -8,6 +8,7 @@ import torch
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.registry import MODELS
+from zoo.storage.arguments import stored_arguments
 from zoo.storage.checkpoint import locate, read
 from zoo.storage.later_flags import later_arguments
 from zoo.storage.providers import stored_model
@@ -16,10 +17,11 @@ from zoo.storage.providers import stored_model
 def load(path: str | Path) -> GraphModule:
     """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode."""
     checkpoint = read(locate(path))
-    model_class, arguments = MODELS.load(stored_model(checkpoint)), checkpoint["hyper_parameters"]
+    model_class = MODELS.load(stored_model(checkpoint))
+    arguments = stored_arguments(model_class, checkpoint)
     model = model_class(**arguments)
     later = later_arguments("model")
-    if missing := later.keys() & model.settings.keys() - arguments.keys():
+    if missing := later.keys() & model.constructor_arguments.keys() - arguments.keys():
         model = model_class(**arguments, **{name: later[name] for name in missing})
     load_weights(model, checkpoint)
     return model.eval()

@@ -17,10 +17,11 @@ from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.registry import TASKS
+from zoo.storage.arguments import Record, recording
 from zoo.storage.providers import stamp
 from zoo.tasks.base import Task
-from zoo.training import internals, optimizers
-from zoo.training.distributed import gather_rows, refusing_together
+from zoo.training import internals, locality, optimizers
+from zoo.training.distributed import gather_rows, refusing_together, touch_every_weight
 from zoo.training.layerwise import layer_by_layer
 from zoo.training.memory import check_full_batch_fits
 
@@ -71,7 +72,14 @@ class GraphModule(LightningModule):
     encoder: Encoder
     task: Task
     dtype: torch.dtype  # Lightning declares that it may be a string, but never stores one.
+    _record: Record
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = recording(cls.__init__)  # type: ignore[method-assign]
+
+    @recording
     def __init__(
         self,
         lr: float | None = None,
@@ -121,8 +129,18 @@ class GraphModule(LightningModule):
         """The constructor's arguments. Unset ones have their values once the model is built."""
         return dict(self.hparams)
 
+    @property
+    def constructor_arguments(self) -> dict[str, Any]:
+        """The settings that the constructor takes, which a checkpoint and a config hold."""
+        return self._record.arguments(self.settings)
+
+    @classmethod
+    def method_name(cls, name: str, settings: dict[str, Any]) -> str:
+        """What tables call the model that is registered as `name`, given these settings."""
+        return name
+
     def remember(self, **arguments: Any) -> None:
-        """Keep constructor arguments, as plain values, in `settings` and in checkpoints."""
+        """Keep other plain values for constructor arguments than those that were given."""
         self.hparams.update(arguments)
         internals.keep_hyperparameters(self)
 
@@ -153,6 +171,7 @@ class GraphModule(LightningModule):
                 if name in self.hparams and self.hparams[name] is None:
                     self.remember(**{name: value})
             self.encoder = self.build_encoder(spec, self.task.out_width)
+            locality.settle(self.encoder, spec)
         if self.hparams["consistency"]:
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
         self.to(self.device, self.dtype).train(self.training)
@@ -173,7 +192,7 @@ class GraphModule(LightningModule):
             )
         data.setup()
         hops, fanout = self.encoder.needs.hops, data.fanout
-        if fanout and 0 < hops < len(fanout):
+        if fanout and 0 < hops < len(fanout) and not self.encoder.needs.whole_graph:
             raise UsageError(
                 f"--data.fanout has {len(fanout)} entries, but the model passes messages over "
                 f"{hops} hops. Shorten it, or raise --model.layers."
@@ -192,6 +211,12 @@ class GraphModule(LightningModule):
     def check_can_train(self, datamodule: GraphDataModule) -> None:
         if datamodule.fanout is None:
             check_full_batch_fits(self.encoder, datamodule, self.trainer.strategy.root_device)
+        elif self.encoder.needs.whole_graph:
+            name = self.method_name(type(self).__name__, self.settings)
+            raise UsageError(
+                f"{name} cannot be sampled: {self.encoder.why_whole}. Leave --data.fanout out, or "
+                "use a model that can be, such as GCN or GraphSAGE."
+            )
 
     def on_fit_start(self) -> None:
         # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
@@ -222,6 +247,7 @@ class GraphModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
+        checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         aggregator = self.settings.get("aggregator")
         checkpoint.update(stamp(self, datamodule, aggregator=aggregator, task=self.spec.task))
@@ -265,6 +291,8 @@ class GraphModule(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
+        if self.encoder.foreign and self.trainer.world_size > 1:
+            loss = loss + touch_every_weight(self)
         # Reading the value here would make an accelerator wait, so the epoch's end does it.
         self._training_losses.append(loss.detach())
         return loss
@@ -358,6 +386,22 @@ class GraphModule(LightningModule):
     def embed(self, data: Any) -> Tensor:
         """Each node's vector: for a supervised model, the input of its last weights."""
         return self._all_outputs(data, embed=True)
+
+    def as_module(self) -> torch.nn.Module:
+        """A copy as a plain module of `(x, edge_index, edge_weight=None)`, for PyG's `Explainer`.
+
+        It takes unscaled features, and returns raw class scores, values or vectors.
+        """
+        from zoo.outputs.plain_module import PlainModule
+
+        if self.spec is None:
+            raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
+        if self.encoder.needs.adjacency_rows or not self.encoder.needs.features:
+            raise UsageError(
+                f"{type(self).__name__} has weights for each node of one graph, so it is no "
+                "function of features and edges. Use `predict` or `embed`."
+            )
+        return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
 
     def _all_outputs(self, data: Any, embed: bool) -> Tensor:
         if self.spec is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -83,6 +84,8 @@ class Registry:
     def load(self, name: str) -> Any:
         """Imports the class that `name` stands for, and no other plug-in."""
         entry = self.find(name)
+        if entry.name == entry.target and entry.provider.isidentifier():
+            _look_in_working_folder(entry.provider)
         try:
             found = self._registered.get(entry) or resolve_name(entry.target)
         except (Exception, SystemExit) as error:
@@ -137,6 +140,13 @@ class Registry:
         return exact or [e for e in self._from_pyg if _pyg_key(e.name) == _pyg_key(name)]
 
 
+def _look_in_working_folder(top: str) -> None:
+    """Python does so for a script, but not for an installed command. Installed code comes first."""
+    here = Path.cwd()
+    if str(here) not in sys.path and (Path(f"{top}.py").is_file() or any(here.glob(f"{top}/*.py"))):
+        sys.path.append(str(here))
+
+
 def _pyg_key(name: str) -> str:
     """PyG takes `power_mean`, `powermean` and `PowerMeanAggregation` alike."""
     return name.lower().replace("_", "").replace("-", "").removesuffix("aggregation")
@@ -177,6 +187,8 @@ MODELS = Registry(
         "GAT": "zoo.models.gat:GAT",
         "APPNP": "zoo.models.appnp:APPNP",
         "GCNII": "zoo.models.gcnii:GCNII",
+        "PyG": "zoo.models.pyg:PyG",
+        "Module": "zoo.models.plain:Module",
     },
 )
 DATA = Registry(
@@ -233,6 +245,8 @@ AGGREGATORS = Registry(
         "variance_preserving": "torch_geometric.nn.aggr:VariancePreservingAggregation",
     },
 )
+#: The plain modules and layers that `Module` and `PyG` wrap, by class path.
+MODULES = Registry("module", "", "torch.nn:Module", {})
 TASKS = Registry(
     "task",
     "zoo.tasks",

@@ -22,6 +22,7 @@ class Needs:
         adjacency_rows: Whether `Subgraph.x` starts with each node's row of the adjacency matrix.
         features: Whether it reads `Subgraph.x`.
         walks: The `p` and `q` of the random walks that it learns from, if walks define it.
+        whole_graph: Whether it is right on the whole graph only, in evaluation too.
     """
 
     hops: int
@@ -32,6 +33,12 @@ class Needs:
     adjacency_rows: bool = False
     features: bool = True
     walks: tuple[float, float] | None = None
+    whole_graph: bool = False
+
+    @property
+    def prunable(self) -> bool:
+        """Whether a training step may leave out the nodes that its loss does not depend on."""
+        return not (self.batch_statistics or self.unscored_nodes or self.whole_graph)
 
 
 class Movable:

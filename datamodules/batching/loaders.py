@@ -121,7 +121,7 @@ class TrainingLoader:
         return _batch(source.subgraph(nodes, needs, self.fanout, key, reused), index, items, scale)
 
     def _uses_whole_graph(self, items: Items) -> bool:
-        if self.needs.batch_statistics or self.needs.unscored_nodes:
+        if not self.needs.prunable:
             return True
         many = items.nodes.size >= _WHOLE_GRAPH_SHARE * self.source.num_nodes
         return many and not self.examples.constant
@@ -162,6 +162,6 @@ class EvaluationLoader:
     def batch(self) -> Batch:
         items, scale = self.share.of(self.items)
         nodes, index = _distinct(items.nodes)
-        if self.layerwise:
+        if self.layerwise or self.needs.whole_graph:
             return _batch(Layerwise(self.source, nodes), index, items, scale)
         return _batch(self.source.subgraph(nodes, self.needs, reused=True), index, items, scale)

@@ -195,7 +195,7 @@ class BatchSource:
 
 
 class Layerwise:
-    """Asks for some nodes' exact outputs, computed one layer at a time in bounded memory."""
+    """Asks for some nodes' exact outputs: one layer at a time, if the model allows that."""
 
     def __init__(self, source: BatchSource, nodes: np.ndarray) -> None:
         self.source, self.nodes = source, nodes

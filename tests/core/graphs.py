@@ -10,6 +10,8 @@ import zoo
 from datamodules import Graph, GraphDataModule, Split
 
 WIDTH, CLASSES = 5, 3
+#: The arguments without which a model cannot be made.
+REQUIRED = {"PyG": {"conv": "GraphConv"}, "Module": {"net": "torch_geometric.nn.models.GraphSAGE"}}
 
 
 class Given(GraphDataModule):
@@ -53,7 +55,8 @@ def graphs(draw, weighted=None):
 
 def built(name, data, **options):
     torch.manual_seed(0)
-    model = getattr(zoo.models, name)(**{"hidden": 8, "dropout": 0.0} | options).double()
+    options = {"hidden": 8, "dropout": 0.0} | REQUIRED.get(name, {}) | options
+    model = getattr(zoo.models, name)(**options).double()
     model.attach(data)
     for parameter in model.parameters():  # Biases start at 0, which would hide a missing one.
         parameter.data += 0.1 * torch.randn_like(parameter)

@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import zoo
 from datamodules import Synthetic, UsageError
 from datamodules.batching import sampler
 from datamodules.batching.batch import Needs
@@ -28,18 +29,21 @@ from tests.core.graphs import (
 from zoo.ops import propagation
 from zoo.training import layerwise
 
+OPTIONS = {
+    "GCN": [
+        {"layers": 3, "residual": True, "jump": "cat"},
+        {"normalization": "column", "directed": True},
+    ],
+    "GraphSAGE": [{}, {"aggregator": "pool"}, {"aggregator": "lstm"}],
+    "GAT": [{"heads": 2}],
+    "APPNP": [{"steps": 3}],
+    "GCNII": [{"layers": 3}],
+}
 MODELS = [
-    ("GCN", {"layers": 3, "residual": True, "jump": "cat"}),
-    ("GCN", {"normalization": "column", "directed": True}),
-    ("VanillaGNN", {}),
-    ("GraphSAGE", {}),
-    ("GraphSAGE", {"aggregator": "pool"}),
-    ("GraphSAGE", {"aggregator": "lstm"}),
-    ("GAT", {"heads": 2}),
-    ("APPNP", {"steps": 3}),
-    ("GCNII", {"layers": 3}),
-    ("MLP", {}),
-    ("AdjacencyMLP", {}),
+    (name, options)
+    for name in zoo.models.__all__
+    if "classification" in getattr(zoo.models, name).tasks
+    for options in OPTIONS.get(name, [{}])
 ]
 every_model = pytest.mark.parametrize(("name", "options"), MODELS, ids=str)
 

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import Synthetic, UsageError
-from tests.core.graphs import Given, built, make_graph, quiet_trainer, tensors
+from tests.core.graphs import REQUIRED, Given, built, make_graph, quiet_trainer, tensors
 
 CLASSES = [getattr(zoo.models, name) for name in zoo.models.__all__]
 METRICS = {
@@ -22,7 +22,7 @@ METRICS = {
 @pytest.mark.parametrize(("cls", "task"), [(cls, task) for cls in CLASSES for task in cls.tasks])
 def test_every_model_does_every_task_it_supports(cls, task, fanout):
     torch.manual_seed(0)
-    model, data = cls(), Synthetic(60, task=task, fanout=fanout)
+    model, data = cls(**REQUIRED.get(cls.__name__, {})), Synthetic(60, task=task, fanout=fanout)
     model.attach(data)
     before = {name: value.clone() for name, value in model.named_parameters()}
     trainer = quiet_trainer()
@@ -45,7 +45,7 @@ def test_every_model_does_every_task_it_supports(cls, task, fanout):
 @pytest.mark.parametrize("cls", CLASSES)
 def test_every_model_is_documented_and_tunable(cls):
     assert cls.__doc__ and cls.citation
-    assert set(cls.search_space) <= set(cls().settings)
+    assert set(cls.search_space) <= set(cls(**REQUIRED.get(cls.__name__, {})).settings)
 
 
 def renumbered(graph, order):

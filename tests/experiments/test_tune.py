@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from datamodules.batching.examples import LabelledNodes
+from tests.core.graphs import REQUIRED
 from tests.experiments.support import TINY, read_csv
 from tests.tables.files import CHURN
 from zoo import registry
@@ -101,8 +102,9 @@ def test_a_damaged_study_is_refused(cli):
 )
 def test_every_declared_space_holds_only_valid_settings(name):
     model = registry.MODELS.load(name)
+    required = [f"--model.{key}={value}" for key, value in REQUIRED.get(name, {}).items()]
     for point in space.extremes(space.merge(model.search_space, {}, [])):
-        runner.configure(["--model", name, "--data", "Synthetic"]).derive(point)
+        runner.configure(["--model", name, *required, "--data", "Synthetic"]).derive(point)
 
 
 @pytest.mark.parametrize(

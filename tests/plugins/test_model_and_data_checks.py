@@ -16,10 +16,10 @@ class Sound(StackedModel):
         return self.layer(in_width, out_width, "symmetric", True, True)
 
 
-class ForgetsAnArgument(Sound):
-    def __init__(self, kind="symmetric", **kwargs):
+class TakesAnObject(Sound):
+    def __init__(self, kind=lambda: "symmetric", **kwargs):
         super().__init__(**kwargs)
-        self.kind = kind
+        self.kind = kind()
 
     def build_layer(self, in_width, out_width, last):
         return GraphConv(in_width, out_width, self.kind, True, True)
@@ -45,7 +45,11 @@ def test_a_sound_model_passes():
 @pytest.mark.parametrize(
     ("faulty", "args", "message"),
     [
-        (ForgetsAnArgument, {"kind": "sum"}, "classification: a checkpoint gives other outputs"),
+        (
+            TakesAnObject,
+            {"kind": lambda: "sum"},
+            "classification: a checkpoint gives other outputs",
+        ),
         (CachesItsGraph, {}, "batching"),
         (WastesAParameter, {}, "unused gets no gradient"),
     ],

@@ -29,7 +29,7 @@ from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
 
-_REPORTED = ["model", "data", "variant", "task", "split", "split_index", "direction"]
+_REPORTED = ["data", "variant", "task", "split", "split_index", "direction"]
 _REPORTED += ["epochs", "best_epoch", "seconds", "device", "evaluation_digest"]
 _FAILURE = "failure.json"
 
@@ -45,7 +45,7 @@ class Entry:
     def name(self) -> str:
         """Its folder under `runs`."""
         config = self.config
-        text = self.recipe.removesuffix(".yaml") or f"{config.model.name}-{config.data.name}"
+        text = self.recipe.removesuffix(".yaml") or f"{config.method}-{config.data.name}"
         return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
 
 
@@ -88,7 +88,7 @@ class Cell:
     def row(self) -> dict[str, Any] | None:
         """Its row of results.csv, or `None` while it has neither finished nor failed."""
         config, recipe, seed = self.entry.config, self.entry.recipe, self.seed
-        row = {"model": config.model.name, "data": config.data.name, "recipe": recipe, "seed": seed}
+        row = {"model": config.method, "data": config.data.name, "recipe": recipe, "seed": seed}
         row["run"] = self.folder.relative_to(self.output).as_posix()
         if self.done:
             result = results.read_versioned(self.folder / "result.json")

@@ -6,6 +6,8 @@ from zoo.registry import MODELS
 
 _TARGETS = {entry.name: entry.target for entry in MODELS.built_in}
 __all__ = list(_TARGETS)
+# What a model's author extends.
+_TARGETS |= {name: f"zoo.models.stacked:{name}" for name in ("FeatureModel", "StackedModel")}
 
 
 def __getattr__(name: str) -> Any:
@@ -15,4 +17,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_TARGETS)

@@ -1,6 +1,7 @@
 """Layers and encoders, free of Lightning."""
 
+from datamodules.batching.batch import Block, Needs, Subgraph
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Layer, Linear, propagate_linear
 
-__all__ = ["Encoder", "Layer", "Linear", "propagate_linear"]
+__all__ = ["Block", "Encoder", "Layer", "Linear", "Needs", "Subgraph", "propagate_linear"]

@@ -28,12 +28,23 @@ class Encoder(nn.Module):
         out_width: The width of the output.
         passes_input_through: Whether `begin` only returns the features, so that inference need
             not store its result.
+        prunable: Declares whether a pruned batch gives what the whole graph does. By default a
+            probe finds out, and sets the attributes below.
+        layerwise: Whether `begin`, `step` and `end` compute what `forward` does.
+        why_whole: Why it needs the whole graph, if it does.
+        foreign: Whether it holds code that the zoo does not know.
+        tied_to_nodes: Whether it runs only on graphs with as many nodes as that of its training.
     """
 
     needs: Needs
     out_width: int
     noise = Noise()
     passes_input_through = False
+    prunable: bool | None = None
+    layerwise = True
+    why_whole = ""
+    foreign = False
+    tied_to_nodes = False
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         """The output nodes' scores or, with `embed`, their last hidden vectors."""

@@ -53,9 +53,16 @@ def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tenso
 
 
 class Layer(nn.Module):
-    """One round of message passing: source rows in, `block.num_dst` destination rows out."""
+    """One round of message passing: source rows in, `block.num_dst` destination rows out.
+
+    Attributes:
+        uses_degrees: Whether it reads `block.degrees`, as `propagation` does to normalise.
+        prunable: Declares whether a pruned batch gives what the whole graph does. By default a
+            probe finds out.
+    """
 
     uses_degrees: ClassVar[bool] = False
+    prunable: bool | None = None
 
     def forward(self, x: Rows, block: Block) -> Tensor:
         raise NotImplementedError

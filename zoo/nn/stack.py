@@ -55,8 +55,8 @@ class Stage(nn.Module):
         self.layer, self.residual, self.norm, self.activation = layer, residual, norm, activation
         self.l2, self.dropout = l2, dropout
 
-    def forward(self, x: Any, block: Block | None) -> Tensor:
-        h = self.layer(x) if block is None else self.layer(x, block)
+    def forward(self, x: Any, block: Block | None, *more: Any) -> Tensor:
+        h = self.layer(x) if block is None else self.layer(x, block, *more)
         if self.residual is not None:
             h = h + self.residual(x if block is None else first_rows(x, block.num_dst))
         if self.norm is not None:

@@ -76,7 +76,7 @@ class Checkpointer(Checkpoint):
         if (saved := self._resumed) is None:
             return
         settings, before = pl_module.settings, saved["hyper_parameters"]
-        changed = {name for name in _RATES if settings[name] != before[name]}
+        changed = {name for name in _RATES if settings[name] != before.get(name, settings[name])}
         snapshots.restore(trainer, saved, "optimizer" not in changed, not changed)
         if "run" in saved and saved["config"]["keep"] in ("best", self.config.keep):
             self.record = Record(**saved["run"]["record"])
@@ -183,7 +183,7 @@ class Checkpointer(Checkpoint):
         history = [row for row in self.record.history if row["epoch"] <= snapshot["epoch"]]
         checkpoint = snapshot | {
             "pytorch-lightning_version": lightning.__version__,
-            "hyper_parameters": self._model.settings,
+            "hyper_parameters": self._model.constructor_arguments,
             "config": self.config.stored(),
             "run": {
                 "id": self.run_id,

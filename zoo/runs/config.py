@@ -66,6 +66,11 @@ class Config(RunOptions):
             _parsed=parsed,
         )
 
+    @property
+    def method(self) -> str:
+        """What tables call the model: two layers under `PyG` are two methods."""
+        return self.model.cls.method_name(self.model.name, dict(self.model.arguments))
+
     def derive(self, changes: Mapping[str, Any]) -> "Config":
         """As if these flags had come last: `derive({"model": "GAT", "model.lr": 0.1})`."""
         settings = self._settings()
@@ -84,7 +89,8 @@ class Config(RunOptions):
 
     def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
         """With what the model and the data chose for themselves, to repeat from anywhere."""
-        ours = {name: model.settings.get(name, old) for name, old in self.model.arguments.items()}
+        settled = model.constructor_arguments
+        ours = {name: settled.get(name, old) for name, old in self.model.arguments.items()}
         theirs = dict(self.data.arguments)
         for name in theirs:
             value = getattr(datamodule, name, theirs[name])

@@ -37,12 +37,13 @@ def evaluate(
 def describe(
     trainer: Trainer, model: GraphModule, datamodule: GraphDataModule, seed: int
 ) -> dict[str, Any]:
-    data = DATA.entry_of(type(datamodule)).name
+    name, data = MODELS.entry_of(type(model)).name, DATA.entry_of(type(datamodule)).name
     if data in ("Planetoid", "WikipediaNetwork"):
         data = vars(datamodule)["name"]
     return {
         "format_version": FORMAT_VERSION,
-        "model": MODELS.entry_of(type(model)).name,
+        "model": name,
+        "method": model.method_name(name, model.settings),
         "data": data,
         "task": datamodule.spec.task,
         "seed": seed,

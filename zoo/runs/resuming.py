@@ -43,7 +43,9 @@ def _changes(
         if name in now and now[name] != before.get(name, config.default(f"data.{name}")):
             yield f"--data.{name}"
     for name, value in saved["hyper_parameters"].items():
-        if not _TRAINING_ONLY.fullmatch(name) and _plain(model.settings[name]) != _plain(value):
+        if not _TRAINING_ONLY.fullmatch(name) and _plain(
+            model.constructor_arguments[name]
+        ) != _plain(value):
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
     scored = saved.get("run", {}).get("evaluation_digest")

@@ -134,9 +134,10 @@ def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> No
     model, datamodule, _ = parts
     display.show_notes(datamodule)
     weights = sum(weight.numel() for weight in model.parameters())
+    name = model.method_name(type(model).__name__, model.settings)
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
     print(
-        f"{action} {type(model).__name__} ({weights:,} weights) on {type(datamodule).__name__} "
+        f"{action} {name} ({weights:,} weights) on {type(datamodule).__name__} "
         f"({datamodule.graph.num_nodes:,} nodes, {datamodule.spec.task}) in {run_dir}",
         flush=True,
     )

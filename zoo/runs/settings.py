@@ -11,6 +11,7 @@ from jsonargparse import Namespace, get_loader
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
+from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.runs import recipes
@@ -26,6 +27,8 @@ _DEPENDENT = {
     "optimizer": "optimizer_args",
     "lr_scheduler": "lr_scheduler_args",
     "aggregator": "aggregator_args",
+    "conv": "conv_args",
+    "net": "net_args",
 }
 # Unlike PyYAML's loader, this one reads 1e-3 as a number.
 _load_yaml = get_loader("yaml")
@@ -90,8 +93,15 @@ class Settings:
     def add(self, values: Mapping[str, Any]) -> None:
         values = dict(values)
         for kind, registry in CLASSES.items():
-            if (name := values.pop(kind, None)) is not None:
-                self._choose(kind, registry.load(str(name)))
+            if (name := values.pop(kind, None)) is None:
+                continue
+            cls, implied = (
+                resolve_model(name) if kind == "model" else (registry.load(str(name)), {})
+            )
+            self._choose(kind, cls)
+            for key, value in implied.items():
+                if values.setdefault(f"model.{key}", value) != value:
+                    raise UsageError(f"--model {name} and --model.{key} disagree. Give only one.")
         for name, dependent in _DEPENDENT.items():
             old, new = self.values.get(f"model.{name}"), values.get(f"model.{name}")
             if None not in (old, new) and str(old).lower() != str(new).lower():
@@ -140,7 +150,9 @@ def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = 
     saved = {"format_version": FORMAT_VERSION} | copy.deepcopy(checkpoint.get("config", {}))
     saved.pop("providers", None)
     providers, model = checkpoint["providers"], stored_model(checkpoint)
-    saved["model"] = {"class_path": model, "init_args": checkpoint["hyper_parameters"]}
+    # The config also holds a plug-in's arguments that are no plain values.
+    arguments = saved.get("model", {}).get("init_args", {}) | checkpoint["hyper_parameters"]
+    saved["model"] = {"class_path": model, "init_args": arguments}
     if not training:
         precision = saved.get("trainer", {}).get("precision")
         saved |= {"trainer": {"precision": precision}, "wandb": None}

@@ -121,6 +121,10 @@ class Task(nn.Module):
     def predictions(self, output: Tensor) -> Tensor:
         return output
 
+    def plain_output(self, output: Tensor) -> Tensor:
+        """What `as_module()` returns."""
+        return self.predictions(output)
+
     def decide(self, predictions: Tensor) -> Tensor:
         """Predictions without their probabilities."""
         return predictions

@@ -68,6 +68,9 @@ class Classification(Task):
     def predictions(self, output: Tensor) -> Tensor:
         return output.softmax(1)
 
+    def plain_output(self, output: Tensor) -> Tensor:
+        return output
+
     def decide(self, predictions: Tensor) -> Tensor:
         return predictions.argmax(1)
 

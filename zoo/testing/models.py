@@ -1,34 +1,44 @@
 """What a model must satisfy, tried on small synthetic graphs."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.datasets.synthetic import Synthetic
+from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
-from zoo.registry import MODELS
 from zoo.testing.checks import fit_briefly, require, require_close, run_checks
+from zoo.training.locality import Probe, probing
 
 Make = Callable[[], GraphModule]
 NODES = 60
 
 
-def check_model(model: type | str, /, **args: Any) -> None:
-    """Raises `ConformanceError` unless the class, or the registered name, passes every check.
+def check_model(model: Any, /, **args: Any) -> None:
+    """Raises `ConformanceError` unless the model passes every check.
 
-    `args` go to its constructor.
+    Args:
+        model: A class or a name, as `--model` takes them, or a plain module.
+        args: Arguments of its constructor.
     """
-    cls: Any = MODELS.load(model) if isinstance(model, str) else model
-    make = partial(cls, **args)
+    cls: Any
+    cls, implied = resolve_model(model)
+    if "net" in implied and "net_args" not in args:
+        args = {"net_args": args or None}
+    make = partial(cls, **implied, **args)
     checks: dict[str, Callable[[], None]] = {task: partial(_task, make, task) for task in cls.tasks}
+    checks["pruning"] = partial(_pruning, make, cls.tasks[0])
     checks["batching"] = partial(_batching, make, cls.tasks[0])
     if cls.inductive:
         checks["new graph"] = partial(_new_graph, make, cls.tasks[0])
-    run_checks(cls.__name__, checks)
+    run_checks(cls.method_name(cls.__name__, implied | args), checks)
 
 
 class _RequireGradients(Callback):
@@ -37,7 +47,7 @@ class _RequireGradients(Callback):
             if parameter.requires_grad:
                 gradient = parameter.grad
                 if gradient is None:
-                    raise AssertionError(f"{name} gets no gradient, which stops DDP")
+                    raise AssertionError(f"{name} gets no gradient, so it never learns")
                 require(gradient.to_dense().isfinite().all(), f"{name} gets a non-finite gradient")
 
 
@@ -55,8 +65,29 @@ def _task(make: Make, task: str) -> None:
     require_close(
         restored.predict(data, probabilities=True),
         output,
-        "a checkpoint gives other outputs; pass every argument to self.remember",
+        "a checkpoint gives other outputs; every argument must be a plain value",
     )
+
+
+def _pruning(make: Make, task: str) -> None:
+    """Believes no declaration, and tries one more graph than the model's own probe did."""
+    model = make()
+    # Few edges, or a few hops would reach every node.
+    data = model.attach(Synthetic(5 * NODES, num_edges=6 * NODES, task=task))
+    encoder, source = model.eval().encoder, data.source
+    if encoder.needs.whole_graph:
+        if encoder.prunable is None:
+            name = model.method_name(type(model).__name__, model.settings)
+            reason = f"{name} gets the whole graph and cannot be sampled: {encoder.why_whole}."
+            warnings.warn(reason, stacklevel=1)
+        return
+    differs = "a pruned batch differs from the whole graph; set `prunable = False`"
+    nodes = np.array([7, 3, 150])
+    with torch.no_grad():
+        whole = encoder(source.whole(encoder.needs))
+        require_close(encoder(source.subgraph(nodes, encoder.needs)), whole[nodes], differs)
+    with probing():
+        require(Probe(encoder, data.spec, encoder.needs.hops).pruning_agrees(), differs)
 
 
 def _batching(make: Make, task: str) -> None:
@@ -67,13 +98,21 @@ def _batching(make: Make, task: str) -> None:
         model.predict(whole, probabilities=True),
         "layer-wise inference differs from the whole graph's",
     )
-    # Here sources outnumber destinations, unlike in a whole graph.
-    fit_briefly(model, Synthetic(NODES, task=task, fanout=[2], batch_size=4))
+    if model.inductive:
+        other, fresh = Synthetic(NODES, num_edges=NODES, task=task), make()
+        fresh.build(model.attach(whole).spec)
+        fresh.load_state_dict(model.state_dict())
+        expected = fresh.predict(other, probabilities=True)
+        require_close(model.predict(other, True), expected, "one graph is carried into the next")
+    if not model.encoder.needs.whole_graph:
+        # Here sources outnumber destinations, unlike in a whole graph.
+        fit_briefly(model, Synthetic(NODES, task=task, fanout=[2], batch_size=4))
 
 
 def _new_graph(make: Make, task: str) -> None:
     model = make()
     model.attach(Synthetic(NODES, task=task))
-    output = model.predict(Synthetic(2 * NODES, num_edges=NODES, task=task), probabilities=True)
-    require(len(output) == 2 * NODES, "there is not one row per node")
-    require(output.isfinite().all(), "a graph with isolated nodes gives NaN or infinity")
+    if model.inductive:
+        output = model.predict(Synthetic(2 * NODES, num_edges=NODES, task=task), probabilities=True)
+        require(len(output) == 2 * NODES, "there is not one row per node")
+        require(output.isfinite().all(), "a graph with isolated nodes gives NaN or infinity")

@@ -11,6 +11,16 @@ from datamodules.batching.batch import Batch
 from datamodules.errors import UsageError
 
 
+def touch_every_weight(module: torch.nn.Module) -> Tensor | int:
+    """A zero that gives each weight a gradient. DDP would wait for those that a step left out."""
+    sparse = [part.weight for part in module.modules() if getattr(part, "sparse", None) is True]
+    return sum(
+        weight.flatten()[:0].sum()
+        for weight in module.parameters()
+        if weight.requires_grad and not any(weight is other for other in sparse)
+    )
+
+
 def gather_rows(processes: int, batch: Batch, *parts: Tensor | None) -> tuple[Any, ...]:
     """Every process's rows in order, less the stand-in of a process without a share."""
     if processes == 1:

@@ -61,9 +61,12 @@ def layer_by_layer(
     encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
 ) -> Tensor:
     """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`."""
+    if not encoder.layerwise:
+        return _all_layers_at_once(encoder, request, device, dtype, embed)
     source, needs, depth = request.source, encoder.needs, encoder.depth(embed)
     levels = source.levels(request.nodes, needs, depth)
-    dense_width = source.features.shape[1] if isinstance(source.features, np.ndarray) else 0
+    is_dense = isinstance(source.features, np.ndarray) or encoder.foreign
+    dense_width = source.features.shape[1] if is_dense else 0
     values = CPU_CHUNK_VALUES if device.type == "cpu" else ACCELERATOR_CHUNK_VALUES
     size = max(1, values // max(widest(encoder), dense_width))
 
@@ -90,3 +93,19 @@ def layer_by_layer(
         table = _Table(levels[level], compute(level, table))
     assert table is not None and table.parts[0] is not None
     return table.parts[0]
+
+
+def _all_layers_at_once(
+    encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
+) -> Tensor:
+    """On the whole graph or, if that is large and the encoder allows it, in pruned batches."""
+    source, nodes, needs = request.source, request.nodes, encoder.needs
+    # Such code usually holds a vector for each edge.
+    width = max(widest(encoder), source.features.shape[1])
+    whole_bytes = 4 * width * (source.num_nodes + len(source.adjacency.cols))
+    if needs.whole_graph or whole_bytes <= SPILL_SHARE * free_bytes(device):
+        output = encoder(source.whole(needs).to(device, dtype), embed)
+        return output.index_select(0, as_tensor(nodes).to(device)).cpu()
+    parts = (nodes[rows] for rows in source.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)))
+    graphs = (source.subgraph(part, needs).to(device, dtype) for part in parts)
+    return torch.cat([encoder(graph, embed).cpu() for graph in graphs])

@@ -28,7 +28,9 @@ def free_bytes(device: torch.device) -> int:
 def widest(encoder: Encoder) -> int:
     """The greatest width of a hidden layer."""
     linears = [module for module in encoder.modules() if isinstance(module, Linear)]
-    return max([encoder.out_width, *(linear.weight.shape[1] for linear in linears)])
+    declared = [getattr(module, "out_width", 0) for module in encoder.modules()]
+    widths = [*declared, *(linear.weight.shape[1] for linear in linears)]
+    return max(width for width in widths if isinstance(width, int))
 
 
 def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch.device) -> None:
@@ -46,15 +48,16 @@ def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch
 
     free = free_bytes(device)
     needed = estimate([source.num_nodes] * (needs.hops + 1), int(indptr[-1]) if needs.hops else 0)
-    prunable = not (needs.batch_statistics or needs.unscored_nodes)
-    if needed > free and prunable and data.examples.constant:
+    if needed > free and needs.prunable and data.examples.constant:
         nodes = np.unique(data.examples.training(0, 0, 0).nodes)
         levels, sizes = source.levels(nodes, needs, needs.hops), np.diff(indptr)
         edges = sum(int(sizes[level].sum()) for level in levels[1:])
         needed = min(needed, estimate([len(level) for level in levels], edges))
     if needed > free:
+        remedy = "Sample neighbours with --data.fanout '[15,10]' --data.batch_size 1024."
+        if needs.whole_graph:
+            remedy = f"This model cannot be sampled, because {encoder.why_whole}."
         raise UsageError(
             f"Training on the whole graph at once needs about {needed / 1e9:.1f} GB, and "
-            f"{free / 1e9:.1f} GB are free on {device}. Sample neighbours with "
-            "--data.fanout '[15,10]' --data.batch_size 1024."
+            f"{free / 1e9:.1f} GB are free on {device}. {remedy}"
         )

@@ -1,0 +1,184 @@
+"""Runs modules that were written for `forward(x, edge_index)` on the zoo's blocks."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.errors import UsageError
+from zoo.nn.encoder import Encoder
+from zoo.nn.layer import Linear
+from zoo.ops import dense, first_rows
+
+M = TypeVar("M", bound=nn.Module)
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def copy_of(module: M) -> M:
+    """A deep copy, also of a module that keeps results of its last training step."""
+    kept = (value for part in module.modules() for value in vars(part).values())
+    results = [value for value in kept if isinstance(value, Tensor) and not value.is_leaf]
+    return copy.deepcopy(module, {id(value): value.detach() for value in results})
+
+
+def constructor_arguments(cls: type) -> dict[str, bool]:
+    """Whether each argument is required, with those of the bases that `**kwargs` reaches."""
+    found: dict[str, bool] = {}
+    for base in cls.__mro__[: cls.__mro__.index(nn.Module)]:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            # A subclass may supply its base's required arguments itself.
+            first = not found
+            for each in parameters:
+                if each.kind not in _VARIADIC:
+                    found.setdefault(each.name, first and each.default is each.empty)
+            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+                break
+    return found
+
+
+def construct(cls: type, arguments: dict[str, Any], flag: str) -> nn.Module:
+    """`flag` is where the user gives further arguments."""
+    try:
+        return cls(**arguments)
+    except Exception as error:
+        supplied = ("in_channels", "out_channels")
+        options = ", ".join(name for name in constructor_arguments(cls) if name not in supplied)
+        raise UsageError(
+            f"{cls.__name__} cannot be built ({describe(error)}). "
+            f"Check {flag} (its arguments: {options or 'none'})."
+        ) from error
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}".rstrip(":. ")
+
+
+def try_out(module: nn.Module, run: Callable[[nn.Module], Tensor]) -> Tensor:
+    """`run`'s output. It gives lazy parameters their shapes, and leaves no other trace."""
+
+    def lazy() -> list[str]:
+        return [name for name, each in module.named_parameters() if nn.parameter.is_lazy(each)]
+
+    with torch.no_grad():
+        with torch.random.fork_rng(devices=[]):
+            output = run(copy_of(module).eval())
+        if lazy():
+            training = module.training
+            run(module.eval())
+            module.train(training)
+    if unshaped := lazy():
+        raise ValueError(f"evaluation never uses the lazy parameter {unshaped[0]}; give its size")
+    return output
+
+
+class GraphCall:
+    """Calls a module with those parts of a graph that its `forward` names.
+
+    Args:
+        edge_features: Whether it was built to read `edge_attr`, even if that is optional.
+    """
+
+    def __init__(self, module: nn.Module, edge_features: bool = False) -> None:
+        # PyG's `cached=True` would carry the first graph into every later one.
+        for part in module.modules():
+            forget_graph(part)
+        parameters = list(inspect.signature(module.forward).parameters.values())
+        self.takes_data = [each.name for each in parameters] in (["data"], ["batch"], ["graph"])
+        self.named = {each.name for each in parameters[1:]}
+        self.required = {
+            each.name
+            for each in parameters[1:]
+            if each.default is each.empty and each.kind not in _VARIADIC
+        }
+        self.edges_by_position = "edge_index" not in self.named and any(
+            each.kind is each.VAR_POSITIONAL or (place == 1 and each.name in self.required)
+            for place, each in enumerate(parameters[:2])
+        )
+        self.edge_features = edge_features or self.takes_data or "edge_attr" in self.required
+
+    def inputs(self, x: Tensor, block: Block) -> dict[str, Tensor | None]:
+        """Everything that a module can ask of a graph, by PyG's names."""
+        edges = block.cached("edge_index", lambda: torch.stack([block.cols.long(), block.rows]))
+        weight = None if block.weight is None else block.weight.to(x.dtype)
+        if weight is None and "edge_weight" in self.required:
+            weight = x.new_ones(edges.shape[1])
+        return {
+            "edge_index": edges,
+            "edge_weight": weight,
+            # An edge's one feature is its weight.
+            "edge_attr": weight[:, None] if weight is not None and self.edge_features else None,
+            "edge_type": edges.new_zeros(edges.shape[1]) if "edge_type" in self.named else None,
+            "batch": edges.new_zeros(x.shape[0]),
+        }
+
+    def __call__(self, module: nn.Module, x: Tensor, block: Block, *more: Tensor) -> Tensor:
+        """One row for each of the block's sources."""
+        inputs = self.inputs(x, block)
+        if self.takes_data:
+            from torch_geometric.data import Data
+
+            output = module(Data(x=x, **inputs))
+        else:
+            edges = [inputs["edge_index"]] if self.edges_by_position else []
+            named = {
+                name: value
+                for name, value in inputs.items()
+                if name in self.named and (value is not None or name in self.required)
+            }
+            output = module(x, *more, *edges, **named)
+        if not isinstance(output, Tensor):
+            raise TypeError(f"forward must return one tensor, not a {type(output).__name__}")
+        if output.dim() not in (1, 2) or output.shape[0] != x.shape[0]:
+            raise ValueError(
+                f"forward must return one row per node, but gave the shape "
+                f"{tuple(output.shape)} for {x.shape[0]} nodes"
+            )
+        return output if output.dim() == 2 else output[:, None]
+
+
+def forget_graph(module: nn.Module) -> None:
+    """Turn off the cache of one of PyG's layers, and empty it."""
+    if hasattr(module, "propagate") and vars(module).get("cached") is True:
+        vars(module)["cached"] = False
+        vars(module).update({name: None for name in vars(module) if name.startswith("_cached_")})
+
+
+class NetEncoder(Encoder):
+    """A whole network, called once on all the nodes and edges of a batch."""
+
+    layerwise = False
+
+    def __init__(self, net: nn.Module, edge_features: bool = False) -> None:
+        super().__init__()
+        self.net, self.call = net, GraphCall(net, edge_features)
+        self.head: Linear | None = None
+        self.needs = Needs(hops=1)
+
+    def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
+        output = self.call(self.net, dense(self.features(graph)), _joined(graph))
+        output = first_rows(output, graph.blocks[-1].num_dst) if graph.blocks else output
+        return output if self.head is None or embed else self.head(output)
+
+
+def _joined(graph: Subgraph) -> Block:
+    """One block that holds each node's edges from the hop that first reached it."""
+    blocks, size = graph.blocks[::-1], graph.nodes.shape[0]
+    if not blocks:
+        return Block(graph.nodes.new_zeros(size + 1), graph.nodes.new_zeros(0), size, size)
+    if all(block.scale is None for block in blocks):
+        return blocks[-1]
+    reached = [0, *(block.num_dst for block in blocks)]
+    new = [block.rows >= count for block, count in zip(blocks, reached, strict=False)]
+
+    def join(name: str) -> Tensor:
+        return torch.cat([getattr(each, name)[own] for each, own in zip(blocks, new, strict=True)])
+
+    weight = None if blocks[0].weight is None else join("weight")
+    joined = Block(None, join("cols"), size, size, weight)
+    joined.rows = join("rows")
+    return joined

@@ -1,0 +1,69 @@
+"""Does in torch what a data module does in NumPy: scaling, direction and degrees."""
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batching.batch import Block
+from datamodules.graphs.spec import GraphSpec
+
+
+class Scaling(nn.Module):
+    """The feature scaling that a model was trained with."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: GraphSpec) -> None:
+        super().__init__()
+        self.method = spec.scaling["method"]
+        self.register_buffer("mean", torch.tensor(spec.scaling.get("mean") or [0.0]))
+        self.register_buffer("std", torch.tensor(spec.scaling.get("std") or [1.0]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.method == "none":
+            return x
+        if self.method == "standard":
+            return (x - self.mean) / self.std
+        size = x.abs().sum(1) if self.method == "row" else x.square().sum(1)
+        # The root comes last, or its gradient at an all-zero row would be NaN.
+        size = torch.where(size > 0, size, 1.0)
+        return x / (size if self.method == "row" else size.sqrt())[:, None]
+
+
+def directed(
+    src: Tensor, dst: Tensor, weight: Tensor | None, direction: str, size: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The edges that messages take, as in `Adjacency.build`.
+
+    Undirected, each pair is joined once each way, and repeats become loops of node `size - 1`.
+    """
+    if direction != "undirected":
+        return (dst, src, weight) if direction == "reverse" else (src, dst, weight)
+    src, dst = torch.cat([src, dst]), torch.cat([dst, src])
+    keys, order = (dst * size + src).sort()
+    first = keys != torch.cat([keys[:1] - 1, keys[:-1]])
+    if weight is not None:
+        pair, zeros = first.long().cumsum(0) - 1, torch.zeros_like(weight)
+        listed, mirrored = (
+            torch.cat([zeros, zeros]).scatter_add(0, pair, torch.cat(halves).index_select(0, order))
+            for halves in ([weight, zeros], [zeros, weight])
+        )
+        weight = torch.maximum(listed, mirrored).index_select(0, pair)
+    last = torch.zeros_like(src) + (size - 1)
+    src, dst = (torch.where(first, end.index_select(0, order), last) for end in (src, dst))
+    return src, dst, weight
+
+
+def block_of(src: Tensor, dst: Tensor, weight: Tensor | None, size: int) -> Block:
+    """A whole graph's block, whose edges may be in any order."""
+    values = torch.ones_like(src, dtype=torch.float32) if weight is None else weight
+    of_loops = values * (src == dst).to(values.dtype)
+    of_others, zeros = values - of_loops, values.new_zeros(size)
+    degrees = [
+        zeros.scatter_add(0, dst, of_others),
+        zeros.scatter_add(0, src, of_others),
+        zeros.scatter_reduce(0, dst, of_loops, "amax"),
+    ]
+    block = Block(None, src, size, size, weight, torch.stack(degrees, 1))
+    block.rows = dst
+    return block

@@ -1,0 +1,204 @@
+"""Finds out whether code that the zoo does not know may be given pruned batches.
+
+A layer that counts degrees itself, takes several hops or looks at all nodes computes something
+else on a pruned batch. So such batches are earned: by a declaration, or by passing a probe.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor, nn
+
+from datamodules.batching.source import BatchSource, Layerwise
+from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.spec import GraphSpec
+from zoo.nn.encoder import Encoder
+from zoo.nn.foreign import NetEncoder, copy_of, describe, forget_graph
+from zoo.nn.stack import Stage
+from zoo.training.layerwise import layer_by_layer
+
+#: A whole network that reaches further than this gets the whole graph.
+MAX_REACH = 6
+_KNOWN = ("zoo.", "torch.nn.", "torch_geometric.nn.aggr.")
+_CPU = torch.device("cpu")
+_RUNG, _FAR_NODES = 4, 24
+
+
+def settle(encoder: Encoder, spec: GraphSpec) -> None:
+    """Set the encoder's `needs` so that each batch gives what the whole graph would."""
+    declaration = declared(encoder)
+    encoder.foreign = not all(
+        type(each).__module__.startswith(_KNOWN) for each in encoder.modules()
+    )
+    for part in encoder.modules():
+        forget_graph(part)
+    if declaration is None:
+        with probing():
+            try:
+                encoder.why_whole = _probe(encoder, spec)
+            except Exception as error:
+                encoder.why_whole = f"it fails on a pruned batch ({describe(error)})"
+    elif not declaration:
+        encoder.why_whole = "it is declared not to be prunable"
+    if encoder.why_whole:
+        encoder.needs, encoder.layerwise = replace(encoder.needs, whole_graph=True), False
+
+
+def declared(module: nn.Module, known: tuple[str, ...] = _KNOWN) -> bool | None:
+    """Whether the module is known or said to be prunable, or `None` if only a probe can tell."""
+    said = getattr(module, "prunable", None)
+    # A subclass may compute anything, so it inherits a denial but no promise.
+    if said is False or (said is True and "prunable" in vars(module) | dict(vars(type(module)))):
+        return said
+    # The zoo's own use of torch's modules is safe, but a user's may mix the rows.
+    theirs = module.layer if isinstance(module, Stage) else None
+    parts = {declared(each, ("zoo.",) if each is theirs else _KNOWN) for each in module.children()}
+    if False in parts:
+        return False
+    ours = type(module).__module__.startswith(known) and not isinstance(module, NetEncoder)
+    return True if ours and None not in parts else None
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Leaves the random state as it was, and keeps quiet."""
+    with isolate_rng(include_cuda=False), warnings.catch_warnings(action="ignore"):
+        torch.default_generator.manual_seed(0)
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+
+
+def _probe(encoder: Encoder, spec: GraphSpec) -> str:
+    """Why the encoder needs the whole graph, or nothing if it does not."""
+    is_net = isinstance(encoder, NetEncoder)
+    probe = Probe(encoder, spec, MAX_REACH if is_net else encoder.needs.hops)
+    if is_net and not probe.find_reach():
+        return f"its output for a node depends on nodes more than {MAX_REACH} hops away"
+    if not probe.pruning_agrees():
+        return (
+            "its output on a pruned batch differs from the whole graph's, as when a layer counts "
+            "degrees itself, takes several hops or looks at all nodes"
+        )
+    needs = probe.encoder.needs
+    mixes_rows = needs.batch_statistics or probe.depends_beyond(needs.hops, training=True)
+    layerwise, encoder.layerwise = encoder.layerwise, False
+    with suppress(Exception):
+        encoder.layerwise = layerwise and probe.layerwise_agrees()
+    encoder.needs = replace(needs, batch_statistics=mixes_rows)
+    return ""
+
+
+class Probe:
+    """A copy of an encoder, and a small graph that is longer than `hops` hops."""
+
+    def __init__(self, encoder: Encoder, spec: GraphSpec, hops: int) -> None:
+        size = spec.num_nodes if encoder.tied_to_nodes or encoder.needs.adjacency_rows else None
+        self.source, self.seeds = small_graph(spec, hops, size)
+        self.encoder = copy_of(encoder).to(_CPU, torch.float64).eval()
+        for weight in self.encoder.parameters():
+            # A weight that starts at zero could hide what training will switch on.
+            spread = float(weight.std()) if weight.numel() > 1 else 0.0
+            weight.add_(torch.randn_like(weight), alpha=0.5 * (spread or 0.5))
+        self.dtype, self.tolerance = torch.float64, 1e-6
+        try:
+            self.whole()
+        except RuntimeError:
+            # Some code makes single-precision tensors whatever its input.
+            self.dtype, self.tolerance = torch.float32, 2e-5
+            self.encoder.float()
+
+    def whole(self, source: BatchSource | None = None, embed: bool = False) -> Tensor:
+        """The seeds' outputs, computed on the whole graph."""
+        graph = (source or self.source).whole(self.encoder.needs).to(_CPU, self.dtype)
+        return self.encoder(graph, embed)[self.seeds]
+
+    def pruning_agrees(self) -> bool:
+        graph = self.source.subgraph(self.seeds, self.encoder.needs).to(_CPU, self.dtype)
+        return len(graph.nodes) < self.source.num_nodes and all(
+            self._agrees(self.encoder(graph, embed), embed) for embed in (False, True)
+        )
+
+    def layerwise_agrees(self) -> bool:
+        request = Layerwise(self.source, self.seeds)
+        return all(
+            self._agrees(layer_by_layer(self.encoder, request, _CPU, self.dtype, embed), embed)
+            for embed in (False, True)
+        )
+
+    def find_reach(self) -> bool:
+        """Give the copy as many hops as features travel in it."""
+        hops = next((n for n in range(MAX_REACH + 1) if not self.depends_beyond(n)), None)
+        if hops is not None:
+            self.encoder.needs = replace(self.encoder.needs, hops=hops)
+        return hops is not None
+
+    def depends_beyond(self, hops: int, training: bool = False) -> bool:
+        """Whether the features of nodes further away than `hops` change the seeds' outputs."""
+        source = self.source
+        factor = np.full((source.num_nodes, 1), 3, dtype=np.float32)
+        factor[source.levels(self.seeds, self.encoder.needs, hops)[0]] = 1
+        scaled = source.features * factor
+        features = scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
+        return self._differs_on(BatchSource(source.adjacency, features, source.scaling), training)
+
+    def reads(self, what: str) -> bool:
+        """Whether the outputs depend on the `edges`, or on their `weights`."""
+        adjacency = self.source.adjacency
+        if what == "edges":
+            other = adjacency.keeping(np.arange(len(adjacency.cols)) % 2 == 0)
+        else:
+            other = replace(adjacency, weight=np.ones(len(adjacency.cols), np.float32))
+        return self._differs_on(self.source.with_adjacency(other))
+
+    def _differs_on(self, other: BatchSource, training: bool = False) -> bool:
+        outputs = []
+        for source in (self.source, other):
+            # A fresh copy and the same draws, so that dropout and running statistics cancel.
+            original, self.encoder = self.encoder, copy_of(self.encoder).train(training)
+            torch.default_generator.manual_seed(0)
+            outputs.append(self.whole(source))
+            self.encoder = original
+        return not torch.equal(*outputs)
+
+    def _agrees(self, output: Tensor, embed: bool) -> bool:
+        expected = self.whole(embed=embed)
+        error = (output - expected).abs().max() if output.shape == expected.shape else torch.inf
+        return bool(error <= self.tolerance * expected.abs().max())
+
+
+def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[BatchSource, np.ndarray]:
+    """A graph like the spec's, and seeds from which `hops` hops do not reach all of it.
+
+    It is a ladder with random braces, self-loops and repeated edges. The seeds are its first
+    rung and a lone node. A far cluster has higher degrees and larger features than the rest.
+    """
+    rng = np.random.default_rng(0)
+    ladder = _RUNG * (hops + 3)
+    count = ladder + _FAR_NODES + 1
+    own = np.arange(ladder - _RUNG)
+    across = own - own % _RUNG + rng.integers(2 * _RUNG, size=(2, len(own)))
+    pairs = [[own + _RUNG, own], [across[0], own], [own, across[1]], [[1, 1, 2], [0, 0, 2]]]
+    edges = np.hstack([*pairs, ladder + rng.integers(_FAR_NODES, size=(2, 8 * _FAR_NODES))])
+    size = size or count
+    # Shuffled, or a pruned batch would number its nodes as the whole graph does.
+    number = rng.permutation(count) % size
+    weight = rng.uniform(0.5, 2, edges.shape[1]) if spec.weighted else None
+    direction = "undirected" if spec.direction == "undirected" else "forward"
+    shape = (count, spec.num_features)
+    # Wide features are bags of words. Filling them would saturate the outputs.
+    rows = rng.uniform(0.1, 1, shape) * (rng.random(shape) * spec.num_features < 32)
+    rows[ladder:-1] *= 2
+    features = scipy.sparse.csr_array(rows[np.argsort(number)][:size].astype(np.float32))
+    features.resize((size, spec.num_features))
+    source = BatchSource(
+        Adjacency.build(number[edges], size, weight, direction),
+        features if spec.sparse_features else features.toarray(),
+        {"method": "none"},
+    )
+    return source, np.unique(number[[*range(_RUNG), -1]])
