@@ -48,7 +48,8 @@ def recording(init: Callable[..., None]) -> Callable[..., None]:
         outermost = "_record" not in vars(self)
         record = vars(self).setdefault("_record", Record())
         given = dict(zip(by_position, args, strict=False)) | kwargs
-        values = {}
+        # The zoo's own models read all their arguments from the settings, plain or not.
+        values = defaults | given if init.__module__.startswith("zoo.") else {}
         for name, value in (defaults | given).items():
             with suppress(TypeError):
                 values[name] = plain(value)
@@ -62,7 +63,7 @@ def recording(init: Callable[..., None]) -> Callable[..., None]:
         init(self, *args, **kwargs)
         self.remember()
         for name in values.keys() & record.outer.keys() & named:
-            if values[name] != record.outer[name]:
+            if values[name] is not record.outer[name] and values[name] != record.outer[name]:
                 record.changed[name] = self.hparams[name]
         if outermost:
             # What a subclass has remembered since is its own word on that argument.
