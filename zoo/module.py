@@ -98,17 +98,6 @@ class GraphModule(LightningModule):
         check_range("--model.consistency", consistency, at_least=0)
         check_range("--model.consistency_samples", consistency_samples, at_least=1)
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
-        self.remember(
-            lr=lr,
-            weight_decay=weight_decay,
-            optimizer=optimizer,
-            optimizer_args=optimizer_args,
-            lr_scheduler=lr_scheduler,
-            lr_scheduler_args=lr_scheduler_args,
-            consistency=consistency,
-            consistency_samples=consistency_samples,
-            consistency_temperature=consistency_temperature,
-        )
         self.spec: GraphSpec | None = None
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
         self.predicts = "predictions"

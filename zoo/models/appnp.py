@@ -50,7 +50,6 @@ class APPNP(MLP):
         super().__init__(**kwargs)
         check_range("--model.steps", steps, at_least=1, at_most=MAX_LAYERS)
         check_range("--model.alpha", alpha, at_least=0, at_most=1)
-        self.remember(steps=steps, alpha=alpha)
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         mlp = super().build_encoder(spec, out_width)

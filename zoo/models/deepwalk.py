@@ -42,7 +42,7 @@ class DeepWalk(GraphModule):
     ) -> None:
         super().__init__(**kwargs)
         check_range("--model.hidden", hidden, at_least=1, at_most=MAX_WIDTH)
-        self.remember(hidden=hidden, optimizer=optimizer)
+        self.remember(optimizer=optimizer)
 
     def walk_bias(self) -> tuple[float, float]:
         return 1.0, 1.0

@@ -35,7 +35,6 @@ class GAT(StackedModel):
         check_range("--model.heads", heads, at_least=1, at_most=256)
         check_range("--model.output_heads", output_heads, at_least=1, at_most=256)
         check_range("--model.attention_dropout", attention_dropout, at_least=0, below=1)
-        self.remember(heads=heads, output_heads=output_heads, attention_dropout=attention_dropout)
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> GraphAttention:
         heads, rate = self.hparams["heads"], self.hparams["attention_dropout"]

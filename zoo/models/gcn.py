@@ -28,7 +28,7 @@ class GCN(StackedModel):
     ) -> None:
         super().__init__(**kwargs)
         normalization = check_choice("--model.normalization", normalization, NORMALIZATIONS)
-        self.remember(normalization=normalization, self_loops=self_loops, bias=bias)
+        self.remember(normalization=normalization)
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> GraphConv:
         settings = self.hparams

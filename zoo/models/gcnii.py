@@ -81,7 +81,6 @@ class GCNII(FeatureModel):
         for name in ("hidden", "dropout"):
             if isinstance(self.hparams[name], list | tuple):
                 raise UsageError(f"GCNII takes one --model.{name} for all layers, not a list.")
-        self.remember(alpha=alpha, theta=theta, layer_weight_decay=layer_weight_decay)
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         check_size([self.hparams["hidden"]] * (self.hparams["layers"] + 1))

@@ -43,11 +43,7 @@ class GraphSAGE(StackedModel):
                 f"--model.aggregator_width must be positive or -1, not {aggregator_width}."
             )
         self._aggregator = AGGREGATORS.load(aggregator)
-        self.remember(
-            aggregator=AGGREGATORS.find(aggregator).name,
-            aggregator_args=aggregator_args,
-            aggregator_width=aggregator_width,
-        )
+        self.remember(aggregator=AGGREGATORS.find(aggregator).name)
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         encoder = super().build_encoder(spec, out_width)

@@ -24,7 +24,6 @@ class Node2Vec(DeepWalk):
         super().__init__(**kwargs)
         check_range("--model.p", p, above=0)
         check_range("--model.q", q, above=0)
-        self.remember(p=p, q=q)
 
     def walk_bias(self) -> tuple[float, float]:
         return self.hparams["p"], self.hparams["q"]

@@ -82,8 +82,7 @@ class FeatureModel(GraphModule):
             for rate in _each(value):
                 check_range(f"--model.{name}", rate, at_least=0, below=1)
         if activation is not None:
-            activation = check_choice("--model.activation", activation, ACTIVATIONS)
-        self.remember(hidden=hidden, layers=layers, activation=activation, **rates)
+            self.remember(activation=check_choice("--model.activation", activation, ACTIVATIONS))
 
     def noise(self, spec: GraphSpec) -> Noise:
         settings = self.hparams
@@ -137,12 +136,8 @@ class StackedModel(FeatureModel):
         super().__init__(**kwargs)
         norm, jump = (None if str(value).lower() == "none" else value for value in (norm, jump))
         self.remember(
-            residual=residual,
             norm=norm and check_choice("--model.norm", norm, NORMS),
-            head=head,
-            l2=l2,
             jump=jump and check_choice("--model.jump", jump, ("max", "cat")),
-            directed=directed,
         )
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> nn.Module:

@@ -15,7 +15,6 @@ class VanillaGNN(StackedModel):
 
     def __init__(self, bias: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.remember(bias=bias)
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> GraphConv:
         return GraphConv(in_width, out_width, "sum", bias=self.hparams["bias"])
