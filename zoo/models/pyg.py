@@ -114,8 +114,8 @@ def _layer_named(name: str) -> tuple[str, type]:
         cls = MODULES.load(name)
     elif found := stock.get(name.lower()) or stock.get(f"{name.lower()}conv"):
         cls = getattr(convs, found)
-    elif isinstance(cls := getattr(convs, name, None), type):
-        pass  # A second name, such as ECConv.
+    elif isinstance(getattr(convs, name, None), type):
+        cls = getattr(convs, name)  # A second name, such as ECConv.
     else:
         usable = [known for known in pyg.NAMES if known not in pyg.REFUSED]
         raise UsageError(f"PyG has no layer {name!r}. {did_you_mean(name, usable)}")

@@ -110,7 +110,7 @@ class PyGLayer(Layer):
         widths = {"in_channels": width, "out_channels": out_width, "channels": width}
         if fixed := sorted(arguments.keys() & widths.keys()):
             raise UsageError(f"{FLAG} cannot set {fixed[0]}. Widths follow --model.hidden.")
-        given = {key: value for key, value in widths.items() if key in taken}
+        given: dict[str, Any] = {key: value for key, value in widths.items() if key in taken}
         given |= _DEFAULTS[name](width, out_width, last) if own and name in _DEFAULTS else {}
         given = with_tensors(given | arguments)
         if isinstance(inner := given.get("conv"), str) and inner in NAMES:

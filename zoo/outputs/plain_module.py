@@ -47,7 +47,8 @@ class PlainModule(nn.Module):
         self._check(x, edge_index)
         x, size = self.scaling(x.to_dense().to(self.scaling.mean.dtype)), len(x)
         mask, direction = self.edge_mask(x, edge_index), self.spec.direction
-        src, dst, weight = directed(*edge_index.long(), edge_weight, direction, size + 1)
+        src, dst = edge_index.long()
+        src, dst, weight = directed(src, dst, edge_weight, direction, size + 1)
         real = src < size
         src, dst, weight = src[real], dst[real], None if weight is None else weight[real]
         if mask is not None and direction == "undirected":
@@ -80,10 +81,11 @@ class PlainModule(nn.Module):
     @contextmanager
     def _masking_layers(self, blocks: tuple[Block, ...], masks: tuple[Any, ...]) -> Iterator[None]:
         against = [each.against for each in self.modules() if isinstance(each, BothDirections)]
+        sides: list[list[nn.Module]] = [[self.encoder], against]
         for layer in self._layers():
             layer.explain = None
         try:
-            for parts, block, mask in zip([[self.encoder], against], blocks, masks, strict=False):
+            for parts, block, mask in zip(sides, blocks, masks, strict=False):
                 for part in parts:
                     set_masks(part, mask, torch.stack([block.cols, block.rows]), False)
             yield

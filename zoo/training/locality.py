@@ -183,12 +183,14 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[BatchSour
     count = ladder + _FAR_NODES + 1
     own = np.arange(ladder - _RUNG)
     across = own - own % _RUNG + rng.integers(2 * _RUNG, size=(2, len(own)))
-    pairs = [[own + _RUNG, own], [across[0], own], [own, across[1]], [[1, 1, 2], [0, 0, 2]]]
-    edges = np.hstack([*pairs, ladder + rng.integers(_FAR_NODES, size=(2, 8 * _FAR_NODES))])
+    pairs: list = [[own + _RUNG, own], [across[0], own], [own, across[1]], [[1, 1, 2], [0, 0, 2]]]
+    edges: np.ndarray = np.hstack(
+        [*pairs, ladder + rng.integers(_FAR_NODES, size=(2, 8 * _FAR_NODES))]
+    )
     size = size or count
     # Shuffled, or a pruned batch would number its nodes as the whole graph does.
     number = rng.permutation(count) % size
-    weight = rng.uniform(0.5, 2, edges.shape[1]) if spec.weighted else None
+    weight = 0.5 + 1.5 * rng.random(len(edges[0])) if spec.weighted else None
     direction = "undirected" if spec.direction == "undirected" else "forward"
     shape = (count, spec.num_features)
     # Wide features are bags of words. Filling them would saturate the outputs.
