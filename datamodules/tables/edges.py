@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.tables.endpoints import likely_order
 from datamodules.tables.header import with_any_header
 from datamodules.tables.table import Column, Table, among, as_mask, counted, matches, quoted
 from datamodules.tables.values import Notation
@@ -78,8 +79,9 @@ def edge_list(
             if index not in given.values():
                 given[role] = index
     free = [index for index in range(len(table.columns)) if index not in given.values()]
-    if table.names and table.names[0] == "" and len(table.columns) > 2 and 0 in free:
-        free.remove(0)  # The index that pandas writes.
+    ends = [given.get("source"), given.get("destination")]
+    if named and None in ends:
+        free = likely_order(table, free, ends, ids)
     for role in ("source", "destination"):
         if role not in given and free:
             given[role] = free.pop(0)
@@ -89,7 +91,8 @@ def edge_list(
             "Check --data.source_column, --data.destination_column and --data.weight_column."
         )
 
-    table = _without_comments(table, ids)
+    if 0 in (given["source"], given["destination"]):
+        table = _without_comments(table, ids)
     if len(table) == 0:
         raise UsageError(f"{table.origin} is empty below its header. It needs at least one edge.")
     columns = {role: table.column(index) for role, index in given.items()}
@@ -113,11 +116,16 @@ def edge_list(
 
 
 def _without_comments(table: Table, ids: pa.Array | None) -> Table:
-    """Drop rows such as `#a,b` if the node table shows that no id starts with `#`."""
+    """Drop rows such as `#a,b` and `%a,b` if the node table shows that no id starts so."""
     first = table.columns[0]
-    if ids is None or first.type != pa.string() or pc.any(pc.starts_with(ids, "#")).as_py():
+    if ids is None or first.type != pa.string():
         return table
-    comment = as_mask(pc.starts_with(first, "#")) & ~among(first, _SPREADSHEET_ERRORS)
+    comment = np.zeros(len(table), bool)
+    for mark in "#%":
+        if not pc.any(pc.starts_with(ids, mark)).as_py():
+            comment |= as_mask(pc.starts_with(first, mark))
+    if comment.any():
+        comment &= ~among(first, _SPREADSHEET_ERRORS)
     return replace(table.keeping(~comment), comments=table.comments + int(comment.sum()))
 
 

@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.table import Table, folded, quoted
+from datamodules.tables.endpoints import named_pairs
+from datamodules.tables.ids import plain
+from datamodules.tables.table import UNNAMED, Table, folded, is_number, quoted, shape
 
 _HEADER_WORD = re.compile(
     r"(?<![a-z])(source|src|from|start|head|origin|sender|parent|follower|citing|caller|payer"
@@ -50,15 +52,21 @@ def _has_header(table: Table, ids: pa.Array | None) -> bool:
     """Whether the first row names columns. A wrong guess would lose an edge or invent one."""
     first = table.row(0)
     pair = first[:2]
-    if not pair[0]:
+    if pair[0] in ("", UNNAMED):
         return True
+    # Joined files repeat their header, which is no sign that its cells are nodes.
+    repeats = table.like_first_row()
+    repeats[0] = False
+    table = table.keeping(~repeats)
     known = _known(pair, table, ids)
     if known.all():
         return False
     if _header_words(pair) == 2 and ids is not None and not known.any():
         return True
-    if _shaped_like_ids(pair, table) or all(map(_is_number, pair)):
+    if _shaped_like_ids(pair, table) or all(map(is_number, pair)):
         return False
+    if named_pairs(first) and not known.any():
+        return True
     if known.any():
         if not all(_HEADER_WORD.fullmatch(cell.lower()) for cell in pair):
             return False
@@ -66,17 +74,16 @@ def _has_header(table: Table, ids: pa.Array | None) -> bool:
     # `user` says nothing about `user_alice` above a column of `user_bob`s.
     in_ids = _words(" ".join(_ids_below(table)))
     words = sum(bool(_words(cell) - in_ids) for cell in pair)
-    plain = any(_HEADER_WORD.fullmatch(cell.lower()) for cell in pair)
-    letters = {folded(cell) for cell in pair} in ({"u", "v"}, {"i", "j"})
-    if words == 2 or plain or letters or ids is not None:
+    bare = any(_HEADER_WORD.fullmatch(cell.lower()) for cell in pair)
+    if words == 2 or bare or ids is not None:
         return True
     for cell, column in zip(first, table.columns, strict=True):
         below = pc.match_substring_regex(column[1:_SAMPLE], r"\d")
         if pc.all(below).as_py() and not re.search(r"\d", cell):
             return True
-        if _is_number(cell):
+        if is_number(cell):
             return False
-    if all(all(map(_is_number, table.row(row)[:2])) for row in range(1, min(len(table), 20))):
+    if all(all(map(is_number, table.row(row)[:2])) for row in range(1, min(len(table), 20))):
         return len(table) > 1
     raise _undecided(table)
 
@@ -90,15 +97,16 @@ def _undecided(table: Table) -> UsageError:
 
 def _known(cells: list[str], table: Table, ids: pa.Array | None, start: int = 1) -> np.ndarray:
     """Whether each cell is in the node table or, without one, in the edges from `start` on."""
-    places = [column[start:] for column in table.columns[:2]] if ids is None else [ids]
+    places = [column[start:] for column in table.columns[:2]]
+    if ids is not None:
+        places, cells = [plain(ids)], plain(pa.array(cells)).to_pylist()
     return np.array([any(pc.index(place, cell).as_py() >= 0 for place in places) for cell in cells])
 
 
 def _shaped_like_ids(cells: list[str], table: Table, start: int = 1) -> bool:
     """Whether a cell differs from the ids below it only in its digits."""
-    below = _ids_below(table, start)
-    shapes = {re.sub(r"\d+", "0", cell) for cell in below if re.search(r"\d", cell)}
-    return any(re.sub(r"\d+", "0", cell) in shapes for cell in cells)
+    shapes = {shape(cell) for cell in _ids_below(table, start)}
+    return any("0" in shape(cell) and shape(cell) in shapes for cell in cells)
 
 
 def _ids_below(table: Table, start: int = 1) -> list[str]:
@@ -112,7 +120,3 @@ def _words(text: str) -> set[str]:
 
 def _header_words(cells: list[str]) -> int:
     return sum(bool(_words(cell)) for cell in cells)
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[\d.,]+", cell))

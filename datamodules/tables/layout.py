@@ -1,27 +1,95 @@
-"""Finds the table among a file's rows: drops titles, comments and blanks, refuses ragged rows."""
+"""Finds the table in a file: what separates its cells, and which rows are titles or comments."""
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.table import NO_TEXT, Table, as_mask, counted, matches, quoted, tidy
+from datamodules.tables.table import (
+    UNNAMED,
+    Table,
+    as_mask,
+    counted,
+    is_number,
+    matches,
+    quoted,
+    tidy,
+)
 
 _SAMPLE = 200
 _MAX_TITLES = 10
-_MAX_WORDS = 16
+_TOP_COMMENTS = re.compile(r"(?:(?:[#%]+(?: [^\r\n]*)?)?[\r\n])*")
+_QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"')
+#: Stands for any run of spaces and tabs. No file holds it, so DuckDB returns whole lines.
+SPACES = "\x1f"
 
 
-def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bool) -> Table:
+def survey(origin: str, top: str, given: str | None, needs_two: bool) -> tuple[str, int, str]:
+    """The mark that splits most rows alike, their most cells, and `top` as DuckDB can read it."""
+    head = _TOP_COMMENTS.sub("", top, count=1)
+    comments = re.sub(r"[^\r\n]+", "#", top.removesuffix(head))  # They may hold any quotes.
+    every = [line for line in re.split(r"[\r\n]+", _QUOTED.sub('""', head)) if line.strip()]
+    lines = ([line for line in every if line[0] not in "#%"] or every or [""])[:_SAMPLE]
+
+    def agreeing(mark: str | None) -> int:
+        sizes = Counter(len(line.split(mark)) for line in lines)
+        return max((rows for size, rows in sizes.items() if size > 1), default=0)
+
+    marks = [given.replace("\\t", "\t")] if given else [",", "\t", ";", "|"]
+    most = max(map(agreeing, marks))
+    best = [mark for mark in marks if agreeing(mark) == most]
+    spaced = (needs_two or any(re.match(r'"" +\S', line) for line in lines)) and most < len(
+        lines
+    ) / 2
+    # In `from to` above `1,1 1,2`, the commas belong to the ids.
+    spaced |= 0 < most < len(lines) == agreeing(None) and f"{best[0]} " not in lines[-1]
+    if (
+        given == " " or spaced or (not given and re.match(r"% (a?sym|bip) ", top))
+    ):  # KONECT's start.
+        single = agreeing(" ") > agreeing(None) or any('""' in line for line in lines)
+        best = [" " if single else SPACES]
+    elif most and not given and all(re.match(r"\d+ +\d+\s[^{]", line) for line in lines):
+        best = [*best, " "]
+    elif most and len(best) > 1:
+        # In `0,1,Action|Drama` only the comma leaves the ids free of the other mark.
+        ids = {mark: "".join(lines[-1].split(mark)[:2]) for mark in best}
+        clean = [mark for mark in best if not set(best) & set(ids[mark])]
+        best = ["\t"] if "\t" in best else clean or best
+    if most and len(best) > 1:
+        raise UsageError(
+            f"{origin}: the cells of {quoted(lines[0])} could be separated by "
+            f"{' or '.join(map(repr, best))}. Set --data.delimiter."
+        )
+    mark = None if best[0] == SPACES else best[0]
+    sizes = [len(line.split(mark)) for line in every[: 10 * _SAMPLE]] or [1]
+
+    # R's write.table gives its row names, which are quoted or count from 1, no cell in the header.
+    names = re.findall(r'\n("[^"]*"|\d+(?=[\t ]))', head)[: len(lines) - 1]
+    counting = [name.strip('"') for name in names] == [str(n) for n in range(1, len(lines))]
+    from_r = head[:1] == '"' and len({*names}) == len(lines) - 1 and sizes[0] > 1
+    if {*sizes[1:]} == {sizes[0] + 1} and not is_number(lines[0][0]) and (counting or from_r):
+        comments += UNNAMED + (mark or " ")
+    return best[0], max(sizes), comments + head
+
+
+def words(lines: pa.ChunkedArray, width: int) -> list[pa.ChunkedArray]:
+    """The first `width` columns of lines that are laid out with spaces."""
+    lines = pc.if_else(matches(lines, r"^\s*[#%]+(\s|$)"), "#", tidy(lines))
+    padded = pc.list_slice(pc.utf8_split_whitespace(lines), 0, width, return_fixed_size_list=True)
+    return [pc.list_element(padded, index) for index in range(width)]
+
+
+def table_from_cells(origin: str, cells: list[pa.ChunkedArray]) -> Table:
     """`cells` has '' for an empty cell and null past a row's end, and is tidied in place."""
     # For each row: its cells, those that hold something, and the place of the last that does.
     length, filled, reach = np.zeros((3, len(cells[0])), np.int16)
     for index in range(len(cells)):
         length += as_mask(cells[index].is_valid())
+        if pc.any(pc.starts_with(cells[index], "  ")).as_py():  # DuckDB allows one space only.
+            cells[index] = pc.replace_substring_regex(cells[index], r'^  +"([^"]*)" *$', r"\1")
         cells[index] = tidy(cells[index])
         holds = as_mask(cells[index].is_valid())
         filled += holds
@@ -30,7 +98,7 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bo
         cells, length, reach = cells[1:], (length - 1).clip(0), (reach - 1).clip(0)
     table = Table(origin, None, cells, np.arange(1, len(length) + 1))
 
-    marked = as_mask(pc.starts_with(cells[0], "#"))
+    marked = as_mask(pc.or_(pc.starts_with(cells[0], "#"), pc.starts_with(cells[0], "%")))
     sample = np.flatnonzero((filled > 0) & ~marked)[:_SAMPLE]
     if len(sample) < 2:
         sample = np.flatnonzero(filled)[:_SAMPLE]
@@ -39,16 +107,11 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bo
     tally = Counter(length[sample].tolist())
     usual = max(tally, key=lambda count: (tally[count], count > 1))
     width = int(reach[sample][length[sample] == usual].max())
-    if width == 1 and split_spaces:
-        comment = matches(cells[0], r"^#(\s|$)")
-        words = _words(pc.if_else(comment, NO_TEXT, cells[0]))
-        table = table_from_cells(origin, words, split_spaces=False)
-        return replace(table, comments=table.comments + int(comment.sum()))
 
     # `#tag,b` has the table's shape, so it may be a row about a node called `#tag`.
     comment = marked & ((length != usual) | (filled < min(2, width)))
     if marked.any():
-        comment |= matches(cells[0], r"^#\s")
+        comment |= matches(cells[0], r"^#\s") | (matches(cells[0], "^#$") & (filled == 1))
     keep = (filled > 0) & ~comment
     if not keep.any():
         raise UsageError(f"{origin} is empty but for comments. It needs at least one row.")
@@ -56,7 +119,7 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bo
     def is_title(row: int, below: int) -> bool:
         if filled[row] == 1 and width > 1:
             return width > 2 or reach[row] == 1  # pandas leaves its index without a name.
-        words_below = not any(re.fullmatch(r"[-+.,\d]+", cell) for cell in table.row(below))
+        words_below = not any(map(is_number, table.row(below)))
         return reach[row] < width and filled[below] > filled[row] and words_below
 
     top = np.flatnonzero(keep)[: _MAX_TITLES + 1].tolist()
@@ -79,11 +142,3 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray], split_spaces: bo
             "delimiter, or set --data.delimiter."
         )
     return Table(origin, None, cells[:width], table.rows, titles, int(comment.sum())).keeping(keep)
-
-
-def _words(lines: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    """The columns of an edge list that is laid out with spaces."""
-    words = pc.utf8_split_whitespace(lines)
-    width = min(pc.max(pc.list_value_length(words)).as_py() or 1, _MAX_WORDS)
-    padded = pc.list_slice(words, 0, width, return_fixed_size_list=True)
-    return [pc.list_element(padded, index) for index in range(width)]

@@ -17,3 +17,11 @@ def check_memory(size: int, what: str, remedy: str) -> None:
         raise UsageError(
             f"{what} would take {size / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. {remedy}"
         )
+
+
+def check_width(origin: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise UsageError(
+            f"{origin} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Remove some, or pass sparse features as --data.tokens."
+        )

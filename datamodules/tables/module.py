@@ -27,8 +27,8 @@ from datamodules.tables.nodes import (
     with_isolated,
     with_rows,
 )
-from datamodules.tables.objects import frames_from_networkx
-from datamodules.tables.reader import Dialect, check_encoding, existing_file, read_table
+from datamodules.tables.reader import Dialect, check_encoding, existing_file
+from datamodules.tables.sources import read_tables
 from datamodules.tables.structure import degree_profile, standardised_profile
 from datamodules.tables.table import Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
@@ -47,10 +47,11 @@ FORMAT_VERSION = 1
 
 
 class TableGraph(GraphDataModule):
-    """Your own graph, from an edge table and a node table in CSV, TSV, gzip or Parquet.
+    """Your own graph, from an edge table and a node table in CSV, TSV, Parquet or .xlsx.
 
     Args:
-        edges: The edge table. In Python, also a data frame, a NetworkX graph or a PyG Data.
+        edges: The edge table, or a whole graph in GraphML, GML, GEXF, Matrix Market or .npz.
+            In Python, also a data frame, a NetworkX graph or a PyG Data.
         nodes: The node table, with one row per node. In Python, also a data frame.
         target: The node column to predict. Nodes with an empty cell are unlabelled.
         id_column: The node column of ids, by name or position. By default the first.
@@ -59,8 +60,9 @@ class TableGraph(GraphDataModule):
         categorical: Node columns to treat as categories, whatever they hold.
         tokens: A JSON file that maps node ids to lists of tokens, used as sparse features.
         split_column: A node column that holds train, val or test.
-        source_column: The edge column, by name or position, where edges start. By default 1.
-        destination_column: The edge column where edges end. By default 2.
+        source_column: The edge column, by name or position, where edges start. By default one
+            with a name such as source or from, or else the first.
+        destination_column: The edge column where edges end. By default likewise, or the second.
         weight_column: The edge column of weights. By default edges have none.
         edge_header: Whether the edge file has a header. By default its first row decides.
         unknown_nodes: What to do about an edge to a node that is not listed: error, add or drop.
@@ -70,6 +72,7 @@ class TableGraph(GraphDataModule):
         thousands: The mark between thousands, if numbers have one.
         date_format: The strptime format of dates that are not written year first.
         missing: Values that mean a missing feature or label, besides an empty cell.
+        node_header: Whether the node file has a header. Without one, columns go by position.
     """
 
     splits = ("random", "column")
@@ -97,6 +100,7 @@ class TableGraph(GraphDataModule):
         thousands: str | None = None,
         date_format: str | None = None,
         missing: list[str] | str | None = None,
+        node_header: bool | None = None,
         **kwargs: Any,
     ) -> None:
         self.split_column = _name(split_column)
@@ -115,7 +119,7 @@ class TableGraph(GraphDataModule):
         self.destination_column = _name(destination_column)
         self.weight_column, self.edge_header = _name(weight_column), edge_header
         self.unknown_nodes = check_choice("--data.unknown_nodes", unknown_nodes, UNKNOWN_NODES)
-        self.delimiter = delimiter
+        self.node_header, self.delimiter = node_header, delimiter
         self.encoding = check_encoding(encoding)
         self.decimal, self.thousands = decimal, thousands
         self.date_format, self.missing = date_format, missing
@@ -193,7 +197,7 @@ class TableGraph(GraphDataModule):
         )
 
     def node_column(self, name: str) -> pa.Array:
-        table, ids = self._node_table(self._sources()[1]), self.graph.node_ids
+        table, ids = self._tables(self.graph.preprocessing)[1], self.graph.node_ids
         if table is None or ids is None:
             return super().node_column(name)
         column = table.column(table.require(name, "this command"))
@@ -230,23 +234,20 @@ class TableGraph(GraphDataModule):
             )
         return state
 
-    def _sources(self) -> tuple[Any, Any]:
-        if not hasattr(self.edges, "is_multigraph"):
-            return self.edges, self.nodes
-        edges, nodes = frames_from_networkx(self.edges)
-        return edges, nodes if self.nodes is None else self.nodes
-
-    def _node_table(self, source: Any) -> Table | None:
-        return None if source is None else with_rows(read_table(source, "nodes", self.dialect))
+    def _tables(self, state: dict[str, Any]) -> tuple[Table, Table | None]:
+        edges, nodes = read_tables(self.edges, self.nodes, self.dialect)
+        return edges, None if nodes is None else with_rows(
+            nodes, self.node_header, state["id_column"]
+        )
 
     def _read_tables(
         self, state: dict[str, Any]
     ) -> tuple[Numbering, Table | None, dict[int, str], list[str]]:
         """The numbered edges, the node table by node number, its columns in use, and notes."""
-        edge_source, node_source = self._sources()
-        table, ids, taken = self._node_table(node_source), None, {}
+        edge_table, table = self._tables(state)
+        ids, taken = None, {}
         if table is not None:
-            index = id_index(table, self.id_column, state["id_column"])
+            index = id_index(table, self.id_column, state["id_column"], edge_table)
             ids, taken[index] = node_ids(table.column(index)), "id"
             state["id_column"] = table.column(index).name
         elif self.fitted is None:
@@ -254,7 +255,7 @@ class TableGraph(GraphDataModule):
                 if getattr(self, name):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
         edges = edge_list(
-            read_table(edge_source, "edges", self.dialect),
+            edge_table,
             EdgeColumns(self.source_column, self.destination_column, self.weight_column),
             EdgeColumns(**state["edge_columns"]),
             self.edge_header,
@@ -262,7 +263,10 @@ class TableGraph(GraphDataModule):
             self._notation(),
         )
         state["edge_columns"] = dict(vars(edges.columns))
-        numbering = number_nodes(edges, ids, table.origin if table else "", self.unknown_nodes)
+        del edge_table  # Frees the columns that are not used.
+        heading = state["id_column"] if table and self.node_header is None else ""
+        origin = table.origin if table else ""
+        numbering = number_nodes(edges, ids, origin, self.unknown_nodes, heading)
         notes = [f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"]
         notes += edges.notes + numbering.notes
         return numbering, numbering.aligned(table) if table else None, taken, notes
@@ -349,7 +353,7 @@ class TableGraph(GraphDataModule):
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.delimiter, self.encoding)
+        return Dialect(self.delimiter, self.encoding, self.decimal)
 
     def _notation(self) -> Notation:
         return Notation(self.decimal, self.thousands, self.date_format, tuple(_names(self.missing)))

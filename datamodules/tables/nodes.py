@@ -1,5 +1,6 @@
 """Numbers the nodes in the order of their ids, so that the order of rows changes nothing."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,11 +9,26 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.tables.edges import EdgeList
+from datamodules.tables.endpoints import refuse_second_header
+from datamodules.tables.ids import find_ids, merge_spellings, share_among
 from datamodules.tables.reader import connect
-from datamodules.tables.table import Column, Table, among, as_mask, counted, positions, quoted
+from datamodules.tables.table import (
+    ROW_NUMBERS,
+    Column,
+    Table,
+    among,
+    as_mask,
+    counted,
+    is_number,
+    positions,
+    quoted,
+    shape,
+)
 
 UNKNOWN_NODES = ("error", "add", "drop")
 _TOTALS = ("total", "totals", "grand total")
+_SAMPLE = 1000
+_NO_HEADER = "If the file has no header, set --data.node_header false and give columns by position"
 
 
 @dataclass(frozen=True)
@@ -34,28 +50,66 @@ class Numbering:
         return table.taking(np.where(row < len(table), row, -1))
 
 
-def with_rows(table: Table) -> Table:
-    """The node table below its header."""
-    if table.names is None:
+def with_rows(table: Table, header: bool | None = None, remembered: str | None = None) -> Table:
+    """The node table below its header. Without one, its columns are named 1, 2 and so on.
+
+    `remembered` is the name of a trained model's id column.
+    """
+    if table.names is None and header is False:
+        table = replace(table, names=[str(place + 1) for place in range(len(table.columns))])
+    elif table.names is None:
         table = table.with_header()
+        if header is None and table.find(remembered) is None and _named_like_a_node(table):
+            raise UsageError(
+                f"{table.origin}: the first row, {quoted(', '.join(table.names or []))}, looks "
+                f"like a node. {_NO_HEADER}. If that row is the header, set it to true."
+            )
     if len(table) == 0:
         raise UsageError(f"{table.origin} is empty below its header. It needs at least one node.")
     return table
 
 
-def id_index(table: Table, wanted: str | None, remembered: str | None) -> int:
+def _named_like_a_node(table: Table) -> bool:
+    """Whether the first name is shaped like the ids below it, or a later one is a label too."""
+    first, *others = table.names or []
+    if any(char.isdigit() for char in first):
+        return shape(first) in map(shape, table.columns[0][:_SAMPLE].drop_null().to_pylist())
+    return not re.search(r"(?i)^$|id|name|node", first) and any(
+        name and not is_number(name) and among(column[:_SAMPLE], [name]).sum() > 1
+        for name, column in zip(others, table.columns[1:], strict=True)
+    )
+
+
+def id_index(
+    table: Table, wanted: str | None, remembered: str | None, edges: Table | None = None
+) -> int:
     if wanted is not None:
         return table.locate(wanted, "--data.id_column")
+    if (index := table.find(remembered)) is not None:
+        return index
+    for index, name in enumerate(table.names or []):
+        if re.search(r":ID(\(.*\))?$", name):  # Neo4j's mark.
+            return index
     # pandas writes its row numbers first, in a column without a name.
     usual = ["id", "node_id", "node"] if table.column(0).name == "" else []
-    found = (table.find(name) for name in (remembered, *usual))
+    found = (table.find(name) for name in usual)
     index = next((index for index in found if index is not None), None)
     if index is None and usual and _second_column_may_hold_the_ids(table):
         raise UsageError(
             f"{table.origin} starts with a column that has no name, and the ids could be those "
             f"numbers or column {quoted(table.column(1).name)}. Set --data.id_column to 1 or 2."
         )
+    if index is None and edges and ROW_NUMBERS.fullmatch(table.column(0).name):
+        return int(not _holds_ends(table, 0, edges) and _holds_ends(table, 1, edges))
     return index or 0
+
+
+def _holds_ends(table: Table, index: int, edges: Table) -> bool:
+    """Whether two columns of the edges draw on this column."""
+    if index >= len(table.columns) or pa.types.is_nested(table.columns[index].type):
+        return False
+    ids = table.column(index).text.combine_chunks()
+    return sum(share_among(edges, side, ids) > 0.9 for side in range(len(edges.columns))) > 1
 
 
 def _second_column_may_hold_the_ids(table: Table) -> bool:
@@ -74,8 +128,9 @@ def node_ids(column: Column) -> pa.Array:
         "is empty. Give the node an id, or check --data.id_column.",
     )
     ids = column.values.combine_chunks()
-    if len(pc.unique(ids)) < len(ids):
-        first = positions(ids, ids)
+    looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
+    if len(pc.unique(looks)) < len(ids):
+        first = positions(looks, looks)
         repeats = first != np.arange(len(ids))
         column.refuse(
             repeats,
@@ -98,15 +153,31 @@ def _join(ends: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
 
 
 def number_nodes(
-    edges: EdgeList, listed: pa.Array | None, origin: str, unknown_nodes: str
+    edges: EdgeList, listed: pa.Array | None, origin: str, unknown_nodes: str, heading: str = ""
 ) -> Numbering:
-    """`listed` are the ids of the node table `origin`. Without them, the edges list the nodes."""
+    """`listed` are the ids of the node table `origin`. Without them, the edges list the nodes.
+
+    `heading` is the cell above those ids, unless the user has said that it is a header.
+    """
     count = len(edges.source.values)
     ends = pa.chunked_array(edges.source.values.chunks + edges.destination.values.chunks)
     ids = pa.array([], pa.string()) if listed is None else listed
     rows = np.full(2 * count, -1, np.int32) if listed is None else _join(ends, listed)
-    rows = rows.reshape(2, count)
     weight, notes = edges.weight, []
+    if listed is not None and (missed := rows < 0).any():
+        others = ends.filter(missed)
+        rows[missed] = found = find_ids(others, listed)
+        if (found >= 0).any():
+            first = int((found >= 0).argmax())
+            notes.append(
+                f"  read ids such as {quoted(others[first])} as {quoted(ids[found[first]])}"
+            )
+        if among(others, [heading]).any() and not among(others, [edges.source.name]).any():
+            raise UsageError(
+                f"{origin}: {quoted(heading)} in the first row is a node in {edges.source.origin}. "
+                f"{_NO_HEADER}."
+            )
+    rows = rows.reshape(2, count)
 
     if len(ids) and str(ids[-1]).lower() in _TOTALS and not (rows == len(ids) - 1).any():
         raise UsageError(
@@ -117,7 +188,8 @@ def number_nodes(
     if unknown.any() and (listed is None or unknown_nodes == "add"):
         coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))
         codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
-        added = coded.chunks[-1].dictionary
+        added, merged, remarks = merge_spellings(coded.chunks[-1].dictionary, edges.source.origin)
+        codes, notes = codes if merged is None else merged[codes], notes + remarks
         # Order the new nodes as a reader meets them: row by row, not column by column.
         met = np.full(len(added), 2 * count)
         for side, part in enumerate(np.split(codes, [unknown[0].sum()])):
@@ -125,6 +197,9 @@ def number_nodes(
         order = np.argsort(met)
         rows[unknown] = (len(ids) + np.argsort(order)).astype(np.int32)[codes]
         ids = pa.concat_arrays([ids, added.take(order)])
+        refuse_second_header(
+            edges.source, edges.destination, rows, added.take(order), len(ids) - len(added)
+        )
         if listed is not None:
             notes.append(f"  added {counted(len(added), 'node')} that {origin} lacks")
     elif unknown.any():
@@ -152,7 +227,7 @@ def number_nodes(
 
 def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
     """Also number those of `ids` that no edge mentions."""
-    extra = ids.filter(~among(ids, numbering.ids))
+    extra = ids.filter(find_ids(ids, numbering.ids) < 0)
     if len(extra) == 0:
         return numbering
     joined = pa.concat_arrays([numbering.ids, extra])

@@ -1,14 +1,13 @@
 """Files and data frames to tables. DuckDB parses; paths and options reach it as parameters."""
 
-import codecs
 import glob
+import io
 import os
 import re
-import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +18,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.layout import table_from_cells
-from datamodules.tables.limits import MAX_COLUMNS
-from datamodules.tables.table import Table, quoted, tidy
+from datamodules.tables.formats import read_sheet
+from datamodules.tables.layout import SPACES, survey, table_from_cells, words
+from datamodules.tables.limits import check_width
+from datamodules.tables.table import Table, tidy
 
 _ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
 
-# Left alone, DuckDB would also guess types, comments and rows to skip. Those guesses lose data
-# silently: `007` becomes 7, `#` cuts a cell short, and a long last row skips all before it.
-_AS_TEXT = """header = false, quote = '"', escape = '"', compression = $compression,
-    hive_partitioning = false, null_padding = true, parallel = false"""
+_BLOCK = 2**20
+
+# DuckDB's own guesses lose data silently: `007` becomes 7, `#` cuts a cell short, and a long last
+# row skips all before it. So does leaving strict mode, in which `"5" disk` becomes `5 dis`.
+_READ_CSV = """FROM read_csv($path, delim = $delimiter, columns = $columns, auto_detect = false,
+    strict_mode = true, header = false, quote = '"', escape = '"', comment = '', nullstr = chr(1),
+    allow_quoted_nulls = false, null_padding = true, parallel = false, hive_partitioning = false)"""
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str | None = None
     encoding: str = "utf-8"
+    decimal: str = "."
 
 
 def check_encoding(name: str) -> str:
@@ -71,68 +75,51 @@ def read_table(source: Any, role: str, dialect: Dialect) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _typed(f"the {role} table", _to_arrow(source, role))
     path = existing_file(source, f"--data.{role}")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zip"):
-        raise UsageError(f"{path} is not CSV, TSV or Parquet. Save it as one of those.")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".json", ".zip"):
+        raise UsageError(f"{path} is not CSV, TSV, Parquet or .xlsx. Save it as one of those.")
+    if suffix in (".xlsx", ".xlsm"):
+        return table_from_cells(*read_sheet(path, role, dialect.decimal))
     try:
-        with connect() as connection:
-            if path.suffix.lower() in (".parquet", ".pq"):
+        if suffix in (".parquet", ".pq"):
+            with connect() as connection:
                 query = "FROM read_parquet($path, hive_partitioning = false)"
                 return _typed(str(path), fetch(connection, query, {"path": _literal(path)}))
-            with _in_utf8(path, dialect.encoding) as text:
-                cells = _read_cells(connection, text, str(path), dialect.delimiter)
+        # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
+        for newline, quote in (("", '""'), (None, '""')):
+            with suppress(duckdb.InvalidInputException, UsageError):
+                return _read_text(path, role, dialect, newline, quote)
+        return _read_text(path, role, dialect, None, '\\"')
     except (duckdb.Error, OSError, UnicodeError, pa.ArrowInvalid) as error:
-        raise UsageError(f"Cannot read {path}: {_explained(error)}") from None
-    return table_from_cells(str(path), cells, split_spaces=role == "edges")
+        raise UsageError(f"Cannot read {path}{_explained(error)}") from None
 
 
-@contextmanager
-def _in_utf8(path: Path, encoding: str) -> Iterator[Path]:
-    """DuckDB would have to download an extension for most encodings, so Arrow recodes."""
-    if codecs.lookup(encoding).name == "utf-8":
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        recoded = Path(folder, "table.csv")
-        with pa.input_stream(path, "detect") as source, recoded.open("wb") as file:
-            shutil.copyfileobj(pa.transcoding_input_stream(source, encoding, "utf-8"), file)
-        yield recoded
-
-
-def _read_cells(
-    connection: duckdb.DuckDBPyConnection, path: Path, origin: str, delimiter: str | None
-) -> list[pa.ChunkedArray]:
-    """Every row as text: an empty cell is '', and a cell that the row lacks is null."""
-    compression = "gzip" if path.suffix.lower() == ".gz" else "auto"
-    file = {"path": _literal(path), "compression": compression}
-
-    def sniff(**options: str) -> tuple[str, int]:
-        given = ", ".join(f"{name} = ${name}" for name in options)
-        query = f"""SELECT Delimiter, len(Columns)
-            FROM sniff_csv($path, {_AS_TEXT}, {given}, all_varchar = true, strict_mode = false)"""
-        return connection.execute(query, file | options).fetchall()[0]
-
-    if delimiter is None:
-        # Comments must not sway the choice, unless they are all there is: ids may be hashtags.
-        delimiter, width = sniff(comment="#")
-        if width == 1:
-            delimiter, width = sniff(comment="")
-        if width == 1:
-            delimiter = ","
-    _, width = sniff(comment="", delim=delimiter)
-    _check_width(origin, width)
-    query = f"""FROM read_csv($path, {_AS_TEXT}, auto_detect = false, comment = '', delim = $delim,
-        columns = $columns, nullstr = chr(1), allow_quoted_nulls = false, strict_mode = false)"""
-    # Outside strict mode, which refuses mixed line endings, DuckDB drops surplus cells and lets an
-    # open quote run to the end of the file. Spare columns show the one, the last row the other.
-    columns = {f"c{index}": "VARCHAR" for index in range(width + 2)}
-    cells = fetch(connection, query, file | {"delim": delimiter, "columns": columns}).columns
-    for cell in (column[-1].as_py() for column in cells if len(column)):
-        if cell and any(delimiter in line for line in cell.splitlines()[1:]):
-            raise UsageError(
-                f"{origin}, row {len(cells[0])} has an unmatched quote, before {quoted(cell)}. "
-                'Close it, and write "" for a quote inside a cell.'
-            )
-    return cells
+def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quote: str) -> Table:
+    """DuckDB reads a copy in UTF-8, since it would download an extension for most encodings."""
+    stream = pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else "detect")
+    with (
+        io.TextIOWrapper(stream, dialect.encoding, newline=newline) as text,
+        tempfile.TemporaryDirectory() as folder,
+        connect() as connection,
+    ):
+        # Files that were joined have a byte-order mark each.
+        blocks = (
+            block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
+            for block in iter(lambda: text.read(_BLOCK) + text.readline(), "")
+        )
+        delimiter, width, top = survey(
+            str(path), next(blocks, ""), dialect.delimiter, role == "edges"
+        )
+        check_width(str(path), width)
+        copy, end = Path(folder, "table.csv"), re.findall(r"\r\n?|\n", top + "\n")[0]
+        with copy.open("w", encoding="utf-8", newline="") as file:
+            # DuckDB drops a last cell whose quote stays open, unless a quoted row follows it.
+            file.writelines(chain([top], blocks, [f'{end}"end"{end}']))
+        # Spare columns let a row that is too long be shown.
+        columns = {f"c{i}": "VARCHAR" for i in range(1 if delimiter == SPACES else width + 2)}
+        options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
+        cells = [column[:-1] for column in fetch(connection, _READ_CSV, options).columns]
+    return table_from_cells(str(path), words(cells[0], width + 2) if delimiter == SPACES else cells)
 
 
 def _literal(path: Path) -> str:
@@ -143,23 +130,18 @@ def _literal(path: Path) -> str:
 def _explained(error: Exception) -> str:
     """DuckDB's report in one line, with a remedy that this command has."""
     report = str(error)
-    line = re.search(r"CSV Error on Line: (\d+)", report)
-    where = f"line {line[1]}" if line else "it"
-    if isinstance(error, UnicodeError) or re.search("unicode|encoded|encoding error", report, re.I):
-        return (
-            f"{where} is in another encoding. Save it as UTF-8, or set --data.encoding, which "
-            f"holds for every table. {_ENCODINGS}"
-        )
+    if isinstance(error, UnicodeError):
+        remedy = "Save it as UTF-8, or set --data.encoding, which holds for every table."
+        return f": it is in another encoding. {remedy} {_ENCODINGS}"
     if "line size" in report.lower():
-        return "a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
+        return ": a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
     if "delimiter option" in report:
-        return "--data.delimiter must be one character."
-    if re.search("sniffing|state machine", report):
-        return (
-            "its rows cannot be told apart. Check for an unmatched quote, "
-            "or set --data.encoding or --data.delimiter."
-        )
-    return f"{report.splitlines()[0].rstrip('.')}. Check that the file is whole and named rightly."
+        return ": --data.delimiter must be one character."
+    if line := re.search(r"CSV Error on Line: (\d+)", report):
+        quote = "an unmatched quote, or text after a closing one"
+        fault = quote if "unterminated quote" in report else "more cells than the first"
+        return f', row {line[1]} has {fault}. Quote whole cells, and write "" for a quote in one.'
+    return f": {report.splitlines()[0].rstrip('.')}. Check that it is whole and named rightly."
 
 
 def _to_arrow(source: Any, role: str) -> pa.Table:
@@ -185,7 +167,7 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
 
 
 def _typed(origin: str, table: pa.Table) -> Table:
-    _check_width(origin, table.num_columns)
+    check_width(origin, table.num_columns)
     if table.num_rows == 0:
         raise UsageError(f"{origin} is empty. It needs at least one row.")
     names = [name.strip() for name in table.column_names]
@@ -212,11 +194,3 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     except pa.ArrowException:  # Raw bytes, such as binary ids.
         values = [None if value is None else str(value) for value in column.to_pylist()]
         return pa.chunked_array([values], pa.string())
-
-
-def _check_width(origin: str, width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise UsageError(
-            f"{origin} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Remove some, or pass sparse features as --data.tokens."
-        )

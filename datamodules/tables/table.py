@@ -11,6 +11,13 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError, did_you_mean
 
 NO_TEXT = pa.scalar(None, pa.string())
+#: Holds the place of the header cell that R leaves out above its row names.
+UNNAMED = "<unnamed>"
+#: The names that pandas and R give to their row numbers.
+ROW_NUMBERS = re.compile(r"(?i)|index|level_0|unnamed: \d+|\.\.\.1|row[._ ]?(names?|id|number)?")
+_NEO4J_TYPE = re.compile(
+    r"(?i):(id(\(.*\))?|int|long|short|byte|float|double|boolean|char|string|(local)?date(time)?)$"
+)
 
 
 def folded(name: str) -> str:
@@ -25,6 +32,15 @@ def quoted(value: object) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+.,\d]+", cell))
+
+
+def shape(cell: str) -> str:
+    """What `p1` and `p23` have in common."""
+    return re.sub(r"\d+", "0", cell)
 
 
 def tidy(text: pa.Array) -> pa.Array:
@@ -127,12 +143,22 @@ class Table:
         columns = [column.take(indices) for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[order])
 
+    def like_first_row(self) -> np.ndarray:
+        """The rows that repeat the first, as the headers of joined files do."""
+        same = np.ones(len(self), bool)
+        for cell, column in zip(self.row(0), self.columns, strict=True):
+            cases = [cell, cell.lower(), cell.upper(), cell.title()] if len(cell) > 1 else [cell]
+            same &= among(column, cases) if cell else as_mask(column.is_null())
+            if not same[1:].any():
+                break
+        return same
+
     def with_header(self) -> "Table":
         """Name the columns after the first row, and drop it wherever joined files repeat it."""
-        names = self.row(0)
-        header = np.ones(len(self), bool)
-        for name, column in zip(names, self.columns, strict=True):
-            header &= as_mask(pc.equal(column, name) if name else column.is_null())
+        names, header = self.row(0), self.like_first_row()
+        if header[1:].any() and (among(self.columns[0], names[:1]) & ~header).any():
+            header[1:] = False  # A node has the column's name, so these rows are about it.
+        names = ["" if name == UNNAMED else name for name in names]
         return replace(self.keeping(~header), names=names)
 
     def find(self, name: str | None) -> int | None:
@@ -143,6 +169,12 @@ class Table:
         if names.count(name) == 1:
             return names.index(name)
         found = [index for index, known in enumerate(names) if folded(known) == folded(name)]
+        # Neo4j writes a column's type after its name, as in `age:int`.
+        found = found or [
+            index
+            for index, known in enumerate(names)
+            if ":" in known and folded(_NEO4J_TYPE.sub("", known)) == folded(name)
+        ]
         if len(found) > 1:
             raise UsageError(
                 f"{self.origin} has {len(found)} columns named {quoted(name)}. Rename all but one."
@@ -152,10 +184,10 @@ class Table:
     def require(self, name: str, flag: str) -> int:
         index = self.find(name)
         if index is None:
-            raise UsageError(
-                f"{self.origin} has no column {quoted(name)} for {flag}. "
-                f"{did_you_mean(name, self.names or [])}"
-            )
+            remedy = did_you_mean(name, self.names or [])
+            if name.isdecimal() and flag == "--data.target":
+                remedy += " If the file has no header, set --data.node_header false."
+            raise UsageError(f"{self.origin} has no column {quoted(name)} for {flag}. {remedy}")
         return index
 
     def numbered(self, name: str) -> int | None:

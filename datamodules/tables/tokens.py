@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from datamodules.errors import UsageError
+from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import existing_file
 from datamodules.tables.table import counted, positions, quoted
 
@@ -28,14 +29,14 @@ class Tokens:
 
     def vocabulary(self, nodes: pa.Array) -> list[str]:
         """The tokens that `nodes` have."""
-        theirs = (positions(self.ids, nodes) >= 0)[self.owner]
+        theirs = (find_ids(self.ids, nodes) >= 0)[self.owner]
         return pc.unique(self.words.filter(theirs)).sort().to_pylist()
 
     def encode(
         self, nodes: pa.Array, vocabulary: list[str]
     ) -> tuple[scipy.sparse.csr_array, list[str]]:
         """A 1 for each known token that a node has, and notes."""
-        node = positions(self.ids, nodes)
+        node = find_ids(self.ids, nodes)
         found = int((node >= 0).sum())
         if found == 0:
             raise UsageError(

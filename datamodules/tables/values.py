@@ -31,6 +31,7 @@ _AMOUNT = (
 _COUNT = r"^[-+−]?\d+\pZ\pL+\.?$"
 _MAX_COUNTED_CATEGORIES = 20
 _ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ])"
+_YEAR_1000 = np.datetime64("1000-01-01").astype(int)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ANY_DATE = (
     rf"(?i)^(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
@@ -131,6 +132,12 @@ class Notation:
             "is not a date such as 2024-12-31. Correct it, give the format (for example "
             "--data.date_format %d/%m/%Y), or list the column in --data.ignore.",
         )
+        if (early := days < _YEAR_1000).any():
+            column.refuse(
+                early & ~matches(text, r"(^|\D)0\d{3}"),
+                f"has a short year, but --data.date_format {self.date_format} expects four digits. "
+                "Write the years in full, or use %y for two.",
+            )
         return days
 
     def _days(self, text: pa.Array) -> np.ndarray:

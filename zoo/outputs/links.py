@@ -12,8 +12,8 @@ from datamodules.batching.links import undirected_adjacency
 from datamodules.errors import UsageError, check_range
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.tables.edges import EdgeColumns, edge_list
+from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import Dialect, existing_file, read_table
-from datamodules.tables.table import positions
 from datamodules.tables.values import Notation
 from zoo.ops.dots import pair_dots
 
@@ -57,14 +57,18 @@ def link_table(
 
 def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.ndarray:
     """Node numbers, shape (pairs, 2), from a file laid out like an edge table."""
-    dialect = getattr(datamodule, "dialect", Dialect())
-    table = read_table(existing_file(path, "--pairs"), "edges", dialect)
+    path = existing_file(path, "--pairs")
+    with path.open("rb") as file:
+        # Our own output is UTF-8 with commas, however the training files were written.
+        own = file.readline(100).startswith((b"source,target,rank,", b"source,target,score,"))
+    dialect = Dialect() if own else getattr(datamodule, "dialect", Dialect())
+    table = read_table(path, "edges", dialect)
     trained = datamodule.graph.preprocessing.get("edge_columns", {})
     remembered = EdgeColumns(trained.get("source"), trained.get("destination"))
     listed = edge_list(table, EdgeColumns(), remembered, None, ids, Notation())
     sides = []
     for column in (listed.source, listed.destination):
-        sides.append(positions(column.values, ids))
+        sides.append(find_ids(column.values, ids))
         column.refuse(sides[-1] < 0, "is not a node of the graph. Correct it, or remove the row.")
     return np.stack(sides, axis=1).astype(np.int64)
 

@@ -1,0 +1,121 @@
+"""Workbooks, graph files and sparse matrices, each read by the library that knows the format."""
+
+import datetime
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.io
+import scipy.sparse
+
+from datamodules.errors import UsageError
+from datamodules.tables.limits import check_memory, check_width
+
+if TYPE_CHECKING:
+    import networkx
+
+NETWORKS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF"}
+#: Each format's name, and the number of its first row.
+MATRICES = {".mtx": ("Matrix Market", 1), ".npz": ("a matrix from scipy.sparse.save_npz", 0)}
+
+
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
+    """These libraries report a broken file with errors of many types."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split()).rstrip(".")[:200]
+        raise UsageError(
+            f"Cannot read {path} as {kind}: {reason}. Check that it is whole and named rightly."
+        ) from None
+
+
+def read_sheet(path: Path, role: str, decimal: str) -> tuple[str, list[pa.ChunkedArray]]:
+    """What to call the sheet named `role`, or else the first, and its cells as text."""
+    import openpyxl
+
+    with _reading(path, "a workbook"), path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They concern styles and other things that are not read.
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sheet = next((s for s in sheets if s.title.strip().lower() == role), sheets[0])
+        sheet.reset_dimensions()  # Some programs store too small a size.
+        rows = [[_as_text(value, decimal) for value in row] for row in sheet.values]
+    origin = f"{path}, sheet {sheet.title!r}" if len(sheets) > 1 else str(path)
+    columns = list(zip_longest(*rows, fillvalue=""))
+    while columns and not any(columns[-1]):
+        columns.pop()
+    check_width(origin, len(columns))
+    return origin, [pa.chunked_array([column], pa.string()) for column in columns or [()]]
+
+
+def _as_text(value: Any, decimal: str) -> str:
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else repr(value).replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        return _as_text(value.total_seconds(), decimal)
+    return "" if value is None else str(value)
+
+
+def read_network(path: Path, encoding: str) -> "networkx.Graph":
+    import networkx
+
+    suffix = format_suffix(path)
+    with _reading(path, NETWORKS[suffix]), pa.input_stream(path) as file:
+        if suffix == ".gml":
+            # read_gml takes only ASCII, and needs a label on every node.
+            text = file.read().decode(encoding).removeprefix("\ufeff")
+            graph = _named_by_labels(networkx.parse_gml(text, label=None))
+        else:
+            graph = (networkx.read_gexf if suffix == ".gexf" else networkx.read_graphml)(file)
+    # NetworkX sets a file's default values aside, without applying them.
+    for kind, items in (("node", graph.nodes(data=True)), ("edge", graph.edges(data=True))):
+        defaults = graph.graph.pop(f"{kind}_default", {})
+        for *_, attributes in items:
+            attributes.update(defaults | attributes)
+    return graph
+
+
+def _named_by_labels(graph: "networkx.Graph") -> "networkx.Graph":
+    """GML numbers its nodes. Their labels are the ids, if they tell all nodes apart."""
+    import networkx
+
+    labels = {node: str(label) for node, label in graph.nodes(data="label") if label is not None}
+    if len(set(labels.values())) < len(graph):
+        return graph
+    for _, attributes in graph.nodes(data=True):
+        del attributes["label"]
+    return networkx.relabel_nodes(graph, labels)
+
+
+def read_matrix(path: Path) -> tuple[pa.Table, pa.Table]:
+    """An edge from row to column for each entry but 0, and a node for each row."""
+    kind, first = MATRICES[suffix := format_suffix(path)]
+    with _reading(path, kind):
+        # load_npz never unpickles.
+        read = scipy.sparse.load_npz if suffix == ".npz" else scipy.io.mmread
+        matrix = scipy.sparse.coo_array(read(str(path)))
+    if matrix.shape != (matrix.shape[0],) * 2 or matrix.dtype.kind == "c":
+        raise UsageError(
+            f"{path} holds {' × '.join(map(str, matrix.shape))} values of type {matrix.dtype}, "
+            "but an adjacency matrix is square and real. Save the edges as a table instead."
+        )
+    check_memory(100 * matrix.shape[0], f"The {matrix.shape[0]:,} nodes of {path}", "Use fewer.")
+    matrix.eliminate_zeros()
+    ends = {"source": matrix.row + first, "target": matrix.col + first}
+    nodes = pa.table({"node": np.arange(matrix.shape[0]) + first})
+    return pa.table(ends | {"weight": matrix.data.astype(np.float64)}), nodes
