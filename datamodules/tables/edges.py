@@ -81,7 +81,8 @@ def edge_list(
     free = [index for index in range(len(table.columns)) if index not in given.values()]
     ends = [given.get("source"), given.get("destination")]
     if named and None in ends:
-        free = likely_order(table, free, ends, ids)
+        likely = likely_order(table, free, ends, ids)[: ends.count(None)]
+        free = likely + [i for i in free if i not in likely and table.column(i).name]
     for role in ("source", "destination"):
         if role not in given and free:
             given[role] = free.pop(0)

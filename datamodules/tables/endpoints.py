@@ -30,6 +30,7 @@ _OPPOSITES = {
 }
 #: These name other things as often, so they settle nothing once two columns stand before them.
 _VAGUE = ("start", "head", "subject", "u", "i")
+_NO_NODE = re.compile(r"(?i)weight|time(stamp)?|date(time)?|rating|amount|:type|relation")
 _TIME = r"^((19|20)\d\d|1\d{9}(\d{3})?|\d{1,4}[-/.]\d\d?[-/.]\d.*|\d\d?:\d\d.*)$"
 _FLAGS = "Set --data.source_column and --data.destination_column."
 _SAMPLE = 1000
@@ -57,10 +58,15 @@ def named_pairs(names: list[str]) -> list[tuple[int, int]]:
 def likely_order(
     table: Table, free: list[int], ends: list[int | None], ids: pa.Array | None
 ) -> list[int]:
-    """The `free` columns, led by those that take the place of each `None` in `ends`."""
+    """The `free` columns that may hold nodes, led by those that replace each `None` in `ends`."""
     names = table.names or []
-    if len(free) > ends.count(None):
-        free = [index for index in free if index or not ROW_NUMBERS.fullmatch(names[0])]
+    others = [
+        index
+        for index in free
+        if not (_NO_NODE.fullmatch(names[index]) or ROW_NUMBERS.fullmatch(names[index]))
+    ]
+    if len(others) >= ends.count(None):
+        free = others
     leading = [end for end in ends if end is not None] + free[: ends.count(None)]
     for pair in named_pairs(names):
         rest = [index for index in pair if index in free]

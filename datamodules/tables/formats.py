@@ -4,7 +4,7 @@ import datetime
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,15 +43,22 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def read_sheet(path: Path, role: str, decimal: str) -> tuple[str, list[pa.ChunkedArray]]:
-    """What to call the sheet named `role`, or else the first, and its cells as text."""
+    """What to call the sheet that is named `role` or has the only table, and its cells as text."""
     import openpyxl
 
     with _reading(path, "a workbook"), path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They concern styles and other things that are not read.
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        sheet = next((s for s in sheets if s.title.strip().lower() == role), sheets[0])
-        sheet.reset_dimensions()  # Some programs store too small a size.
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Some programs store too small a size.
+        named = [sheet for sheet in sheets if sheet.title.strip().lower() == role]
+        sheet, *others = named or list(filter(_holds_a_table, sheets)) or sheets[:1]
+        if others:
+            raise UsageError(
+                f"{path} has tables in the sheets {sheet.title!r} and {others[0].title!r}. "
+                f"Rename the one that holds the {role} to {role!r}."
+            )
         rows = [[_as_text(value, decimal) for value in row] for row in sheet.values]
     origin = f"{path}, sheet {sheet.title!r}" if len(sheets) > 1 else str(path)
     columns = list(zip_longest(*rows, fillvalue=""))
@@ -59,6 +66,12 @@ def read_sheet(path: Path, role: str, decimal: str) -> tuple[str, list[pa.Chunke
         columns.pop()
     check_width(origin, len(columns))
     return origin, [pa.chunked_array([column], pa.string()) for column in columns or [()]]
+
+
+def _holds_a_table(sheet: Any) -> bool:
+    """Unlike a sheet of notes, it has rows with several cells."""
+    rows = islice(sheet.values, 50)
+    return sum(sum(value is not None for value in row) > 1 for row in rows) > 1
 
 
 def _as_text(value: Any, decimal: str) -> str:

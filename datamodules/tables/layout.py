@@ -28,11 +28,26 @@ SPACES = "\x1f"
 
 
 def survey(origin: str, top: str, given: str | None, needs_two: bool) -> tuple[str, int, str]:
-    """The mark that splits most rows alike, their most cells, and `top` as DuckDB can read it."""
+    """A file's delimiter, the most cells in its first rows, and `top` as DuckDB can read it."""
     head = _TOP_COMMENTS.sub("", top, count=1)
     comments = re.sub(r"[^\r\n]+", "#", top.removesuffix(head))  # They may hold any quotes.
-    every = [line for line in re.split(r"[\r\n]+", _QUOTED.sub('""', head)) if line.strip()]
+    every = list(filter(str.strip, re.findall(r"[^\r\n]+", _QUOTED.sub('""', head))[:2000]))
     lines = ([line for line in every if line[0] not in "#%"] or every or [""])[:_SAMPLE]
+    konect = re.match(r"% (a?sym|bip) ", top)
+    delimiter = _delimiter(origin, lines, given or (" " if konect else None), needs_two)
+    mark = None if delimiter == SPACES else delimiter
+    sizes = [len(line.split(mark)) for line in every] or [1]
+    # R's write.table gives its row names, which are quoted or count from 1, no cell in the header.
+    if {*sizes[1 : len(lines)]} == {sizes[0] + 1} and not is_number(lines[0][0]):
+        names = re.findall(r'\n("[^"]*"|\d+(?=[\t ]))', head)[: len(lines) - 1]
+        counting = [name.strip('"') for name in names] == [str(n) for n in range(1, len(lines))]
+        if counting or (head[0] == '"' and len({*names}) == len(lines) - 1 and sizes[0] > 1):
+            comments += UNNAMED + (mark or " ")
+    return delimiter, max(sizes), comments + head
+
+
+def _delimiter(origin: str, lines: list[str], given: str | None, needs_two: bool) -> str:
+    """The mark that splits most of the lines alike. Their quoted cells have been emptied."""
 
     def agreeing(mark: str | None) -> int:
         sizes = Counter(len(line.split(mark)) for line in lines)
@@ -41,38 +56,23 @@ def survey(origin: str, top: str, given: str | None, needs_two: bool) -> tuple[s
     marks = [given.replace("\\t", "\t")] if given else [",", "\t", ";", "|"]
     most = max(map(agreeing, marks))
     best = [mark for mark in marks if agreeing(mark) == most]
-    spaced = (needs_two or any(re.match(r'"" +\S', line) for line in lines)) and most < len(
-        lines
-    ) / 2
+    needs_two = needs_two or any(re.match(r'"" +\S', line) for line in lines)
     # In `from to` above `1,1 1,2`, the commas belong to the ids.
-    spaced |= 0 < most < len(lines) == agreeing(None) and f"{best[0]} " not in lines[-1]
-    if (
-        given == " " or spaced or (not given and re.match(r"% (a?sym|bip) ", top))
-    ):  # KONECT's start.
-        single = agreeing(" ") > agreeing(None) or any('""' in line for line in lines)
-        best = [" " if single else SPACES]
-    elif most and not given and all(re.match(r"\d+ +\d+\s[^{]", line) for line in lines):
-        best = [*best, " "]
-    elif most and len(best) > 1:
+    outdone = 0 < most < len(lines) == agreeing(None) and f"{best[0]} " not in lines[-1]
+    if given == " " or outdone or (needs_two and 2 * most < len(lines)):
+        return " " if agreeing(" ") > agreeing(None) or '""' in " ".join(lines) else SPACES
+    if most and not given and all(re.match(r"\d+ +\d+\s[^{]", line) for line in lines):
+        best.append(" ")
+    elif most:
         # In `0,1,Action|Drama` only the comma leaves the ids free of the other mark.
-        ids = {mark: "".join(lines[-1].split(mark)[:2]) for mark in best}
-        clean = [mark for mark in best if not set(best) & set(ids[mark])]
+        clean = [mark for mark in best if not {*best} & {*"".join(lines[-1].split(mark)[:2])}]
         best = ["\t"] if "\t" in best else clean or best
     if most and len(best) > 1:
         raise UsageError(
             f"{origin}: the cells of {quoted(lines[0])} could be separated by "
             f"{' or '.join(map(repr, best))}. Set --data.delimiter."
         )
-    mark = None if best[0] == SPACES else best[0]
-    sizes = [len(line.split(mark)) for line in every[: 10 * _SAMPLE]] or [1]
-
-    # R's write.table gives its row names, which are quoted or count from 1, no cell in the header.
-    names = re.findall(r'\n("[^"]*"|\d+(?=[\t ]))', head)[: len(lines) - 1]
-    counting = [name.strip('"') for name in names] == [str(n) for n in range(1, len(lines))]
-    from_r = head[:1] == '"' and len({*names}) == len(lines) - 1 and sizes[0] > 1
-    if {*sizes[1:]} == {sizes[0] + 1} and not is_number(lines[0][0]) and (counting or from_r):
-        comments += UNNAMED + (mark or " ")
-    return best[0], max(sizes), comments + head
+    return best[0]
 
 
 def words(lines: pa.ChunkedArray, width: int) -> list[pa.ChunkedArray]:

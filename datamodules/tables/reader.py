@@ -25,7 +25,7 @@ from datamodules.tables.table import Table, tidy
 
 _ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
 
-_BLOCK = 2**20
+_BLOCK = 2**18
 
 # DuckDB's own guesses lose data silently: `007` becomes 7, `#` cuts a cell short, and a long last
 # row skips all before it. So does leaving strict mode, in which `"5" disk` becomes `5 dis`.
@@ -111,7 +111,7 @@ def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quo
             str(path), next(blocks, ""), dialect.delimiter, role == "edges"
         )
         check_width(str(path), width)
-        copy, end = Path(folder, "table.csv"), re.findall(r"\r\n?|\n", top + "\n")[0]
+        copy, end = Path(folder, "table.csv"), next(re.finditer(r"\r\n?|\n", top + "\n"))[0]
         with copy.open("w", encoding="utf-8", newline="") as file:
             # DuckDB drops a last cell whose quote stays open, unless a quoted row follows it.
             file.writelines(chain([top], blocks, [f'{end}"end"{end}']))

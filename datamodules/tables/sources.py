@@ -4,15 +4,17 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from datamodules.errors import UsageError
 from datamodules.tables.formats import MATRICES, NETWORKS, format_suffix, read_matrix, read_network
 from datamodules.tables.objects import frames_from_networkx
 from datamodules.tables.reader import Dialect, existing_file, read_table
-from datamodules.tables.table import Table, among, as_mask, matches
+from datamodules.tables.table import UNNAMED, Table, among, as_mask, matches
 
 _SAMPLE = 1000
+_ZERO_OR_ONE = r"^[01](\.0*(e\+00)?)?$"
 
 
 def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table | None]:
@@ -37,6 +39,8 @@ def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table 
         edge_table, own_table = (replace(t, origin=str(path)) for t in (edge_table, own_table))
     elif edge_table.names is None and {"_id", "_labels", "_start", "_end"} <= {*edge_table.row(0)}:
         edge_table, own_table = _apart(edge_table.with_header())
+    elif edge_table.names is None and _is_matrix(edge_table):
+        edge_table, own_table = _entries(edge_table.with_header())
     if node_table is None:
         return edge_table, own_table
     if _laid_out_with_spaces(node_table, edge_table):
@@ -55,6 +59,36 @@ def _apart(table: Table) -> tuple[Table, Table]:
         for side, rows in ((slice(start, None), is_edge), (slice(start), ~is_edge))
     )
     return edges, nodes
+
+
+def _is_matrix(table: Table) -> bool:
+    """Whether the rows and the columns are named alike, as Gephi, pandas and R write a matrix."""
+    corner, *names = table.row(0)
+    if len(table) - len(names) not in (1, 2) or len(names) < 2:
+        return False
+    if corner in ("", UNNAMED):
+        return names == table.columns[0][1:].to_pylist()
+    if len(names) > 2 and all(matches(side[1:], _ZERO_OR_ONE).all() for side in table.columns):
+        raise UsageError(
+            f"{table.origin} looks like an adjacency matrix. Name its rows and columns, leaving "
+            "the corner empty, or save it with scipy.io.mmwrite."
+        )
+    return False
+
+
+def _entries(matrix: Table) -> tuple[Table, Table]:
+    """An edge from row to column for each cell that is neither empty nor 0, and the nodes."""
+    ids, *columns = (column.combine_chunks() for column in matrix.columns)
+    cells = pa.concat_arrays(columns)
+    filled = np.flatnonzero(as_mask(cells.is_valid()) & ~matches(cells, r"^0+([.,]0*)?$"))
+    column, row = np.divmod(filled, len(ids))
+    edges = pa.table(
+        {"source": ids.take(row), "target": ids.take(column), "weight": cells.take(filled)}
+    )
+    return (
+        Table(matrix.origin, edges.column_names, edges.columns, matrix.rows[row]),
+        replace(matrix, names=["node"], columns=matrix.columns[:1]),
+    )
 
 
 def _node_table(source: Any, dialect: Dialect) -> Table:

@@ -110,6 +110,9 @@ WEIGHTED = {
     "Neo4j": ":START_ID(P),weight:int,:END_ID(P),:TYPE\n1,86,2,KNOWS\n2,43,3,KNOWS\n",
     "triples": "head\tweight\ttail\n1\t86\t2\n2\t43\t3\n",
     "reversed": "weight,ToNodeId,FromNodeId\n86,2,1\n43,3,2\n",
+    "ratings": "timestamp,user,weight,item\n7,1,86,2\n9,2,43,3\n",
+    "Gephi, matrix": ";1;2;3\n1;0;86.0;0\n2;0;0;43.0\n3;0;0;0\n",
+    "R, matrix": '"1" "2" "3"\n"1" 0 86 0\n"2" 0 0 43\n"3" 0 0 0\n',
     "payments": "id,weight,from,to\n7,86,1,2\n9,43,2,3\n",
     "padded quotes": '"a",   "b",   "weight"\n"1",   "2",   86\n"2",   "3",   43\n',
     "joined by Excel": '\ufeff"a","b","weight"\r\n1,2,86\r\n\ufeff"a","b","WEIGHT"\n2,3,43\n',
@@ -190,6 +193,7 @@ def test_nodes_may_be_named_like_the_columns():
 def test_columns_that_only_sound_like_endpoints_are_not_taken():
     assert listed("person,firm,from,to\na,b,2019,2021\n") == "a>b"
     assert listed("person,firm,start_date,end_date\na,b,2019-01-01,\n") == "a>b"
+    assert listed("user,date\na,b\n") == "a>b"
     assert listed("u,v,start,end\na,b,3,5\n") == "a>b"
     assert listed("who,whom,from_city,to_city\na,b,Rome,Oslo\n", "id\na\nb\n") == "a>b"
     assert listed("who,whom,from_city,to_city\na,b,Rome,Oslo\n", "id\nRome\nOslo\n") == "Rome>Oslo"
@@ -217,8 +221,9 @@ def test_a_trained_model_keeps_the_columns_that_it_was_trained_on():
         ("source,target\n1,2\ntarget,source\n3,2\n", "header of a second file"),
         ("source,target\n1,2\nsrc,dst\n3,2\n", "row 3.*header of a second file"),
         ("source,target\n1,1.5\n1.0,2\n", r"'1' and '1\.0', which may be one node"),
+        ("0,1,0,0\n1,0,1,0\n0,1,0,1\n0,0,1,0\n", "looks like an adjacency matrix"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_an_ambiguous_file_is_refused_with_its_cause(text, message):
     with pytest.raises(UsageError, match=message):

@@ -130,3 +130,15 @@ def test_a_sheets_cells_keep_their_values(marks):
         "day": ("date", 1.75),
         "ok": ("boolean", 0.5),
     }
+
+
+def test_the_sheet_is_the_only_one_with_a_table():
+    edges = pd.read_csv(io.StringIO(EDGES))
+    with pd.ExcelWriter("g.xlsx") as book:
+        pd.DataFrame({"Read me": ["Made up"]}).to_excel(book, sheet_name="Notes", index=False)
+        edges.to_excel(book, sheet_name="May")
+    assert pairs(TableGraph("g.xlsx").graph) == PAIRS
+    with pd.ExcelWriter("g.xlsx", mode="a") as book:
+        edges.to_excel(book, sheet_name="June")
+    with pytest.raises(UsageError, match=r"'May' and 'June'\. Rename .* to 'edges'"):
+        TableGraph("g.xlsx").read()
