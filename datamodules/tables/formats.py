@@ -1,6 +1,7 @@
 """Workbooks, graph files and sparse matrices, each read by the library that knows the format."""
 
 import datetime
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,9 @@ MATRICES = {".mtx": ("Matrix Market", 1), ".npz": ("a matrix from scipy.sparse.s
 
 
 def format_suffix(path: Path) -> str:
+    with path.open("rb") as file:
+        if file.read(14) == b"%%MatrixMarket":  # As a table, its line of sizes would be an edge.
+            return ".mtx"
     return Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
 
 
@@ -92,12 +96,16 @@ def read_network(path: Path, encoding: str) -> "networkx.Graph":
         if suffix == ".gml":
             # read_gml takes only ASCII, and needs a label on every node.
             text = file.read().decode(encoding).removeprefix("\ufeff")
+            # Published files repeat edges without declaring it.
+            text = re.sub(r"(?m)^\s*graph\s*\[", "graph [ multigraph 1 ", text, count=1)
             graph = _named_by_labels(networkx.parse_gml(text, label=None))
         else:
             graph = (networkx.read_gexf if suffix == ".gexf" else networkx.read_graphml)(file)
     # NetworkX sets a file's default values aside, without applying them.
     for kind, items in (("node", graph.nodes(data=True)), ("edge", graph.edges(data=True))):
         defaults = graph.graph.pop(f"{kind}_default", {})
+        if (suffix, kind) == (".gexf", "edge"):
+            defaults.setdefault("weight", 1.0)  # Gephi leaves out a weight of 1.
         for *_, attributes in items:
             attributes.update(defaults | attributes)
     return graph
@@ -121,7 +129,10 @@ def read_matrix(path: Path) -> tuple[pa.Table, pa.Table]:
     with _reading(path, kind):
         # load_npz never unpickles.
         read = scipy.sparse.load_npz if suffix == ".npz" else scipy.io.mmread
-        matrix = scipy.sparse.coo_array(read(str(path)))
+        matrix = read(str(path))
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()  # Converting trusts the indices, and would crash on wrong ones.
+        matrix = scipy.sparse.coo_array(matrix)
     if matrix.shape != (matrix.shape[0],) * 2 or matrix.dtype.kind == "c":
         raise UsageError(
             f"{path} holds {' × '.join(map(str, matrix.shape))} values of type {matrix.dtype}, "

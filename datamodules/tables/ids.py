@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError
 from datamodules.tables.table import Table, as_mask, matches, positions, quoted
 
-# pandas writes 1.0 in a column that once held a gap, and R writes 100000 as 1e+05.
-_WHOLE_FLOAT = r"^-?(\d+\.0+|\d(\.\d{1,4})?e\+(0[5-9]|1[0-4]))$"
+# For 100000, pandas writes 100000.0 beside a gap, R writes 1e+05, and NumPy 1.00…0e+05.
+_WHOLE_FLOAT = r"^-?(\d+\.0+|\d(\.\d+)?e\+(0\d|1[0-4]))$"
 _SAMPLE = 1000
 
 
@@ -20,7 +20,8 @@ def plain(ids: pa.Array) -> pa.Array:
         ids = pc.replace_substring_regex(ids, r"^'([=+\-@])", r"\1")
     if (floats := matches(ids, _WHOLE_FLOAT)).any():
         powers = floats & as_mask(pc.match_substring(ids, "e"))
-        digits = pc.if_else(powers, ids, "0").cast(pa.float64()).cast(pa.int64()).cast(pa.string())
+        values = pc.if_else(powers, ids, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        powers, digits = powers & (values % 1 == 0), pa.array(values.astype(int)).cast(pa.string())
         ids = pc.if_else(powers, digits, pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1"))
     return ids
 

@@ -172,7 +172,9 @@ def number_nodes(
             notes.append(
                 f"  read ids such as {quoted(others[first])} as {quoted(ids[found[first]])}"
             )
-        if among(others, [heading]).any() and not among(others, [edges.source.name]).any():
+        # Data frames number their columns, and joined edge files repeat a header.
+        doubtful = is_number(heading) or among(others, [edges.source.name]).any()
+        if not doubtful and among(others, [heading]).any():
             raise UsageError(
                 f"{origin}: {quoted(heading)} in the first row is a node in {edges.source.origin}. "
                 f"{_NO_HEADER}."

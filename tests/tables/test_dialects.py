@@ -244,7 +244,8 @@ def test_a_file_of_several_blocks_is_read_whole():
 
 
 @pytest.mark.parametrize(
-    ("one", "other"), [("1", "1.0"), ("100000", "1e+05"), ("é", "e\u0301"), ("@a", "'@a")]
+    ("one", "other"),
+    [("1", "1.0"), ("100000", "1e+05"), ("12", f"{12:.18e}"), ("é", "e\u0301"), ("@a", "'@a")],
 )
 def test_two_spellings_of_an_id_are_one_node(one, other):
     edges = f"source,target\n7,{other}\n{one},7\n"
@@ -282,6 +283,11 @@ def test_a_header_of_numbers_needs_the_flag_only_in_training():
     edges, nodes = "0,1\n1,2\n", "0,1\n0,2.5\n1,3.5\n2,1\n"
     trained = tables(edges, nodes, target=None, split_column=None, node_header=True, task="link")
     assert adopting(trained, edges, nodes).graph.num_nodes == trained.graph.num_nodes == 3
+
+
+def test_a_data_frames_numbered_columns_are_no_nodes():
+    edges, nodes = pd.DataFrame([[0, 1], [1, 2]]), pd.DataFrame([[1], [2]])
+    assert pairs(TableGraph(edges, nodes, unknown_nodes="add").graph) == [("0", "1"), ("1", "2")]
 
 
 def test_short_years_are_not_read_as_antiquity():

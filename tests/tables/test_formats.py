@@ -55,6 +55,14 @@ def test_graphml_defaults_and_isolated_nodes_are_kept():
     assert TableGraph("g.graphml").node_column("team").to_pylist() == ["red", "red", "blue"]
 
 
+def test_what_gephi_and_published_files_leave_unsaid():
+    nx.write_gexf(nx.DiGraph([("a", "b", {"weight": 2}), ("b", "c")]), "g.gexf")
+    assert TableGraph("g.gexf", weight_column="weight").graph.edge_weight.tolist() == [2, 1]
+    edge = "edge [ source 1 target 2 ] "
+    text = f'Creator "me"\ngraph\n[ directed 1 node [ id 1 ] node [ id 2 ] {edge * 2}]'
+    assert pairs(TableGraph(write("g.gml", text)).graph) == [("1", "2")] * 2
+
+
 def saved(suffix, matrix):
     (scipy.io.mmwrite if suffix == "mtx" else scipy.sparse.save_npz)(f"m.{suffix}", matrix)
     return f"m.{suffix}"
@@ -77,6 +85,11 @@ def test_a_matrix_is_read_in_its_own_numbering(suffix, first, matrix):
         TableGraph(path, labels(1 - first), "y").read()
 
 
+def test_matrix_market_is_known_under_any_name():
+    text = "%%MatrixMarket matrix coordinate real general\n3 3 1\n2 1 5\n"
+    assert pairs(TableGraph(write("m.txt", text)).graph) == [("2", "1")]
+
+
 def test_matrices_that_are_no_graph_are_refused():
     with pytest.raises(UsageError, match=r"3 × 4 values.*square"):
         TableGraph(saved("npz", scipy.sparse.csr_array(MATRIX[:3]))).read()
@@ -84,6 +97,12 @@ def test_matrices_that_are_no_graph_are_refused():
         TableGraph(saved("mtx", scipy.sparse.csr_array((3, 3)))).read()
     with pytest.raises(UsageError, match=r"whole graph as --data\.edges"):
         TableGraph(write("e.csv", EDGES), "m.mtx").read()
+
+
+def test_a_matrix_with_wrong_pointers_is_refused():
+    np.savez("m.npz", format="csr", shape=[2, 2], indptr=[0, 9999, 1], indices=[1], data=[1])
+    with pytest.raises(UsageError, match=r"Cannot read m\.npz"):
+        TableGraph("m.npz").read()
 
 
 class Trap:
