@@ -84,6 +84,16 @@ def test_a_mask_acts_as_it_does_in_pygs_own_layer(name, direction):
     torch.testing.assert_close(actual, expected)
 
 
+def test_a_subclass_of_a_layer_is_masked_as_its_base_is():
+    graph = make_graph(12, 30)
+    x, edges, _ = tensors(graph)
+    mask, outputs = torch.rand(30), []
+    for conv in (GCNConv, type("Heir", (GCNConv,), {})):
+        module = built("PyG", Given(graph), conv=conv).as_module()
+        outputs.append(explainer(module).get_masked_prediction(x, edges, edge_mask=mask))
+    torch.testing.assert_close(*outputs)
+
+
 def test_regression_is_in_the_targets_units_and_lookups_are_refused():
     model = built("GCN", data := Synthetic(40, task="regression"))
     torch.testing.assert_close(model.as_module()(*tensors(data.graph)), model.predict(data))

@@ -112,6 +112,15 @@ def test_cached_layers_keep_nothing_of_the_last_graph(name):
     torch.testing.assert_close(cached.predict(second, True), expected)
 
 
+@pytest.mark.parametrize("name", ["ChebConv", "TAGConv", "SGConv", "SSGConv", "MixHopConv"])
+def test_wide_features_are_propagated_in_slices_to_the_same_result(name):
+    data = Synthetic(30, num_features=1433)
+    sliced = built("PyG", data, conv=name)
+    assert sliced.encoder.stages[0].layer.conv.decomposed_layers > 1
+    at_once = built("PyG", data, conv=name, conv_args={"decomposed_layers": 1})
+    torch.testing.assert_close(sliced.predict(data, True), at_once.predict(data, True))
+
+
 def test_pna_scales_by_the_graphs_degrees_and_a_checkpoint_keeps_them():
     model, data = zoo.models.PyG("PNAConv", hidden=8), Synthetic(40)
     trainer = quiet_trainer(max_epochs=1)

@@ -124,6 +124,7 @@ class Module(GraphModule):
                 ) from error
         if encoder.tied_to_nodes or "num_nodes" in constructor_arguments(self._class):
             vars(self)["inductive"], encoder.tied_to_nodes = False, True
+            encoder.why_whole = "it has weights for each node of one graph"
         _warn_if_squashed(name, output)
         encoder.out_width = out_width or output.shape[1]
         if output.shape[1] != encoder.out_width:

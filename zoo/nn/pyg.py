@@ -87,6 +87,11 @@ _DEFAULTS: dict[str, Callable[[int, int, bool], dict[str, Any]]] = {
 _AT_ONE_WIDTH = "SimpleConv AGNNConv APPNP LGConv WLConvContinuous GatedGraphConv CGConv GPSConv"
 _AT_ONE_WIDTH += " AntiSymmetricConv GINEConv NNConv PNAConv FAConv GCN2Conv"
 
+# These propagate their whole input, each column by itself. For a bag of words, doing so a slice of
+# columns at a time gives the same numbers, sooner and in far less memory.
+_COLUMNWISE = ("ChebConv", "TAGConv", "SGConv", "SSGConv", "MixHopConv")
+_SLICE = 64
+
 
 def stock_name(cls: type) -> str:
     """The name of the layer of PyG that `cls` is or extends, if any."""
@@ -119,6 +124,8 @@ class PyGLayer(Layer):
             given["out_channels"] = _head_width(
                 out_width, heads, given.setdefault("concat", not last)
             )
+        if own and name in _COLUMNWISE and width > 4 * _SLICE and "aggr" not in given:
+            given.setdefault("decomposed_layers", len(torch.empty(width).chunk(width // _SLICE)))
         self.conv = construct(cls, given, FLAG)
         edge_features = name in NEED_EDGE_FEATURES or reads_edge_features(given)
         self.call, self.out_width = GraphCall(self.conv, edge_features), out_width

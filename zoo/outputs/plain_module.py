@@ -88,6 +88,10 @@ class PlainModule(nn.Module):
             for parts, block, mask in zip(sides, blocks, masks, strict=False):
                 for part in parts:
                     set_masks(part, mask, torch.stack([block.cols, block.rows]), False)
+            for layer in self._layers():
+                # PyG leaves a subclass with its base's generated code, which knows no masks.
+                if layer.propagate.__module__.endswith("_propagate"):
+                    layer.propagate = MessagePassing.propagate.__get__(layer)
             yield
         finally:
             clear_masks(self.encoder)
@@ -98,7 +102,7 @@ class PlainModule(nn.Module):
 
     def _hide_layers(self) -> None:
         for layer in self._layers():
-            layer.explain = False
+            layer.decomposed_layers, layer.explain = 1, False
 
     def _check(self, x: Tensor, edge_index: Tensor) -> None:
         if x.dim() != 2 or x.shape[1] != self.spec.num_features:

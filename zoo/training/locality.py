@@ -38,13 +38,13 @@ def settle(encoder: Encoder, spec: GraphSpec) -> None:
     )
     for part in encoder.modules():
         forget_graph(part)
-    if declaration is None:
+    if declaration is None and not encoder.why_whole:
         with probing():
             try:
                 encoder.why_whole = _probe(encoder, spec)
             except Exception as error:
                 encoder.why_whole = f"it fails on a pruned batch ({describe(error)})"
-    elif not declaration:
+    elif declaration is False:
         encoder.why_whole = "it is declared not to be prunable"
     if encoder.why_whole:
         encoder.needs, encoder.layerwise = replace(encoder.needs, whole_graph=True), False
