@@ -1,5 +1,6 @@
 """Writes a trained model as a `torch.export` or ONNX file, which is checked before it is kept."""
 
+import io
 import json
 import logging
 import warnings
@@ -108,12 +109,17 @@ def _trace(model: GraphModule, spec: GraphSpec) -> ExportedProgram:
     inputs = _random_graph(spec, *_TRACED_SIZE)
     axes = {"x": {0: Dim.DYNAMIC}, "edge_index": {1: Dim.AUTO}, "edge_weight": {0: Dim.AUTO}}
     shapes = {name: axes[name] for name in inputs}
-    return torch.export.export(Traceable(model), tuple(inputs.values()), dynamic_shapes=shapes)
+    # Up to torch 2.7 the default is strict, which cannot follow the layers' Python.
+    return torch.export.export(
+        Traceable(model), tuple(inputs.values()), dynamic_shapes=shapes, strict=False
+    )
 
 
 def _write_pt2(program: ExportedProgram, about: str, path: Path) -> Callable[[Inputs], Tensor]:
-    with path.open("wb") as file:
-        torch.export.save(program, file, extra_files={DESCRIPTION: about})
+    # A write that fails inside torch's archive writer aborts the process, so it gets no file.
+    archive = io.BytesIO()
+    torch.export.save(program, archive, extra_files={DESCRIPTION: about})
+    path.write_bytes(archive.getbuffer())
     with path.open("rb") as file:
         module = torch.export.load(file).module()
     return lambda inputs: module(*inputs.values())
