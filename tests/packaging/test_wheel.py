@@ -1,9 +1,11 @@
+import ast
 import json
 import os
 import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -63,3 +65,20 @@ def test_every_requirement_has_a_pin_within_its_range():
         for wanted in map(Requirement, group):
             if wanted.name != project["name"]:
                 assert versions[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+def test_everything_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["onnx"]
+    declared = {canonicalize_name(Requirement(line).name) for line in wanted}
+    own, imported = {"zoo", "datamodules"}, set()
+    for file in (file for top in own for file in (ROOT / top).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    providers = metadata.packages_distributions()
+    assert "torch" in imported
+    for name in imported - own - sys.stdlib_module_names:
+        assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
