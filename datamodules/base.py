@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
+from datamodules import wants
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
@@ -17,12 +18,13 @@ from datamodules.batching.source import BatchSource
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.kinds import TargetKind, strata
 from datamodules.graphs.scaling import fit_scaling, fit_target
 from datamodules.graphs.spec import GraphSpec
 from datamodules.graphs.splits import random_split
+from datamodules.graphs.targets import fit_targets
 from datamodules.options import DataOptions
 from datamodules.storage import mapped
-from datamodules.wants import CLASSES, VALUES
 
 if TYPE_CHECKING:
     import pyarrow
@@ -111,7 +113,7 @@ class GraphDataModule(DataOptions):
         nodes = np.flatnonzero(graph.labelled)
         if len(nodes) == 0:
             return Split(nodes, nodes, nodes)
-        classes = graph.target[nodes] if graph.target is not None and graph.has_classes else None
+        classes = None if graph.target is None else strata(graph.target[nodes])
         sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
         return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
 
@@ -183,7 +185,7 @@ class GraphDataModule(DataOptions):
             return self.fitted
         task, train = self._checked_task(), self.parts.train
         mean, std = 0.0, 1.0
-        if not (self.wants.pairs or graph.has_classes):
+        if graph.kind is TargetKind.VALUES and not self.wants.pairs:
             assert graph.target is not None
             mean, std = fit_target(graph.target, train, self.log_target, self.scale_target)
         return GraphSpec(
@@ -202,6 +204,7 @@ class GraphDataModule(DataOptions):
             preprocessing=graph.preprocessing,
             rarer_class=self._rarer_class(),
             split_key=self.split_key,
+            targets=self._several_targets(),
         )
 
     @cached_property
@@ -215,7 +218,7 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def weight_of_class(self) -> np.ndarray | None:
-        if not self.class_weights or self.graph.target is None:
+        if not self.class_weights or self.graph.target is None or not self.graph.has_classes:
             return None
         classes = self.graph.target[self.parts.train]
         counts = np.bincount(classes[classes >= 0], minlength=self.spec.num_classes)
@@ -302,24 +305,33 @@ class GraphDataModule(DataOptions):
         classes = self.graph.target[self.parts.train]
         return int((classes == 1).sum() <= (classes == 0).sum())
 
+    def _several_targets(self) -> list[dict[str, Any]]:
+        if self.wants.pairs or not self.graph.has_several_targets:
+            return []
+        options = self.log_target, self.scale_target, self.class_weights
+        return fit_targets(self.graph, self.parts.train, *options)
+
     def _checked_task(self) -> str:
-        graph, name = self.graph, type(self).__name__
-        natural = CLASSES if graph.has_classes else VALUES
-        task, wants = (self.task, self.wants) if self.task else (natural.family, natural)
-        if not wants.pairs:
-            if graph.target is None:
+        kind, name = self.graph.kind, type(self).__name__
+        natural = wants.find_task((kind or TargetKind.VALUES).task)
+        # `classification` and `regression` stand for their families, whatever the target's shape.
+        task, asked = (self.task, self.wants) if self.task else natural
+        if task == natural[1].family:
+            task, asked = natural
+        if not asked.pairs:
+            if kind is None:
                 raise UsageError(
                     f"{name} has no target. Name one, or use --data.task embedding or link."
                 )
-            if wants.classes != graph.has_classes:
-                raise UsageError(f"The target of {name} suits {natural.family}, not {task}.")
+            if (asked.classes, asked.several) != (kind.discrete, kind.several):
+                raise UsageError(f"The target of {name} suits {kind.task}, not {task}.")
             for option in ("pairs", "p", "q"):
                 if getattr(self, option) is not None:
                     raise UsageError(
                         f"--data.{option} needs --data.task embedding or link, not {task}."
                     )
-        if self.class_weights and not wants.classes:
+        if self.class_weights and not asked.classes:
             raise UsageError(f"--data.class_weights needs classification, not {task}.")
-        if self.log_target and not wants.values:
+        if self.log_target and not asked.values:
             raise UsageError(f"--data.log_target needs regression, not {task}.")
         return task

@@ -11,12 +11,13 @@ class Wants:
     """Data sets read these traits, and never a task's name. All are false until a task is named.
 
     Attributes:
-        family: The built-in task that asks for this. Models key their defaults by it.
+        family: One of the four basic tasks. Models key their defaults by it.
         examples: The class path of the `Examples` that draws each step's items.
         classes: Whether the target must be classes.
         values: Whether the target must be amounts.
         pairs: Whether items are pairs of nodes, so that no target is needed.
         links: Whether the split holds out edges, and not nodes.
+        several: Whether each node has several targets.
     """
 
     family: str = ""
@@ -25,13 +26,17 @@ class Wants:
     values: bool = False
     pairs: bool = False
     links: bool = False
+    several: bool = False
 
 
 CLASSES = Wants("classification", classes=True)
 VALUES = Wants("regression", values=True)
 PAIRS = Wants("embedding", "datamodules.batching.pairs:SimilarPairs", pairs=True)
 LINKS = Wants("link", "datamodules.batching.links:HeldOutLinks", pairs=True, links=True)
+LABELS = Wants("classification", classes=True, several=True)
+OUTPUTS = Wants("regression", values=True, several=True)
 _BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
+_BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS}
 
 
 def _built_in(task: str) -> tuple[str, Wants]:

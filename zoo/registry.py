@@ -254,6 +254,8 @@ TASKS = Registry(
     {
         "classification": "zoo.tasks.classification:Classification",
         "regression": "zoo.tasks.regression:Regression",
+        "multilabel": "zoo.tasks.multilabel:MultiLabel",
+        "multioutput": "zoo.tasks.multioutput:MultiOutput",
         "embedding": "zoo.tasks.embedding:Embedding",
         "link": "zoo.tasks.link:Link",
     },

@@ -7,6 +7,8 @@ import numpy as np
 
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.kinds import TargetKind, known
+from datamodules.graphs.spec import GraphSpec
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
@@ -84,20 +86,26 @@ class LabelledNodes(Examples):
         data = self.data
         graph, spec, nodes = data.graph, data.spec, getattr(data.parts, stage)
         nodes = nodes[graph.labelled[nodes]]
-        if len(nodes) and graph.target is not None:
-            classifies = data.wants.classes if data.task else graph.has_classes
-            if classifies != graph.has_classes or (
-                classifies and graph.target[nodes].max() >= spec.num_classes
-            ):
-                learnt = f"{spec.num_classes} classes" if classifies else "a regression"
-                raise UsageError(
-                    f"The model learnt {learnt}, and this graph's target does not fit."
-                )
+        if len(nodes) and graph.target is not None and not _fits(graph.target[nodes], spec):
+            learnt = f"{spec.num_classes} classes" if spec.class_names else "a regression"
+            learnt = f"{len(spec.targets)} targets ({spec.task})" if spec.targets else learnt
+            raise UsageError(f"The model learnt {learnt}, and this graph's target does not fit.")
         return nodes
 
     def _items(self, nodes: np.ndarray) -> Items:
         graph, weights = self.data.graph, self.data.weight_of_class
-        if graph.target is None:
+        if graph.target is None or graph.kind is None:
             return Items(nodes, np.zeros(0, dtype=np.float32))
-        target = graph.target[nodes].astype(np.int64 if graph.has_classes else np.float32)
+        target = graph.target[nodes].astype(np.int64 if graph.kind.discrete else np.float32)
+        if graph.kind.several:
+            return Items(nodes, target, known(target).sum(1, dtype=np.float32))
         return Items(nodes, target, None if weights is None else weights[target])
+
+
+def _fits(target: np.ndarray, spec: GraphSpec) -> bool:
+    classes = spec.targets[0].get("classes") if spec.targets else spec.class_names
+    return (
+        TargetKind.of(target) is TargetKind.having(bool(classes), bool(spec.targets))
+        and (not spec.targets or target.shape[1] == len(spec.targets))
+        and (not classes or target.max() < len(classes))
+    )

@@ -14,8 +14,10 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_choice, check_range
 from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.kinds import TargetKind
 from datamodules.graphs.splits import split_from_masks
 from datamodules.storage.cache import cache_dir, locked
+from datamodules.wants import Wants
 
 # Below this share of non-zero entries, the sparse product beats the dense one.
 _SPARSE_BELOW = 0.15
@@ -55,12 +57,13 @@ class PyGDataset(GraphDataModule):
             data = data[0]
         y = getattr(data, "y", None)
         may_lack_target = self.fitted is not None or self.wants.pairs
-        if may_lack_target and isinstance(y, Tensor) and y.numel() != data.num_nodes:
+        width = len(self.fitted.targets) if self.fitted and self.fitted.targets else 1
+        if may_lack_target and isinstance(y, Tensor) and y.numel() != width * data.num_nodes:
             data = copy.copy(data)
             data.y = None  # Such as a label of the whole graph, which vectors do not need.
-        graph = graph_from_pyg(data, self.split_index if self.split == "public" else None)
-        if self.wants.values and graph.target is not None and graph.has_classes:
-            graph.target = _numpy(data.y).reshape(-1).astype(np.float32)
+        graph = graph_from_pyg(
+            data, self.split_index if self.split == "public" else None, self.wants
+        )
         if self.split == "public" and graph.split is None and graph.target is not None:
             graph.notes.append("The data set has no train_mask, so the split is random.")
         return graph
@@ -86,10 +89,11 @@ class PyGDataset(GraphDataModule):
                 ) from error
 
 
-def graph_from_pyg(data: Any, split_index: int | None = 0) -> Graph:
+def graph_from_pyg(data: Any, split_index: int | None = 0, wants: Wants | None = None) -> Graph:
     """Convert a PyG `Data`. Without `x`, every node has the one feature 1.
 
-    `split_index` picks a column of stacked masks, and `None` ignores the masks.
+    `split_index` picks a column of stacked masks, and `None` ignores the masks. `wants` can make
+    amounts of a `y` that would be taken for classes.
     """
     from torch_geometric.data import Data
 
@@ -105,8 +109,12 @@ def graph_from_pyg(data: Any, split_index: int | None = 0) -> Graph:
     weight = None
     if data.edge_weight is not None:
         weight = _one_each(data.edge_weight, edges.shape[1], "edge_weight").astype(np.float32)
-    target = None if data.y is None else _target(_one_each(data.y, features.shape[0], "y"))
-    graph = Graph(_numpy(edges), features, target, weight, notes=notes)
+    target, kind = None, None
+    if data.y is not None:
+        target, kind = _target(data.y, features.shape[0], bool(wants and wants.values))
+    graph = Graph(_numpy(edges), features, target, weight, notes=notes, target_kind=kind)
+    if kind is TargetKind.LABELS and ((target == 1).sum(1) == 1).all():
+        notes.append("Each row of y has one 1. If its columns are classes, pass y.argmax(1).")
     if split_index is not None and "train_mask" in data:
         graph.split = _split(data, graph, split_index)
     return graph
@@ -155,17 +163,21 @@ def _features(x: Tensor) -> Features:
     return features
 
 
-def _target(y: np.ndarray) -> np.ndarray:
+def _target(tensor: Tensor, count: int, amounts: bool) -> tuple[np.ndarray, TargetKind]:
+    several = tensor.ndim == 2 and len(tensor) == count and tensor.shape[1] > 1
+    y = _numpy(tensor) if several else _one_each(tensor, count, "y")
     if y.dtype.kind == "f":
         if np.isinf(y).any():
             raise UsageError("y holds infinite values. Use NaN for nodes without a target.")
-        return y.astype(np.float32)
-    if y.max() >= _MAX_CLASSES:
+        # PyG's own multi-label data sets hold their 0 and 1 as floats.
+        labels = several and not amounts and bool(np.isin(y[~np.isnan(y)], (0, 1)).all())
+        return y.astype(np.float32), TargetKind.having(labels, several)
+    if not amounts and y.max() >= _MAX_CLASSES:
         raise UsageError(
             f"y holds the class {y.max()}, and classes must be numbered below {_MAX_CLASSES:,}. "
             "For regression, make y a float tensor."
         )
-    return y.astype(np.int64).clip(-1)
+    return y, TargetKind.having(not amounts, several)
 
 
 def _split(data: Any, graph: Graph, index: int) -> Split:

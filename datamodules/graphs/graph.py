@@ -1,10 +1,12 @@
 """A graph as a data set reads it, before direction, scaling and batching."""
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
+
+from datamodules.graphs.kinds import TargetKind, labelled
 
 if TYPE_CHECKING:
     import pyarrow
@@ -31,7 +33,8 @@ class Graph:
     Attributes:
         edges: Shape (2, edges), sources then destinations, as the source lists them.
         features: One row per node, dense or CSR.
-        target: Integer classes with -1 for unlabelled nodes, or floats with NaN.
+        target: Integer classes with -1 for unlabelled nodes, or floats with NaN. Several targets
+            have a column each, and their classes are 0 and 1.
         edge_weight: One non-negative weight per edge.
         class_names: The name of each class number.
         split: The data set's own split. Without one, a seeded random split is drawn.
@@ -39,6 +42,10 @@ class Graph:
         input_order: The node number of each of the user's rows, if the two orders differ.
         preprocessing: Plain values that the reader fitted. Checkpoints store them.
         notes: Lines that tell the user what was understood, shown before training.
+        target_names: The name of each of several targets. By default y0, y1 and so on.
+        label_classes: For each of several labels, the names of its classes 0 and 1.
+        target_kind: What `target` means, if its type does not say, as with counts held as
+            integers. The target is then converted. Read the kind from `kind`.
     """
 
     edges: np.ndarray
@@ -51,18 +58,45 @@ class Graph:
     input_order: np.ndarray | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    target_names: list[str] | None = None
+    label_classes: list[list[str]] | None = None
+    target_kind: InitVar[TargetKind | None] = None
+
+    def __post_init__(self, target_kind: TargetKind | None) -> None:
+        if self.target is not None and target_kind is not None:
+            self.target = target_kind.stored(self.target)
 
     @property
     def num_nodes(self) -> int:
         return self.features.shape[0]
 
     @property
+    def kind(self) -> TargetKind | None:
+        return None if self.target is None else TargetKind.of(self.target)
+
+    @property
     def has_classes(self) -> bool:
-        return self.target is not None and self.target.dtype.kind in "iu"
+        """Whether the target is one class for each node."""
+        return self.kind is TargetKind.CLASSES
+
+    @property
+    def has_several_targets(self) -> bool:
+        return self.kind is not None and self.kind.several
 
     @property
     def labelled(self) -> np.ndarray:
         """Whether each node has a target."""
         if self.target is None:
             return np.zeros(self.num_nodes, dtype=bool)
-        return self.target >= 0 if self.has_classes else ~np.isnan(self.target)
+        return labelled(self.target)
+
+    def each_target(self) -> dict[str, "Graph"]:
+        """This graph with one target at a time, by the target's name. No array is copied."""
+        if self.target is None or not self.has_several_targets:
+            return {} if self.target is None else {"y": self}
+        count = self.target.shape[1]
+        names = self.target_names or [f"y{index}" for index in range(count)]
+        unnamed: Any = ["0", "1"] if self.kind is TargetKind.LABELS else None
+        columns = zip(names, self.target.T, self.label_classes or [unnamed] * count, strict=True)
+        single = replace(self, target_names=None, label_classes=None)
+        return {name: replace(single, target=y, class_names=both) for name, y, both in columns}

@@ -17,6 +17,9 @@ class GraphSpec:
         target_mean: Subtracted from a regression target, after the logarithm.
         target_std: Divides a regression target, after centring.
         preprocessing: What the data set's reader fitted.
+        targets: One entry for each of several targets, with its `name`. A label has its two
+            `classes`, the number of the `positive` one, and their `weights` in the loss. An amount
+            has its own `log_target`, `target_mean` and `target_std`.
     """
 
     task: str
@@ -34,6 +37,7 @@ class GraphSpec:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     rarer_class: int = 1
     split_key: str = ""
+    targets: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def num_classes(self) -> int:

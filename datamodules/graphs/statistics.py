@@ -15,6 +15,8 @@ _CHUNK = 1 << 22
 class GraphStats:
     """All figures are of the edges as messages travel, after the direction is applied.
 
+    Several targets have no figures together: take those of `Graph.each_target`.
+
     Attributes:
         messages: Directed edges. An undirected edge counts once each way.
         degree: The least, median, mean and greatest number of messages that a node receives from
@@ -42,7 +44,8 @@ def graph_stats(graph: Graph, adjacency: Adjacency) -> GraphStats:
     degree = np.diff(adjacency.indptr)
     for src, dst in _edge_chunks(adjacency):
         np.subtract.at(degree, dst[src == dst], 1)
-    known = np.zeros(0) if graph.target is None else graph.target[graph.labelled]
+    single = None if graph.has_several_targets else graph.target
+    known = np.zeros(0) if single is None else single[graph.labelled]
     class_counts = target = None
     if len(known) and graph.has_classes:
         class_counts = np.bincount(known, minlength=len(graph.class_names or ())).tolist()
@@ -57,7 +60,7 @@ def graph_stats(graph: Graph, adjacency: Adjacency) -> GraphStats:
         degree=(int(degree.min()), float(np.median(degree)), degree.mean(), int(degree.max())),
         unreached=float(np.mean(degree == 0)),
         feature_density=int(np.count_nonzero(values)) / max(1, graph.num_nodes * features.shape[1]),
-        labelled=len(known),
+        labelled=int(graph.labelled.sum()),
         homophily=_homophily(graph, adjacency, known.mean()) if len(known) else None,
         class_counts=class_counts,
         target=target,

@@ -14,6 +14,7 @@ import scipy.sparse
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_choice, check_version
 from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.kinds import known, strata
 from datamodules.graphs.splits import random_split
 from datamodules.tables import parts
 from datamodules.tables.edges import EdgeColumns, edge_list
@@ -30,8 +31,9 @@ from datamodules.tables.nodes import (
 from datamodules.tables.reader import Dialect, check_encoding, existing_file
 from datamodules.tables.sources import read_tables
 from datamodules.tables.structure import degree_profile, standardised_profile
-from datamodules.tables.table import Table, positions, quoted
+from datamodules.tables.table import Column, Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
+from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
 from datamodules.tables.tokens import read_tokens
 from datamodules.tables.values import Notation
 from datamodules.wants import CLASSES, VALUES
@@ -53,7 +55,7 @@ class TableGraph(GraphDataModule):
         edges: The edge table, or a whole graph in GraphML, GML, GEXF, Matrix Market or .npz.
             In Python, also a data frame, a NetworkX graph or a PyG Data.
         nodes: The node table, with one row per node. In Python, also a data frame.
-        target: The node column to predict. Nodes with an empty cell are unlabelled.
+        target: The node column to predict, or several joined by commas. An empty cell is a gap.
         id_column: The node column of ids, by name or position. By default the first.
         features: The node columns to use as features. By default all that suit.
         ignore: Node columns to leave out.
@@ -82,7 +84,7 @@ class TableGraph(GraphDataModule):
         self,
         edges: Source | None = None,
         nodes: Source | None = None,
-        target: str | None = None,
+        target: str | list[str] | None = None,
         id_column: str | None = None,
         features: list[str] | str | None = None,
         ignore: list[str] | str | None = None,
@@ -113,7 +115,8 @@ class TableGraph(GraphDataModule):
             tokens = files[0]
             features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
-        self.target, self.id_column = _name(target), _name(id_column)
+        self.target = _names(target) if isinstance(target, list | tuple) else _name(target)
+        self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
         self.source_column = _name(source_column)
         self.destination_column = _name(destination_column)
@@ -189,6 +192,8 @@ class TableGraph(GraphDataModule):
             target=target.values if target else None,
             edge_weight=numbering.weight,
             class_names=target.class_names if target else None,
+            target_names=target.names if target else None,
+            label_classes=target.label_classes if target else None,
             split=split,
             node_ids=numbering.ids,
             input_order=numbering.input_order,
@@ -274,18 +279,33 @@ class TableGraph(GraphDataModule):
     def _read_target(
         self, table: Table | None, taken: dict[int, str], state: dict[str, Any]
     ) -> Target | None:
-        if self.fitted is None:
-            state["target"] = self.target
-        name = state["target"] and (self.target or state["target"])
-        if table is None or name is None or (self.fitted and table.find(name) is None):
-            return None
-        column = table.column(_claim(table, name, "target", "--data.target", taken))
+        def claimed(name: str) -> Column | None:
+            if table is None or (self.fitted and table.find(name) is None):
+                return None
+            return table.column(_claim(table, name, "target", "--data.target", taken))
+
+        names, notation = _names(self.target, table), self._notation()
         if self.fitted is not None:
-            return reuse_target(column, self.fitted.class_names, self._notation())
+            if isinstance(trained := state["target"], list):
+                columns = list(map(claimed, in_trained_order(names, trained)))
+                return reuse_targets(columns, trained, state["label_classes"], notation)
+            column = trained and claimed(names[0] if len(names) == 1 else trained)
+            return reuse_target(column, self.fitted.class_names, notation) if column else None
+
+        state["target"] = names[0] if names else None
+        if not (found := [column for name in names if (column := claimed(name))]):
+            return None
         implied = VALUES if self.log_target else CLASSES if self.class_weights else self.wants
-        target = fit_target(column, self.wants if self.task else implied, self._notation())
-        if self.log_target and target.class_names is None:
-            column.refuse(target.values < 0, "is negative. Train without --data.log_target.")
+        wants = self.wants if self.task else implied
+        if len(found) == 1:
+            target = fit_target(found[0], wants, notation)
+        else:
+            target = fit_targets(found, wants, notation)
+            state["target"], state["label_classes"] = target.names, target.label_classes
+        if self.log_target:
+            for column, values in zip(found, np.atleast_2d(target.values.T), strict=True):
+                negative = known(values) & (values < 0)
+                column.refuse(negative, "is negative. Train without --data.log_target.")
         return target
 
     def _read_split(
@@ -318,7 +338,7 @@ class TableGraph(GraphDataModule):
             not self.fitted or state["labels"] == parts.label_digest(ids, target)
         ):
             nodes = target.labelled
-            classes = None if target.class_names is None else target.values[nodes]
+            classes = strata(target.values[nodes])
             split = random_split(nodes, classes, *state["random_split"])
             how = (
                 f"{'random' if classes is None else 'stratified'}, seed {state['random_split'][2]}"
@@ -348,7 +368,7 @@ class TableGraph(GraphDataModule):
         for name in ("nodes", "target", "features", "ignore", "tokens", "split_column"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
-        graph = graph_from_pyg(self.edges)
+        graph = graph_from_pyg(self.edges, wants=self.wants)
         return replace(graph, notes=[f"Nodes: {graph.num_nodes:,}", *graph.notes])
 
     @property
@@ -387,6 +407,8 @@ def _names(value: Any, table: Table | None = None) -> list[str]:
 
 def _claim(table: Table, name: str, role: str, flag: str, taken: dict[int, str]) -> int:
     index = table.require(name, flag)
+    if taken.get(index) == role:
+        raise UsageError(f"{flag} names the column {quoted(name)} twice.")
     if index in taken:
         raise UsageError(
             f"Column {quoted(name)} of {table.origin} cannot be both the {taken[index]} and the "

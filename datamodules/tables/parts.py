@@ -33,7 +33,13 @@ def check_training_part(split: Split, target: Target, origin: str) -> list[str]:
     if len(split.train) == 0:
         raise UsageError(f"{origin} marks no labelled node as train. Mark some.")
     if target.class_names is None:
-        return []
+        labels = zip(target.names or (), target.label_classes or (), strict=False)
+        return [
+            f"  no training node has class {quoted(label)} in {quoted(name)}"
+            for (name, classes), column in zip(labels, target.values[split.train].T, strict=False)
+            for number, label in enumerate(classes)
+            if number not in column
+        ]
     sizes = np.bincount(target.values[split.train], minlength=len(target.class_names))
     if np.count_nonzero(sizes) == 1:
         raise UsageError(

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.graphs.kinds import labelled
 from datamodules.tables.limits import MAX_CLASSES
 from datamodules.tables.table import Column, as_mask, counted, positions, quoted
 from datamodules.tables.values import GAPS, Notation, canonical, look_alikes
@@ -20,12 +21,13 @@ class Target(NamedTuple):
     values: np.ndarray
     class_names: list[str] | None
     notes: list[str]
+    #: For several columns, as in `Graph`.
+    names: list[str] | None = None
+    label_classes: list[list[str]] | None = None
 
     @property
     def labelled(self) -> np.ndarray:
-        return np.flatnonzero(
-            ~np.isnan(self.values) if self.class_names is None else self.values >= 0
-        )
+        return np.flatnonzero(labelled(self.values))
 
 
 def fit_target(column: Column, wants: Wants, notation: Notation) -> Target:

@@ -21,6 +21,7 @@ EVERY_METRIC = [
     for entry in TASKS.entries()
     for name, metric in TASKS.load(entry.name).metrics.items()
     if entry.provider == "gnn-zoo" and name not in ("probe_mse", "probe_r2")
+    if not TASKS.load(entry.name).wants.several
 ]
 
 

@@ -127,7 +127,7 @@ def test_a_data_set_that_draws_with_torch_is_the_same_each_time():
         (Data(torch.ones(4, 2)), None, "edge_index"),
         (Data(torch.ones(3, 2), EDGES, y=torch.ones(3)), None, "outside 0 to 2"),
         (Data(torch.full((4, 2), torch.nan), EDGES), None, "NaN"),
-        (Data(torch.ones(4, 2), EDGES, y=torch.ones(4, 3)), None, r"y must have the shape \(4,\)"),
+        (Data(torch.ones(4, 2), EDGES, y=torch.ones(3, 4)), None, r"y must have the shape \(4,\)"),
     ],
 )
 def test_unusable_pyg_input_is_refused(source, args, message):

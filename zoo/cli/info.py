@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
 
 _CLASSES_SHOWN = 20
+_AMOUNTS = "min {:g}, mean {:g}, max {:g}, std {:g}"
 
 
 def main(args: list[str]) -> None:
@@ -64,9 +65,28 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
         sizes = "{:,} train, {:,} validation, {:,} test nodes".format(*map(len, data.parts))
         rows.append(("split", f"{sizes} ({data.split})"))
     if stats.target:
-        rows.append(("target", "min {:g}, mean {:g}, max {:g}, std {:g}".format(*stats.target)))
+        rows.append(("target", _AMOUNTS.format(*stats.target)))
     if stats.class_counts and spec and spec.class_names:
         rows += _class_rows(spec.class_names, stats.class_counts)
+    return rows + (_target_rows(data) if graph.has_several_targets else [])
+
+
+def _target_rows(data: "GraphDataModule") -> list[tuple[str, str]]:
+    from datamodules.graphs.statistics import graph_stats
+
+    singles = data.graph.each_target()
+    rows = [("targets", f"{len(singles):,}")]
+    for name, graph in list(singles.items())[:_CLASSES_SHOWN]:
+        stats = graph_stats(graph, data.adjacency)
+        counts = zip(graph.class_names or (), stats.class_counts or (), strict=False)
+        facts = [f"{stats.labelled:,} known", *(f"{label!r} {n:,}" for label, n in counts)]
+        if stats.target:
+            facts.append(_AMOUNTS.format(*stats.target))
+        if stats.homophily is not None:
+            facts.append(f"homophily {stats.homophily:.3f}")
+        rows.append(("", f"{name!r}: {', '.join(facts)}"))
+    if len(singles) > _CLASSES_SHOWN:
+        rows.append(("", f"and {len(singles) - _CLASSES_SHOWN:,} more"))
     return rows
 
 

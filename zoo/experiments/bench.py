@@ -21,7 +21,6 @@ from zoo.experiments.resuming import as_begun, as_settled, differences
 from zoo.experiments.runner import claim, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
-from zoo.module import GraphModule
 from zoo.runs.config import Config
 from zoo.runs.flags import flag_names
 from zoo.runs.folder import hold
@@ -161,9 +160,13 @@ class Benchmark:
         return failures
 
     def _check_metric(self) -> None:
-        """An entry that names no task may turn out to have any built-in one."""
+        """An entry that names no task, or only a family, may turn out to have a built-in one."""
         named = {entry.config.data.arguments.get("task") for entry in self.entries}
-        tasks = named - {None} | set(GraphModule.tasks if None in named else ())
+        built_in = (entry.name for entry in registry.TASKS.built_in)
+        tasks = named - {None}
+        tasks |= {
+            task for task in built_in if {None, registry.TASKS.load(task).wants.family} & named
+        }
         stages = ("", "val/") if self.validation_only else ("", "val/", "test/")
         names = {name for task in tasks for name in registry.TASKS.load(task).metrics}
         keys = [stage + name for stage in stages[::-1] for name in sorted(names)]

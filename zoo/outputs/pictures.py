@@ -26,6 +26,20 @@ def confusion(true: np.ndarray, predicted: np.ndarray, names: list[str]) -> Pict
     return {"kind": "confusion", "names": names, "counts": counts.tolist()}
 
 
+def by_target(values: dict[str, float], measure: str) -> Picture:
+    """A metric of each target, best first. Of too many, the best and the worst."""
+    names = sorted(values, key=lambda name: -values[name])
+    if len(names) > MAX_CLASSES:
+        measure += f", best and worst of {len(names):,} targets"
+        names = names[: MAX_CLASSES // 2] + names[-MAX_CLASSES // 2 :]
+    return {
+        "kind": "targets",
+        "names": names,
+        "values": [values[n] for n in names],
+        "x_label": measure,
+    }
+
+
 def by_degree(degrees: np.ndarray, errors: np.ndarray, measure: str) -> Picture:
     """The mean error among degrees 0, 1, 2–3, 4–7 and so on."""
     powers, bins, counts = np.unique(np.frexp(degrees)[1], return_inverse=True, return_counts=True)

@@ -15,6 +15,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.checkpoint import load_weights
 from zoo.module import GraphModule
+from zoo.registry import TASKS
 from zoo.runs import display, processes
 from zoo.runs.config import Config
 from zoo.runs.flags import split, take_value
@@ -90,9 +91,11 @@ def assemble(
 
 def _check_learnt(config: Config, spec: dict[str, Any]) -> None:
     learnt = spec | {"scaling": spec["scaling"]["method"]}
+    # `classification` also stands for several labels, and `regression` for several amounts.
+    family = TASKS.load(spec["task"]).wants.family if spec.get("targets") else None
     for name in _LEARNT:
         given = config.data.arguments.get(name)
-        if given and str(given).lower() != str(learnt[name]).lower():
+        if given and str(given).lower() not in (str(learnt[name]).lower(), family):
             raise UsageError(
                 f"The checkpoint was trained with --data.{name} {learnt[name]}, so it cannot use "
                 f"{given}. Leave the flag out, or train a new model."

@@ -4,6 +4,17 @@ from zoo.tasks.base import Metric, Task
 from zoo.tasks.classification import Classification
 from zoo.tasks.embedding import Embedding
 from zoo.tasks.link import Link
+from zoo.tasks.multilabel import MultiLabel
+from zoo.tasks.multioutput import MultiOutput
 from zoo.tasks.regression import Regression
 
-__all__ = ["Classification", "Embedding", "Link", "Metric", "Regression", "Task"]
+__all__ = [
+    "Classification",
+    "Embedding",
+    "Link",
+    "Metric",
+    "MultiLabel",
+    "MultiOutput",
+    "Regression",
+    "Task",
+]

@@ -23,7 +23,7 @@ class Embedding(PairTask):
     def headline(self, data: GraphDataModule) -> str:
         if not can_probe(data.graph, data.parts, "val"):
             return "loss"
-        return "probe_acc" if data.graph.has_classes else "probe_mse"
+        return "probe_acc" if data.graph.kind and data.graph.kind.discrete else "probe_mse"
 
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str

@@ -22,11 +22,11 @@ class Link(PairTask):
 
     @Metric(higher_is_better=True, percent=True)
     def auroc(self, scores: Tensor, target: Tensor) -> Tensor:
-        return _area(binary_auroc, scores, target)
+        return ranked_area(binary_auroc, scores, target)
 
     @Metric(higher_is_better=True, percent=True)
     def ap(self, scores: Tensor, target: Tensor) -> Tensor:
-        return _area(binary_average_precision, scores, target)
+        return ranked_area(binary_average_precision, scores, target)
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
@@ -34,7 +34,7 @@ class Link(PairTask):
         return link_table(predictions, data, options.get("pairs"), options.get("top_k"))
 
 
-def _area(area: Callable, scores: Tensor, target: Tensor) -> Tensor:
+def ranked_area(area: Callable, scores: Tensor, target: Tensor) -> Tensor:
     # torchmetrics would put the scores through a sigmoid, which ties all those above 17.
     ranks = scores.unique(return_inverse=True)[1].cpu().double() / len(scores)
     return area(ranks, target.cpu().long(), validate_args=False).float().to(scores.device)

@@ -1,6 +1,7 @@
 """How well a linear model reads the target from frozen node vectors."""
 
 import warnings
+from statistics import fmean
 
 import numpy as np
 
@@ -15,13 +16,25 @@ def can_probe(graph: Graph, parts: Split, stage: str) -> bool:
     """Whether `stage` has targets to score, and the training nodes two different ones to learn."""
     if graph.target is None:
         return False
+    if graph.has_several_targets:
+        return any(can_probe(single, parts, stage) for single in graph.each_target().values())
     labelled = graph.labelled
     learned = graph.target[parts.train[labelled[parts.train]]]
     return bool(labelled[getattr(parts, stage)].any() and (learned != learned[:1]).any())
 
 
 def linear_probe(vectors: np.ndarray, graph: Graph, parts: Split, stage: str) -> dict[str, float]:
-    """Fit on the training nodes, choose the L2 penalty on the validation nodes, score `stage`."""
+    """Fit on the training nodes, choose the L2 penalty on the validation nodes, score `stage`.
+
+    Several targets get a probe each, and the scores are their means.
+    """
+    singles = [each for each in graph.each_target().values() if can_probe(each, parts, stage)]
+    scores = [_probe(vectors, single, parts, stage) for single in singles]
+    names = dict.fromkeys(name for each in scores for name in each)
+    return {name: fmean(each[name] for each in scores if name in each) for name in names}
+
+
+def _probe(vectors: np.ndarray, graph: Graph, parts: Split, stage: str) -> dict[str, float]:
     # Imported here, because every run loads the tasks and scikit-learn is slow to import.
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, Ridge

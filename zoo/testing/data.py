@@ -45,7 +45,8 @@ def _graph(make: Make) -> None:
         require(weight.shape == edges.shape[1:], "there must be one weight per edge")
         require((np.isfinite(weight) & (weight >= 0)).all(), "a weight is negative or not finite")
     if graph.target is not None:
-        require(graph.target.shape == (nodes,), f"the target must have shape ({nodes},)")
+        shaped = graph.target.ndim in (1, 2) and len(graph.target) == nodes
+        require(shaped, f"the target must have shape ({nodes},) or ({nodes}, targets)")
         if graph.class_names is not None:
             require(graph.target.max() < len(graph.class_names), "a class has no name")
     if graph.node_ids is not None:

@@ -58,7 +58,7 @@ def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -
         points[:, :width] = PCA(width, random_state=0).fit_transform(vectors)
     picture: Picture = {"kind": "projection", "points": points.tolist()}
     graph = data.graph
-    if graph.target is None:
+    if graph.target is None or graph.has_several_targets:
         return picture
     target = graph.target[nodes]
     if not graph.has_classes:

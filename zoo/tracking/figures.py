@@ -102,6 +102,15 @@ def _degree(axes: Axes, picture: Picture) -> None:
     axes.set(xlabel=picture["x_label"], ylabel=picture["y_label"], ylim=(0, None))
 
 
+def _targets(axes: Axes, picture: Picture) -> None:
+    rows = range(len(picture["names"]))
+    axes.bar_label(axes.barh(rows, picture["values"], height=0.7), fmt="%.3g", padding=2, size=8)
+    axes.set_yticks(rows, [_short(name) for name in picture["names"]], size=9)
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set(xlabel=picture["x_label"])
+
+
 def _projection(axes: Axes, picture: Picture) -> None:
     x, y = np.array(picture["points"]).T
     style: dict[str, Any] = {"s": 7 if len(x) > 300 else 24, "linewidths": 0}
@@ -157,6 +166,7 @@ _KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
     "scatter": ("Predicted against true", _scatter),
     "histogram": ("Scores of pairs", _histogram),
     "degree": ("Error by node degree", _degree),
+    "targets": ("Score of each target", _targets),
     "projection": ("Embeddings", _projection),
     "curves": ("Learning curves", _curves),
     "ranking": ("Runs, mean and 95% interval", _ranking),

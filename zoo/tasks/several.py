@@ -1,0 +1,64 @@
+"""What the tasks with several targets share."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.graphs.spec import GraphSpec
+from zoo.outputs.pictures import Picture, by_degree, by_target
+from zoo.tasks.base import Task
+
+#: A metric of one target, from its number, and its scores and values where it has no gap.
+Measure = Callable[[int, Tensor, Tensor], Tensor | None]
+
+
+class SeveralTargets(Task):
+    """One output for each target. A gap counts in neither the loss nor a metric."""
+
+    def __init__(self, spec: GraphSpec) -> None:
+        super().__init__(spec)
+        self.names = [target["name"] for target in spec.targets]
+        self.out_width = len(self.names)
+
+    def known(self, target: Tensor) -> Tensor:
+        """Whether each entry is no gap."""
+        raise NotImplementedError
+
+    def entry_losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        """One loss for each node and target. Gaps arrive as 0, and their losses are dropped."""
+        raise NotImplementedError
+
+    def losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        # A node weighs as much as it has targets, so the step's loss is the mean over entries.
+        known = self.known(target)
+        losses = self.entry_losses(scores, target.where(known, 0))
+        return losses.where(known, 0).sum(1) / known.sum(1)
+
+    def each(self, measure: Measure, scores: Tensor, target: Tensor) -> dict[str, float]:
+        """The metric of every target that defines it, by name."""
+        scores, target = scores.cpu(), target.cpu()
+        values = {
+            name: measure(index, scores[rows, index], target[rows, index])
+            for index, (name, rows) in enumerate(zip(self.names, self.known(target).T, strict=True))
+            if rows.any()
+        }
+        return {name: float(value) for name, value in values.items() if value is not None}
+
+    def mean(self, measure: Measure, scores: Tensor, target: Tensor) -> float | None:
+        values = list(self.each(measure, scores, target).values())
+        return sum(values) / len(values) if values else None
+
+    def remarks(self) -> list[str]:
+        return [f"Metrics are means over the {len(self.names):,} targets, without their gaps."]
+
+    def _pictures(
+        self, label: str, measure: Measure, scores: Tensor, target: Tensor, degrees: np.ndarray
+    ) -> dict[str, Picture]:
+        with torch.no_grad():
+            losses = self.losses(scores, target).double().numpy()
+        return {
+            "predictions": by_target(self.each(measure, scores, target), label),
+            "error_by_degree": by_degree(degrees, losses, "mean loss"),
+        }
