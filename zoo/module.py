@@ -4,6 +4,7 @@ import warnings
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
-from datamodules.batching.source import Layerwise
+from datamodules.batching.source import BatchSource, Layerwise
 from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
@@ -173,12 +174,7 @@ class GraphModule(LightningModule):
         data = datamodule.view(self.preferred_task, self.spec)
         data.prepare_data()
         self.build(self.spec or data.spec)
-        if not self.inductive and self.spec and data.fingerprint != self.spec.fingerprint:
-            raise UsageError(
-                f"{type(self).__name__} has weights for each node of the graph it was trained on, "
-                "so it cannot run on another graph, even one of the same size. Train it on this "
-                "graph, or use a message-passing model such as GraphSAGE."
-            )
+        self.meet_graph(data)
         data.setup()
         hops, fanout = self.encoder.needs.hops, data.fanout
         if fanout and 0 < hops < len(fanout) and not self.encoder.needs.whole_graph:
@@ -188,6 +184,15 @@ class GraphModule(LightningModule):
             )
         data.serve(self.encoder.needs)
         return data
+
+    def meet_graph(self, data: GraphDataModule) -> None:
+        """Refuse a graph on which the weights would mean nothing."""
+        if not self.inductive and self.spec and data.fingerprint != self.spec.fingerprint:
+            raise UsageError(
+                f"{type(self).__name__} has weights for each node of the graph it was trained on, "
+                "so it cannot run on another graph, even one of the same size. Train it on this "
+                "graph, or use a message-passing model such as GraphSAGE."
+            )
 
     def setup(self, stage: str) -> None:
         datamodule = self.attach(self._datamodule())
@@ -259,6 +264,15 @@ class GraphModule(LightningModule):
         else:
             output = self.encoder(batch.graph, embed)
         return output if output.dtype == torch.float64 else output.float()
+
+    def outputs_of(self, source: BatchSource, nodes: np.ndarray, embed: bool = False) -> Tensor:
+        """The exact raw outputs of some sorted nodes, as in evaluation, on the CPU."""
+        was_training = self.training
+        try:
+            with torch.no_grad():
+                return self.eval()(Batch(Layerwise(source, nodes), None, torch.empty(0)), embed)
+        finally:
+            self.train(was_training)
 
     def loss(self, batch: Batch) -> Tensor:
         """This process's part of a training step's loss."""
@@ -383,14 +397,24 @@ class GraphModule(LightningModule):
         """
         from zoo.outputs.plain_module import PlainModule
 
+        self.check_is_function()
+        return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
+
+    def check_is_function(self) -> None:
+        """Refuse a model that cannot stand alone as a torch function of features and edges."""
+        name = type(self).__name__
         if self.spec is None:
             raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
-        if self.encoder.needs.adjacency_rows or not self.encoder.needs.features:
+        if not self.encoder.differentiable:
             raise UsageError(
-                f"{type(self).__name__} has weights for each node of one graph, so it is no "
-                "function of features and edges. Use `predict` or `embed`."
+                f"This {name} is no torch function, since it holds trees or labels. "
+                "Use `zoo predict`, or `zoo.load` in Python."
             )
-        return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
+        if self.encoder.needs.adjacency_rows or not self.inductive:
+            raise UsageError(
+                f"{name} has weights for each node of one graph, so it is no function of "
+                "features and edges. Use `zoo predict` or `zoo embed`."
+            )
 
     def _all_outputs(self, data: Any, embed: bool) -> Tensor:
         if self.spec is None:

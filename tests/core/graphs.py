@@ -8,6 +8,7 @@ from lightning.pytorch import Trainer
 
 import zoo
 from datamodules import Graph, GraphDataModule, Split
+from zoo.models.direct import DirectModel
 
 WIDTH, CLASSES = 5, 3
 #: The arguments without which a model cannot be made.
@@ -55,8 +56,9 @@ def graphs(draw, weighted=None):
 
 def built(name, data, **options):
     torch.manual_seed(0)
-    options = {"hidden": 8, "dropout": 0.0} | REQUIRED.get(name, {}) | options
-    model = getattr(zoo.models, name)(**options).double()
+    cls = getattr(zoo.models, name)
+    small = {} if issubclass(cls, DirectModel) else {"hidden": 8, "dropout": 0.0}
+    model = cls(**small | REQUIRED.get(name, {}) | options).double()
     model.attach(data)
     for parameter in model.parameters():  # Biases start at 0, which would hide a missing one.
         parameter.data += 0.1 * torch.randn_like(parameter)

@@ -26,6 +26,7 @@ from tests.core.graphs import (
     training_batch,
     whole_output,
 )
+from zoo.models.direct import DirectModel
 from zoo.ops import propagation
 from zoo.training import layerwise
 
@@ -43,6 +44,7 @@ MODELS = [
     (name, options)
     for name in zoo.models.__all__
     if "classification" in getattr(zoo.models, name).tasks
+    and not issubclass(getattr(zoo.models, name), DirectModel)  # They have no gradients to compare.
     for options in OPTIONS.get(name, [{}])
 ]
 every_model = pytest.mark.parametrize(("name", "options"), MODELS, ids=str)

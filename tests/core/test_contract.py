@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 import zoo
 from datamodules import Synthetic, UsageError
 from tests.core.graphs import REQUIRED, Given, built, make_graph, quiet_trainer, tensors
+from zoo.models.direct import DirectModel
 
 CLASSES = [getattr(zoo.models, name) for name in zoo.models.__all__]
 METRICS = {
@@ -28,7 +29,8 @@ def test_every_model_does_every_task_it_supports(cls, task, fanout):
     trainer = quiet_trainer()
     trainer.fit(model, datamodule=data)
     assert model.task.monitor in trainer.callback_metrics
-    for name, value in model.named_parameters():
+    # A baseline's only weight is the best constant, which is 0 here. test_baselines.py has more.
+    for name, value in [] if issubclass(cls, DirectModel) else model.named_parameters():
         assert not value.equal(before[name]), f"{name} did not learn"
     (metrics,) = trainer.test(model, datamodule=data, verbose=False)
     assert {f"test/{name}" for name in METRICS[task]} <= set(metrics)

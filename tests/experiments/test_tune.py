@@ -103,7 +103,8 @@ def test_a_damaged_study_is_refused(cli):
 def test_every_declared_space_holds_only_valid_settings(name):
     model = registry.MODELS.load(name)
     required = [f"--model.{key}={value}" for key, value in REQUIRED.get(name, {}).items()]
-    for point in space.extremes(space.merge(model.search_space, {}, [])):
+    searched = space.merge(model.search_space, {"patience": [5]}, [])
+    for point in space.extremes(searched):
         runner.configure(["--model", name, *required, "--data", "Synthetic"]).derive(point)
 
 

@@ -33,6 +33,7 @@ class Encoder(nn.Module):
         layerwise: Whether `begin`, `step` and `end` compute what `forward` does.
         why_whole: Why it needs the whole graph, if it does.
         foreign: Whether it holds code that the zoo does not know.
+        differentiable: Whether it computes with torch alone, so that it can be traced.
         tied_to_nodes: Whether it runs only on graphs with as many nodes as that of its training.
     """
 
@@ -44,6 +45,7 @@ class Encoder(nn.Module):
     layerwise = True
     why_whole = ""
     foreign = False
+    differentiable = True
     tied_to_nodes = False
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:

@@ -128,6 +128,8 @@ class ZooCLI(LightningCLI):
                 return self.parser.instantiate(Namespace(trainer=parsed.trainer), False).trainer
         cls = self.model_class if group == "model" else self.datamodule_class
         assert cls is not None
+        if group not in parsed:
+            return cls()
         only = self.parser.instantiate(Namespace({group: parsed[group]}), False)
         return cls(**dict(vars(only[group])))
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from datamodules.batching.batch import Subgraph
 from datamodules.batching.source import Layerwise, as_tensor
 from zoo.nn.encoder import Encoder, State
+from zoo.nn.mixture import Mixture
 from zoo.training.memory import free_bytes, widest
 
 # Numbers gathered for one chunk. On a CPU they should stay in cache; an accelerator wants more.
@@ -61,6 +63,9 @@ def layer_by_layer(
     encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
 ) -> Tensor:
     """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`."""
+    if isinstance(encoder, Mixture):
+        run = partial(layer_by_layer, request=request, device=device, dtype=dtype, embed=False)
+        return encoder.mix(run, len(request.nodes)).cpu()
     if not encoder.layerwise:
         return _all_layers_at_once(encoder, request, device, dtype, embed)
     source, needs, depth = request.source, encoder.needs, encoder.depth(embed)

@@ -1,0 +1,85 @@
+import warnings
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from datamodules.graphs.spec import GraphSpec
+from zoo import models
+from zoo.models.direct import DirectModel
+from zoo.nn.mixture import Mixture
+from zoo.storage import checkpoint as checkpoints
+from zoo.tasks.labels import Labels
+
+# The training loss is only reported, so a sample of the nodes will do.
+_REPORTED_NODES = 5_000
+
+
+class Blend(DirectModel):
+    """A weighted sum of trained models' scores, as `zoo auto` leaves it.
+
+    Args:
+        members: For each, its built-in `model`, its `settings`, its `weight`, and the `run` folder
+            from which training copies its weights.
+    """
+
+    citation = "Breiman, 1996"
+    encoder: Mixture
+
+    def __init__(self, members: list[dict[str, Any]] | None = None) -> None:
+        super().__init__()
+        self.members = members or []
+        for member in self.members:
+            if (
+                set(member) != {"model", "settings", "weight", "run"}
+                or member["model"] not in models.__all__
+            ):
+                raise UsageError(
+                    "Each of --model.members needs a built-in model, settings, a weight and a "
+                    "run. `zoo auto` chooses them."
+                )
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Mixture:
+        assert out_width is not None
+        self._models = [getattr(models, each["model"])(**each["settings"]) for each in self.members]
+        for model in self._models:
+            model.build(spec)
+            if model.encoder.foreign or model.encoder.needs.adjacency_rows:
+                raise UsageError(f"A Blend cannot hold this {type(model).__name__}.")
+        encoders = [model.encoder for model in self._models]
+        return Mixture(out_width, encoders, [member["weight"] for member in self.members])
+
+    def meet_graph(self, data: GraphDataModule) -> None:
+        """A member that cannot run on this graph leaves its weight to the others."""
+        weights, refusals = [member["weight"] for member in self.members], []
+        total = sum(weights)
+        for index, model in enumerate(self._models):
+            try:
+                model.meet_graph(data)
+            except UsageError as error:
+                weights[index] = 0
+                refusals.append(str(error))
+        if refusals and not any(weights):
+            raise UsageError(refusals[0])
+        for refusal in refusals:
+            warnings.warn(f"{refusal} The blend goes on without it.", stacklevel=1)
+        self.encoder.weights = [weight * total / sum(weights) for weight in weights]
+
+    def begin_learning(self, labels: Labels) -> None:
+        super().begin_learning(labels)
+        spec = labels.data.spec
+        for model, member in zip(self._models, self.members, strict=True):
+            saved = checkpoints.read(checkpoints.locate(Path(member["run"])))
+            trained_on = GraphSpec(**saved["graph_spec"])
+            if (trained_on.fingerprint, trained_on.split_key) != (spec.fingerprint, spec.split_key):
+                raise UsageError(
+                    f"{member['run']} was trained on another graph or split. Run `zoo auto` here."
+                )
+            model.load_state_dict(saved["state_dict"])
+        self.meet_graph(labels.data)
+        labels.keep_at_most(_REPORTED_NODES)
+
+    def learn(self, labels: Labels) -> Tensor:
+        return self.outputs_of(labels.source, labels.nodes)

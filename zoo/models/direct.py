@@ -1,0 +1,52 @@
+"""The base of models that learn by a method of their own, and not by gradient descent."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import Batch
+from zoo.module import GraphModule
+from zoo.nn.offset import Offset
+from zoo.tasks.labels import Labels
+
+
+class DirectModel(GraphModule):
+    """Each epoch is one call of `learn` on all training nodes, the same in every process."""
+
+    tasks = ("classification", "regression")
+    search_space: ClassVar[dict[str, Any]] = {}
+    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {"*": {"max_epochs": 1}}
+    encoder: Offset
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._labels: Labels | None = None
+
+    def begin_learning(self, labels: Labels) -> None:
+        """Runs before the first epoch, and again when training resumes."""
+        self.encoder.offset.data.copy_(labels.best_constant(self.encoder.out_width))
+
+    def learn(self, labels: Labels) -> Tensor:
+        """Do an epoch's work, and return the training nodes' scores."""
+        return self.encoder.offset
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._labels = None
+        if stage == "fit":
+            self.trainer.limit_train_batches = 1
+
+    def loss(self, batch: Batch) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            if self._labels is None:
+                self._labels = Labels(self.task, self._datamodule().in_use, "train")
+                # Training may see less of the graph than evaluation does.
+                self._labels.source = self.trainer.train_dataloader.source  # type: ignore[union-attr]
+                self.begin_learning(self._labels)
+            loss = self._labels.loss(self.learn(self._labels).detach())
+        # Lightning's loop wants a gradient and an optimiser. These two change nothing.
+        return loss.to(self.device) + 0 * self.encoder.offset.sum()
+
+    def configure_optimizers(self) -> Any:
+        return torch.optim.SGD([self.encoder.offset], lr=0)

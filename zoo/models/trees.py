@@ -1,0 +1,166 @@
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import lightgbm
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.batching.batch import Block, Subgraph
+from datamodules.errors import UsageError, check_range
+from datamodules.graphs.scaling import apply_scaling
+from datamodules.graphs.spec import GraphSpec
+from zoo.models.direct import DirectModel
+from zoo.nn.aggregates import Aggregates
+from zoo.nn.encoder import State
+from zoo.nn.offset import Offset
+from zoo.tasks.labels import Labels
+
+ROUNDS_PER_EPOCH = 10
+#: Each round grows a tree for each class or target.
+MAX_OUTPUTS = 100
+#: A table of training nodes with more values than this is sampled down to it.
+MAX_TABLE_VALUES = 200_000_000
+
+
+class Forest(Offset):
+    """Each epoch's trees are a grove of their own, kept as LightGBM's text and not as a pickle.
+
+    Attributes:
+        basis: How each tree of a round moves the scores. Two classes need only one tree.
+    """
+
+    differentiable = False
+
+    def __init__(self, num_features: int, hops: int, basis: Tensor) -> None:
+        super().__init__(basis.shape[1])
+        self.needs = replace(self.needs, hops=hops, degrees=True, features=True)
+        self.aggregates, self.basis = Aggregates(num_features, hops), basis
+        self.groves: dict[str, lightgbm.Booster] = {}
+
+    def get_extra_state(self) -> list[str]:
+        return list(self.groves)
+
+    def set_extra_state(self, texts: list[str]) -> None:
+        self.groves = {
+            text: self.groves.get(text) or lightgbm.Booster(model_str=text) for text in texts
+        }
+
+    def begin(self, graph: Subgraph) -> State:
+        return self.aggregates.begin(self.features(graph))
+
+    def step(self, hop: int, h: Tensor, carry: Tensor | None, block: Block) -> State:
+        assert carry is not None
+        return self.aggregates.step(hop, h, carry, block)
+
+    def end(self, h: Tensor, carry: Tensor | None, embed: bool) -> Tensor:
+        assert carry is not None
+        return carry if embed else self.scores(carry).to(self.offset)
+
+    def scores(self, table: Tensor) -> Tensor:
+        rows = table.detach().float().contiguous().cpu().numpy()
+        scores = self.offset.detach().float().cpu().repeat(len(rows), 1)
+        for grove in self.groves.values():
+            scores += self.moves(grove.predict(rows, num_threads=torch.get_num_threads()))
+        return scores
+
+    def moves(self, leaves: Any) -> Tensor:
+        return torch.from_numpy(leaves).float().reshape(-1, len(self.basis)) @ self.basis
+
+
+class Trees(DirectModel):
+    """Gradient-boosted trees (LightGBM) on a node's columns and summaries of its neighbours'.
+
+    Args:
+        hops: How far the summaries reach. With 0 the trees see the columns alone.
+        lr: The share of each tree's answer that counts.
+        leaves: The most leaves of a tree. By default from 4 to 63, growing with the labels.
+        min_leaf: The fewest training nodes in a leaf. By default 20, or fewer with few labels.
+        column_share: The share of the table's columns that each split may choose from.
+    """
+
+    citation = "Ke et al., 2017"
+    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {"*": {"max_epochs": 100, "patience": 8}}
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": {"low": 0.01, "high": 0.2, "log": True},
+        "leaves": [4, 8, 16, 31, 63],
+        "min_leaf": [5, 20, 50],
+        "column_share": {"low": 0.1, "high": 1.0},
+    }
+    encoder: Forest
+
+    def __init__(
+        self,
+        hops: int = 2,
+        lr: float = 0.05,
+        leaves: int | None = None,
+        min_leaf: int | None = None,
+        column_share: float = 0.3,
+    ) -> None:
+        super().__init__()
+        check_range("--model.hops", hops, at_least=0, at_most=8)
+        check_range("--model.lr", lr, above=0, at_most=1)
+        check_range("--model.leaves", leaves, at_least=2, at_most=4096)
+        check_range("--model.min_leaf", min_leaf, at_least=1)
+        check_range("--model.column_share", column_share, above=0, at_most=1)
+        self.remember(lr=lr)
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Forest:
+        assert out_width is not None
+        if out_width > MAX_OUTPUTS:
+            raise UsageError(
+                f"Trees takes at most {MAX_OUTPUTS} classes or targets, not {out_width:,}. "
+                "Merge rare classes, or use GraphSAGE."
+            )
+        binary = self.task.wants.classes and spec.num_classes == 2
+        basis = torch.tensor([[-0.5, 0.5]]) if binary else torch.eye(out_width)
+        return Forest(spec.num_features, self.hparams["hops"], basis)
+
+    def begin_learning(self, labels: Labels) -> None:
+        forest, source = self.encoder, labels.source
+        labels.keep_at_most(MAX_TABLE_VALUES // forest.aggregates.width)
+        if not forest.groves:
+            super().begin_learning(labels)
+            residuals = labels.slopes(forest.offset.float(), forest.basis)[0].numpy()
+            rows = apply_scaling(source.scaling, source.features[labels.nodes])
+            forest.aggregates.fit(rows, residuals)
+        table = self.outputs_of(source, labels.nodes, embed=True).float()
+        self._scores = forest.scores(table)
+        count, settings = len(table), self.hparams
+        self._options = {
+            "objective": "none",
+            "num_class": len(forest.basis),
+            "learning_rate": settings["lr"],
+            "num_leaves": settings["leaves"] or int(np.clip(count**0.5 / 6, 4, 63)),
+            "min_data_in_leaf": settings["min_leaf"] or int(np.clip(count / 30, 1, 20)),
+            "feature_fraction_bynode": settings["column_share"],
+            "lambda_l2": 1.0,
+            "min_data_in_bin": 1,
+            "max_bin": 63 if forest.aggregates.is_wide else 255,
+            "feature_pre_filter": False,
+            "force_col_wise": True,
+            "deterministic": True,
+            "num_threads": torch.get_num_threads(),
+            "verbosity": -1,
+        }
+        self._table = table.numpy()
+        self._binned = lightgbm.Dataset(self._table, np.zeros(count), params=self._options)
+        self._can_split = bool(np.ptp(self._table, axis=0).any())
+
+    def learn(self, labels: Labels) -> Tensor:
+        forest = self.encoder
+        if not self._can_split:
+            return self._scores  # LightGBM refuses a table whose rows are all alike.
+
+        def slopes(leaves: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
+            first, second = labels.slopes(self._scores + forest.moves(leaves), forest.basis)
+            return first.squeeze(1).numpy(), second.squeeze(1).numpy()
+
+        seed = self.trainer.strategy.broadcast(int(torch.randint(2**31 - 1, ())))
+        growing = lightgbm.Booster(self._options | {"seed": seed}, self._binned)
+        for _ in range(ROUNDS_PER_EPOCH):
+            growing.update(fobj=slopes)
+        text = growing.model_to_string()
+        grove = forest.groves[text] = lightgbm.Booster(model_str=text)
+        self._scores += forest.moves(grove.predict(self._table))
+        return self._scores

@@ -1,0 +1,56 @@
+"""A weighted sum of several encoders' scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batching.batch import Needs, SparseRows, Subgraph
+from zoo.nn.encoder import Encoder
+from zoo.nn.offset import Offset
+
+
+class Mixture(Offset):
+    """`offset + Σ weight · (member − offset)`. Its embeddings are its scores.
+
+    Attributes:
+        weights: Each member's weight. One of 0 is not run.
+    """
+
+    def __init__(self, width: int, members: Sequence[Encoder], weights: Sequence[float]) -> None:
+        super().__init__(width)
+        self.members, self.weights = nn.ModuleList(members).requires_grad_(False), list(weights)
+        everyone = [self.needs, *(member.needs for member in members)]
+        asked = {each.name: [getattr(n, each.name) for n in everyone] for each in fields(Needs)}
+        self.needs = replace(
+            self.needs, **{name: max(values) for name, values in asked.items() if any(values)}
+        )
+        self.differentiable = all(member.differentiable for member in members)
+
+    def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
+        count = _last_hops(graph, 0).nodes.shape[0]
+        return self.mix(lambda member: member(_last_hops(graph, member.needs.hops)), count)
+
+    def mix(self, scores_of: Callable[[Encoder], Tensor], count: int) -> Tensor:
+        """The mixture's scores of `count` nodes, given a way to get a member's."""
+        offset = self.offset.to(torch.promote_types(self.offset.dtype, torch.float32))
+        total = offset.expand(count, -1)
+        for member, weight in zip(self.members, self.weights, strict=True):
+            if weight:
+                total = total + weight * (scores_of(member).to(offset) - offset)  # type: ignore[arg-type]
+        return total
+
+
+def _last_hops(graph: Subgraph, hops: int) -> Subgraph:
+    """The part of `graph` that a shallower member needs for the same outputs."""
+    if hops == len(graph.blocks):
+        return graph
+    blocks = graph.blocks[len(graph.blocks) - hops :]
+    if graph.blocks[0].indptr is None:  # An exported model's blocks are all the whole graph.
+        return Subgraph(graph.nodes, graph.x, blocks)
+    count, x = blocks[0].num_src if hops else graph.blocks[-1].num_dst, graph.x
+    if isinstance(x, SparseRows):
+        size = int(x.indptr[count])
+        x = SparseRows(x.indptr[: count + 1], x.cols[:size], x.values[:size], x.width)
+    return Subgraph(graph.nodes[:count], x[:count] if isinstance(x, Tensor) else x, blocks)
