@@ -205,6 +205,7 @@ class GraphDataModule(DataOptions):
             rarer_class=self._rarer_class(),
             split_key=self.split_key,
             targets=self._several_targets(),
+            positive_class=self.positive_class(self._class_names()),
         )
 
     @cached_property
@@ -330,8 +331,9 @@ class GraphDataModule(DataOptions):
                     raise UsageError(
                         f"--data.{option} needs --data.task embedding or link, not {task}."
                     )
-        if self.class_weights and not asked.classes:
-            raise UsageError(f"--data.class_weights needs classification, not {task}.")
+        for option in ("class_weights", "positive"):
+            if getattr(self, option) and not asked.classes:
+                raise UsageError(f"--data.{option} needs classification, not {task}.")
         if self.log_target and not asked.values:
             raise UsageError(f"--data.log_target needs regression, not {task}.")
         return task

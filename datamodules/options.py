@@ -69,6 +69,7 @@ class DataOptions(PairOptions):
         class_weights: Weigh classes by the inverse of their training frequency.
         log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
         scale_target: Standardise a regression target for training.
+        positive: The class that auroc, ap and a threshold are about. By default the rarer of two.
     """
 
     #: The names that `split` takes, the default first.
@@ -93,6 +94,7 @@ class DataOptions(PairOptions):
         class_weights: bool = False,
         log_target: bool = False,
         scale_target: bool = True,
+        positive: str | int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -108,6 +110,7 @@ class DataOptions(PairOptions):
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
         self.class_weights = class_weights
         self.log_target, self.scale_target = log_target, scale_target
+        self.positive = None if positive is None else str(positive)
         self._check_ranges()
         given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
         self._defaulted = [option for option, value in given if value is None]
@@ -121,6 +124,17 @@ class DataOptions(PairOptions):
             "val_size": 0.05 if self.wants.links else 0.2,
             "test_size": 0.1 if self.wants.links else 0.2,
         }[option]
+
+    def positive_class(self, names: list[str] | None) -> int | None:
+        """The number of the class that `positive` names."""
+        if self.positive is None:
+            return None
+        if not names:
+            raise UsageError("--data.positive names a class, but this target has no classes.")
+        for spelling in (self.positive, f"{self.positive}.0"):
+            if spelling in names:
+                return names.index(spelling)
+        return names.index(check_choice("--data.positive", self.positive, names))
 
     def _take_task(self, task: str) -> None:
         self.task, self.wants = wants.find_task(task)

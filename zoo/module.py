@@ -102,6 +102,8 @@ class GraphModule(LightningModule):
         self.spec: GraphSpec | None = None
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
         self.predicts = "predictions"
+        #: Whether `Trainer.validate` calibrates the task, as a run has it do for the kept weights.
+        self.calibrates = False
         self._training_losses: list[Tensor] = []
         self._watched: set[str] = set()
 
@@ -183,6 +185,7 @@ class GraphModule(LightningModule):
                 f"{hops} hops. Shorten it, or raise --model.layers."
             )
         data.serve(self.encoder.needs)
+        self.task.follow(data)
         return data
 
     def meet_graph(self, data: GraphDataModule) -> None:
@@ -216,6 +219,7 @@ class GraphModule(LightningModule):
         # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
         if not self.training:
             self.train()
+        self.task.calibration = {}  # It was fitted to weights that are about to change.
         # An epoch measures only what is drawn, or what a callback or the scheduler watches.
         watchers = [self.task, *self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
         keys = {getattr(watcher, "monitor", None) for watcher in watchers}
@@ -241,6 +245,8 @@ class GraphModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
+        if self.task.calibration:
+            checkpoint["calibration"] = self.task.calibration
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         aggregator = self.settings.get("aggregator")
@@ -254,6 +260,7 @@ class GraphModule(LightningModule):
             self.spec, self.task = spec, TASKS.load(spec.task)(spec)
             if internals.trainer_of(self) is not None:
                 self.attach(self._datamodule())
+        self.task.calibration = checkpoint.get("calibration", {})
 
     # Steps
 
@@ -347,6 +354,9 @@ class GraphModule(LightningModule):
         task, data = self.task, self._datamodule().in_use
         names = self._watched if fitting else task.metrics
         with torch.autocast(self.device.type, enabled=False):
+            wanted = not fitting or task.calibration_changes(names)
+            if self.calibrates and stage == "val" and wanted:
+                task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
             losses = task.losses(scores, target)
             loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
             metrics = {"loss": self._finite("validation", loss) if fitting else loss}
@@ -355,6 +365,7 @@ class GraphModule(LightningModule):
                 metrics |= task.measure_vectors(lambda: self.embed(data), data, stage)
         metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
         if fitting:
+            task.calibration = {}
             if task.monitor not in metrics:
                 raise UsageError(
                     f"This validation split has no {task.monitor}, as when it holds one class. "
@@ -376,15 +387,20 @@ class GraphModule(LightningModule):
 
     # Use without a Trainer
 
-    def predict(self, data: Any, probabilities: bool = False) -> Tensor:
+    def predict(
+        self, data: Any, probabilities: bool = False, threshold: float | None = None
+    ) -> Tensor:
         """Each node's class number (or class probabilities), value, or vector.
 
         Args:
             data: A PyG `Data` with unscaled features, or a data module.
+            threshold: Choose the positive class wherever its probability reaches this.
         """
         output = self._all_outputs(data, embed=False)
+        options = {} if threshold is None else {"threshold": threshold}
+        self.task.check_options(**options)
         predictions = self.task.predictions(output)
-        return predictions if probabilities else self.task.decide(predictions)
+        return predictions if probabilities else self.task.decide(predictions, **options)
 
     def embed(self, data: Any) -> Tensor:
         """Each node's vector: for a supervised model, the input of its last weights."""
@@ -393,7 +409,7 @@ class GraphModule(LightningModule):
     def as_module(self) -> torch.nn.Module:
         """A copy as a plain module of `(x, edge_index, edge_weight=None)`, for PyG's `Explainer`.
 
-        It takes unscaled features, and returns raw class scores, values or vectors.
+        It takes unscaled features, and returns calibrated class logits, values or vectors.
         """
         from zoo.outputs.plain_module import PlainModule
 

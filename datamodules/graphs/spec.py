@@ -20,6 +20,7 @@ class GraphSpec:
         targets: One entry for each of several targets, with its `name`. A label has its two
             `classes`, the number of the `positive` one, and their `weights` in the loss. An amount
             has its own `log_target`, `target_mean` and `target_std`.
+        positive_class: The class that the user named as positive, if any.
     """
 
     task: str
@@ -38,7 +39,15 @@ class GraphSpec:
     rarer_class: int = 1
     split_key: str = ""
     targets: list[dict[str, Any]] = field(default_factory=list)
+    positive_class: int | None = None
 
     @property
     def num_classes(self) -> int:
         return len(self.class_names or ())
+
+    @property
+    def positive(self) -> int | None:
+        """The class that the user named as positive, or else the rarer of two."""
+        if self.positive_class is None and self.num_classes == 2:
+            return self.rarer_class
+        return self.positive_class

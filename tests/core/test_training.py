@@ -7,6 +7,7 @@ import torch
 from sklearn import metrics, preprocessing
 from sklearn.utils.class_weight import compute_sample_weight
 from torch_geometric.data import Data
+from torchmetrics.functional.classification import multiclass_calibration_error
 
 import zoo
 from datamodules import Synthetic, UsageError
@@ -40,6 +41,9 @@ def test_classification_metrics_match_scikit_learn(shares):
         "test/f1_macro": metrics.f1_score(truth, scores.argmax(1), average="macro"),
         "test/auroc": metrics.roc_auc_score(*ranked),
         "test/ap": metrics.average_precision_score(*ranked),
+        "test/ece": float(
+            multiclass_calibration_error(torch.tensor(scores), torch.tensor(truth), len(shares))
+        ),
     }
     assert result == pytest.approx(expected, rel=1e-4)
 

@@ -41,7 +41,8 @@ def test_every_task_has_all_pictures_within_the_limits(task, monkeypatch):
     monkeypatch.setattr(diagnostics, "MAX_POINTS", 10)
     model, data, _ = scored(task, fanout=[3, 3])
     pictures = json.loads(json.dumps(diagnostics.diagnose(model, data, True), allow_nan=False))
-    assert tuple(pictures) == diagnostics.NAMES
+    own = ("precision_recall", "reliability") if task == "classification" else ()
+    assert tuple(pictures) == diagnostics.NAMES + own
     assert pictures["predictions"]["scope"].startswith("20 of ")
     assert len(pictures["embedding"]["points"]) == 10
     assert b"<svg" in figures.draw(pictures["predictions"], "svg")

@@ -53,8 +53,8 @@ def test_a_runs_page_is_self_contained_and_labels_stay_text(cli, run):
     accuracy = json.loads((run / "result.json").read_text())["metrics"]["test/acc"]
     assert f"{100 * accuracy:.1f}%" in page.text
     assert "script" not in page.tags
-    confusion, _, projection, *curves = page.pictures
-    assert all(label in confusion and label in projection for label in LABELS)
+    confusion, _, projection, precision, _, *curves = page.pictures
+    assert all(label in each for label in LABELS for each in (confusion, projection, precision))
     assert "train/loss" in "".join(curves)
 
     Path("nodes.csv").unlink()

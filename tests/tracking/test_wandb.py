@@ -110,7 +110,8 @@ def test_a_run_logs_everything_that_its_dashboard_shows(cli, task):
     (runset,) = workspace["runSets"]
     assert {key["name"].removesuffix(".value") for key in runset["grouping"]} <= set(run.config)
     assert run.config["task"] == task
-    assert len(list(Path("run/wandb").glob("offline-run-*/files/media/images/**/*.png"))) == 3
+    images = list(Path("run/wandb").glob("offline-run-*/files/media/images/**/*.png"))
+    assert len(images) == {"classification": 5, "regression": 4}.get(task, 3)
 
 
 def test_lightnings_own_logger_works_offline_with_log_model(cli, monkeypatch):

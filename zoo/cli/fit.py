@@ -24,6 +24,8 @@ Train a model, stop early on validation, and test the best epoch.
   --patience N          stop after N epochs with no better validation score; 0 never stops
   --monitor val/NAME    the metric that picks the best epoch; any metric of the task
   --keep best|last      which epoch to keep in best.ckpt and test (default best)
+  --calibrate BOOL      fit probabilities or intervals to the validation split (default true)
+  --coverage P          the share of true values that a regression's intervals hold (default 0.9)
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
 """

@@ -40,6 +40,53 @@ def by_target(values: dict[str, float], measure: str) -> Picture:
     }
 
 
+def precision_recall(curves: dict[str, tuple[np.ndarray, np.ndarray]]) -> Picture:
+    """From each class's probabilities, and which items are of it."""
+    # Imported here, because every run loads the tasks and scikit-learn is slow to import.
+    from sklearn.metrics import precision_recall_curve
+
+    drawn = []
+    for name, (chances, positive) in curves.items():
+        precision, recall, thresholds = precision_recall_curve(positive, chances)
+        kept = np.unique(np.linspace(0, len(thresholds) - 1, 300).round().astype(int))
+        places = {cut: int(np.searchsorted(thresholds, cut)) for cut in (0.9, 0.7, 0.5, 0.3, 0.1)}
+        cuts = {place: cut for cut, place in places.items() if place < len(thresholds)}
+        drawn.append(
+            {
+                "name": name,
+                "recall": [*recall[kept].tolist(), 0.0],
+                "precision": [*precision[kept].tolist(), float(precision[kept[-1]])],
+                "share": float(positive.mean()),
+                "marks": [[cut, float(recall[n]), float(precision[n])] for n, cut in cuts.items()],
+            }
+        )
+    return {"kind": "precision_recall", "curves": drawn}
+
+
+def reliability(stated: np.ndarray, happened: np.ndarray, subject: str) -> Picture:
+    """How often something happened, in each tenth of the probability given to it."""
+    tenths = (10 * np.nan_to_num(stated)).astype(int).clip(max=9)
+    _, bins, counts = np.unique(tenths, return_inverse=True, return_counts=True)
+    return {
+        "kind": "reliability",
+        "stated": (np.bincount(bins, stated) / counts).tolist(),
+        "observed": (np.bincount(bins, happened) / counts).tolist(),
+        "counts": counts.tolist(),
+        "x_label": f"probability of {subject}",
+        "y_label": "share that is of this class",
+    }
+
+
+def interval_coverage(shares: dict[float, float]) -> Picture:
+    return {
+        "kind": "reliability",
+        "stated": list(shares),
+        "observed": list(shares.values()),
+        "x_label": "level of the intervals",
+        "y_label": "share of true values inside",
+    }
+
+
 def by_degree(degrees: np.ndarray, errors: np.ndarray, measure: str) -> Picture:
     """The mean error among degrees 0, 1, 2–3, 4–7 and so on."""
     powers, bins, counts = np.unique(np.frexp(degrees)[1], return_inverse=True, return_counts=True)

@@ -18,7 +18,7 @@ from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
 from zoo.tasks import Metric, Task
 from zoo.tracking import figures
-from zoo.tracking.diagnostics import diagnose
+from zoo.tracking.diagnostics import constant_scores, diagnose
 from zoo.tracking.figures import Picture
 
 _SAVED = "diagnostics.json"
@@ -33,15 +33,19 @@ def of_run(folder: Path) -> str:
         notes.append("This run has not finished, so it has no scores yet.")
     metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
+    constant = {}
     try:
-        pictures += _diagnostics(folder, tested, result.get("evaluation_digest"))
+        found = _diagnostics(folder, tested, result.get("evaluation_digest"))
+        pictures, constant = list(found["pictures"].values()), found.get("constant", {})
     except (UsageError, OSError) as error:
         notes.append(f"The pictures that need the model and its data are left out. {error}")
     pictures += _curves(folder / "metrics.csv", result.get("best_epoch"))
     for note in notes:
         print(note, file=sys.stderr)
     config = folder / "config.yaml"
-    tables = [_metric_table(summary.task_class(result["task"]), metrics)] if metrics else []
+    tables = (
+        [_metric_table(summary.task_class(result["task"]), metrics, constant)] if metrics else []
+    )
     facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
     facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
     return _page(
@@ -90,25 +94,36 @@ def of_benchmark(folder: Path) -> str:
     )
 
 
-def _diagnostics(folder: Path, tested: bool, digest: str | None) -> list[Picture]:
+def _diagnostics(folder: Path, tested: bool, digest: str | None) -> dict[str, Any]:
     """They are saved beside the checkpoint, so that a later report needs no data."""
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
         key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
     content = results.read_versioned(saved) if saved.exists() else {}
-    if content.get("key") != key:
-        model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
-        if data.fingerprint != data.spec.fingerprint:
-            raise UsageError("The graph has changed since the run.")
-        if len(data.parts.train) == 0 < len(data.parts.test) or digest not in (
-            None,
-            data.evaluation_digest,
-        ):
-            raise UsageError("The labels or the split have changed since the run.")
-        pictures = diagnose(model, data, tested)
-        content = {"format_version": FORMAT_VERSION, "key": key, "pictures": pictures}
-        write_text(saved, json.dumps(content))
-    return list(content["pictures"].values())
+    if content.get("key") == key and "constant" in content:
+        return content
+    try:
+        found = _diagnose(checkpoint, tested, digest)
+    except (UsageError, OSError):
+        if content.get("key") != key:
+            raise
+        return content  # An earlier release saved less, which is better than nothing.
+    content = {"format_version": FORMAT_VERSION, "key": key, **found}
+    write_text(saved, json.dumps(content))
+    return content
+
+
+def _diagnose(checkpoint: Path, tested: bool, digest: str | None) -> dict[str, Any]:
+    model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
+    if data.fingerprint != data.spec.fingerprint:
+        raise UsageError("The graph has changed since the run.")
+    unsplit = len(data.parts.train) == 0 < len(data.parts.test)
+    if unsplit or digest not in (None, data.evaluation_digest):
+        raise UsageError("The labels or the split have changed since the run.")
+    return {
+        "pictures": diagnose(model, data, tested),
+        "constant": constant_scores(model, data, tested),
+    }
 
 
 def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
@@ -141,18 +156,25 @@ def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
     return cards
 
 
-def _metric_table(task: type[Task], metrics: dict[str, float]) -> render.Table:
+def _metric_table(
+    task: type[Task], metrics: dict[str, float], constant: dict[str, float]
+) -> render.Table:
     stages = [s for s in ("train", "val", "test") if any(m.startswith(f"{s}/") for m in metrics)]
     names = dict.fromkeys(name.partition("/")[2] for name in metrics)
+    columns = {stage: (stage, metrics) for stage in stages}
+    title = "Metrics"
+    if scored := next(iter(constant), "").partition("/")[0]:
+        columns["constant"] = scored, constant
+        title += f", with the constant baseline's on {scored}"
     rows = [
         [render.with_unit(metric)]
         + [
-            render.number(metrics.get(f"{stage}/{metric.name}", math.nan), metric)
-            for stage in stages
+            render.number(scores.get(f"{stage}/{metric.name}", math.nan), metric)
+            for stage, scores in columns.values()
         ]
         for metric in (task.metric(name) for name in names if name in task.metrics)
     ]
-    return render.Table("Metrics", ["metric", *stages], rows)
+    return render.Table(title, ["metric", *columns], rows)
 
 
 def _ranking(methods: dict[str, pd.DataFrame], metric: Metric) -> Picture:

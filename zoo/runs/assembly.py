@@ -45,7 +45,7 @@ def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
     for key, _ in flags:
-        if key != "seed_everything" and hasattr(RunOptions, key):
+        if key not in ("seed_everything", "coverage") and hasattr(RunOptions, key):
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(checkpoints.locate(path))
     config = Config.of(settings_of(checkpoint, flags, training=False))
@@ -86,6 +86,8 @@ def assemble(
     datamodule = processes.attach(trainer, model, datamodule)
     if config.monitor is not None:
         model.task.monitor = model.task.validation_key("--monitor", config.monitor)
+    if config.coverage is not None:
+        model.task.set_coverage(config.coverage)
     return Parts(model, datamodule, trainer)
 
 

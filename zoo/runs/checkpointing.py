@@ -25,6 +25,7 @@ SNAPSHOT_SECONDS = 0.5
 #: A kill costs at most this much work, unless writing would then take over 5% of the time.
 WRITE_SECONDS = 3.0
 _RATES = ("optimizer", "optimizer_args", "lr", "weight_decay", "lr_scheduler", "lr_scheduler_args")
+_NOT_OF_A_SNAPSHOT = ("run", "config", "calibration")
 
 
 @dataclass
@@ -157,6 +158,14 @@ class Checkpointer(Checkpoint):
         now = time.monotonic()
         self._write_due = now + max(WRITE_SECONDS, 20 * (now - started))
 
+    def write_calibration(self) -> None:
+        """Add the model's calibration to the checkpoints that hold the kept weights."""
+        if self.folder and (kept := self.kept) and self._model.task.calibration:
+            checkpoint = self._checkpoint(kept)
+            checkpoints.write(checkpoint, self.folder.path / "best.ckpt")
+            if kept is self.latest:
+                checkpoints.write(checkpoint, self.folder.path / "last.ckpt")
+
     def _stop_if_stale(self, trainer: Trainer, epochs: int) -> None:
         patience, best = self.config.patience, self.record.best_epoch
         validated = [row for row in self.record.history[-1:] if self._model.task.monitor in row]
@@ -197,4 +206,4 @@ class Checkpointer(Checkpoint):
 
 
 def _without_best(checkpoint: Snapshot) -> Snapshot:
-    return {key: value for key, value in checkpoint.items() if key not in ("run", "config")}
+    return {key: value for key, value in checkpoint.items() if key not in _NOT_OF_A_SNAPSHOT}

@@ -46,6 +46,8 @@ class RunOptions:
     monitor: str | None = None
     keep: Literal["best", "last"] = "best"
     wandb: str | None = None
+    calibrate: bool = True
+    coverage: float | None = None
 
 
 class _Parser(LightningArgumentParser):

@@ -11,7 +11,7 @@ from zoo.runs.config import Config
 from zoo.storage.later_flags import later_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
-_FITTED = ("scale_target", "features", "ignore", "categorical")
+_FITTED = ("scale_target", "features", "ignore", "categorical", "positive")
 # The embedding task validates on pairs that these settings draw.
 _PAIRS = ("pairs", "walk_length", "window", "p", "q", "hops", "negatives", "inductive")
 # Any other setting of a model, a plug-in's included, may change what its weights compute.
@@ -35,6 +35,9 @@ def _changes(
     stored = saved.get("config") or config.stored()
     if config.monitor != stored.get("monitor", type(model.task).monitor):
         yield "--monitor"
+    recalibrated = config.calibrate != stored.get("calibrate", False)
+    if recalibrated and model.task.calibration_changes([model.task.monitor.partition("/")[2]]):
+        yield "--calibrate"
     if datamodule.fingerprint != spec["fingerprint"]:
         yield "the graph"
     now, before = config.data.arguments, later_arguments("data") | stored["data"]["init_args"]

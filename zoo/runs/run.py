@@ -41,7 +41,7 @@ def run(
     quiet: bool = False,
     experiment: tracking.Experiment | None = None,
 ) -> dict[str, Any]:
-    """Train, or resume from `ckpt_path`, then score the kept weights.
+    """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
 
     Args:
         config: What `zoo.runs.config.resolve` returns.
@@ -70,6 +70,7 @@ def run(
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
+        model.calibrates = config.calibrate
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         speaks = trainer.is_global_zero and not quiet
         with _folder(config, trainer, checkpointer) as run_dir:
@@ -80,6 +81,9 @@ def run(
                 _announce(parts, run_dir, resumed)
             _fit(parts, checkpointer, run_dir)
             result = _score(parts, checkpointer, test)
+            model.calibrates = False
+            with _writing(run_dir):
+                checkpointer.write_calibration()
             result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
             if trainer.is_global_zero:
@@ -143,6 +147,17 @@ def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> No
     )
 
 
+@contextmanager
+def _writing(run_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write to {run_dir}: {error.strerror or error}. "
+            "The checkpoints that were there are intact."
+        ) from error
+
+
 def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
     model, datamodule, trainer = parts
     stop, failure = checkpointer.stop, None
@@ -154,13 +169,8 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         except (Exception, KeyboardInterrupt) as error:
             failure = error
         stop.hold()
-        try:
+        with _writing(run_dir):
             checkpointer.write(finished=failure is None)
-        except OSError as error:
-            raise RunFailed(
-                f"Cannot write to {run_dir}: {error.strerror or error}. "
-                "The checkpoints that were there are intact."
-            ) from error
     resume = f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
     resume = resume if checkpointer.latest else ""
     lost, alone = lost_process(failure), trainer.world_size == 1

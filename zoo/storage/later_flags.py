@@ -10,6 +10,9 @@ from typing import Any
 #: By flag name, such as `model.x` or `data.y`. A class that has no such flag ignores the entry.
 LATER_FLAGS: dict[str, Any] = {
     "monitor": None,
+    "calibrate": False,
+    "coverage": None,
+    "data.positive": None,
 }
 
 

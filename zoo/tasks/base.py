@@ -17,6 +17,9 @@ from zoo.outputs.pictures import Picture
 if TYPE_CHECKING:
     import pyarrow
 
+_NEEDS = {"threshold": "a classification model", "coverage": "a regression model"}
+_NEEDS |= dict.fromkeys(("pairs", "top_k"), "a link model")
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -24,12 +27,14 @@ class Metric:
 
     Attributes:
         percent: Whether it is a fraction that tables show as a percentage.
+        calibrated: Whether calibration changes it. An epoch that measures it calibrates first.
     """
 
     higher_is_better: bool
     percent: bool = False
     measure: Callable[[Any, Tensor, Tensor], Tensor | float | None] | None = None
     name: str = ""
+    calibrated: bool = False
 
     def __call__(self, measure: Callable[[Any, Tensor, Tensor], Tensor | float | None]) -> "Metric":
         return replace(self, measure=measure)
@@ -47,6 +52,7 @@ class Task(nn.Module):
         out_width: The width that the encoder must give, or `None` for one of its own choice.
         output: The name and shape of `predictions`, for an exported model.
         table_options: The options of `zoo predict` that `table` takes.
+        calibration: What `fit_calibration` gave for the kept weights, or nothing.
     """
 
     wants: ClassVar[Wants]
@@ -68,6 +74,14 @@ class Task(nn.Module):
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.calibration: dict[str, Any] = {}
+
+    def follow(self, data: GraphDataModule) -> None:
+        """Take up those options of the data that may change after training."""
+
+    def set_coverage(self, level: float) -> None:
+        """The share of true values that intervals should hold."""
+        raise UsageError(f"--coverage is for the intervals of regression, not {self.spec.task}.")
 
     @classmethod
     def metric(cls, key: str) -> Metric:
@@ -114,6 +128,24 @@ class Task(nn.Module):
         """The metrics without a method of their own, which need every node's vector."""
         return {}
 
+    def fit_calibration(
+        self, scores: Tensor, target: Tensor, data: GraphDataModule
+    ) -> dict[str, Any]:
+        """Plain values from the validation items, on the CPU. They must change no decision."""
+        return {}
+
+    def calibration_changes(self, names: Collection[str]) -> bool:
+        """Whether any of these metrics depends on the calibration."""
+        return any(self.metrics[name].calibrated for name in names)
+
+    def calibrated(self, output: Tensor) -> Tensor:
+        """The encoder's output as `predictions` reads it."""
+        return output
+
+    def constant(self, target: Tensor) -> Tensor | None:
+        """The one row of output that suits these training targets best, for a baseline."""
+        return None
+
     def remarks(self) -> list[str]:
         """Lines on how to read the metrics."""
         return []
@@ -125,9 +157,18 @@ class Task(nn.Module):
         """What `as_module()` returns."""
         return self.predictions(output)
 
-    def decide(self, predictions: Tensor) -> Tensor:
+    def decide(self, predictions: Tensor, threshold: float | None = None) -> Tensor:
         """Predictions without their probabilities."""
         return predictions
+
+    def check_options(self, **options: Any) -> list[str]:
+        """Refuse what `table` could not do, before any work. Returns lines on how to read it."""
+        for name in options.keys() - set(self.table_options):
+            raise UsageError(
+                f"--{name} needs {_NEEDS.get(name, 'another task')}, "
+                f"but this one does {self.spec.task}."
+            )
+        return []
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> "pyarrow.Table":
         """What `zoo predict` writes, from every node's predictions."""

@@ -1,6 +1,6 @@
 """Node classification by cross entropy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,36 @@ from torch.nn.functional import cross_entropy
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from datamodules.wants import CLASSES
-from zoo.outputs.pictures import Picture, by_degree, confusion
+from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task
+from zoo.tasks.calibration import fit_temperature
 
 
 class Classification(Task):
+    """The loss is on the encoder's scores. Probabilities, and their metrics, are calibrated.
+
+    Attributes:
+        positive: The class that `auroc`, `ap` and a threshold are about, if there is one.
+    """
+
     wants = CLASSES
     monitor = "val/acc"
     curves = headlines = ("acc",)
     output = ("probabilities", "(nodes, {width})")
+    table_options = ("threshold",)
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         self.out_width = spec.num_classes
+        self.positive = spec.positive
+
+    def follow(self, data: GraphDataModule) -> None:
+        named = data.positive_class(self.spec.class_names)
+        self.positive = self.spec.positive if named is None else named
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         if scores.device.type == "cpu" and scores.shape[1] < 16:
@@ -53,38 +67,116 @@ class Classification(Task):
     def ap(self, scores: Tensor, target: Tensor) -> Tensor | None:
         return self._mean_area(measure.binary_average_precision, scores, target)
 
+    @Metric(higher_is_better=False, calibrated=True)
+    def ece(self, scores: Tensor, target: Tensor) -> Tensor:
+        """The mean gap between confidence and accuracy, in 15 equal ranges of confidence."""
+        # torchmetrics' version gives a confidence of exactly 1 a range of its own.
+        confidence, chosen = self.predictions(scores).cpu().double().max(1)
+        ranges = (15 * confidence).nan_to_num().long().clamp(max=14)
+        gaps = ranges.bincount(confidence - (chosen == target.cpu()).double())
+        return (gaps.abs().sum() / len(target)).to(scores)
+
     def _mean_area(self, area: Callable, scores: Tensor, target: Tensor) -> Tensor | None:
-        if len(present := target.unique().tolist()) < 2:
+        present = target.unique().tolist()
+        positives = present if self.positive is None else [self.positive]
+        if len(present) < 2 or positives[0] not in present:
             return None
-        probabilities = scores.softmax(1)
-        positives = [self.spec.rarer_class] if self.spec.num_classes == 2 else present
+        probabilities = self.predictions(scores) if self.spec.num_classes > 2 else scores.softmax(1)
         areas = [area(probabilities[:, k], (target == k).long()) for k in positives]
         return torch.stack(areas).mean()
 
-    def remarks(self) -> list[str]:
-        names, rarer = self.spec.class_names or [], self.spec.rarer_class
-        return [f"ap is for the rarer class, {names[rarer]!r}."] if len(names) == 2 else []
+    def fit_calibration(
+        self, scores: Tensor, target: Tensor, data: GraphDataModule
+    ) -> dict[str, Any]:
+        return fit_temperature(scores.numpy(), target.numpy(), data.weight_of_class)
 
-    def predictions(self, output: Tensor) -> Tensor:
-        return output.softmax(1)
+    def calibration_changes(self, names: Collection[str]) -> bool:
+        # A temperature keeps each node's order of classes, and of two classes the order of nodes.
+        reorders = self.spec.num_classes > 2 and not {"auroc", "ap"}.isdisjoint(names)
+        return reorders or super().calibration_changes(names)
 
-    def plain_output(self, output: Tensor) -> Tensor:
+    def calibrated(self, output: Tensor) -> Tensor:
+        if temperature := self.calibration.get("temperature"):
+            output = output / temperature
+        if offsets := self.calibration.get("offsets"):
+            output = output + output.new_tensor(offsets)
         return output
 
-    def decide(self, predictions: Tensor) -> Tensor:
-        return predictions.argmax(1)
+    def constant(self, target: Tensor) -> Tensor:
+        return (target.bincount(minlength=self.spec.num_classes).clamp(0.5) / len(target)).log()
+
+    def remarks(self) -> list[str]:
+        names, lines = self.spec.class_names or [], []
+        if self.positive is not None and len(names) > 2:
+            lines.append(f"auroc and ap are for {names[self.positive]!r} against the rest.")
+        elif self.positive is not None:
+            which = "rarer" if self.positive == self.spec.rarer_class else "positive"
+            lines.append(f"ap is for the {which} class, {names[self.positive]!r}.")
+        if "offsets" in self.calibration:
+            lines.append(
+                "The class weights favour rare classes in the prediction, but not in the "
+                "probabilities, so the predicted class need not be the likeliest."
+            )
+        return lines
+
+    def predictions(self, output: Tensor) -> Tensor:
+        return self.calibrated(output).softmax(1)
+
+    def plain_output(self, output: Tensor) -> Tensor:
+        return self.calibrated(output)
+
+    def decide(self, predictions: Tensor, threshold: float | None = None) -> Tensor:
+        """With a threshold, the positive class wherever its probability reaches it."""
+        if threshold is not None:
+            positive, others = self._thresholded(threshold), predictions.clone()
+            others[:, positive] = -1
+            return self.decide(others).masked_fill(predictions[:, positive] >= threshold, positive)
+        if not (offsets := self.calibration.get("offsets")):
+            return predictions.argmax(1)
+        # The encoder's own choice. Its ties go to the first class, whatever the rounding.
+        leaning = predictions / predictions.new_tensor(offsets).exp()
+        return (leaning >= leaning.amax(1, keepdim=True) * (1 - 1e-6)).byte().argmax(1)
+
+    def _thresholded(self, threshold: float) -> int:
+        check_range("--threshold", threshold, at_least=0, at_most=1)
+        if self.positive is None:
+            raise UsageError(
+                f"--threshold is about one class, and this model has {self.spec.num_classes}. "
+                "Name it with --data.positive."
+            )
+        return self.positive
+
+    def check_options(self, threshold: float | None = None, **options: Any) -> list[str]:
+        super().check_options(**options)
+        if threshold is None:
+            return []
+        name = (self.spec.class_names or [])[self._thresholded(threshold)]
+        kind = "probability" if self.calibration else "uncalibrated probability"
+        return [f"The prediction is {name!r} where its {kind} is at least {threshold:g}."]
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        names, chosen = self.spec.class_names or [], self.decide(predictions).numpy()
+        names, chosen = self.spec.class_names or [], self.decide(predictions, **options).numpy()
         columns = {"prediction": pa.array(names, pa.string()).take(chosen)}
         columns |= {f"prob_{name}": predictions[:, index] for index, name in enumerate(names)}
         return prediction_table(data, columns)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
-        true, predicted = target.numpy(), self.decide(self.predictions(scores)).numpy()
+        probabilities, names = self.predictions(scores), self.spec.class_names or []
+        true, predicted = target.numpy(), self.decide(probabilities).numpy()
+        chances = probabilities.double().numpy()
+        if self.positive is None:
+            commonest = np.argsort(-np.bincount(true), kind="stable")[:10]
+            drawn, label = sorted(commonest.tolist()), "the likeliest class"
+            stated, happened = chances.max(1), chances.argmax(1) == true
+        else:
+            drawn, label = [self.positive], names[self.positive]
+            stated, happened = chances[:, self.positive], true == self.positive
+        curves = {names[k]: (chances[:, k], true == k) for k in drawn if k in true}
         return {
-            "predictions": confusion(true, predicted, self.spec.class_names or []),
+            "predictions": confusion(true, predicted, names),
             "error_by_degree": by_degree(degrees, predicted != true, "error rate"),
+            **({"precision_recall": precision_recall(curves)} if curves else {}),
+            "reliability": reliability(stated, happened, label),
         }
 
     def disagreement(self, outputs: Tensor, temperature: float) -> Tensor:

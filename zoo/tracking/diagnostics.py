@@ -1,5 +1,7 @@
 """Where a trained model errs. The results are plain values, which `figures` draws."""
 
+import copy
+
 import numpy as np
 import torch
 from sklearn.decomposition import PCA
@@ -13,7 +15,7 @@ from datamodules.batching.source import Layerwise
 from zoo.module import GraphModule
 from zoo.outputs.pictures import MAX_POINTS, Picture, merge_rare, sample
 
-#: The pictures of every task, in the order shown.
+#: The pictures that every task has. Its others follow them.
 NAMES = ("predictions", "error_by_degree", "embedding")
 #: Larger graphs are sampled down to this many scored items.
 MAX_ITEMS = 20_000
@@ -37,7 +39,25 @@ def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[st
     vectors = _outputs(model, data, shown, embed=True).double().numpy()
     pictures["embedding"] = _projection(vectors, data, shown)
     pictures["embedding"]["scope"] = _scope(len(shown), data.graph.num_nodes, "", "nodes")
-    return pictures
+    return {name: pictures[name] for name in (*NAMES, *pictures) if name in pictures}
+
+
+def constant_scores(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[str, float]:
+    """The metrics of giving all items the one answer that suits the training targets best."""
+    task = copy.copy(model.task)
+    task.calibration = {}
+    if task.wants.pairs:
+        return {}
+    row = task.constant(torch.tensor(data.examples.evaluation("train").target))
+    for stage in ("test", "val") if tested else ("val",):
+        items = data.examples.evaluation(stage)
+        if row is not None and len(items.nodes):
+            target = torch.tensor(items.target)
+            scores = row.double().repeat(len(target), 1)
+            loss = np.average(task.losses(scores, target).numpy(), weights=items.weight)
+            metrics = {"loss": loss} | task.measure(scores, target, task.metrics)
+            return {f"{stage}/{name}": float(value) for name, value in metrics.items()}
+    return {}
 
 
 def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str, Picture]:

@@ -86,6 +86,33 @@ def _scatter(axes: Axes, picture: Picture) -> None:
     axes.set(xlabel="true", ylabel="predicted")
 
 
+def _precision_recall(axes: Axes, picture: Picture) -> None:
+    curves = picture["curves"]
+    for curve in curves:
+        # A legend drops a label that starts with an underscore.
+        label = f" {_short(curve['name'])}"
+        axes.plot(curve["recall"], curve["precision"], drawstyle="steps-post", label=label)
+    if len(curves) == 1:
+        axes.axhline(curves[0]["share"], color=_MUTED, linestyle="--", label=" constant")
+        for index, (cut, *point) in enumerate(curves[0]["marks"]):
+            label = None if index else " threshold"
+            axes.plot(*point, "o", color=_COLOURS[1], markersize=5, label=label)
+            axes.annotate(f"{cut:g}", tuple(point), (4, 4), textcoords="offset points", size=8)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.04), ylim=(0, 1.06))
+    axes.legend(fontsize=8)
+
+
+def _reliability(axes: Axes, picture: Picture) -> None:
+    stated, observed = picture["stated"], picture["observed"]
+    axes.axline((0, 0), slope=1, color="#4b5563", linewidth=1, linestyle="--")
+    axes.plot(stated, observed, marker="o", markersize=5, clip_on=False)
+    for count, *point in zip(picture.get("counts", ()), stated, observed, strict=False):
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 7}
+        axes.annotate(f"n={count}", tuple(point), (0, 6), **place)
+    axes.set(xlabel=_short(picture["x_label"], 40), ylabel=picture["y_label"])
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.06))
+
+
 def _histogram(axes: Axes, picture: Picture) -> None:
     for name, counts in zip(picture["names"], picture["counts"], strict=True):
         axes.stairs(counts, picture["edges"], fill=True, alpha=0.6, label=name)
@@ -164,6 +191,8 @@ def _ranking(axes: Axes, picture: Picture) -> None:
 _KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
     "confusion": ("Confusion matrix", _confusion),
     "scatter": ("Predicted against true", _scatter),
+    "precision_recall": ("Precision against recall", _precision_recall),
+    "reliability": ("Reliability", _reliability),
     "histogram": ("Scores of pairs", _histogram),
     "degree": ("Error by node degree", _degree),
     "targets": ("Score of each target", _targets),

@@ -1,0 +1,66 @@
+"""What validation says about a model's confidence, as plain values that checkpoints keep."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from zoo.outputs.pictures import sample
+
+#: Of more validation errors than this, evenly spaced ones are kept.
+MAX_ERRORS = 2_000
+_MAX_SCORES = 2**21
+# How far below the best score a class counts whose probability is exactly 0.
+_IMPOSSIBLE = -30.0
+
+
+def fit_temperature(
+    scores: np.ndarray, classes: np.ndarray, class_weights: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The `temperature` under which softmax(scores / temperature + offsets) fits best.
+
+    There are `offsets` only after training with class weights, whose shift they take out. Platt's
+    soft targets and a weak prior keep the fit moderate on few nodes, or on nodes all got right.
+    """
+    width = scores.shape[1]
+    rows = sample(len(scores), max(2_000, _MAX_SCORES // width))
+    scores, count = scores[rows].astype(np.float64), len(rows)
+    scores = np.nan_to_num(scores - scores.max(1, keepdims=True), neginf=_IMPOSSIBLE)
+    wanted = np.full(scores.shape, 2 / (count + 2) / width)
+    wanted[np.arange(count), classes[rows]] += count / (count + 2)
+    prior = np.append(0.0, [] if class_weights is None else -np.log(class_weights))
+
+    def loss(terms: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = scores * np.exp(terms[0])
+        logs = log_softmax(scaled + (0 if class_weights is None else terms[1:]), axis=1)
+        excess, moved = np.exp(logs) - wanted, terms - prior
+        slopes = np.append((excess * scaled).sum(), excess.sum(0))[: len(terms)]
+        return (moved @ moved / 2 - (wanted * logs).sum()) / count, (slopes + moved) / count
+
+    bounds = [(-20, 20)] + [(None, None)] * (len(prior) - 1)
+    terms = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9).x
+    fitted = {"temperature": float(np.exp(-terms[0]))}
+    return fitted if class_weights is None else fitted | {"offsets": terms[1:].tolist()}
+
+
+def fit_errors(errors: np.ndarray) -> dict[str, Any]:
+    """Enough of the validation errors for `error_bound` to serve any level."""
+    count, kept = len(errors), min(len(errors), MAX_ERRORS)
+    ranks = -(-count * np.arange(1, kept + 1) // kept)
+    return {"count": count, "errors": np.sort(errors)[ranks - 1].tolist()}
+
+
+def error_bound(fitted: dict[str, Any], level: float) -> float | None:
+    """Split conformal prediction: what a new error stays within, with probability `level`.
+
+    It is `None` if there were fewer than `errors_needed(level)` errors.
+    """
+    count, errors = fitted.get("count", 0), fitted.get("errors", [])
+    rank = max(1, math.ceil((count + 1) * level - 1e-9))
+    return None if rank > count else errors[-(-rank * len(errors) // count) - 1]
+
+
+def errors_needed(level: float) -> int:
+    return max(1, math.ceil((level - 1e-9) / (1 - level)))
