@@ -23,6 +23,7 @@ def main(args: list[str]) -> None:
         raise UsageError(f"--output must be a file that ends in .json, unlike {options.output}.")
 
     import wandb
+    from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
     from zoo.reports import dashboard
     from zoo.tracking.wandb_run import check_project, obstacle
@@ -44,5 +45,8 @@ def main(args: list[str]) -> None:
         if not entity:
             raise UsageError("Your W&B account has no default entity. Give --wandb ENTITY/PROJECT.")
         print(f"Saved {dashboard.build(entity, project, task).save().url}")
-    except wandb.Error as error:
-        raise RunFailed(f"W&B did not save the workspace: {error}") from error
+    except (wandb.Error, WandbApiFailedError) as error:
+        raise RunFailed(
+            f"W&B did not save the workspace: {str(error).strip()}. Check that the project "
+            f"{options.wandb} exists, and that your key may write there."
+        ) from error

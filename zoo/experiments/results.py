@@ -11,7 +11,7 @@ from datamodules.errors import UsageError, check_version
 from zoo.experiments import render
 from zoo.experiments.summary import compare, summarise
 from zoo.outputs.tables import write_table
-from zoo.storage.atomic import write_text
+from zoo.storage.atomic import refresh, write_text
 
 PLAN = "bench.json"
 RESULTS = "results.csv"
@@ -54,7 +54,8 @@ def read_runs(path: Path) -> pd.DataFrame:
 
 
 def write_frame(frame: pd.DataFrame, path: Path) -> None:
-    write_table(pa.Table.from_pandas(frame, preserve_index=False), path)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    refresh(path, lambda target: write_table(table, target))
 
 
 def write_results(runs: pd.DataFrame, folder: Path) -> None:

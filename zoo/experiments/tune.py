@@ -24,7 +24,7 @@ from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences
 from zoo.experiments.runner import claim, configure, run_once
-from zoo.experiments.workers import Failure, attempt, spread
+from zoo.experiments.workers import Failure, Halt, attempt, halt_for, spread
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import flag_names
@@ -101,10 +101,15 @@ class Search:
         claim(self.output, STUDY)
         _storage.cache_clear()
         (self.output / ".locks").mkdir(exist_ok=True)
-        with self._lock("study"):
-            search = replace(self, config=self._open_study())
-            self._release_orphans()
-            missing = self.trials - _spent(self._study())
+        try:
+            with self._lock("study"):
+                search = replace(self, config=self._open_study())
+                self._release_orphans()
+                missing = self.trials - _spent(self._study())
+        except Exception as error:
+            if halt := halt_for(error):
+                raise halt.error from error
+            raise
         with closing(spread(Search._next_trial, [search] * missing, devices)) as outcomes:
             for _, outcome in outcomes:
                 if outcome is not None:
@@ -115,7 +120,7 @@ class Search:
             raise self._without_result()
         return best
 
-    def _next_trial(self, device: str | None) -> str | None:
+    def _next_trial(self, device: str | None) -> str | Halt | None:
         with self._lock("study"):
             # A seed for each trial makes a resumed search go on as if it had never stopped.
             study = self._study(seed=_spent(self._study()))
@@ -126,6 +131,8 @@ class Search:
             alive = self._lock(trial.number).acquire()
         with alive:
             outcome = attempt(self._score, trial, device)
+            if isinstance(outcome, Halt):
+                return outcome  # The trial becomes an orphan, which the next command runs again.
             if isinstance(outcome, Failure):
                 trial.set_user_attr("error", outcome.message)
                 trial.set_user_attr("mistake", outcome.mistake)

@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 import torch
 
 from datamodules.errors import UsageError, check_range
+from zoo.runs.errors import RunFailed
 from zoo.runs.library_noise import without_noise
+from zoo.storage.atomic import out_of_space
+from zoo.tracking import Refused
 
 Work = Callable[[Any, str | None], Any]
 
@@ -25,6 +28,20 @@ class Failure(NamedTuple):
     message: str
     details: str = ""
     mistake: bool = False
+
+
+class Halt(NamedTuple):
+    """A fault that is not the job's own and would fail every other, so `spread` raises it."""
+
+    error: Exception
+
+
+def halt_for(error: Exception) -> Halt | None:
+    if out_of_space(error):
+        cause = str(error).partition("\n")[0]
+        advice = "Free some space and repeat the command: finished runs are kept."
+        return Halt(RunFailed(f"The disk is full. {advice} ({cause})"))
+    return Halt(error) if isinstance(error, Refused) else None
 
 
 def places(devices: Sequence[str] | None, workers: int | None) -> list[str | None]:
@@ -46,12 +63,14 @@ def places(devices: Sequence[str] | None, workers: int | None) -> list[str | Non
 
 
 def attempt(work: Work, job: Any, device: str | None) -> Any:
-    """The job's result or its Failure. An interruption is neither, and passes through."""
+    """The job's result, Failure or Halt. An interruption is none of these, and passes through."""
     try:
         return work(job, device)
-    except UsageError as error:
-        return Failure(str(error), mistake=True)
     except Exception as error:
+        if halt := halt_for(error):
+            return halt
+        if isinstance(error, UsageError):
+            return Failure(str(error), mistake=True)
         first_line = str(error).partition("\n")[0]
         return Failure(f"{type(error).__name__}: {first_line}", traceback.format_exc())
 
@@ -64,7 +83,7 @@ def spread(
     One worker is this process. Of several, one that dies fails its job and is replaced.
     """
     if len(devices) == 1:
-        yield from ((job, attempt(work, job, devices[0])) for job in jobs)
+        yield from ((job, _unless_halted(attempt(work, job, devices[0]))) for job in jobs)
         return
     waiting = deque(jobs)
     threads = max(1, torch.get_num_threads() // len(devices))
@@ -87,11 +106,17 @@ def spread(
                     employ(worker)
                 else:
                     employ(_Worker(work, worker.device, threads))
-                yield job, outcome
+                yield job, _unless_halted(outcome)
     finally:
         for worker in busy.values():
             worker.process.kill()
             worker.process.join()
+
+
+def _unless_halted(outcome: Any) -> Any:
+    if isinstance(outcome, Halt):
+        raise outcome.error
+    return outcome
 
 
 class _Worker:

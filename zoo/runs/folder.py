@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from datamodules.errors import UsageError
 from zoo.runs.config import Config
 from zoo.storage import checkpoint as checkpoints
-from zoo.storage.atomic import write_text
+from zoo.storage.atomic import refresh, write_text
 
 _FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
 
@@ -77,7 +77,7 @@ class RunFolder:
         writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(history)
-        write_text(self.path / "metrics.csv", text.getvalue())
+        refresh(self.path / "metrics.csv", lambda path: write_text(path, text.getvalue()))
 
     def release(self) -> None:
         self._lock.release()

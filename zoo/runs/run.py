@@ -77,6 +77,9 @@ def run(
             internals.settle(trainer, run_dir, settled.trainer["max_epochs"])
             stored = settled.stored() | {"ckpt_path": config.ckpt_path and str(config.ckpt_path)}
             trainer.loggers = _loggers(stored, run_dir, experiment)
+            with refusing_together(trainer.world_size):
+                if trainer.is_global_zero:
+                    tracking.begin(trainer)
             if speaks:
                 _announce(parts, run_dir, resumed)
             _fit(parts, checkpointer, run_dir)

@@ -1,10 +1,18 @@
 """Replace a file in one step, so that a kill or a full disk leaves the old one whole."""
 
+import errno
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Held(PermissionError):
+    """The folder is writable but the file is not, as when a spreadsheet on Windows has it open."""
 
 
 @contextmanager
@@ -17,7 +25,16 @@ def replacing(path: str | Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        try:
+            temporary.replace(path)
+        except PermissionError as error:
+            raise Held(
+                f"Cannot replace {path}. If another program has it open, close it there."
+            ) from error
+    except OSError as error:
+        if error.errno in _NO_SPACE:
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -25,3 +42,32 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def write_text(path: str | Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def refresh(path: Path, write: Callable[[Path], None]) -> None:
+    """Write a table that users watch. While it is held, it goes to NAME.new.SUFFIX instead."""
+    spare = path.with_suffix(f".new{path.suffix}")
+    try:
+        write(path)
+    except Held as error:
+        instead = f"The current table is in {spare.name}."
+        try:
+            write(spare)
+        except Held:
+            instead = f"Nor can {spare.name} be replaced, so both are out of date."
+        warnings.warn(f"{error} {instead}", stacklevel=1)
+    else:
+        with suppress(PermissionError):
+            spare.unlink(missing_ok=True)
+
+
+def out_of_space(error: BaseException | None) -> bool:
+    """Whether a full disk or quota lies behind `error`, whichever library has reworded it."""
+    if error is None:
+        return False
+    signs = [*map(os.strerror, _NO_SPACE), "database or disk is full"]
+    return (
+        getattr(error, "errno", None) in _NO_SPACE
+        or any(sign in str(error) for sign in signs)
+        or out_of_space(error.__cause__ or error.__context__)
+    )

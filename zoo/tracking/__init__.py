@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from datamodules.errors import UsageError
+
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
     from lightning.pytorch.loggers import Logger
@@ -11,7 +13,11 @@ if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
     from zoo.module import GraphModule
 
-__all__ = ["Experiment", "abandon", "finish", "loggers_for"]
+__all__ = ["Experiment", "Refused", "abandon", "begin", "finish", "loggers_for"]
+
+
+class Refused(UsageError):
+    """W&B will not take runs under this entity or project."""
 
 
 class Experiment(NamedTuple):
@@ -41,6 +47,17 @@ def loggers_for(
     from zoo.tracking.wandb_run import prepare
 
     return prepare(config, named, Path(run_dir), experiment)
+
+
+def begin(trainer: "Trainer") -> None:
+    """Open each W&B logger's run, so that a refusal comes before any training."""
+    from lightning.pytorch.loggers import WandbLogger
+
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            from zoo.tracking.wandb_run import open_run
+
+            open_run(logger)
 
 
 def finish(

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,14 @@ from zoo.module import GraphModule
 from zoo.registry import TASKS
 from zoo.storage.comparison import identity
 from zoo.storage.later_flags import LATER_FLAGS
-from zoo.tracking import Experiment, figures
+from zoo.tracking import Experiment, Refused, figures
 from zoo.tracking.diagnostics import diagnose
 from zoo.training import internals
 
 #: The pictures are logged under this prefix.
 PICTURES = "diagnostics/"
+#: How long the end of a run waits for its upload, unless WANDB_FINISH_TIMEOUT says otherwise.
+FINISH_SECONDS = 60
 _SETTING = ("model", "data", "variant", "task", "split", "split_index", "direction", "seed")
 _FORBIDDEN = "/\\#?%:"
 
@@ -96,6 +99,27 @@ def prepare(
     return [logger]
 
 
+def open_run(logger: WandbLogger) -> None:
+    settings = wandb.setup().settings
+    before = settings.finish_timeout, settings.finish_timeout_raises
+    # A run copies these as it opens. Without them it would wait for a lost server for ever.
+    settings.finish_timeout = settings.finish_timeout or FINISH_SECONDS
+    settings.finish_timeout_raises = True
+    try:
+        _ = logger.experiment
+    except wandb.Error as error:
+        cause = str(error).strip().partition("\n")[0]
+        if "timed out" not in cause.lower():
+            raise Refused(
+                f"W&B refused the run: {cause}. Check the entity and the project, and that your "
+                "key may write there, or set WANDB_MODE=offline."
+            ) from error
+        _go_offline(f"W&B did not open the run ({cause})")
+        _ = logger.experiment
+    finally:
+        settings.finish_timeout, settings.finish_timeout_raises = before
+
+
 def conclude(
     logger: WandbLogger,
     model: GraphModule,
@@ -122,12 +146,24 @@ def conclude(
     # Left alone, the summary would hold the last epoch's values and not the kept weights'.
     run.summary.update(result["metrics"])
     run.summary.update({name: result[name] for name in ("epochs", "best_epoch", "seconds")})
-    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=result)
-    for name in ("best.ckpt", "config.yaml"):
-        if (run_dir / name).exists():
-            artifact.add_file(str(run_dir / name))
-    run.log_artifact(artifact, aliases=["best"])
+    files = [run_dir / name for name in ("best.ckpt", "config.yaml")]
+    _log_model(run, [file for file in files if file.exists()], result)
     _close(run, exit_code=0)
+
+
+def _log_model(run: Any, files: list[Path], result: dict[str, Any]) -> None:
+    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=result)
+    try:
+        for file in files:
+            artifact.add_file(str(file))
+        run.log_artifact(artifact, aliases=["best"])
+    except (wandb.Error, OSError) as error:
+        # An artifact needs the server and a writable home. A run's own files need neither.
+        print(f"The model goes to W&B under Files, not as an artifact: {error}", file=sys.stderr)
+        folder = Path(run.dir, "model")
+        folder.mkdir(exist_ok=True)
+        for file in files:
+            run.save(shutil.copy(file, folder), base_path=run.dir, policy="end")
 
 
 def abandon() -> None:
@@ -136,12 +172,19 @@ def abandon() -> None:
 
 
 def _close(run: Any, exit_code: int) -> None:
+    folder = shlex.quote(run.settings.sync_dir)
     if run.offline:
-        folder = shlex.quote(run.settings.sync_dir)
         where = f"W&B run saved offline. To upload it: wandb login, then wandb sync {folder}"
     else:
         where = "" if run.disabled else f"W&B run: {run.url}"
-    run.finish(exit_code=exit_code)
+    try:
+        run.finish(exit_code=exit_code)
+    except TimeoutError:
+        where = (
+            "W&B did not take the whole run in time (see WANDB_FINISH_TIMEOUT), and any later runs "
+            f"log offline. To upload the rest: wandb sync --include-online {folder}"
+        )
+        wandb.setup().settings.mode = "offline"
     if where:
         print(where, file=sys.stderr)
 
@@ -150,9 +193,13 @@ def _close(run: Any, exit_code: int) -> None:
 def _go_offline_if_needed() -> None:
     settings = wandb.setup().settings
     if settings.mode in ("online", "shared") and (reason := obstacle()):
-        print(f"Logging offline, because {reason}.", file=sys.stderr)
-        # For this process's later runs too, which then need not wait for the server again.
-        settings.mode = "offline"
+        _go_offline(reason)
+
+
+def _go_offline(reason: str) -> None:
+    print(f"Logging offline, because {reason}.", file=sys.stderr)
+    # For this process's later runs too, which then need not wait for the server again.
+    wandb.setup().settings.mode = "offline"
 
 
 def _described(config: dict[str, Any], model: str, experiment: Experiment | None) -> dict[str, Any]:
