@@ -56,11 +56,14 @@ def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]
 
 
 def assemble(
-    config: Config, checkpoint: dict[str, Any] | None, callbacks: Iterable[Callback] = ()
+    config: Config,
+    checkpoint: dict[str, Any] | None,
+    callbacks: Iterable[Callback] = (),
+    data: GraphDataModule | None = None,
 ) -> Parts:
     """Seed, make the parts, give the model the checkpoint's weights, and read the data."""
     seed_everything(config.seed_everything, verbose=False)
-    model, datamodule = config.build("model"), config.build("data")
+    model, datamodule = config.build("model"), data or config.build("data")
     options = dict(vars(config.build("trainer")))
     own = options["callbacks"] or []
     chosen = options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]

@@ -15,7 +15,7 @@ from zoo.runs.config import Config
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import refresh, write_text
 
-_FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
+FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
 
 
 def hold(folder: Path, flag: str, busy: str) -> BaseFileLock:
@@ -34,7 +34,7 @@ class RunFolder:
     def __init__(self, path: Path, resumed: bool = False) -> None:
         self.path, self.resumed, self._created = path, resumed, not path.exists()
         self._lock = hold(path, "--run_dir", "A run is going on in")
-        if not resumed and any((path / name).exists() for name in _FILES):
+        if not resumed and any((path / name).exists() for name in FILES):
             self.release()
             raise UsageError(
                 f"{path} holds a run already. Choose another --run_dir, or resume that run with "
@@ -88,7 +88,7 @@ class RunFolder:
         if self._created:
             shutil.rmtree(self.path, ignore_errors=True)
         elif not self.resumed:
-            for name in _FILES:
+            for name in FILES:
                 (self.path / name).unlink(missing_ok=True)
 
 

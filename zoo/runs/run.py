@@ -12,6 +12,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
@@ -40,6 +41,7 @@ def run(
     callbacks: Iterable[Callback] = (),
     quiet: bool = False,
     experiment: tracking.Experiment | None = None,
+    data: GraphDataModule | None = None,
 ) -> dict[str, Any]:
     """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
 
@@ -49,6 +51,7 @@ def run(
         callbacks: Further callbacks for the Trainer.
         quiet: Print nothing.
         experiment: The benchmark or search that the run belongs to, for W&B.
+        data: What `config.build("data")` gave earlier, so that several runs read it once.
 
     Returns:
         The content of `result.json`.
@@ -66,7 +69,7 @@ def run(
     with without_noise(), signals.handling():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config | {"trainer.logger": False} if "logger" in config.trainer else config
-        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks)
+        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data)
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
