@@ -113,6 +113,7 @@ def graph_from_pyg(data: Any, split_index: int | None = 0, wants: Wants | None =
     if data.y is not None:
         target, kind = _target(data.y, features.shape[0], bool(wants and wants.values))
     graph = Graph(_numpy(edges), features, target, weight, notes=notes, target_kind=kind)
+    graph.features_from_edges = data.x is None
     if kind is TargetKind.LABELS and ((target == 1).sum(1) == 1).all():
         notes.append("Each row of y has one 1. If its columns are classes, pass y.argmax(1).")
     if split_index is not None and "train_mask" in data:

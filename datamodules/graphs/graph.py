@@ -21,9 +21,10 @@ class Split(NamedTuple):
     val: np.ndarray
     test: np.ndarray
 
-    def not_held_out(self, num_nodes: int) -> np.ndarray:
-        """The training nodes and those in no part."""
-        return np.setdiff1d(np.arange(num_nodes), np.concatenate([self.val, self.test]))
+    def not_held_out(self, num_nodes: int, marked: np.ndarray | None = None) -> np.ndarray:
+        """The training nodes and those in no part, without any that are `marked` as held out."""
+        hidden = [self.val, self.test] + ([] if marked is None else [marked])
+        return np.setdiff1d(np.arange(num_nodes), np.concatenate(hidden))
 
 
 @dataclass
@@ -44,6 +45,12 @@ class Graph:
         notes: Lines that tell the user what was understood, shown before training.
         target_names: The name of each of several targets. By default y0, y1 and so on.
         label_classes: For each of several labels, the names of its classes 0 and 1.
+        feature_sources: For each feature, the name of the user's column that it comes from.
+        features_from_edges: Whether the nodes came without features, so that these are made from
+            the edges or only hold a place.
+        warnings: Sentences on what was dropped, or may have been misunderstood.
+        held_out: The nodes marked for validation or test, where `split` lacks the unlabelled ones.
+        summaries: The inputs in the user's own units, if those are not `features`. See `drift`.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
     """
@@ -60,6 +67,11 @@ class Graph:
     notes: list[str] = field(default_factory=list)
     target_names: list[str] | None = None
     label_classes: list[list[str]] | None = None
+    feature_sources: list[str] | None = None
+    features_from_edges: bool = False
+    warnings: list[str] = field(default_factory=list)
+    held_out: np.ndarray | None = None
+    summaries: dict[str, dict[str, Any]] | None = None
     target_kind: InitVar[TargetKind | None] = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:

@@ -13,6 +13,7 @@ import scipy.sparse
 
 from datamodules.errors import UsageError
 from datamodules.graphs.graph import Features
+from datamodules.graphs.numbers import fit_numbers, standardised
 from datamodules.tables.limits import MAX_CATEGORIES
 from datamodules.tables.parts import PART_NAMES
 from datamodules.tables.table import Column, among, as_mask, counted, matches, positions, quoted
@@ -20,8 +21,6 @@ from datamodules.tables.values import Notation, look_alikes
 
 Plan = dict[str, Any]
 
-#: Standardised values are cut off here, so that one wild cell cannot overflow a model.
-MAX_DEVIATIONS = 100.0
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|phone|zip|zipcode|postcode)$|^(index|unnamed: \d+|)$)"
     r"|[a-z]I[dD]$"
@@ -72,29 +71,6 @@ def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: N
         )
     plan = {"categories": categories.to_pylist(), "gaps": labels.null_count > 0}
     return {"name": column.name, "kind": kind} | plan
-
-
-def fit_numbers(values: np.ndarray) -> Plan:
-    """How to fill gaps and standardise. Columns of 0 and 1 stay as they are, and so sparse."""
-    known = values[~np.isnan(values)]
-    plan = {"fill": 0.0, "mean": 0.0, "std": 1.0, "gaps": len(known) < len(values)}
-    if len(known) == 0:
-        # Nothing can be learnt about such a column, so its values elsewhere must not count.
-        return plan | {"std": 0.0}
-    plan["fill"] = float(np.median(known))
-    if known.min() == known.max():
-        return plan | {"mean": plan["fill"], "std": 0.0}
-    if not ((known == 0) | (known == 1)).all():
-        plan |= {"mean": float(known.mean()), "std": float(known.std())}
-    return plan
-
-
-def standardised(values: np.ndarray, plan: Plan) -> np.ndarray:
-    gaps = np.isnan(values)
-    scale = 1 / plan["std"] if plan["std"] else 0.0
-    scaled = (np.where(gaps, plan["fill"], values) - plan["mean"]) * scale
-    parts = [scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)] + [gaps] * plan["gaps"]
-    return np.stack(parts, 1, dtype=np.float32)
 
 
 def encode_column(column: Column, plan: Plan, notation: Notation) -> tuple[Features, str]:

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from datamodules.errors import UsageError
+from datamodules.graphs import structure
 from datamodules.graphs.graph import Features
-from datamodules.tables.columns import Plan, encode_column, fit_column, fit_numbers, reason_to_omit
+from datamodules.tables.columns import Plan, encode_column, fit_column, reason_to_omit
 from datamodules.tables.limits import MAX_FEATURES, check_memory
 from datamodules.tables.nodes import Numbering
-from datamodules.tables.structure import degree_profile, id_signs, standardised_profile
 from datamodules.tables.table import Table, folded, quoted
 from datamodules.tables.tokens import Tokens
 from datamodules.tables.values import Notation
@@ -28,6 +29,12 @@ class Choice:
     features: list[str] | None
     ignore: list[str]
     categorical: list[str]
+
+
+class Made(NamedTuple):
+    features: Features
+    sources: list[str]
+    notes: list[str]
 
 
 @dataclass
@@ -59,26 +66,34 @@ class FeatureMaker:
                 f"The nodes have {width:,} features, and the limit is {MAX_FEATURES:,}. {_FEWER}"
             )
         if width == 0 and for_links:
-            plan["structure"] = "ids"
+            plan["structure"] = structure.IDS
         elif width == 0:
-            plan["structure"] = [fit_numbers(column[train]) for column in self._profile(visible).T]
+            plan["structure"] = structure.fit_degrees(self._profile(visible), train)
         return plan
 
-    def apply(self, plan: Plan) -> tuple[Features, list[str]]:
-        """The features and notes. The first call records in `plan` whether they are sparse."""
+    def apply(self, plan: Plan) -> Made:
+        """The first call records in `plan` whether the features are sparse."""
         blocks, notes = self._encode_columns(plan)
+        sources = [
+            column["name"]
+            for column, block in zip(plan["columns"], blocks, strict=True)
+            for _ in range(block.shape[1])
+        ]
         if plan["vocabulary"] is not None:
             if self.tokens is None:
                 raise UsageError("The model was trained with tokens. Pass them as --data.tokens.")
             block, remarks = self.tokens.encode(self.numbering.ids, plan["vocabulary"])
             blocks.append(block)
+            sources += ["tokens"] * block.shape[1]
             notes += remarks
-        if plan["structure"] == "ids":
-            blocks.append(id_signs(self.numbering.ids))
-            notes.append("No features given: using random ones that follow from the ids")
-        elif plan["structure"]:
-            blocks.append(standardised_profile(self._profile(), plan["structure"]))
-            notes.append("No features given: using structural ones (own and neighbours' degrees)")
+        if plan["structure"]:
+            if plan["structure"] == structure.IDS:
+                made = structure.from_ids(self.numbering.ids.to_numpy(zero_copy_only=False))
+            else:
+                made = structure.from_degrees(self._profile(), plan["structure"])
+            blocks.append(made.features)
+            sources += made.names
+            notes.append(made.note)
 
         num_nodes, width = len(self.numbering.ids), sum(block.shape[1] for block in blocks)
         filled = sum(
@@ -90,12 +105,14 @@ class FeatureMaker:
         check_memory(size, f"{width:,} features for {num_nodes:,} nodes", _FEWER)
         notes.append(f"Features: {width:,}{', sparse' if sparse else ''}")
         if sparse:
-            return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr"), notes
+            joined = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
+            return Made(joined, sources, notes)
         dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
-        return np.concatenate(dense, axis=1), notes
+        return Made(np.concatenate(dense, axis=1), sources, notes)
 
     def _profile(self, visible: np.ndarray | None = None) -> np.ndarray:
-        return degree_profile(self.numbering.edges, len(self.numbering.ids), self.directed, visible)
+        edges, ids = self.numbering.edges, self.numbering.ids
+        return structure.degree_profile(edges, len(ids), self.directed, visible)
 
     def _fit_columns(
         self, table: Table, choice: Choice, train: np.ndarray

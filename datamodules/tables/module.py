@@ -16,6 +16,7 @@ from datamodules.errors import UsageError, check_choice, check_version
 from datamodules.graphs.graph import Features, Graph, Split
 from datamodules.graphs.kinds import known, strata
 from datamodules.graphs.splits import random_split
+from datamodules.graphs.structure import degree_profile, from_degrees
 from datamodules.tables import parts
 from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.features import Choice, FeatureMaker
@@ -30,7 +31,6 @@ from datamodules.tables.nodes import (
 )
 from datamodules.tables.reader import Dialect, check_encoding, existing_file
 from datamodules.tables.sources import read_tables
-from datamodules.tables.structure import degree_profile, standardised_profile
 from datamodules.tables.table import Column, Table, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
@@ -185,10 +185,12 @@ class TableGraph(GraphDataModule):
             train = self._training_nodes(split, num_nodes)
             visible = split.not_held_out(num_nodes) if split and self.inductive else None
             state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
-        features, feature_notes = maker.apply(state["features"])
+        made = maker.apply(state["features"])
         return Graph(
             edges=numbering.edges,
-            features=features,
+            features=made.features,
+            feature_sources=made.sources,
+            features_from_edges=bool(state["features"]["structure"]),
             target=target.values if target else None,
             edge_weight=numbering.weight,
             class_names=target.class_names if target else None,
@@ -198,7 +200,7 @@ class TableGraph(GraphDataModule):
             node_ids=numbering.ids,
             input_order=numbering.input_order,
             preprocessing=state,
-            notes=notes + feature_notes + (target.notes if target else []) + split_notes,
+            notes=notes + made.notes + (target.notes if target else []) + split_notes,
         )
 
     def node_column(self, name: str) -> pa.Array:
@@ -219,7 +221,7 @@ class TableGraph(GraphDataModule):
         directed = self.direction != "undirected"
         profile = degree_profile(graph.edges, graph.num_nodes, directed, visible)
         features = scipy.sparse.csr_array(graph.features).toarray()
-        features[:, -len(plans) :] = standardised_profile(profile, plans)
+        features[:, -len(plans) :] = from_degrees(profile, plans).features
         return features
 
     def _stored(self) -> dict[str, Any]:

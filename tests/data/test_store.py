@@ -32,6 +32,13 @@ def full_graph():
         input_order=np.array([2, 0, 1]),
         preprocessing={"columns": [{"mean": 1.5, "range": (0, None)}], 3: "three"},
         notes=["A note."],
+        target_names=["y"],
+        label_classes=[["no", "yes"]],
+        feature_sources=["a", "a", "b", "tokens"],
+        features_from_edges=True,
+        warnings=["A warning."],
+        held_out=np.array([1, 2]),
+        summaries={"The target": {"range": [0.0, 1.0]}},
     )
 
 
