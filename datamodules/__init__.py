@@ -17,6 +17,7 @@ _HOMES = {
     "GraphDataModule": "base",
     "GraphSpec": "graphs.spec",
     "KarateClub": "datasets.karate",
+    "Minesweeper": "datasets.heterophilous",
     "Planetoid": "datasets.planetoid",
     "PubMed": "datasets.planetoid",
     "PyGDataset": "datasets.pyg",
@@ -24,6 +25,7 @@ _HOMES = {
     "Squirrel": "datasets.wikipedia",
     "Synthetic": "datasets.synthetic",
     "TableGraph": "tables",
+    "Tolokers": "datasets.heterophilous",
     "UsageError": "errors",
     "WikipediaNetwork": "datasets.wikipedia",
 }

@@ -19,9 +19,11 @@ from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features, Graph, Split
 from datamodules.graphs.kinds import TargetKind, strata
+from datamodules.graphs.profile import profile_of
 from datamodules.graphs.scaling import fit_scaling, fit_target
 from datamodules.graphs.spec import GraphSpec
 from datamodules.graphs.splits import random_split
+from datamodules.graphs.taming import is_skewed_amount
 from datamodules.graphs.targets import fit_targets
 from datamodules.options import DataOptions
 from datamodules.storage import mapped
@@ -98,7 +100,7 @@ class GraphDataModule(DataOptions):
         """Cut this view's batches to a model's needs."""
         if needs != self.needs:
             vars(self).pop("examples", None)
-        self.needs = needs
+        self.needs, self.log_target = needs, self.spec.log_target
 
     @cached_property
     def graph(self) -> Graph:
@@ -184,10 +186,12 @@ class GraphDataModule(DataOptions):
                 )
             return self.fitted
         task, train = self._checked_task(), self.parts.train
-        mean, std = 0.0, 1.0
+        mean, std, log = 0.0, 1.0, bool(self.log_target)
         if graph.kind is TargetKind.VALUES and not self.wants.pairs:
             assert graph.target is not None
-            mean, std = fit_target(graph.target, train, self.log_target, self.scale_target)
+            if self.log_target is None and self.adapts and not (graph.target < 0).any():
+                log = is_skewed_amount(graph.target[train])
+            mean, std = fit_target(graph.target, train, log, self.scale_target)
         return GraphSpec(
             task=task,
             num_nodes=graph.num_nodes,
@@ -198,7 +202,7 @@ class GraphDataModule(DataOptions):
             fingerprint=self.fingerprint,
             class_names=self._class_names(),
             scaling=fit_scaling(self.scaling, graph.features, train),
-            log_target=self.log_target,
+            log_target=log,
             target_mean=mean,
             target_std=std,
             preprocessing=graph.preprocessing,
@@ -206,6 +210,7 @@ class GraphDataModule(DataOptions):
             split_key=self.split_key,
             targets=self._several_targets(),
             positive_class=self.positive_class(self._class_names()),
+            profile=profile_of(self) if self.adapts else {},
         )
 
     @cached_property
@@ -309,7 +314,7 @@ class GraphDataModule(DataOptions):
     def _several_targets(self) -> list[dict[str, Any]]:
         if self.wants.pairs or not self.graph.has_several_targets:
             return []
-        options = self.log_target, self.scale_target, self.class_weights
+        options = bool(self.log_target), self.scale_target, self.class_weights
         return fit_targets(self.graph, self.parts.train, *options)
 
     def _checked_task(self) -> str:

@@ -56,7 +56,8 @@ class DataOptions(PairOptions):
     Args:
         task: A name from `zoo list tasks`. By default it follows the target.
         direction: How messages travel: undirected, forward (along the edges) or reverse.
-        scaling: Feature scaling: none, row (rows sum to 1), l2 or standard.
+        scaling: Feature scaling: none, row (rows sum to 1), l2, standard, or tamed (standard,
+            after straightening each skewed column).
         split: Which split to use. `random` is seeded and stratified.
         split_index: Which of the data set's numbered splits to use.
         split_seed: Seeds random splits, apart from the weights' seed.
@@ -68,14 +69,19 @@ class DataOptions(PairOptions):
         inductive: Hide validation and test nodes entirely during training.
         class_weights: Weigh classes by the inverse of their training frequency.
         log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
+            By default, when adapting to a target with a long tail.
         scale_target: Standardise a regression target for training.
         positive: The class that auroc, ap and a threshold are about. By default the rarer of two.
+        adapt: Let unset settings follow from what the training data is like. It is on, except for
+            the benchmarks that each model's own defaults were made for.
     """
 
     #: The names that `split` takes, the default first.
     splits: ClassVar[tuple[str, ...]] = ("random",)
     #: The arguments that name files, which a run stores as absolute paths.
     path_arguments: ClassVar[tuple[str, ...]] = ()
+    #: The default of `adapt`.
+    adapts_by_default: ClassVar[bool] = True
     task: str | None
 
     def __init__(
@@ -92,12 +98,14 @@ class DataOptions(PairOptions):
         batch_size: int | None = None,
         inductive: bool = False,
         class_weights: bool = False,
-        log_target: bool = False,
+        log_target: bool | None = None,
         scale_target: bool = True,
         positive: str | int | None = None,
+        adapt: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.adapt = self.adapts_by_default if adapt is None else adapt
         self.task, self.wants = (None, wants.Wants()) if task is None else wants.find_task(task)
         self.direction = check_choice(
             "--data.direction", direction or self.default("direction"), DIRECTIONS
@@ -115,11 +123,16 @@ class DataOptions(PairOptions):
         given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
         self._defaulted = [option for option, value in given if value is None]
 
+    @property
+    def adapts(self) -> bool:
+        """Tasks on pairs of nodes have no labels to adapt to."""
+        return self.adapt and not self.wants.pairs
+
     def default(self, option: str) -> Any:
         """The value of an option that the user left unset. `self.wants` is already known."""
         return {
             "direction": "undirected",
-            "scaling": "none",
+            "scaling": "tamed" if self.adapts else "none",
             "split": self.splits[0],
             "val_size": 0.05 if self.wants.links else 0.2,
             "test_size": 0.1 if self.wants.links else 0.2,

@@ -106,6 +106,9 @@ class GraphModule(LightningModule):
         self.calibrates = False
         self._training_losses: list[Tensor] = []
         self._watched: set[str] = set()
+        #: The arguments that were left unset, and those of them that the data has decided.
+        self._unset: list[str] = []
+        self.adapted: dict[str, Any] = {}
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         """`out_width` is `None` when the task wants vectors of the model's own width."""
@@ -140,8 +143,14 @@ class GraphModule(LightningModule):
         """`max_epochs` or `patience` for this model and its task."""
         return self._inherited("run_defaults")[name]
 
-    def _inherited(self, attribute: str) -> dict[str, Any]:
-        tables = [vars(cls).get(attribute, {}) for cls in reversed(type(self).__mro__)]
+    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+        """Values for unset arguments that suit this graph better than the zoo's `defaults`."""
+        return {}
+
+    def _inherited(self, attribute: str, plug_ins_only: bool = False) -> dict[str, Any]:
+        classes = reversed(type(self).__mro__)
+        chosen = (c for c in classes if not (plug_ins_only and c.__module__.startswith("zoo.")))
+        tables = [vars(cls).get(attribute, {}) for cls in chosen]
         keys = ("*", self.task.wants.family, self.task.spec.task)
         parts = [table.get(key, {}) for key in keys for table in tables]
         return {name: value for part in parts for name, value in part.items()}
@@ -159,15 +168,29 @@ class GraphModule(LightningModule):
                     f"{type(self).__name__} cannot do {spec.task}. "
                     f"Use --data.task {' or '.join(self.tasks)}."
                 )
-            for name, value in self._inherited("defaults").items():
-                if name in self.hparams and self.hparams[name] is None:
-                    self.remember(**{name: value})
-            self.encoder = self.build_encoder(spec, self.task.out_width)
-            locality.settle(self.encoder, spec)
+            self._settle_arguments(spec)
+            degrees = self.degree_inputs(spec)
+            widened = replace(spec, num_features=spec.num_features + len(degrees))
+            self.encoder = self.build_encoder(widened, self.task.out_width)
+            locality.settle(self.encoder, widened)
+            self.encoder.needs = replace(self.encoder.needs, degree_inputs=degrees)
         if self.hparams["consistency"]:
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
         self.to(self.device, self.dtype).train(self.training)
         self.spec = spec
+
+    def _settle_arguments(self, spec: GraphSpec) -> None:
+        self._unset = [name for name, value in self.hparams.items() if value is None]
+        # A plug-in's own defaults stand, and a checkpoint could not hold what it does not take.
+        free = self.constructor_arguments.keys() - self._inherited("defaults", True).keys()
+        free &= set(self._unset)
+        self.adapted = {k: v for k, v in self.suggested(spec).items() if k in free}
+        values = self._inherited("defaults") | self.adapted
+        self.remember(**{name: values[name] for name in self._unset if name in values})
+
+    def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
+        """The degrees that the encoder gets as further features."""
+        return ()
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         """This model's view of the data. A model without weights gets them from it."""
@@ -254,9 +277,14 @@ class GraphModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         spec = GraphSpec(**checkpoint["graph_spec"])
+        # A Trainer sets a fresh model up from the data before it reads the checkpoint.
+        earlier = self.spec
+        if earlier is not None and earlier.profile != spec.profile:
+            saved = checkpoint["hyper_parameters"]
+            self.remember(**{name: saved.get(name) for name in self._unset})
+            self.spec = None
         self.build(spec)
-        if spec != self.spec:
-            # A Trainer sets a fresh model up from the data before it reads the checkpoint.
+        if earlier not in (None, spec):
             self.spec, self.task = spec, TASKS.load(spec.task)(spec)
             if internals.trainer_of(self) is not None:
                 self.attach(self._datamodule())

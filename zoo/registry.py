@@ -208,6 +208,8 @@ DATA = Registry(
         "Squirrel": "datamodules.datasets.wikipedia:Squirrel",
         "Crocodile": "datamodules.datasets.wikipedia:Crocodile",
         "WikipediaNetwork": "datamodules.datasets.wikipedia:WikipediaNetwork",
+        "Minesweeper": "datamodules.datasets.heterophilous:Minesweeper",
+        "Tolokers": "datamodules.datasets.heterophilous:Tolokers",
         "KarateClub": "datamodules.datasets.karate:KarateClub",
         "Synthetic": "datamodules.datasets.synthetic:Synthetic",
         "TableGraph": "datamodules.tables:TableGraph",

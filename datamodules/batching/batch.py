@@ -23,6 +23,7 @@ class Needs:
         features: Whether it reads `Subgraph.x`.
         walks: The `p` and `q` of the random walks that it learns from, if walks define it.
         whole_graph: Whether it is right on the whole graph only, in evaluation too.
+        degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
     """
 
     hops: int
@@ -34,6 +35,7 @@ class Needs:
     features: bool = True
     walks: tuple[float, float] | None = None
     whole_graph: bool = False
+    degree_inputs: tuple[tuple[float, ...], ...] = ()
 
     @property
     def prunable(self) -> bool:

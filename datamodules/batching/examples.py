@@ -1,6 +1,7 @@
 """What a task scores in each step: labelled nodes here, node pairs in `pairs`."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.kinds import TargetKind, known
+from datamodules.graphs.scaling import FAR_FROM_ZERO
 from datamodules.graphs.spec import GraphSpec
 
 if TYPE_CHECKING:
@@ -92,11 +94,20 @@ class LabelledNodes(Examples):
             raise UsageError(f"The model learnt {learnt}, and this graph's target does not fit.")
         return nodes
 
+    @cached_property
+    def _target_type(self) -> type:
+        graph = self.data.graph
+        if graph.target is None or graph.kind is None or graph.kind.discrete:
+            return np.int64
+        columns = (column[known(column)] for column in np.atleast_2d(graph.target.T))
+        far = (abs(c.mean()) > FAR_FROM_ZERO * c.std() for c in columns if len(c))
+        return np.float64 if graph.target.dtype == np.float64 and any(far) else np.float32
+
     def _items(self, nodes: np.ndarray) -> Items:
         graph, weights = self.data.graph, self.data.weight_of_class
         if graph.target is None or graph.kind is None:
             return Items(nodes, np.zeros(0, dtype=np.float32))
-        target = graph.target[nodes].astype(np.int64 if graph.kind.discrete else np.float32)
+        target = graph.target[nodes].astype(self._target_type)
         if graph.kind.several:
             return Items(nodes, target, known(target).sum(1, dtype=np.float32))
         return Items(nodes, target, None if weights is None else weights[target])

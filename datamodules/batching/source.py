@@ -17,6 +17,7 @@ from datamodules.graphs import kernels
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features
 from datamodules.graphs.scaling import apply_scaling
+from datamodules.graphs.taming import tame_degrees
 
 MAX_BATCH_ENTRIES = 2**31 - 1
 
@@ -67,10 +68,7 @@ class BatchSource:
 
     def restricted_to(self, visible: np.ndarray, features: Features) -> "BatchSource":
         """Without any edge that touches a node outside the sorted `visible`."""
-        shown = np.zeros(self.num_nodes, dtype=bool)
-        shown[visible] = True
-        keep = shown[self.adjacency.cols] & np.repeat(shown, np.diff(self.adjacency.indptr))
-        return BatchSource(self.adjacency.keeping(keep), features, self.scaling, visible)
+        return BatchSource(self.adjacency.among(visible), features, self.scaling, visible)
 
     def whole(self, needs: Needs) -> Subgraph:
         """The subgraph whose outputs are all visible nodes, in order."""
@@ -150,6 +148,15 @@ class BatchSource:
         if rows.dtype != np.float64:
             rows = rows.astype(np.float32, copy=False)
         rows = apply_scaling(self.scaling, rows)
+        if needs.degree_inputs:
+            degrees = as_tensor(self.adjacency.degree_table[nodes].astype(rows.dtype))
+            # An edge without a weight weighs 1.
+            degrees = degrees.repeat(1, 4 // degrees.shape[1])
+            more = tame_degrees(degrees, needs.degree_inputs).numpy()
+            if isinstance(rows, np.ndarray):
+                rows = np.hstack([rows, more])
+            else:
+                rows = scipy.sparse.hstack([rows, scipy.sparse.csr_array(more)], format="csr")
         if needs.adjacency_rows:
             joined = [self._matrix[nodes], scipy.sparse.csr_array(rows)]
             rows = scipy.sparse.hstack(joined, format="csr")

@@ -7,7 +7,7 @@ import numpy as np
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.graph import Split
+from datamodules.graphs.graph import Graph, Split
 from datamodules.graphs.splits import split_from_masks
 from datamodules.storage.download import verified_bytes
 
@@ -16,6 +16,17 @@ NUMBERED_SPLITS = 10
 
 def read_arrays(name: str) -> Any:
     return np.load(io.BytesIO(verified_bytes(name)), allow_pickle=False)
+
+
+def read_heterophilous(file: str, data: GraphDataModule) -> Graph:
+    arrays = read_arrays(file)
+    masks = (arrays[f"{part}_masks"][data.split_index] for part in Split._fields)
+    return Graph(
+        arrays["edges"].T.astype(np.int32),
+        arrays["node_features"],
+        arrays["node_labels"],
+        split=None if data.split == "random" else split_from_masks(*masks),
+    )
 
 
 def geom_gcn_split_file(graph: str, index: int) -> str:

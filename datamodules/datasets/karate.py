@@ -10,6 +10,8 @@ from datamodules.graphs.graph import Graph
 class KarateClub(GraphDataModule):
     """34 club members in four communities, with one-hot features. Nothing is downloaded."""
 
+    adapts_by_default = False
+
     def read(self) -> Graph:
         from torch_geometric import datasets
 

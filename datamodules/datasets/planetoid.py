@@ -33,6 +33,7 @@ class Planetoid(GraphDataModule):
 
     splits = ("public", "full", "random", "geom-gcn")
     name: str
+    adapts_by_default = False
 
     def __init__(self, name: str = "Cora", train_per_class: int | None = 20, **kwargs: Any) -> None:
         super().__init__(**kwargs)

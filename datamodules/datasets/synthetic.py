@@ -35,6 +35,8 @@ class Synthetic(GraphDataModule):
         seed: Seeds the graph, apart from the split's seed and the weights'.
     """
 
+    adapts_by_default = False
+
     def __init__(
         self,
         num_nodes: int = 1000,

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ from datamodules.datasets.fixed_splits import (
     check_split_options,
     geom_gcn_split,
     geom_gcn_split_file,
-    read_arrays,
+    read_heterophilous,
 )
 from datamodules.errors import UsageError, check_choice
 from datamodules.graphs.graph import Graph
-from datamodules.graphs.splits import split_from_masks
 from datamodules.storage.download import fetch, verified_bytes
 
 _LEAK = (
@@ -40,6 +40,7 @@ class WikipediaNetwork(GraphDataModule):
     #: `numbered` is the ten splits that come with the variant: Geom-GCN's, unless it is filtered.
     splits = ("geom-gcn", "numbered", "random")
     name: str
+    adapts_by_default = False
 
     def __init__(self, name: str = "Chameleon", variant: str | None = None, **kwargs: Any) -> None:
         # The defaults that the base class asks for depend on these two.
@@ -103,14 +104,8 @@ class WikipediaNetwork(GraphDataModule):
         return files
 
     def _read_filtered(self, file: str) -> Graph:
-        arrays = read_arrays(file)
-        masks = (arrays[f"{part}_masks"][self.split_index] for part in ("train", "val", "test"))
-        return Graph(
-            arrays["edges"].T.astype(np.int32),
-            scipy.sparse.csr_array(arrays["node_features"]),
-            arrays["node_labels"],
-            split=None if self.split == "random" else split_from_masks(*masks),
-        )
+        graph = read_heterophilous(file, self)
+        return replace(graph, features=scipy.sparse.csr_array(graph.features))
 
     def _check_combination(self) -> None:
         if self.name == "Crocodile":

@@ -93,3 +93,16 @@ class Adjacency:
         """Per node: incoming and outgoing weight without self-loops, and the self-loop's."""
         weight = np.zeros(0, np.float32) if self.weight is None else self.weight
         return kernels.degrees(*map(kernels.frozen, (self.indptr, self.cols, weight)))
+
+    @cached_property
+    def degree_table(self) -> np.ndarray:
+        """Per node, without self-loops: its edges in and out, then any weight in and out."""
+        if self.weight is None:
+            return self.degrees[:, :2]
+        return np.hstack([Adjacency(self.indptr, self.cols).degree_table, self.degrees[:, :2]])
+
+    def among(self, nodes: np.ndarray) -> "Adjacency":
+        """Without any edge that touches another node."""
+        shown = np.zeros(self.num_nodes, dtype=bool)
+        shown[nodes] = True
+        return self.keeping(shown[self.cols] & np.repeat(shown, np.diff(self.indptr)))

@@ -7,19 +7,24 @@ import scipy.sparse
 
 from datamodules.errors import UsageError
 from datamodules.graphs.graph import Features
+from datamodules.graphs.taming import apply_taming, fit_taming
 
-SCALINGS = ("none", "row", "l2", "standard")
+SCALINGS = ("none", "row", "l2", "standard", "tamed")
+#: Values this many standard deviations from zero need double precision to stay apart.
+FAR_FROM_ZERO = 100
 
 
 def fit_scaling(method: str, features: Features, train: np.ndarray) -> dict[str, Any]:
     """`standard` centres dense features only, since centring would fill a sparse matrix."""
+    rows = train if len(train) else np.arange(features.shape[0])
+    if method == "tamed":
+        return fit_taming(features, rows)
     if method != "standard":
         return {"method": method}
     from sklearn.preprocessing import StandardScaler
 
     centre = isinstance(features, np.ndarray)
     scaler = StandardScaler(with_mean=centre)
-    rows = train if len(train) else np.arange(features.shape[0])
     for start in range(0, len(rows), 2**16):
         scaler.partial_fit(features[rows[start : start + 2**16]])
     mean = scaler.mean_.tolist() if centre else None
@@ -31,6 +36,8 @@ def apply_scaling(scaling: dict[str, Any], rows: Features) -> Features:
     method = scaling["method"]
     if method == "none":
         return rows
+    if method == "tamed":
+        return apply_taming(scaling, rows)
     if method == "standard":
         if scaling["mean"] is not None:
             rows = rows if isinstance(rows, np.ndarray) else rows.toarray()

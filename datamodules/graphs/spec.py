@@ -21,6 +21,7 @@ class GraphSpec:
             `classes`, the number of the `positive` one, and their `weights` in the loss. An amount
             has its own `log_target`, `target_mean` and `target_std`.
         positive_class: The class that the user named as positive, if any.
+        profile: What the training data is like, if unset settings are to follow from it.
     """
 
     task: str
@@ -40,6 +41,7 @@ class GraphSpec:
     split_key: str = ""
     targets: list[dict[str, Any]] = field(default_factory=list)
     positive_class: int | None = None
+    profile: dict[str, Any] = field(default_factory=dict)
 
     @property
     def num_classes(self) -> int:

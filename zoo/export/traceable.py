@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from datamodules.batching.batch import Subgraph
 from zoo.module import GraphModule
 from zoo.nn.foreign import copy_of
-from zoo.nn.whole import Scaling, block_of, directed
+from zoo.nn.whole import Scaling, block_of, directed, with_degrees
 
 # A trace must not depend on values, and assumes sizes of at least 2. So spare nodes and edges are
 # added: they keep tiny graphs above that size, and edges to be dropped are moved onto them.
@@ -34,6 +34,7 @@ class Traceable(nn.Module):
         src, dst = torch.cat([edge_index, spare], 1).unbind()
         weight = None if edge_weight is None else pad(edge_weight, (0, _SPARE), value=1.0)
         src, dst, weight = directed(src, dst, weight, self.direction, size)
+        x = with_degrees(x, src, dst, weight, needs)
         block = block_of(src, dst, weight, size)
         if needs.both_directions:
             block.reverse = block_of(dst, src, weight, size)

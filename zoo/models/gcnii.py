@@ -82,6 +82,11 @@ class GCNII(FeatureModel):
             if isinstance(self.hparams[name], list | tuple):
                 raise UsageError(f"GCNII takes one --model.{name} for all layers, not a list.")
 
+    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+        settings = super().suggested(spec)
+        settings.pop("layers", None)
+        return settings | ({"layer_weight_decay": 5e-4} if "dropout" in settings else {})
+
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         check_size([self.hparams["hidden"]] * (self.hparams["layers"] + 1))
         encoder = InitialResidualStack(spec.num_features, out_width, self.settings)

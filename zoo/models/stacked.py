@@ -8,6 +8,7 @@ from torch import nn
 from datamodules.batching.batch import Needs
 from datamodules.errors import UsageError, check_choice, check_range
 from datamodules.graphs.spec import GraphSpec
+from zoo.models.suggestions import suggest
 from zoo.module import GraphModule
 from zoo.nn import Encoder, Layer, Linear
 from zoo.nn.encoder import Noise
@@ -43,10 +44,12 @@ class FeatureModel(GraphModule):
         activation: relu, elu, gelu, silu, leaky_relu, prelu, tanh, sigmoid or none.
         edge_dropout: The share of edges left out of each training step.
         node_dropout: The share of nodes whose features are zeroed in each training step.
+        degree_features: Add the logarithm of each node's degree to its features.
     """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu", "edge_dropout": 0.0},
+        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu", "edge_dropout": 0.0}
+        | {"degree_features": False},
         "regression": {"input_dropout": 0.0},
         "embedding": {"hidden": 256, "dropout": 0.5},
         "link": {"dropout": 0.5, "edge_dropout": 0.3},
@@ -66,6 +69,7 @@ class FeatureModel(GraphModule):
         activation: str | None = None,
         edge_dropout: float | None = None,
         node_dropout: float = 0.0,
+        degree_features: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -83,6 +87,20 @@ class FeatureModel(GraphModule):
                 check_range(f"--model.{name}", rate, at_least=0, below=1)
         if activation is not None:
             self.remember(activation=check_choice("--model.activation", activation, ACTIVATIONS))
+
+    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+        settings = suggest(spec)
+        if any(isinstance(self.hparams[name], list | tuple) for name in ("hidden", "dropout")):
+            # A list counts the hidden layers, which these two would change.
+            settings = {name: settings[name] for name in settings.keys() - {"layers", "head"}}
+        return settings
+
+    def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
+        if not self.hparams["degree_features"]:
+            return ()
+        sides = 1 if spec.direction == "undirected" else 2
+        plain = [[side, 0.0, 1.0, 0.0, 1.0] for side in range(sides)]
+        return tuple(map(tuple, spec.profile.get("degree_inputs", plain)))
 
     def noise(self, spec: GraphSpec) -> Noise:
         settings = self.hparams
@@ -111,7 +129,7 @@ class StackedModel(FeatureModel):
     Args:
         residual: Add each hidden layer's input to its output, through a linear map where the
             widths differ, or always with `linear`.
-        norm: Normalise hidden layers: batch or layer.
+        norm: Normalise hidden layers: batch, layer or none.
         head: End with a linear layer, so that every graph layer is a hidden one.
         l2: Scale each hidden layer's rows to length 1.
         jump: Jumping knowledge: a head over the max or the cat of all hidden layers.
@@ -119,13 +137,13 @@ class StackedModel(FeatureModel):
     """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "*": {"head": False},
+        "*": {"head": False, "residual": False},
         "regression": {"head": True},
     }
 
     def __init__(
         self,
-        residual: bool | Literal["linear"] = False,
+        residual: bool | Literal["linear"] | None = None,
         norm: str | None = None,
         head: bool | None = None,
         l2: bool = False,
@@ -134,11 +152,19 @@ class StackedModel(FeatureModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._without_norm = norm is not None and norm.lower() == "none"
         norm, jump = (None if str(value).lower() == "none" else value for value in (norm, jump))
         self.remember(
             norm=norm and check_choice("--model.norm", norm, NORMS),
             jump=jump and check_choice("--model.jump", jump, ("max", "cat")),
         )
+
+    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+        settings = super().suggested(spec)
+        # Stored as a word, since an unset norm would be chosen again when the run is repeated.
+        if settings and (self._without_norm or "norm" not in settings):
+            settings["norm"] = "none"
+        return settings
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> nn.Module:
         """A `zoo.nn.Layer`, or any other module for a layer that sees no neighbours."""
@@ -199,7 +225,7 @@ class StackedModel(FeatureModel):
             # The first layer's input may be sparse, which only a linear map takes.
             same = in_width == width and settings["residual"] != "linear" and not first
             residual = nn.Identity() if same else Linear(in_width, width, bias=False)
-        norm = NORMS[settings["norm"]](width) if settings["norm"] else None
+        norm = NORMS[settings["norm"]](width) if settings["norm"] in NORMS else None
         activation = ACTIVATIONS[settings["activation"]]()
         return Stage(layer, residual, norm, activation, settings["l2"], rate)
 

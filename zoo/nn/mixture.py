@@ -30,7 +30,12 @@ class Mixture(Offset):
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         count = _last_hops(graph, 0).nodes.shape[0]
-        return self.mix(lambda member: member(_last_hops(graph, member.needs.hops)), count)
+
+        def scores_of(member: Encoder) -> Tensor:
+            unwanted = len(self.needs.degree_inputs) - len(member.needs.degree_inputs)
+            return member(_without_last_columns(_last_hops(graph, member.needs.hops), unwanted))
+
+        return self.mix(scores_of, count)
 
     def mix(self, scores_of: Callable[[Encoder], Tensor], count: int) -> Tensor:
         """The mixture's scores of `count` nodes, given a way to get a member's."""
@@ -40,6 +45,17 @@ class Mixture(Offset):
             if weight:
                 total = total + weight * (scores_of(member).to(offset) - offset)  # type: ignore[arg-type]
         return total
+
+
+def _without_last_columns(graph: Subgraph, count: int) -> Subgraph:
+    if count == 0:
+        return graph
+    if isinstance(x := graph.x, Tensor):
+        return Subgraph(graph.nodes, x[:, :-count], graph.blocks)
+    kept = x.cols < x.width - count
+    indptr = nn.functional.pad(kept.cumsum(0), (1, 0))[x.indptr].to(x.indptr.dtype)
+    x = SparseRows(indptr, x.cols[kept], x.values[kept], x.width - count)
+    return Subgraph(graph.nodes, x, graph.blocks)
 
 
 def _last_hops(graph: Subgraph, hops: int) -> Subgraph:

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from datamodules.batching.batch import Block
+from datamodules.batching.batch import Block, Needs
 from datamodules.graphs.spec import GraphSpec
+from datamodules.graphs.taming import tame, tame_degrees, terms_of
 
 
 class Scaling(nn.Module):
@@ -12,16 +13,21 @@ class Scaling(nn.Module):
 
     mean: Tensor
     std: Tensor
+    terms: Tensor
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__()
         self.method = spec.scaling["method"]
         self.register_buffer("mean", torch.tensor(spec.scaling.get("mean") or [0.0]))
         self.register_buffer("std", torch.tensor(spec.scaling.get("std") or [1.0]))
+        if self.method == "tamed":
+            self.register_buffer("terms", terms_of(spec.scaling, spec.num_features).float())
 
     def forward(self, x: Tensor) -> Tensor:
         if self.method == "none":
             return x
+        if self.method == "tamed":
+            return tame(x, self.terms)
         if self.method == "standard":
             return (x - self.mean) / self.std
         size = x.abs().sum(1) if self.method == "row" else x.square().sum(1)
@@ -52,6 +58,19 @@ def directed(
     last = torch.zeros_like(src) + (size - 1)
     src, dst = (torch.where(first, end.index_select(0, order), last) for end in (src, dst))
     return src, dst, weight
+
+
+def with_degrees(
+    x: Tensor, src: Tensor, dst: Tensor, weight: Tensor | None, needs: Needs
+) -> Tensor:
+    """`x`, followed by the degrees that the model sees."""
+    if not needs.degree_inputs:
+        return x
+    counts = (src != dst).to(x.dtype)
+    weights = counts if weight is None else counts * weight.to(x.dtype)
+    zeros = x.new_zeros(x.shape[0])
+    table = [zeros.scatter_add(0, end, each) for each in (counts, weights) for end in (dst, src)]
+    return torch.cat([x, tame_degrees(torch.stack(table, 1), needs.degree_inputs)], 1)
 
 
 def block_of(src: Tensor, dst: Tensor, weight: Tensor | None, size: int) -> Block:

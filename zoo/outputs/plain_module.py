@@ -16,7 +16,7 @@ from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
 from zoo.nn.layer import BothDirections
-from zoo.nn.whole import Scaling, block_of, directed
+from zoo.nn.whole import Scaling, block_of, directed, with_degrees
 
 
 class EdgeMask(MessagePassing):
@@ -51,6 +51,7 @@ class PlainModule(nn.Module):
         src, dst, weight = directed(src, dst, edge_weight, direction, size + 1)
         real = src < size
         src, dst, weight = src[real], dst[real], None if weight is None else weight[real]
+        x = with_degrees(x, src, dst, weight, self.encoder.needs)
         if mask is not None and direction == "undirected":
             mask = _mask_of_pairs(mask, edge_index.long(), dst * size + src, size)
         ends = [(src, dst), (dst, src)][: 1 + self.encoder.needs.both_directions]

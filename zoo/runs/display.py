@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from datamodules.base import GraphDataModule
+from zoo.module import GraphModule
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -59,6 +60,21 @@ def show_notes(datamodule: GraphDataModule) -> None:
         print(note, flush=True)
 
 
+def show_choices(model: GraphModule) -> None:
+    """What unset settings have become, where that follows from the data."""
+    if model.spec is None or not model.spec.profile:
+        return
+    choices = [f"{name} {value}".lower() for name, value in model.adapted.items() if value]
+    if skewed := model.spec.scaling.get("skewed"):
+        choices.append(f"{skewed:,} skewed column{'s' * (skewed > 1)} straightened")
+    choices += ["the logarithm of the target"] * model.spec.log_target
+    print(f"For this graph: {', '.join([*choices, f'best epoch by {model.task.monitor}'])}")
+
+
+def _digits(value: float) -> str:
+    return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
+
+
 def show_metrics(metrics: dict[str, float | None], task: Task) -> None:
     """A row for each metric, and a column for each split."""
     stages = [stage for stage in _STAGES if any(key.startswith(f"{stage}/") for key in metrics)]
@@ -66,7 +82,7 @@ def show_metrics(metrics: dict[str, float | None], task: Task) -> None:
     rows = [["metric", *stages]]
     for name in names:
         values = (metrics.get(f"{stage}/{name}") for stage in stages)
-        rows.append([name, *("-" if value is None else f"{value:.4f}" for value in values)])
+        rows.append([name, *("-" if value is None else _digits(value) for value in values)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows if stages else []:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))

@@ -13,6 +13,8 @@ LATER_FLAGS: dict[str, Any] = {
     "calibrate": False,
     "coverage": None,
     "data.positive": None,
+    "data.adapt": False,
+    "model.degree_features": False,
 }
 
 

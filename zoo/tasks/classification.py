@@ -19,6 +19,17 @@ from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task
 from zoo.tasks.calibration import fit_temperature
 
+# With fewer validation nodes of the rarer class, AUROC soon ties at its best.
+_FEW_POSITIVES = 10
+
+
+def _telling_monitor(spec: GraphSpec) -> str:
+    """Accuracy hardly moves while one class is always the likeliest."""
+    profile = spec.profile
+    if spec.num_classes == 2:
+        return "val/auroc" if profile["validation_minority"] >= _FEW_POSITIVES else "val/loss"
+    return "val/acc" if 2 * profile["minority"] >= profile["labels"] else "val/loss"
+
 
 class Classification(Task):
     """The loss is on the encoder's scores. Probabilities, and their metrics, are calibrated.
@@ -37,6 +48,12 @@ class Classification(Task):
         super().__init__(spec)
         self.out_width = spec.num_classes
         self.positive = spec.positive
+        if spec.profile and self.monitor == Classification.monitor:
+            self.monitor = _telling_monitor(spec)
+            self.curves = tuple(dict.fromkeys([*self.curves, self.monitor.partition("/")[2]]))
+
+    def headline(self, data: GraphDataModule) -> str:
+        return self.curves[-1] if self.curves != type(self).curves else super().headline(data)
 
     def follow(self, data: GraphDataModule) -> None:
         named = data.positive_class(self.spec.class_names)

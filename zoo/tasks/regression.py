@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
-from torchmetrics.functional import mean_absolute_error, mean_squared_error, r2_score
+from torchmetrics.functional import mean_squared_error, r2_score
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
+from datamodules.graphs.scaling import FAR_FROM_ZERO
 from datamodules.wants import VALUES
 from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
@@ -16,6 +18,16 @@ from zoo.tasks.base import Metric, Task
 from zoo.tasks.calibration import error_bound, errors_needed, fit_errors
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def _r2(predicted: Tensor, true: Tensor) -> Tensor | None:
+    if len(true) < 2:
+        return None
+    # R² is unchanged by units, but torchmetrics' sums are not: they cancel for a large mean,
+    # and count as zero for a small spread.
+    mean, spread = true.mean(), true.std()
+    spread = spread.where(spread > 0, 1)
+    return r2_score((predicted - mean) / spread, (true - mean) / spread)
 
 
 class Regression(Task):
@@ -37,34 +49,45 @@ class Regression(Task):
         check_range("--coverage", level, above=0, below=1)
         self._level = level
 
+    def headline(self, data: GraphDataModule) -> str:
+        # A few huge values would decide the squared error of a long-tailed target.
+        logs = self.spec.profile and self.spec.log_target and self.headlines == ("mse",)
+        return "r2_log" if logs else super().headline(data)
+
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         spec = self.spec
-        target = target.to(scores.dtype)
+        target = target.to(torch.promote_types(target.dtype, scores.dtype))
         target = target.log1p() if spec.log_target else target
-        return (scores[:, 0] - (target - spec.target_mean) / spec.target_std).square()
+        wanted = (target - spec.target_mean) / spec.target_std
+        return (scores[:, 0] - wanted.to(scores.dtype)).square()
 
     @Metric(higher_is_better=False)
     def mse(self, scores: Tensor, target: Tensor) -> Tensor:
-        return mean_squared_error(self.predictions(scores), target.to(scores.dtype))
+        return mean_squared_error(*self._exact(scores, target))
 
     @Metric(higher_is_better=False)
     def rmse(self, scores: Tensor, target: Tensor) -> Tensor:
-        return mean_squared_error(self.predictions(scores), target.to(scores.dtype), squared=False)
+        return mean_squared_error(*self._exact(scores, target), squared=False)
 
     @Metric(higher_is_better=False)
     def mae(self, scores: Tensor, target: Tensor) -> Tensor:
-        return mean_absolute_error(self.predictions(scores), target.to(scores.dtype))
+        predicted, true = self._exact(scores, target)
+        return (predicted - true).abs().mean()
 
     @Metric(higher_is_better=True)
     def r2(self, scores: Tensor, target: Tensor) -> Tensor | None:
-        if len(target) < 2:
+        return _r2(*self._exact(scores, target))
+
+    @Metric(higher_is_better=True)
+    def r2_log(self, scores: Tensor, target: Tensor) -> Tensor | None:
+        """R² of log(1 + target), if that is what the model learnt."""
+        if not self.spec.log_target:
             return None
-        # R² is unchanged by units, but torchmetrics' sums are not: they cancel for a large mean,
-        # and count as zero for a small spread.
-        predicted, target = self.predictions(scores), target.to(scores.dtype)
-        mean, spread = target.mean(), target.std()
-        spread = spread.where(spread > 0, 1)
-        return r2_score((predicted - mean) / spread, (target - mean) / spread)
+        return _r2(*(values.log1p() for values in self._exact(scores, target)))
+
+    def _exact(self, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted and the true values, in double precision."""
+        return self.predictions(scores.cpu().double()), target.cpu().double()
 
     @Metric(higher_is_better=True, percent=True, calibrated=True)
     def coverage(self, scores: Tensor, target: Tensor) -> float | None:
@@ -77,7 +100,7 @@ class Regression(Task):
 
     def _errors(self, scores: Tensor, target: Tensor) -> np.ndarray:
         """On the scale that the model learnt, so that intervals grow with a logged target."""
-        predicted, true = self.predictions(scores).cpu().double(), target.cpu().double()
+        predicted, true = self._exact(scores, target)
         if self.spec.log_target:
             predicted, true = predicted.log1p(), true.log1p()
         return (predicted - true).abs().numpy()
@@ -129,6 +152,8 @@ class Regression(Task):
         return [self._about_intervals(coverage)]
 
     def predictions(self, output: Tensor) -> Tensor:
+        if abs(self.spec.target_mean) > FAR_FROM_ZERO * self.spec.target_std:
+            output = output.double()
         values = output[:, 0] * self.spec.target_std + self.spec.target_mean
         return values.expm1() if self.spec.log_target else values
 
