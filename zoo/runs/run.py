@@ -16,7 +16,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
-from zoo.runs import display, signals
+from zoo.runs import cautions, display, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
@@ -92,6 +92,7 @@ def run(
                 checkpointer.write_calibration()
             result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
+            result["warnings"] = cautions.about_scores(datamodule, result["metrics"])
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
                 stored = settled.stored()
@@ -103,6 +104,8 @@ def run(
         )
         display.show_metrics(result["metrics"], model.task)
         print(f"\nSaved in {run_dir}")
+    if trainer.is_global_zero and test:
+        cautions.show(result["warnings"])
     return result
 
 
@@ -143,6 +146,7 @@ def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Ite
 def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> None:
     model, datamodule, _ = parts
     display.show_notes(datamodule)
+    display.show_choices(model)
     weights = sum(weight.numel() for weight in model.parameters())
     name = model.method_name(type(model).__name__, model.settings)
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
