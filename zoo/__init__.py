@@ -32,7 +32,9 @@ wants.find_task = lambda name: (TASKS.find(name).name, TASKS.load(name).wants)
 
 _HOMES = {
     "GraphModule": "zoo.module",
+    "Run": "zoo.runs.finished",
     "UsageError": "datamodules.errors",
+    "fit": "zoo.api.fit",
     "load": "zoo.checkpoint",
     "register": "zoo.registry",
 }

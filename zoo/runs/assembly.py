@@ -1,6 +1,6 @@
 """From a configuration or a checkpoint to a model, its data and a Trainer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, Trainer, seed_everything
@@ -18,7 +18,7 @@ from zoo.module import GraphModule
 from zoo.registry import TASKS
 from zoo.runs import display, processes
 from zoo.runs.config import Config
-from zoo.runs.flags import split, take_value
+from zoo.runs.flags import Flag, split, take_value
 from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
 from zoo.runs.settings import settings_of
 from zoo.storage import checkpoint as checkpoints
@@ -34,12 +34,12 @@ class Parts(NamedTuple):
     trainer: Trainer
 
 
-def restore(args: list[str]) -> Parts:
+def restore(args: Sequence[str | Flag]) -> Parts:
     """The parts for `--ckpt_path X [--data ...] [--trainer...]`, attached and ready to predict."""
     return restore_with_origin(args)[0]
 
 
-def restore_with_origin(args: list[str]) -> tuple[Parts, Config, dict[str, Any]]:
+def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict[str, Any]]:
     """The parts, the configuration that they were made from, and the checkpoint."""
     flags = split(args)
     if (path := take_value(flags, "ckpt_path")) is None:
@@ -60,11 +60,12 @@ def assemble(
     checkpoint: dict[str, Any] | None,
     callbacks: Iterable[Callback] = (),
     data: GraphDataModule | None = None,
+    in_place: bool = False,
 ) -> Parts:
     """Seed, make the parts, give the model the checkpoint's weights, and read the data."""
     seed_everything(config.seed_everything, verbose=False)
-    model, datamodule = config.build("model"), data or config.build("data")
-    options = dict(vars(config.build("trainer")))
+    model, datamodule = config.build("model", in_place), data or config.build("data")
+    options = dict(vars(config.build("trainer", in_place)))
     own = options["callbacks"] or []
     chosen = options["callbacks"] = [*(own if isinstance(own, list) else [own]), *callbacks]
     if any(isinstance(each, WeightAveraging | StochasticWeightAveraging) for each in chosen):

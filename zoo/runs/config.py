@@ -1,7 +1,7 @@
 """A run's configuration: resolved and checked once, and from then on only read."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -13,8 +13,9 @@ from jsonargparse import Namespace
 from datamodules.base import GraphDataModule
 from datamodules.errors import FORMAT_VERSION
 from zoo.module import GraphModule
-from zoo.runs.flags import split, take_value
+from zoo.runs.flags import Flag, split, take_value
 from zoo.runs.lightning_cli import RunOptions, cli_for
+from zoo.runs.objects import storable
 from zoo.runs.settings import CLASSES, Settings, settings_of
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.providers import class_path
@@ -42,6 +43,8 @@ class Config(RunOptions):
     ckpt_path: Path | None
     #: What flags and files asked for, by flag name, as opposed to the defaults.
     given: Mapping[str, Any] = field(compare=False, repr=False)
+    #: The model or the data module, where Python gave an instance.
+    instances: Mapping[str, Any] = field(compare=False, repr=False)
     _parsed: Namespace = field(compare=False, repr=False)
 
     @classmethod
@@ -49,8 +52,10 @@ class Config(RunOptions):
         classes = {kind: settings.chosen(kind) for kind in CLASSES}
         cli, parsed = settings.cli, settings.parse()
         plain = cli.plain(parsed)
+        for key, value in settings.objects.items():
+            group, _, name = key.partition(".")
+            plain.setdefault(group, {})[name] = storable(value)
         for kind, chosen in classes.items():
-            cli.instantiate(parsed, kind)  # Constructors check the ranges.
             arguments = MappingProxyType(plain.get(kind, {}))
             plain[kind] = Component(CLASSES[kind].entry_of(chosen).name, chosen, arguments)
         trainer, defaults = plain.pop("trainer"), cli.arguments("trainer")
@@ -58,13 +63,17 @@ class Config(RunOptions):
         given = settings.values | {f"trainer.{name}": trainer[name] for name in flagged}
         shown = {k: v for k, v in trainer.items() if k in _ALWAYS_SHOWN or v != defaults[k].default}
         path = given.get("ckpt_path")
-        return cls(
+        config = cls(
             **plain,
             trainer=MappingProxyType(shown),
             ckpt_path=checkpoints.locate(str(path), "last") if path else None,
             given=MappingProxyType(given),
+            instances=MappingProxyType(dict(settings.instances)),
             _parsed=parsed,
         )
+        for kind in CLASSES:
+            config.build(kind, in_place=True)  # Constructors check the ranges.
+        return config
 
     @property
     def method(self) -> str:
@@ -83,9 +92,24 @@ class Config(RunOptions):
         """The value of a flag that is left out, or `None` if there is no such flag."""
         return getattr(cli_for(self.model.cls, self.data.cls).actions.get(flag), "default", None)
 
-    def build(self, group: str) -> Any:
-        """A new `model` or `data` module, or the arguments of the `trainer`."""
-        return cli_for(self.model.cls, self.data.cls).instantiate(self._parsed, group)
+    def objects(self, group: str) -> dict[str, Any]:
+        """The arguments of the `model`, `data` or `trainer` that Python gave as objects."""
+        return {
+            key.partition(".")[2]: value
+            for key, value in self._settings().objects.items()
+            if key.partition(".")[0] == group
+        }
+
+    def build(self, group: str, in_place: bool = False) -> Any:
+        """A `model` or `data` module, or the arguments of the `trainer`.
+
+        Training changes a caller's own model and callbacks, so these are copied unless `in_place`.
+        """
+        own = (lambda value: value) if in_place or group == "data" else copy.deepcopy
+        if group in self.instances:
+            return own(self.instances[group])
+        cli = cli_for(self.model.cls, self.data.cls)
+        return cli.instantiate(self._parsed, group, **own(self.objects(group)))
 
     def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
         """With what the model and the data chose for themselves, to repeat from anywhere."""
@@ -127,7 +151,8 @@ class Config(RunOptions):
         return self.stored()[key]
 
     def _settings(self) -> Settings:
-        return Settings({"model": self.model.cls, "data": self.data.cls}, dict(self.given))
+        classes = {"model": self.model.cls, "data": self.data.cls}
+        return Settings(classes, dict(self.given), instances=dict(self.instances))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Config.of, (self._settings(),)
@@ -136,7 +161,7 @@ class Config(RunOptions):
 yaml.SafeDumper.add_representer(Config, lambda out, config: out.represent_dict(config.stored()))
 
 
-def resolve(args: list[str]) -> Config:
+def resolve(args: Sequence[str | Flag]) -> Config:
     """The checked, complete configuration that `zoo fit` would run with these flags."""
     flags, settings = split(args), Settings()
     path = take_value(flags, "ckpt_path")

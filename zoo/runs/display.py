@@ -5,10 +5,10 @@ import time
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from tqdm import tqdm
 
 from datamodules.base import GraphDataModule
 from zoo.module import GraphModule
+from zoo.runs.wording import worded
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -17,13 +17,15 @@ _STAGES = ("train", "val", "test")
 
 
 class Progress(Callback):
-    """A bar on a terminal. In a log file, a line every few seconds."""
+    """A bar on a terminal or in a notebook. In a log file, a line every few seconds."""
 
     def __init__(self) -> None:
-        self._bar: tqdm | None = None
+        self._bar: Any = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero and sys.stderr.isatty():
+        if trainer.is_global_zero and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+            from tqdm.auto import tqdm  # Without widgets it warns, which a run hides.
+
             self._bar = tqdm(
                 total=max(trainer.max_epochs or 0, 0) or None,
                 initial=trainer.current_epoch,
@@ -57,7 +59,7 @@ class Progress(Callback):
 
 def show_notes(datamodule: GraphDataModule) -> None:
     for note in datamodule.notes:
-        print(note, flush=True)
+        print(worded(note), flush=True)
 
 
 def show_choices(model: GraphModule) -> None:

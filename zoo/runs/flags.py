@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from datamodules.errors import UsageError
 
@@ -21,13 +21,19 @@ class Flag(NamedTuple):
     """`key` has no dashes in front. `value` is `None` for a flag that stands alone."""
 
     key: str
-    value: str | None
+    value: Any
 
 
-def split(args: list[str]) -> list[Flag]:
+class Keyword(Flag):
+    """A flag that Python gave: its value is no text to be parsed, and `None` unsets a setting."""
+
+
+def split(args: Sequence[str | Flag]) -> list[Flag]:
     flags: list[Flag] = []
-    for arg in (_SHORT.get(arg, arg) for arg in args):
-        if arg.startswith("--"):
+    for arg in (_SHORT.get(arg, arg) if isinstance(arg, str) else arg for arg in args):
+        if isinstance(arg, Flag):
+            flags.append(arg)
+        elif arg.startswith("--"):
             key, equals, value = arg[2:].partition("=")
             flags.append(Flag(canonical(key), value if equals else None))
         elif flags and flags[-1].value is None:
@@ -38,8 +44,8 @@ def split(args: list[str]) -> list[Flag]:
     return flags
 
 
-def flag_names(args: Sequence[str]) -> list[str]:
-    return [f"--{flag.key}" for flag in split(list(args))]
+def flag_names(args: Sequence[str | Flag]) -> list[str]:
+    return [f"--{flag.key}" for flag in split(args)]
 
 
 def canonical(key: str) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache
@@ -119,21 +119,34 @@ class ZooCLI(LightningCLI):
         except ArgumentError as error:
             raise UsageError(self._one_line(str(error))) from error
 
+    @contextmanager
+    def without_need_of(self, keys: Iterable[str]) -> Iterator[None]:
+        """Let the parser do without these arguments, which the constructor gets by another way."""
+        needed = [self.actions[key] for key in keys if self.actions[key].required]
+        for action in needed:
+            action.required = False
+        try:
+            yield
+        finally:
+            for action in needed:
+                action.required = True
+
     def plain(self, parsed: Namespace) -> dict[str, Any]:
         text = self.parser.dump(parsed, "yaml", skip_validation=True, skip_unset=False)
         return yaml.safe_load(text)
 
-    def instantiate(self, parsed: Namespace, group: str) -> Any:
+    def instantiate(self, parsed: Namespace, group: str, /, **objects: Any) -> Any:
         """The `model` or `data` instance, or the `trainer`'s arguments."""
         if group == "trainer":
             with trainer_mistakes():
-                return self.parser.instantiate(Namespace(trainer=parsed.trainer), False).trainer
+                made = self.parser.instantiate(Namespace(trainer=parsed.trainer), False).trainer
+            return Namespace(**vars(made) | objects)
         cls = self.model_class if group == "model" else self.datamodule_class
         assert cls is not None
         if group not in parsed:
-            return cls()
+            return cls(**objects)
         only = self.parser.instantiate(Namespace({group: parsed[group]}), False)
-        return cls(**dict(vars(only[group])))
+        return cls(**vars(only[group]) | objects)
 
     def _one_line(self, message: str) -> str:
         key = re.search(r'[Kk]ey "([\w.]+)"', message)

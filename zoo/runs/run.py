@@ -22,6 +22,7 @@ from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
 from zoo.runs.config import Config
 from zoo.runs.errors import Interrupted, RunFailed, lost_process
+from zoo.runs.finished import Run
 from zoo.runs.folder import RunFolder
 from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
@@ -34,7 +35,12 @@ from zoo.training.distributed import refusing_together
 _MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
 
 
-def run(
+def run(config: Config, **options: Any) -> dict[str, Any]:
+    """`train`, for a caller that wants only the content of `result.json`."""
+    return train(config, **options).result
+
+
+def train(
     config: Config,
     *,
     test: bool = True,
@@ -42,7 +48,8 @@ def run(
     quiet: bool = False,
     experiment: tracking.Experiment | None = None,
     data: GraphDataModule | None = None,
-) -> dict[str, Any]:
+    in_place: bool = False,
+) -> Run:
     """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
 
     Args:
@@ -52,9 +59,7 @@ def run(
         quiet: Print nothing.
         experiment: The benchmark or search that the run belongs to, for W&B.
         data: What `config.build("data")` gave earlier, so that several runs read it once.
-
-    Returns:
-        The content of `result.json`.
+        in_place: Use the model and the callbacks that Python gave, and not copies of them.
     """
     started = time.monotonic()
     resumed = checkpoints.read(config.ckpt_path) if config.ckpt_path else None
@@ -69,7 +74,7 @@ def run(
     with without_noise(), signals.handling():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config | {"trainer.logger": False} if "logger" in config.trainer else config
-        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data)
+        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data, in_place)
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
@@ -79,7 +84,7 @@ def run(
         with _folder(config, trainer, checkpointer) as run_dir:
             internals.settle(trainer, run_dir, settled.trainer["max_epochs"])
             stored = settled.stored() | {"ckpt_path": config.ckpt_path and str(config.ckpt_path)}
-            trainer.loggers = _loggers(stored, run_dir, experiment)
+            trainer.loggers = _loggers(config, stored, run_dir, experiment, in_place)
             with refusing_together(trainer.world_size):
                 if trainer.is_global_zero:
                     tracking.begin(trainer)
@@ -106,21 +111,30 @@ def run(
         print(f"\nSaved in {run_dir}")
     if trainer.is_global_zero and test:
         cautions.show(result["warnings"])
-    return result
+    finished = Run(run_dir)
+    finished.result, finished.model = result, model.eval()
+    return finished
 
 
 def _loggers(
-    stored: dict[str, Any], run_dir: Path, experiment: tracking.Experiment | None
+    config: Config,
+    stored: dict[str, Any],
+    run_dir: Path,
+    experiment: tracking.Experiment | None,
+    in_place: bool,
 ) -> list[Any]:
     loggers = tracking.loggers_for(stored, run_dir, experiment)
     asked = stored["trainer"].get("logger")
     if asked is True:
         asked = {"class_path": "CSVLogger", "init_args": {"save_dir": str(run_dir)}}
-    if asked:
+    if not asked:
+        return loggers
+    if "logger" in config.objects("trainer"):
+        made = config.build("trainer", in_place).logger
+    else:
         settings = Settings(values={"trainer.logger": asked})
         made = settings.cli.instantiate(settings.parse(), "trainer").logger
-        loggers += made if isinstance(made, list) else [made]
-    return loggers
+    return loggers + (list(made) if isinstance(made, list | tuple) else [made])
 
 
 @contextmanager

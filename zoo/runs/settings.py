@@ -15,8 +15,9 @@ from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.runs import recipes
-from zoo.runs.flags import Flag, canonical, take, value_of
+from zoo.runs.flags import Flag, Keyword, canonical, take, value_of
 from zoo.runs.lightning_cli import ZooCLI, cli_for
+from zoo.runs.objects import arguments_of, is_object, refuse_stand_in
 from zoo.storage.later_flags import LATER_FLAGS
 from zoo.storage.providers import find_again, stored_model
 
@@ -42,6 +43,17 @@ class Settings:
     values: dict[str, Any] = field(default_factory=dict)
     #: `--trainer` flags, whose nested classes only Lightning's parser can follow.
     trainer_flags: list[Flag] = field(default_factory=list)
+    #: A model or a data module that Python gave, for as long as no setting differs from its own.
+    instances: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def objects(self) -> dict[str, Any]:
+        """The values that go round the parser, such as a data frame or a callback."""
+        return {
+            key: value
+            for key, value in self.values.items()
+            if key.partition(".")[0] in self.instances or ("." in key and is_object(value))
+        }
 
     @property
     def cli(self) -> ZooCLI:
@@ -75,7 +87,11 @@ class Settings:
             path = recipes.path_of(name) if source.key == "recipe" else Path(name)
             self.add_config(read_yaml(path), path)
         values: dict[str, Any] = {}
-        for key, value in flags:
+        for flag in flags:
+            key, value = flag
+            if isinstance(flag, Keyword):
+                values[key] = value
+                continue
             # A flag that stands alone is a switch, and the parser refuses it if it is no bool.
             if value is None and not key.startswith(("model.", "data.", "trainer.")):
                 self.cli.check_key(key, _OWN_FLAGS)
@@ -92,16 +108,23 @@ class Settings:
 
     def add(self, values: Mapping[str, Any]) -> None:
         values = dict(values)
-        for kind, registry in CLASSES.items():
+        for kind in CLASSES:
             if (name := values.pop(kind, None)) is None:
                 continue
-            cls, implied = (
-                resolve_model(name) if kind == "model" else (registry.load(str(name)), {})
-            )
+            self.instances.pop(kind, None)
+            if isinstance(name, GraphModule if kind == "model" else GraphDataModule):
+                self._choose(kind, type(name))
+                arguments = arguments_of(name, self.cli.arguments(kind))
+                self.values |= {f"{kind}.{key}": value for key, value in arguments.items()}
+                self.instances[kind] = name
+                continue
+            cls, implied = resolve_model(name) if kind == "model" else (_data_class(name), {})
             self._choose(kind, cls)
             for key, value in implied.items():
                 if values.setdefault(f"model.{key}", value) != value:
                     raise UsageError(f"--model {name} and --model.{key} disagree. Give only one.")
+        for key, value in values.items():
+            self._outgrow_instance(key, value)
         for name, dependent in _DEPENDENT.items():
             old, new = self.values.get(f"model.{name}"), values.get(f"model.{name}")
             if None not in (old, new) and str(old).lower() != str(new).lower():
@@ -117,6 +140,19 @@ class Settings:
             else:
                 self.values[key] = values[key]
 
+    def _outgrow_instance(self, key: str, value: Any) -> None:
+        """With another setting than its own, an instance must be made again from its class."""
+        kind, old = key.partition(".")[0], self.values.get(key)
+        same = key in self.values and (
+            old is value or (not is_object([old, value]) and old == value)
+        )
+        instance = None if same else self.instances.pop(kind, None)
+        if isinstance(instance, GraphModule) and instance.spec is not None:
+            raise UsageError(
+                f"This {type(instance).__name__} has its weights already, so --{key} cannot "
+                "change. Give its class or its name."
+            )
+
     def _choose(self, kind: str, cls: type) -> None:
         """Switch to `cls`, and keep those earlier settings that it accepts."""
         previous = self.classes.get(kind)
@@ -130,19 +166,31 @@ class Settings:
                 self.values.pop(f"{kind}.{name}", None)
 
     def parse(self) -> Namespace:
-        cli, nested = self.cli, dict[str, Any]()
+        cli, nested, objects = self.cli, dict[str, Any](), self.objects
+        replaced = {flag.key for flag in self.trainer_flags}
         for key, value in self.values.items():
             if key != "ckpt_path":
                 cli.check_key(key, _OWN_FLAGS)
+            if key != "ckpt_path" and key not in objects and key not in replaced:
+                refuse_stand_in(key, value)
                 group, _, name = key.rpartition(".")
                 (nested.setdefault(group, {}) if group else nested)[name] = copy.deepcopy(value)
         for flag in self.trainer_flags:
             cli.check_key(flag.key, _OWN_FLAGS)
         # A class comes before its arguments. Callbacks are a list, whose order is the user's.
         flags = sorted(self.trainer_flags, key=lambda f: f.key.count(".") > 1 or "callb" in f.key)
-        parsed = cli.parse(nested, [f"--{key}={value}" for key, value in flags])
+        with cli.without_need_of(key for key in cli.actions if self._bypasses(key, objects)):
+            parsed = cli.parse(nested, [f"--{key}={value}" for key, value in flags])
         _check_ranges(parsed)
         return parsed
+
+    def _bypasses(self, key: str, objects: Mapping[str, Any]) -> bool:
+        return key in objects or key.partition(".")[0] in self.instances
+
+
+def _data_class(name: Any) -> type:
+    is_class = isinstance(name, type) and issubclass(name, GraphDataModule)
+    return name if is_class else DATA.load(str(name))
 
 
 def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = True) -> Settings:
@@ -195,9 +243,10 @@ def yaml_value(key: str, text: str) -> Any:
 def by_flag(config: dict[str, Any]) -> dict[str, Any]:
     """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
     values: dict[str, Any] = {}
-    for key, section in copy.deepcopy(config).items():
+    for key, section in config.items():
         if key in (*CLASSES, "trainer", "optimizer", "lr_scheduler"):
             if isinstance(section, dict):
+                section = dict(section)
                 if isinstance(section.get("init_args") or {}, dict):
                     section |= section.pop("init_args", None) or {}
                 values |= {canonical(f"{key}.{name}"): value for name, value in section.items()}

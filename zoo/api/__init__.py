@@ -1,0 +1,1 @@
+"""The commands as functions. The command line calls the same code."""

@@ -1,0 +1,38 @@
+"""`zoo.fit`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from zoo.api.keywords import as_flags
+from zoo.module import GraphModule
+from zoo.runs.config import resolve
+from zoo.runs.finished import Run
+from zoo.runs.run import train
+from zoo.runs.wording import in_python
+
+
+@in_python()
+def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings: Any) -> Run:
+    """Train a model, stop early on validation, and test the best epoch, as `zoo fit` does.
+
+    Args:
+        model: A name, a class, an instance, or a mapping such as
+            `{"class_path": "GCN", "hidden": 32}`. A plain torch module will do. An instance is
+            trained in place, from the weights that it has.
+        data: A name, a class, a data module, a PyG `Data`, or a mapping such as
+            `{"edges": frame_or_networkx_graph, "nodes": frame, "target": "churned"}`.
+        quiet: Show no notes, progress or scores.
+        settings: Any other flag of `zoo fit`: `trainer={"max_epochs": 50}`, `seed_everything`,
+            `run_dir`, `patience`, `monitor`, `recipe`, `config`, `ckpt_path`, `safe` and so on.
+
+    Example:
+        >>> run = zoo.fit("GCN", "Cora", trainer={"max_epochs": 50})
+        >>> run.metrics["test/acc"], run.model, run.dir
+    """
+    given = dict(model) if isinstance(model, Mapping) else {"class_path": model}
+    if isinstance(net := given.get("class_path"), nn.Module) and not isinstance(net, GraphModule):
+        # The short form would train a copy.
+        model = given | {"class_path": "zoo.models.plain:Module", "net": net}
+    return train(resolve(as_flags(model=model, data=data, **settings)), quiet=quiet, in_place=True)

@@ -1,0 +1,86 @@
+"""Turns a function's keywords into the flags that they stand for."""
+
+import os
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.models.foreign import class_name
+from zoo.runs.flags import Flag, Keyword
+from zoo.runs.objects import is_object
+from zoo.runs.settings import by_flag
+from zoo.storage.arguments import plain
+
+_FILES = ("config", "recipe", "ckpt_path")
+_LISTS = {"model.hidden", "data.fanout", "data.target"}
+_LISTS |= {"data.features", "data.ignore", "data.categorical"}
+
+
+def as_flags(**keywords: Any) -> list[Flag]:
+    """A keyword that is `None` is left out. Inside a mapping, `None` unsets a setting."""
+    given = {key: value for key, value in keywords.items() if value is not None}
+    flags = []
+    for key in _FILES:
+        sources = given.pop(key, [])
+        for source in sources if isinstance(sources, list | tuple) else [sources]:
+            if not isinstance(source, str | os.PathLike):
+                raise UsageError(f"--{key} takes a name or a path, not a {type(source).__name__}.")
+            flags.append(Flag(key, os.fspath(source)))
+    flags += [Flag("safe", None)] if given.pop("safe", False) else []
+    if "data" in given:
+        given["data"] = _data(given["data"])
+    given = {k: dict(value) if isinstance(value, Mapping) else value for k, value in given.items()}
+    return flags + [Keyword(key, _value(key, value)) for key, value in by_flag(given).items()]
+
+
+def output_folder(output: str | os.PathLike | None, command: str) -> Path:
+    return Path(output or f"runs/{command}-{datetime.now():%Y%m%d-%H%M%S-%f}").expanduser()
+
+
+def _value(key: str, value: Any) -> Any:
+    """Plain where a config can hold it. Only graphs, modules and a Trainer's parts stay objects."""
+    if not is_object(value):
+        return plain(value)
+    if key in ("model", "data") or key.startswith("trainer."):
+        return value
+    if isinstance(value, type):
+        is_module = issubclass(value, nn.Module)
+        return class_name(value) if is_module else f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, range | np.ndarray | pd.Index) and np.ndim(value) == 1 and key in _LISTS:
+        return plain(list(value))
+    if key == "model.net" or key.startswith("data."):
+        return value
+    raise UsageError(
+        f"--{key} takes a name, a number or a class, which a checkpoint can hold, and not a "
+        f"{type(value).__name__}."
+    )
+
+
+def _data(data: Any) -> Any:
+    """A graph itself stands for the data set that reads it."""
+    import networkx
+    from torch_geometric.data import Dataset
+    from torch_geometric.data.data import BaseData
+
+    if isinstance(data, Mapping):
+        graph = _data(data["class_path"]) if "class_path" in data else {}
+        rest = {key: value for key, value in data.items() if key != "class_path"}
+        chosen = graph if isinstance(graph, dict) else {"class_path": graph}
+        return ({"class_path": "TableGraph"} if "edges" in data else {}) | chosen | rest
+    if isinstance(data, str | type | GraphDataModule):
+        return data
+    if isinstance(data, pd.DataFrame | networkx.Graph | os.PathLike):
+        return {"class_path": "TableGraph", "edges": data, "nodes": None}
+    if not isinstance(data, BaseData | Dataset):
+        raise UsageError(
+            "--data takes a name, a data module, a PyG Data, a NetworkX graph, a data frame of "
+            f"edges or a mapping of settings, not a {type(data).__name__}."
+        )
+    return {"class_path": "PyGDataset", "name": data, "args": None}

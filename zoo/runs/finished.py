@@ -1,0 +1,53 @@
+"""A finished run, as Python sees it."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from datamodules.errors import UsageError, check_version
+from zoo.checkpoint import load
+from zoo.module import GraphModule
+
+
+class Run:
+    """What `zoo.fit` returns. `Run(folder)` opens an earlier run, and a run serves as a path."""
+
+    def __init__(self, folder: str | os.PathLike) -> None:
+        #: The run's folder.
+        self.dir = Path(folder).expanduser().absolute()
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        """The content of result.json."""
+        path = self.dir / "result.json"
+        try:
+            result = json.loads(path.read_text(encoding="utf-8"))
+        except (OSError, ValueError) as error:
+            raise UsageError(f"{self.dir} holds no finished run: {error}") from error
+        check_version(result, path)
+        return result
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        """The kept epoch's scores, by names such as `test/acc`."""
+        return self.result["metrics"]
+
+    @cached_property
+    def model(self) -> GraphModule:
+        """The model with the kept weights, in evaluation mode."""
+        return load(self.dir)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The content of metrics.csv: a row for each epoch."""
+        return pd.read_csv(self.dir / "metrics.csv")
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.dir)!r})"

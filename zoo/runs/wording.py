@@ -1,0 +1,57 @@
+"""Messages are written for the command line. A Python caller gets arguments in place of flags."""
+
+import re
+import shlex
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from datamodules.errors import UsageError
+from zoo.runs.errors import Interrupted, RunFailed
+
+_IN_PYTHON = ContextVar("in_python", default=False)
+_PHRASES = re.compile(
+    r"(?P<quoted>(?<=\s)'[^']*'(?!\w))"
+    r"|zoo fit --(?P<argument>ckpt_path|config) (?P<path>'[^']*'|[^\s`']+)"
+    r"|(?<![^\s(`])--(?P<flag>[a-z]\w*(\.\w+)*)"
+    r"|(?<=\s)(?P<article>a )?flag(?=s?[\s.,])"
+)
+
+
+@contextmanager
+def in_python() -> Iterator[None]:
+    """Word the errors, warnings and notes of a block, or of a decorated function, for Python."""
+    token, show = _IN_PYTHON.set(True), warnings.showwarning
+
+    def show_worded(message: Any, category: type[Warning], *where: Any) -> None:
+        text = worded(str(message))
+        show(message if text == str(message) else category(text), category, *where)
+
+    warnings.showwarning = show_worded  # type: ignore[assignment]
+    try:
+        yield
+    except (UsageError, RunFailed, Interrupted) as error:
+        error.args = (worded(str(error)),)
+        raise
+    finally:
+        warnings.showwarning = show
+        _IN_PYTHON.reset(token)
+
+
+def worded(text: str) -> str:
+    """`text` in the caller's terms. Quoted values are the user's own, and stay as they are."""
+    return _PHRASES.sub(_in_python, text) if _IN_PYTHON.get() else text
+
+
+def _in_python(found: re.Match) -> str:
+    if found["quoted"]:
+        return found["quoted"]
+    if found["path"]:
+        return f"zoo.fit({found['argument']}={shlex.split(found['path'])[0]!r})"
+    if (flag := found["flag"]) is None:
+        return "an argument" if found["article"] else "argument"
+    if flag.rpartition(".")[2] == "help":
+        return "its help()"
+    return flag if "." in flag else f"`{flag}`"
