@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
-from sklearn.metrics import average_precision_score, mean_squared_error, roc_auc_score
+from sklearn.metrics import average_precision_score, log_loss, mean_squared_error, roc_auc_score
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 import zoo
@@ -59,6 +59,11 @@ def fit(cli):
     table["grade"] = np.array(list("abc"))[drawn(x[:, None] * [-2, 0, 2], rng)]
     table["amount"] = np.expm1(6 + x + 0.4 * rng.normal(size=len(x)))
     table["flag"], table["bit"] = table["rare"] == "yes", 1 * (table["rare"] == "yes")
+    table["half"] = np.where(
+        rng.random(len(x)) < 0.3, None, 1 * (rng.logistic(size=len(x)) < 4 * x)
+    )
+    table["size"] = np.where(rng.random(len(x)) < 0.3, np.nan, x + 0.1 * rng.normal(size=len(x)))
+    table["scarce"] = table["x"].where(table["id"] < 25)
     table.to_csv("nodes.csv", index=False)
     Path("edges.csv").write_text("a,b\n0,1\n")
     files = ["--data=TableGraph", "--data.nodes=nodes.csv", "--data.edges=edges.csv"]
@@ -66,7 +71,11 @@ def fit(cli):
     def run(target, *flags, run_dir="run", expect=0):
         flags = ["--data.features=x", f"--data.target={target}", *epochs(25), *flags]
         done = cli("fit", "--model=MLP", *files, *flags, "--run_dir", run_dir, expect=expect)
-        return done if expect else predicted(cli, run_dir).assign(true=table[target])
+        if expect:
+            return done
+        if "," in target:
+            return predicted(cli, run_dir).join(table[target.split(",")])
+        return predicted(cli, run_dir).assign(true=table[target])
 
     return run
 
@@ -165,6 +174,48 @@ def test_intervals_hold_their_level(log, fit, cli):
     train, test = (table["true"][table["split"] == part] for part in ("train", "test"))
     mean = np.expm1(np.log1p(train).mean()) if log == "true" else train.mean()
     assert constant["test/mse"] == pytest.approx(mean_squared_error(test, test * 0 + mean), 1e-4)
+
+
+@pytest.mark.parametrize("weights", ["false", "true"])
+def test_each_of_several_labels_is_calibrated_and_takes_the_threshold(weights, fit, cli):
+    flags = ["--model.lr=0.001", "--keep=last", "--data.class_weights", weights]
+    table, raw = (
+        fit("bit,half", *flags),
+        fit("bit,half", *flags, "--calibrate=false", run_dir="raw"),
+    )
+    assert table.filter(like="prediction").equals(raw.filter(like="prediction"))
+    cut, errors = predicted(cli, "run", "--threshold=0.2"), []
+    for name in ("bit", "half"):
+        rows = (table["split"] == "test") & table[name].notna()
+        true, chances = table[name][rows].astype(int), table[f"prob_{name}"][rows]
+        assert log_loss(true, chances) < 0.9 * log_loss(true, raw[f"prob_{name}"][rows])
+        both = torch.tensor(np.stack([1 - chances, chances], 1))
+        errors.append(multiclass_calibration_error(both, torch.tensor(true.to_numpy()), 2))
+        assert (cut[f"prediction_{name}"] == 1).equals(table[f"prob_{name}"] >= 0.2)
+    assert result("run")["metrics"]["test/ece"] == pytest.approx(np.mean(errors), abs=1e-4)
+    if weights == "true":
+        assert table["prob_bit"].mean() == pytest.approx(table["bit"].mean(), abs=0.02)
+    refused = cli("predict", "--ckpt_path=run", "--output=o.csv", "--data.positive=0", expect=2)
+    assert "for one target" in refused.stderr
+
+
+def test_each_of_several_amounts_has_its_own_intervals(fit, cli):
+    table, shares = fit("amount,size,scarce", "--coverage=0.85"), []
+    for name in ("amount", "size"):
+        known = table.dropna(subset=name)
+        inside = known[name].between(known[f"lower_{name}"], known[f"upper_{name}"])
+        shares.append(inside.groupby(known["split"]).mean())
+        assert shares[-1]["val"] == pytest.approx(0.85, abs=0.005)
+    expected = np.mean([share["test"] for share in shares])
+    assert result("run")["metrics"]["test/coverage"] == pytest.approx(expected)
+    assert "lower_scarce" not in table and "lower_scarce" in predicted(cli, "run", "--coverage=0.5")
+    refused = cli("predict", "--ckpt_path=run", "--output=o.csv", "--coverage=0.9", expect=2)
+    assert "For 'scarce'" in refused.stderr
+    cli("report", "run")
+    constant = json.loads(Path("run/diagnostics.json").read_text())["constant"]
+    train, test = (table[table["split"] == part] for part in ("train", "test"))
+    errors = [(test[name] - train[name].mean()).abs().mean() for name in table.columns[-3:]]
+    assert constant["test/mae"] == pytest.approx(np.mean(errors), rel=1e-4)
 
 
 def test_too_few_validation_nodes_give_no_intervals_and_say_so(cli):

@@ -63,7 +63,7 @@ def held_out(out, nodes, name):
 
 @pytest.mark.parametrize("flags", [(), ("--data.task", "classification", "--data.fanout", "[2,2]")])
 def test_labels_are_measured_as_scikit_learn_does(cli, nodes, flags):
-    result, out = fit(cli, LABELS, *flags), predict(cli)
+    result, out = fit(cli, LABELS, "--calibrate=false", *flags), predict(cli)
     assert result["task"] == "multilabel"
     assert list(out) == [
         *("node_id", "prediction_rock", "prob_rock", "prediction_jazz", "prob_jazz"),
@@ -92,7 +92,7 @@ def test_labels_are_measured_as_scikit_learn_does(cli, nodes, flags):
 
 @pytest.mark.parametrize("flags", [(), ("--data.task", "regression", "--data.log_target", "true")])
 def test_amounts_of_any_size_are_all_learnt(cli, nodes, flags):
-    result, out = fit(cli, AMOUNTS, *flags), predict(cli)
+    result, out = fit(cli, AMOUNTS, "--calibrate=false", *flags), predict(cli)
     assert result["task"] == "multioutput"
     assert list(out) == ["node_id", "prediction_price", "prediction_share", "split"]
     rows = {name: held_out(out, nodes, name) for name in AMOUNTS.split(",")}

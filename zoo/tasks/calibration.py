@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from torch import Tensor
 
 from zoo.outputs.pictures import sample
 
 #: Of more validation errors than this, evenly spaced ones are kept.
 MAX_ERRORS = 2_000
+WEIGHTS_REMARK = (
+    "The class weights favour rare classes in the prediction, but not in the probabilities, "
+    "so the predicted class need not be the likeliest."
+)
 _MAX_SCORES = 2**21
 # How far below the best score a class counts whose probability is exactly 0.
 _IMPOSSIBLE = -30.0
@@ -43,6 +48,14 @@ def fit_temperature(
     terms = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9).x
     fitted = {"temperature": float(np.exp(-terms[0]))}
     return fitted if class_weights is None else fitted | {"offsets": terms[1:].tolist()}
+
+
+def calibration_error(confidence: Tensor, right: Tensor) -> Tensor:
+    """The mean gap between confidence and accuracy, in 15 equal ranges of confidence."""
+    # torchmetrics' version gives a confidence of exactly 1 a range of its own.
+    confidence = confidence.cpu().double()
+    ranges = (15 * confidence).nan_to_num().long().clamp(max=14)
+    return ranges.bincount(confidence - right.cpu().double()).abs().sum() / len(right)
 
 
 def fit_errors(errors: np.ndarray) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from datamodules.wants import CLASSES
 from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task
-from zoo.tasks.calibration import fit_temperature
+from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
 _FEW_POSITIVES = 10
@@ -86,12 +86,8 @@ class Classification(Task):
 
     @Metric(higher_is_better=False, calibrated=True)
     def ece(self, scores: Tensor, target: Tensor) -> Tensor:
-        """The mean gap between confidence and accuracy, in 15 equal ranges of confidence."""
-        # torchmetrics' version gives a confidence of exactly 1 a range of its own.
-        confidence, chosen = self.predictions(scores).cpu().double().max(1)
-        ranges = (15 * confidence).nan_to_num().long().clamp(max=14)
-        gaps = ranges.bincount(confidence - (chosen == target.cpu()).double())
-        return (gaps.abs().sum() / len(target)).to(scores)
+        confidence, chosen = self.predictions(scores).max(1)
+        return calibration_error(confidence, chosen == target).to(scores)
 
     def _mean_area(self, area: Callable, scores: Tensor, target: Tensor) -> Tensor | None:
         present = target.unique().tolist()
@@ -130,10 +126,7 @@ class Classification(Task):
             which = "rarer" if self.positive == self.spec.rarer_class else "positive"
             lines.append(f"ap is for the {which} class, {names[self.positive]!r}.")
         if "offsets" in self.calibration:
-            lines.append(
-                "The class weights favour rare classes in the prediction, but not in the "
-                "probabilities, so the predicted class need not be the likeliest."
-            )
+            lines.append(WEIGHTS_REMARK)
         return lines
 
     def predictions(self, output: Tensor) -> Tensor:

@@ -6,28 +6,32 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
+from datamodules.errors import check_range
 from datamodules.graphs.spec import GraphSpec
 from datamodules.graphs.targets import says_yes_or_no
 from datamodules.wants import LABELS
-from zoo.outputs.pictures import Picture
+from zoo.outputs.pictures import Picture, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric
+from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
 from zoo.tasks.link import ranked_area
 from zoo.tasks.several import SeveralTargets
 
 
 class MultiLabel(SeveralTargets):
-    """Each output is the log-odds of its label's positive class."""
+    """Each output is the log-odds of its label's positive class, and is calibrated on its own."""
 
     wants = LABELS
     curves = ("auroc",)
     headlines = ("auroc", "loss")
     output = ("probabilities", "(nodes, {width})")
+    table_options = ("threshold",)
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
@@ -63,6 +67,14 @@ class MultiLabel(SeveralTargets):
     def ap(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._of_order, measure.binary_average_precision), scores, target)
 
+    @Metric(higher_is_better=False, calibrated=True)
+    def ece(self, scores: Tensor, target: Tensor) -> float | None:
+        return self.mean(self._calibration_error, self.predictions(scores), target)
+
+    def _calibration_error(self, index: int, chances: Tensor, target: Tensor) -> Tensor:
+        right = (chances > 0.5) == (target == self.positive[index])
+        return calibration_error(chances.maximum(1 - chances), right)
+
     def _of_decisions(self, metric: Callable, index: int, scores: Tensor, target: Tensor) -> Tensor:
         return metric((scores > 0).long(), (target == self.positive[index]).long())
 
@@ -72,18 +84,63 @@ class MultiLabel(SeveralTargets):
         holds = target == self.positive[index]
         return ranked_area(area, scores, holds) if holds.any() and not holds.all() else None
 
+    def fit_calibration(
+        self, scores: Tensor, target: Tensor, data: GraphDataModule
+    ) -> dict[str, Any]:
+        temperatures, offsets = [], []
+        for index, (odds, classes) in enumerate(self.columns(scores, target)):
+            positive = self.positive[index]
+            weights = np.array(self.weights[index])[[1 - positive, positive]]
+            fitted: dict[str, Any] = {"temperature": 1.0, "offsets": -np.log(weights)}
+            if len(odds):
+                both = torch.stack([torch.zeros_like(odds), odds], 1).numpy()
+                holds = (classes == positive).long().numpy()
+                fitted |= fit_temperature(both, holds, weights if np.ptp(weights) else None)
+            temperatures.append(fitted["temperature"])
+            offsets.append(float(np.diff(fitted["offsets"])[0]))
+        return {"temperatures": temperatures, "offsets": offsets}
+
+    def calibrated(self, output: Tensor) -> Tensor:
+        if not self.calibration:
+            return output
+        temperatures, offsets = self.calibration["temperatures"], self.calibration["offsets"]
+        return output / output.new_tensor(temperatures) + output.new_tensor(offsets)
+
+    def constant(self, target: Tensor) -> Tensor:
+        holds = (target == target.new_tensor(self.positive)).sum(0)
+        return (holds.clamp(0.5) / (self.known(target).sum(0) - holds).clamp(0.5)).log()
+
     def remarks(self) -> list[str]:
-        return [*super().remarks(), "auroc and ap skip a label of which a split holds one class."]
+        lines = ["auroc and ap skip a label of which a split holds one class."]
+        if any(self.calibration.get("offsets", ())):
+            lines.append(WEIGHTS_REMARK)
+        return super().remarks() + lines
 
     def predictions(self, output: Tensor) -> Tensor:
-        return output.sigmoid()
+        return self.calibrated(output).sigmoid()
 
-    def decide(self, predictions: Tensor) -> Tensor:
+    def decide(self, predictions: Tensor, threshold: float | None = None) -> Tensor:
+        """With a threshold, each label's positive class wherever its probability reaches it."""
+        if threshold is None:
+            # The encoder's own choice: what a score of 0 becomes divides the classes.
+            holds = predictions > self.predictions(torch.zeros_like(predictions))
+        else:
+            holds = predictions >= threshold
         positive = predictions.new_tensor(self.positive).long()
-        return positive.where(predictions > 0.5, 1 - positive)
+        return positive.where(holds, 1 - positive)
+
+    def check_options(self, threshold: float | None = None, **options: Any) -> list[str]:
+        super().check_options(**options)
+        if threshold is None:
+            return []
+        check_range("--threshold", threshold, at_least=0, at_most=1)
+        kind = "probability" if self.calibration else "uncalibrated probability"
+        return [
+            f"Each label's positive class is chosen where its {kind} is at least {threshold:g}."
+        ]
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        columns, chosen = {}, self.decide(predictions).numpy()
+        columns, chosen = {}, self.decide(predictions, **options).numpy()
         for index, target in enumerate(self.spec.targets):
             name, classes = target["name"], target["classes"]
             event = name if says_yes_or_no(classes) else f"{name}={classes[target['positive']]}"
@@ -93,7 +150,11 @@ class MultiLabel(SeveralTargets):
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         auroc = partial(self._of_order, measure.binary_auroc)
-        return self._pictures("AUROC", auroc, scores, target, degrees)
+        known, holds = self.known(target), target == target.new_tensor(self.positive)
+        stated = self.predictions(scores)[known].double().numpy()
+        return self._pictures("AUROC", auroc, scores, target, degrees) | {
+            "reliability": reliability(stated, holds[known].numpy(), "a label's positive class")
+        }
 
     def disagreement(self, outputs: Tensor, temperature: float) -> Tensor:
         """GRAND's loss, for each label on its own."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError, check_range
 from datamodules.graphs.spec import GraphSpec
 from datamodules.wants import OUTPUTS
 from zoo.outputs.pictures import Picture
@@ -25,11 +26,16 @@ class MultiOutput(SeveralTargets):
     curves = ("r2",)
     headlines = ("r2", "loss")
     output = ("values", "(nodes, {width})")
+    table_options = ("coverage",)
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         scalings = ({k: v for k, v in target.items() if k != "name"} for target in spec.targets)
         self.singles = [Regression(replace(spec, targets=[], **terms)) for terms in scalings]
+
+    def set_coverage(self, level: float) -> None:
+        for single in self.singles:
+            single.set_coverage(level)
 
     def known(self, target: Tensor) -> Tensor:
         return ~target.isnan()
@@ -54,16 +60,67 @@ class MultiOutput(SeveralTargets):
     def r2(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "r2"), scores, target)
 
+    @Metric(higher_is_better=True, percent=True, calibrated=True)
+    def coverage(self, scores: Tensor, target: Tensor) -> float | None:
+        return self.mean(partial(self._single, "coverage"), scores, target)
+
+    @Metric(higher_is_better=False, calibrated=True)
+    def interval_width(self, scores: Tensor, target: Tensor) -> float | None:
+        return self.mean(partial(self._single, "interval_width"), scores, target)
+
     def _single(self, metric: str, index: int, scores: Tensor, target: Tensor) -> Tensor | None:
-        return self.singles[index].measure(scores[:, None], target, [metric]).get(metric)
+        return self._calibrated(index).measure(scores[:, None], target, [metric]).get(metric)
+
+    def _calibrated(self, index: int) -> Regression:
+        """One target's task, with its part of the present calibration."""
+        single = self.singles[index]
+        single.calibration = self.calibration["targets"][index] if self.calibration else {}
+        return single
+
+    def fit_calibration(
+        self, scores: Tensor, target: Tensor, data: GraphDataModule
+    ) -> dict[str, Any]:
+        fitted = [
+            self._calibrated(index).fit_calibration(column[:, None], values, data)
+            for index, (column, values) in enumerate(self.columns(scores, target))
+        ]
+        return {"targets": fitted}
+
+    def constant(self, target: Tensor) -> Tensor:
+        columns = zip(self.singles, self.columns(target, target), strict=True)
+        return torch.cat([single.constant(values) for single, (_, values) in columns])
+
+    def remarks(self) -> list[str]:
+        return super().remarks() + self.check_options()
+
+    def check_options(self, coverage: float | None = None, **options: Any) -> list[str]:
+        super().check_options(**options)
+        check_range("--coverage", coverage, above=0, below=1)
+        said: dict[str, list[str]] = {}
+        for index, name in enumerate(self.names):
+            try:
+                for line in self._calibrated(index).check_options(coverage):
+                    said.setdefault(line, []).append(repr(name))
+            except UsageError as error:
+                raise UsageError(f"For {name!r}: {error}") from None
+        if len(said) == 1:
+            return list(said)
+        return [
+            f"For {', '.join(names[:5])}{' and more' * (len(names) > 5)}: {line}"
+            for line, names in said.items()
+        ]
 
     def predictions(self, output: Tensor) -> Tensor:
         columns = zip(self.singles, output.split(1, dim=1), strict=True)
         return torch.stack([single.predictions(column) for single, column in columns], dim=1)
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        columns = zip(self.names, predictions.T, strict=True)
-        return prediction_table(data, {f"prediction_{name}": values for name, values in columns})
+        columns = {}
+        for index, (name, values) in enumerate(zip(self.names, predictions.T, strict=True)):
+            ends = self._calibrated(index).intervals(values, options.get("coverage"))
+            columns[f"prediction_{name}"] = values
+            columns |= {f"{end}_{name}": bound for end, bound in ends.items()}
+        return prediction_table(data, columns)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         return self._pictures("R²", partial(self._single, "r2"), scores, target, degrees)

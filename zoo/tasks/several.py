@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
 from datamodules.graphs.spec import GraphSpec
 from zoo.outputs.pictures import Picture, by_degree, by_target
 from zoo.tasks.base import Task
@@ -22,6 +24,10 @@ class SeveralTargets(Task):
         self.names = [target["name"] for target in spec.targets]
         self.out_width = len(self.names)
 
+    def follow(self, data: GraphDataModule) -> None:
+        if data.positive is not None:
+            raise UsageError("--data.positive is for one target, and this model has several.")
+
     def known(self, target: Tensor) -> Tensor:
         """Whether each entry is no gap."""
         raise NotImplementedError
@@ -36,13 +42,18 @@ class SeveralTargets(Task):
         losses = self.entry_losses(scores, target.where(known, 0))
         return losses.where(known, 0).sum(1) / known.sum(1)
 
+    def columns(self, scores: Tensor, target: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each target's scores and values without its gaps, on the CPU."""
+        scores, target = scores.cpu(), target.cpu()
+        known = self.known(target).T
+        return [(scores[rows, index], target[rows, index]) for index, rows in enumerate(known)]
+
     def each(self, measure: Measure, scores: Tensor, target: Tensor) -> dict[str, float]:
         """The metric of every target that defines it, by name."""
-        scores, target = scores.cpu(), target.cpu()
         values = {
-            name: measure(index, scores[rows, index], target[rows, index])
-            for index, (name, rows) in enumerate(zip(self.names, self.known(target).T, strict=True))
-            if rows.any()
+            self.names[index]: measure(index, *column)
+            for index, column in enumerate(self.columns(scores, target))
+            if len(column[0])
         }
         return {name: float(value) for name, value in values.items() if value is not None}
 
