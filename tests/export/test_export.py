@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 import zoo
 from datamodules import PyGDataset, UsageError
 from zoo.export.files import export
-from zoo.export.traceable import Traceable
+from zoo.nn.whole import Scaling
 
 FIT = ["fit", "--data", "Synthetic", "--data.num_nodes", 60, "--data.num_features", 5]
 FIT += ["--trainer.max_epochs", 3, "--run_dir", "run"]
@@ -111,16 +111,37 @@ def test_a_model_that_cannot_be_exported_says_so(cli, model):
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
+@pytest.mark.parametrize("name", ["Trees", "LabelPropagation"])
+def test_trees_and_labels_are_refused_alone_and_in_a_blend(name):
+    member = {"model": name, "settings": {}, "weight": 1.0, "run": "unused"}
+    for model in (getattr(zoo.models, name)(), zoo.models.Blend([member])):
+        model.attach(PyGDataset(Data(**graph(30, 60), y=torch.arange(30) % 3)))
+        with pytest.raises(UsageError, match=r"cannot be exported.* holds trees or labels"):
+            export(model, "model.pt2")
+    assert list(Path().iterdir()) == []
+
+
+def test_a_blend_of_networks_exports_with_its_calibration():
+    members = [{"model": m, "settings": {}, "weight": 0.5, "run": "unused"} for m in ("GCN", "MLP")]
+    model, inputs = zoo.models.Blend(members), graph(40, 90)
+    model.attach(PyGDataset(Data(**graph(30, 60), y=torch.arange(30) % 3)))
+    raw = model.predict(Data(**inputs), probabilities=True)
+    model.task.calibration = {"temperature": 0.5, "offsets": [1.0, 0.0, -1.0]}
+    export(model, "model.pt2")
+    expected = (2 * raw.log() + torch.tensor([1, 0, -1])).softmax(1)
+    assert_close(torch.export.load("model.pt2").module()(*inputs.values()), expected)
+
+
 def test_a_file_that_disagrees_is_not_kept(monkeypatch):
     Path("model.pt2").write_text("the earlier export")
-    monkeypatch.setattr(Traceable, "_scaled", lambda _, x: x)
+    monkeypatch.setattr(Scaling, "forward", lambda _, x: x)
     with pytest.raises(UsageError, match="outputs differ"):
         export(built("gcn"), "model.pt2")
     assert [path.read_text() for path in Path().iterdir()] == ["the earlier export"]
 
 
 def test_a_step_that_depends_on_values_is_refused(monkeypatch):
-    monkeypatch.setattr(Traceable, "_scaled", lambda _, x: x if x.sum() > 0 else -x)
+    monkeypatch.setattr(Scaling, "forward", lambda _, x: x if x.sum() > 0 else -x)
     with pytest.raises(UsageError, match="every graph size"):
         export(built("mlp"), "model.pt2")
 

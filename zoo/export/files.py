@@ -45,13 +45,11 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
     """Write `model` to a .pt2 or .onnx file, and return the description that the file holds."""
     path, name, spec = Path(path), type(model).__name__, model.spec
     check_destination(path)
-    if spec is None:
-        raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
-    if not model.inductive:
-        raise UsageError(
-            f"{name} cannot be exported: it has weights for each node of one graph. "
-            "Save its outputs with `zoo predict` or `zoo embed`."
-        )
+    try:
+        model.check_is_function()
+    except UsageError as error:
+        raise UsageError(f"The model cannot be exported. {error}") from None
+    assert spec is not None
     description = _describe(name, model.task, model.encoder.out_width)
     write = _write_onnx if path.suffix.lower() == ".onnx" else _write_pt2
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,6 +77,7 @@ def _describe(name: str, task: Task, width: int) -> dict[str, Any]:
         "inputs": inputs,
         "output": {output: f"float32 {shape.format(width=width)}"},
         "class_names": spec.class_names if task.wants.classes else None,
+        **({"targets": spec.targets} if spec.targets else {}),
         "direction": spec.direction,
         "scaling": spec.scaling["method"],
         "preprocessing": spec.preprocessing,
