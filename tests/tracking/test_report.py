@@ -80,6 +80,35 @@ def test_another_graph_is_not_drawn_beside_the_runs_scores(cli, run):
     assert "graph has changed" in Page(run).text
 
 
+@pytest.mark.parametrize("model", ["Constant", "LabelPropagation", "Trees"])
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_baseline_has_its_pictures_and_no_curve_of_one_epoch(cli, model, task):
+    flags = ["--data=Synthetic", "--data.num_nodes=60", "--data.task", task, "--run_dir=run"]
+    cli("fit", "--model", model, *flags, *["--trainer.max_epochs=2"] * (model == "Trees"))
+    assert cli("report", "run").stderr == ""
+    text = Page("run").text
+    assert "Error by node degree" in text and ("Learning curves" in text) == (model == "Trees")
+
+
+def test_an_automatic_choice_shows_its_verdict_leaderboard_and_warnings(cli, run):
+    result = json.loads((run / "result.json").read_text())
+    result |= {"graph_gain": {"sentence": "The graph adds <b>3 points."}, "warnings": ["<i>Leak"]}
+    (run / "result.json").write_text(json.dumps(result))
+    (run / "leaderboard.csv").write_text(
+        "model,val/auroc,share,epochs,seconds,status,val/acc,test/auroc,run,error\n"
+        "Blend,0.91,1,1,0.52,ok,0.8,0.9,.,\n"
+        "Trees,0.875,0.25,40,3,ok,0.7,,candidates/a,\n"
+        "GAT,,,,,failed,,,candidates/b,<script>\n"
+    )
+    cli("report", run)
+    page = Page(run)
+    rows = ["Blend91.090.0100%10.5ok", "Trees87.5–25%403.0ok", "GAT–––––failed<script>"]
+    places = [page.text.index(each) for each in ("<i>Leak", "<b>3 points", *rows, "Confusion")]
+    assert places == sorted(places) and not {"i", "script"} & page.tags
+    (run / "leaderboard.csv").write_text("model\nBlend\n")
+    assert "Cannot read" in cli("report", run, expect=2).stderr
+
+
 def test_a_benchmarks_page_ranks_its_methods(cli):
     runs = runs_of({LABELS[0]: [0.8, 0.82], LABELS[1]: [0.5, 0.6, None]}, error="<script>")
     results.write_results(runs, Path("bench"))

@@ -1,23 +1,22 @@
 """One self-contained HTML page for a run or a benchmark."""
 
-import base64
 import hashlib
 import json
 import math
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from datamodules.errors import FORMAT_VERSION, UsageError
-from zoo import __version__
 from zoo.experiments import render, results, summary
+from zoo.reports.template import render_page
 from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
 from zoo.tasks import Metric, Task
-from zoo.tracking import figures
 from zoo.tracking.diagnostics import constant_scores, diagnose
 from zoo.tracking.figures import Picture
 
@@ -31,6 +30,7 @@ def of_run(folder: Path) -> str:
     else:
         result = {"metrics": {}}
         notes.append("This run has not finished, so it has no scores yet.")
+    notes += result.get("warnings") or []
     metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
     constant = {}
@@ -48,11 +48,13 @@ def of_run(folder: Path) -> str:
     )
     facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
     facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
-    return _page(
+    return render_page(
         title=f"{result['model']} on {result['data']}" if "model" in result else folder.name,
         facts=facts,
         notes=notes,
         cards=_cards(result, metrics),
+        verdict=(result.get("graph_gain") or {}).get("sentence"),
+        leaderboard=_leaderboard(folder / "leaderboard.csv", result.get("task")),
         sections=[{"pictures": pictures, "tables": tables}],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
         versions=result.get("versions"),
@@ -79,7 +81,7 @@ def of_benchmark(folder: Path) -> str:
     if plan and (missing := plan["count"] * len(plan["entries"]) - len(runs)):
         notes.insert(0, f"The benchmark is unfinished: {missing} runs are still to come.")
     facts = {plan["repeats"]: plan["count"], "flags": " ".join(plan["flags"])} if plan else {}
-    return _page(
+    return render_page(
         title=f"Benchmark: {folder.resolve().name}",
         facts=facts,
         notes=notes,
@@ -133,6 +135,8 @@ def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
         history = pd.read_csv(path, index_col="epoch", dtype=float)
     except ValueError as error:
         raise UsageError(f"Cannot read {path}: {error}") from error
+    if history.index.nunique() < 2:
+        return []
     by_metric: dict[str, dict[str, Any]] = {}
     for name, column in history.items():
         stage, _, metric = str(name).partition("/")
@@ -177,6 +181,30 @@ def _metric_table(
     return render.Table(title, ["metric", *columns], rows)
 
 
+def _leaderboard(path: Path, task: str | None) -> render.Table | None:
+    """What `zoo auto` tried, by the metric that it chose with, and the blend's test score."""
+    if not path.exists() or task is None:
+        return None
+    try:
+        board = pd.read_csv(path, dtype={"model": str, "status": str, "error": str})
+        metric = summary.task_class(task).metric(board.columns[1])
+        tested = metric.name.replace("val/", "test/")
+        scores = [metric.name, tested] if tested in board else [metric.name]
+        columns = {"model": board["model"]}
+        for name in scores:
+            header = render.with_unit(replace(metric, name=name))
+            columns[header] = board[name].map(partial(render.number, metric=metric))
+        forms = {"share": "{:.0%}", "epochs": "{:,.0f}", "seconds": "{:,.1f}", "status": "{}"}
+        for name, form in forms.items():
+            columns[name] = board[name].map(form.format, na_action="ignore")
+        if board["error"].notna().any():
+            columns["error"] = board["error"].fillna("")
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
+    cells = pd.DataFrame(columns).astype(object).fillna(render.MISSING)
+    return render.Table("Leaderboard", list(columns), cells.to_numpy().tolist())
+
+
 def _ranking(methods: dict[str, pd.DataFrame], metric: Metric) -> Picture:
     scale = 100 if metric.percent else 1
     drawn = [
@@ -185,17 +213,3 @@ def _ranking(methods: dict[str, pd.DataFrame], metric: Metric) -> Picture:
         if len(values := scale * summary.scores(runs, metric.name).to_numpy())
     ]
     return {"kind": "ranking", "methods": drawn, "x_label": render.with_unit(metric)}
-
-
-def _page(**content: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("zoo.reports", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["caption"] = figures.title_of
-    environment.filters["image"] = lambda picture: (
-        "data:image/svg+xml;base64," + base64.b64encode(figures.draw(picture, "svg")).decode()
-    )
-    return environment.get_template("report.html.jinja").render(version=__version__, **content)

@@ -11,7 +11,6 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.examples import Items
-from datamodules.batching.source import Layerwise
 from zoo.module import GraphModule
 from zoo.outputs.pictures import MAX_POINTS, Picture, merge_rare, sample
 
@@ -97,6 +96,4 @@ def _scope(count: int, total: int, stage: str, noun: str) -> str:
 
 def _outputs(model: GraphModule, data: GraphDataModule, nodes: np.ndarray, embed: bool) -> Tensor:
     """Outputs or embeddings of sorted `nodes`, without the edges that the task holds out."""
-    request = Layerwise(data.source.with_adjacency(data.examples.adjacency), nodes)
-    with torch.no_grad():
-        return model.eval()(Batch(request, None, torch.empty(0)), embed).cpu()
+    return model.outputs_of(data.source.with_adjacency(data.examples.adjacency), nodes, embed)
