@@ -34,9 +34,12 @@ _HOMES = {
     "GraphModule": "zoo.module",
     "Run": "zoo.runs.finished",
     "UsageError": "datamodules.errors",
+    "bench": "zoo.api.bench",
     "fit": "zoo.api.fit",
     "load": "zoo.checkpoint",
+    "predict": "zoo.api.predict",
     "register": "zoo.registry",
+    "tune": "zoo.api.tune",
 }
 _SUBMODULES = ("aggregators", "models", "tasks", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]

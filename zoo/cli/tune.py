@@ -1,8 +1,5 @@
 """`zoo tune`: search a model's settings on validation."""
 
-import shlex
-
-from datamodules.errors import check_range
 from zoo.cli.experiment_flags import parse, parser_for
 
 
@@ -20,23 +17,10 @@ def main(args: list[str]) -> None:
     parser.add_argument("--metric", metavar="val/NAME", help="default: the task's main metric")
     parser.add_argument("--no_pruning", action="store_true", help="let every trial finish")
     options, flags = parse(parser, args)
-    check_range("--trials", options.trials, at_least=1)
-    check_range("--seeds", options.seeds, at_least=1)
 
-    from zoo.experiments.space import read_overrides
-    from zoo.experiments.tune import Search, describe
+    from zoo.experiments.tune import Search
     from zoo.experiments.workers import places
 
-    devices = places(options.devices, options.workers)
-    search = Search.plan(
-        flags,
-        read_overrides(options.space),
-        options.metric,
-        seeds=options.seeds,
-        trials=options.trials,
-        prune=not options.no_pruning,
-        output=options.output,
-    )
-    best = search.run(devices)
-    print(f"Best: trial {best.number}, {search.metric} {best.value:.4f} ({describe(best.params)})")
-    print(f"Train and test it: zoo fit --config {shlex.quote(str(options.output / 'best.yaml'))}")
+    given = vars(options)
+    devices = places(given.pop("devices"), given.pop("workers"))
+    Search.plan(flags, prune=not given.pop("no_pruning"), **given).run(devices)

@@ -7,27 +7,34 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from datamodules.errors import FORMAT_VERSION, UsageError, did_you_mean
+from datamodules.errors import FORMAT_VERSION, UsageError, check_range, did_you_mean
 from zoo import registry
 from zoo.experiments import render, results
-from zoo.experiments.resuming import as_begun, as_settled, differences
-from zoo.experiments.runner import claim, run_once
+from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
+from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, spread
 from zoo.runs.config import Config
-from zoo.runs.flags import flag_names
+from zoo.runs.errors import RunFailed
+from zoo.runs.flags import Flag, flag_names, split
 from zoo.runs.folder import hold
+from zoo.runs.objects import storable
+from zoo.runs.wording import worded
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
 
+DEFAULT_SEEDS = 5
+#: The flags that choose a model or a data set, with what the tables call it, if not its name.
+Choice = tuple[str, Sequence[str | Flag]]
 _REPORTED = ["data", "variant", "task", "split", "split_index", "direction"]
 _REPORTED += ["epochs", "best_epoch", "seconds", "device", "evaluation_digest"]
 _FAILURE = "failure.json"
@@ -39,12 +46,17 @@ class Entry:
 
     config: Config
     recipe: str
+    #: The caller's own names for the `model` and the `data`.
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {"model": self.config.method, "data": self.config.data.name} | self.labels
 
     @property
     def name(self) -> str:
         """Its folder under `runs`."""
-        config = self.config
-        text = self.recipe.removesuffix(".yaml") or f"{config.method}-{config.data.name}"
+        text = self.recipe.removesuffix(".yaml") or "-".join(self.names.values())
         return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
 
 
@@ -86,8 +98,7 @@ class Cell:
 
     def row(self) -> dict[str, Any] | None:
         """Its row of results.csv, or `None` while it has neither finished nor failed."""
-        config, recipe, seed = self.entry.config, self.entry.recipe, self.seed
-        row = {"model": config.method, "data": config.data.name, "recipe": recipe, "seed": seed}
+        row: dict[str, Any] = {**self.entry.names, "recipe": self.entry.recipe, "seed": self.seed}
         row["run"] = self.folder.relative_to(self.output).as_posix()
         if self.done:
             result = results.read_versioned(self.folder / "result.json")
@@ -99,7 +110,7 @@ class Cell:
             reported = {name: result.get(name) for name in _REPORTED}
             if registry.TASKS.load(result["task"]).wants.links:
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
-            return row | reported | {"status": "ok"} | result["metrics"]
+            return row | reported | self.entry.labels | {"status": "ok"} | result["metrics"]
         if (self.folder / _FAILURE).exists():
             message = results.read_versioned(self.folder / _FAILURE)["message"]
             return row | {"split_index": self.split_index, "status": "failed", "error": message}
@@ -119,8 +130,43 @@ class Benchmark:
     #: What ranks the tables, in place of each task's own choice.
     metric: str | None = None
 
-    def run(self, devices: Sequence[str | None]) -> list[Failure]:
-        """Run what is missing, write and show the tables, and return what failed."""
+    @classmethod
+    def plan(
+        cls,
+        flags: Sequence[str | Flag],
+        *,
+        models: Sequence[Choice],
+        datasets: Sequence[Choice],
+        recipes: Sequence[str],
+        configs: Sequence[str],
+        seeds: int | None,
+        splits: int | None,
+        **options: Any,
+    ) -> "Benchmark":
+        """Check every entry's settings before any run."""
+        _check_request(flag_names(flags), seeds, splits)
+        if bool(models) != bool(datasets):
+            raise UsageError("--models and --datasets go together. A recipe names its own.")
+        entries = []
+        for (graph, data), (method, model) in product(datasets, models):
+            labels = {kind: name for kind, name in (("model", method), ("data", graph)) if name}
+            entries.append(Entry(configure([*model, *data, *flags]), "", labels))
+        entries += [Entry(configure([f"--recipe={n}", *flags]), n.lower()) for n in recipes]
+        entries += [Entry(configure([f"--config={path}", *flags]), path) for path in configs]
+        if not entries:
+            raise UsageError("Give --models and --datasets, or --recipes, or --configs.")
+        if splits:
+            # A data set without that many splits says so now.
+            for entry in entries:
+                entry.config.derive({"data.split_index": splits - 1})
+        spelt = [
+            f"--{key}" + ("" if value is None else f"={storable(value)}")
+            for key, value in split(flags)
+        ]
+        return cls(entries, splits or seeds or DEFAULT_SEEDS, bool(splits), flags=spelt, **options)
+
+    def run(self, devices: Sequence[str | None]) -> None:
+        """Run what is missing, and write and show the tables. A failed run raises at the end."""
         names = [entry.name for entry in self.entries]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"The benchmark lists {repeated[0]} twice.")
@@ -129,9 +175,16 @@ class Benchmark:
         lock = hold(self.output, "--output", "Another zoo bench is using")
         try:
             cells = [cell for entry in self._write_plan() for cell in self._cells(entry)]
-            return self._run_cells(cells, devices)
+            failures = self._run_cells(cells, devices)
         finally:
             lock.release()
+        print(f"Wrote results.csv and summary.csv, .md and .tex in {self.output}.")
+        if failures:
+            error = UsageError if all(failure.mistake for failure in failures) else RunFailed
+            raise error(
+                f"{len(failures)} of {len(cells)} runs failed, and repeating the command "
+                f"retries them. The first: {failures[0].message}"
+            )
 
     def _run_cells(self, cells: list[Cell], devices: Sequence[str | None]) -> list[Failure]:
         rows = {cell.folder: cell.row() for cell in cells}
@@ -187,6 +240,7 @@ class Benchmark:
             "metric": self.metric,
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
             "given": {entry.name: list(entry.config.given) for entry in self.entries},
+            "objects": {entry.name: objects_digest(entry.config) for entry in self.entries},
         }
         old = results.read_versioned(path) if path.exists() else {"entries": {}}
         # An entry without a finished run has nothing to protect, so a typo in it can be put right.
@@ -203,6 +257,8 @@ class Benchmark:
                 given = old.get("given", {}).get(entry.name, flags)
                 config, change = as_begun(entry.config, stored, given)
                 entry, changes = replace(entry, config=config), [*changes, change]
+                if old.get("objects", {}).get(entry.name) != plan["objects"][entry.name]:
+                    changes.append(f"{entry.name} had another graph or other weights from Python")
             entries.append(entry)
         for change in filter(None, changes):
             raise UsageError(
@@ -220,6 +276,18 @@ class Benchmark:
         if 0 < len(done := [cell for cell in cells if cell.done]) < len(cells):
             entry = replace(entry, config=as_settled(entry.config, done[0].folder, done[0].own))
         return [replace(cell, entry=entry) for cell in cells]
+
+
+def _check_request(given: list[str], seeds: int | None, splits: int | None) -> None:
+    check_range("--seeds", seeds, at_least=1)
+    check_range("--splits", splits, at_least=1)
+    for flag, plural in (("--model", "models"), ("--data", "datasets"), ("--recipe", "recipes")):
+        if flag in given:
+            raise UsageError(f"zoo bench takes --{plural}, not {flag}.")
+    if splits and "--data.split_index" in given:
+        raise UsageError("--splits sets --data.split_index for each run. Give only one of them.")
+    if splits and seeds:
+        raise UsageError("--splits gives each split one seed, so it cannot go with --seeds.")
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -278,4 +346,4 @@ def _progress(row: dict[str, Any], chosen: str | None) -> str:
 
 
 def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(worded(line), file=sys.stderr, flush=True)

@@ -1,9 +1,13 @@
 """A benchmark or a study goes on under the settings that it began with, whatever the defaults."""
 
+import hashlib
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import scipy.sparse
 
 from zoo.runs.config import Config
 from zoo.runs.settings import by_flag, read_yaml
@@ -47,6 +51,24 @@ def as_settled(config: Config, finished: Path, own: Mapping[str, Any]) -> Config
     now = by_flag(identity(again.as_run(model, data).stored()))
     flags = [flag for flag in unset if unset[flag] is None and flag in then]
     return _keeping(config, {flag: then[flag] for flag in flags if then[flag] != now[flag]})
+
+
+def objects_digest(config: Config) -> str | None:
+    """Identifies the graph and the weights that Python gave, which no stored setting describes."""
+    arrays: list[Any] = []
+    if config.objects("data"):
+        data = config.build("model").attach(config.build("data"))
+        graph, features = data.graph, data.graph.features
+        if scipy.sparse.issparse(features):
+            arrays += [features.indptr, features.indices]
+            features = features.data
+        arrays += [features, graph.edges, graph.edge_weight, graph.target, *data.parts]
+    if model := config.instances.get("model"):
+        arrays += [weight.double().numpy(force=True) for weight in model.parameters()]
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16] if arrays else None
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

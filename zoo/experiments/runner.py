@@ -1,12 +1,13 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
 from zoo.runs.config import Config, resolve
-from zoo.runs.flags import flag_names
+from zoo.runs.flags import Flag, flag_names
 from zoo.runs.run import run
 
 #: Flags of `zoo fit` that an experiment sets for each run.
@@ -17,16 +18,23 @@ _RESERVED = {
 }
 
 
-def configure(flags: Sequence[str]) -> Config:
+def configure(flags: Sequence[str | Flag]) -> Config:
     """The checked config of one process's run, still without its seed and folder."""
     for name in flag_names(flags):
         if name in _RESERVED:
             raise UsageError(f"{name} does not apply here. {_RESERVED[name]}")
-    config = resolve(list(flags))
+    config = resolve(flags)
     devices = config.trainer["devices"]
     single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
     if not single or config.trainer.get("num_nodes", 1) != 1:
         raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
+    built = getattr(config.instances.get("model"), "spec", None) is not None
+    if built or "@" in str(config.model.arguments.get("net")):
+        warnings.warn(
+            f"Every run of {config.method} starts from this instance's weights, so the seeds vary "
+            "less than they should. For new weights in each run, give its class.",
+            stacklevel=1,
+        )
     return config
 
 

@@ -14,7 +14,9 @@ from optuna.distributions import (
 
 from datamodules.errors import UsageError
 from zoo.runs.flags import canonical
+from zoo.runs.objects import is_object
 from zoo.runs.settings import read_yaml, yaml_value
+from zoo.storage.arguments import plain
 
 #: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.
 Space = dict[str, Any]
@@ -24,12 +26,14 @@ _HELD_FIXED = {"task", "name", "variant", "target", "val_size", "test_size", "sp
 _HELD_FIXED |= {"split_index", "split_seed", "split_column"}
 
 
-def read_overrides(text: str | None) -> Space:
-    """`--space`: a YAML mapping, or a file that holds one."""
-    if text is None:
+def read_overrides(given: Any) -> Space:
+    """`--space`: a mapping, its YAML, or a file that holds that."""
+    if given is None:
         return {}
-    is_file = text.lower().endswith((".yaml", ".yml", ".json"))
-    overrides = read_yaml(Path(text)) if is_file else yaml_value("space", text)
+    overrides = None if is_object(given) else json.loads(json.dumps(plain(given)))
+    if isinstance(text := overrides, str):
+        is_file = text.lower().endswith((".yaml", ".yml", ".json"))
+        overrides = read_yaml(Path(text)) if is_file else yaml_value("space", text)
     if not isinstance(overrides, dict):
         raise UsageError("--space takes a .yaml file or a mapping, like '{hidden: [16, 64]}'.")
     return {_qualified(str(name)): values for name, values in overrides.items()}

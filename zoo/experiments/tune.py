@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import sqlite3
 import sys
 from collections.abc import Sequence
@@ -19,16 +20,17 @@ from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
-from datamodules.errors import FORMAT_VERSION, UsageError, check_version
+from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
 from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
-from zoo.experiments.resuming import as_begun, as_settled, differences
+from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halt_for, spread
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import RunFailed
-from zoo.runs.flags import flag_names
+from zoo.runs.flags import Flag, flag_names
 from zoo.runs.settings import read_yaml
+from zoo.runs.wording import worded
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment
@@ -76,12 +78,19 @@ class Search:
 
     @classmethod
     def plan(
-        cls, flags: list[str], overrides: spaces.Space, metric: str | None, **options: Any
+        cls, flags: Sequence[str | Flag], space: Any, metric: str | None, **options: Any
     ) -> "Search":
         """Check the space and the data before any trial is spent."""
-        config = configure(flags)
+        for name in ("trials", "seeds"):
+            check_range(f"--{name}", options[name], at_least=1)
+        overrides, config = spaces.read_overrides(space), configure(flags)
         model: Any = config.model.cls
         fixed, arguments = flag_names(flags), config.model.arguments
+        if "model" in config.instances:
+            chosen = [
+                name for name in arguments if arguments[name] != config.default(f"model.{name}")
+            ]
+            fixed += [f"--model.{name}" for name in chosen]
         # A list with a value for each layer fixes the depth too.
         per_layer = [
             name for name in ("hidden", "dropout") if isinstance(arguments.get(name), list)
@@ -96,8 +105,8 @@ class Search:
             config.derive(point)
         return cls(config, space, *_objective(config, metric), **options)
 
-    def run(self, devices: Sequence[str | None]) -> FrozenTrial:
-        """Finish the study, and return its best trial."""
+    def run(self, devices: Sequence[str | None]) -> None:
+        """Finish the study, and say which trial was best."""
         claim(self.output, STUDY)
         _storage.cache_clear()
         (self.output / ".locks").mkdir(exist_ok=True)
@@ -114,11 +123,22 @@ class Search:
             for _, outcome in outcomes:
                 if outcome is not None:
                     line = outcome.message if isinstance(outcome, Failure) else outcome
-                    print(line, file=sys.stderr, flush=True)
+                    print(worded(line), file=sys.stderr, flush=True)
                 self._write_outputs()
         if (best := self._write_outputs()) is None:
             raise self._without_result()
-        return best
+        file = shlex.quote(str(self.output / "best.yaml"))
+        print(
+            f"Best: trial {best.number}, {self.metric} {best.value:.4f} ({describe(best.params)})"
+        )
+        print(worded(f"Train and test it: zoo fit --config {file}"))
+
+    def table(self) -> pd.DataFrame:
+        """A row for each trial that has ended."""
+        trials = self._study().trials
+        rows = [self._row(trial) for trial in trials if trial.state.is_finished()]
+        # As objects, so that a choice such as `null` or 16 stays what it was.
+        return pd.DataFrame(rows, dtype=object)
 
     def _next_trial(self, device: str | None) -> str | Halt | None:
         with self._lock("study"):
@@ -191,13 +211,17 @@ class Search:
         except (DatabaseError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
             raise UsageError(f"Cannot open {self.output / STUDY}: {reason}") from error
+        objects = objects_digest(self.config)
         if "settings" not in study.user_attrs:
+            study.set_user_attr("objects", objects)
             study.set_user_attr("format_version", FORMAT_VERSION)
             study.set_user_attr("given", list(self.config.given))
             study.set_user_attr("settings", identity(self.config.stored()) | own)
         check_version(study.user_attrs, self.output / STUDY)
         stored = dict(study.user_attrs["settings"])
         changes = list(differences({name: stored.pop(name) for name in _SEARCH}, own))
+        if study.user_attrs.get("objects") != objects:
+            changes.append("it had another graph or other weights from Python")
         config, other = as_begun(self.config, stored, study.user_attrs.get("given", ()))
         for change in filter(None, [other, *changes]):
             raise UsageError(
@@ -223,9 +247,9 @@ class Search:
     def _write_outputs(self) -> FrozenTrial | None:
         with self._lock("study"):
             study = self._study()
-            rows = [self._row(trial) for trial in study.trials if trial.state.is_finished()]
-            if rows:
-                write_frame(pd.DataFrame(rows), self.output / "trials.csv")
+            if len(table := self.table()):
+                as_text = {name: table[name].map(str) for name in self.space if name in table}
+                write_frame(table.assign(**as_text).infer_objects(), self.output / "trials.csv")
             if not study.get_trials(states=[TrialState.COMPLETE]):
                 return None
             best = study.best_trial
@@ -252,7 +276,7 @@ class Search:
             self.metric: trial.value if complete else math.nan,
             "sd": pd.Series(trial.user_attrs.get("values"), dtype=float).std(),
             "seconds": trial.duration.total_seconds() if trial.duration else math.nan,
-            **{name: str(value) for name, value in spaces.decode(trial.params).items()},
+            **spaces.decode(trial.params),
             "error": trial.user_attrs.get("error", ""),
         }
 

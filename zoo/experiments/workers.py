@@ -2,13 +2,16 @@
 
 import multiprocessing
 import os
+import pickle
 import re
 import signal
+import sys
 import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -44,10 +47,11 @@ def halt_for(error: Exception) -> Halt | None:
     return Halt(error) if isinstance(error, Refused) else None
 
 
-def places(devices: Sequence[str] | None, workers: int | None) -> list[str | None]:
+def places(devices: Sequence[str] | int | None, workers: int | None) -> list[str | None]:
     """Each worker's device. `None` leaves the choice to the run's own settings."""
     check_range("--workers", workers, at_least=1)
-    names = [name for text in devices or () for name in text.lower().split(",")]
+    listed = [devices] if isinstance(devices, str | int) else devices or ()
+    names = [name for text in listed for name in str(text).lower().split(",")]
     if len(names) == 1 and names[0].isdecimal():
         count = int(names[0])
         check_range("--devices", count, at_least=1)
@@ -85,6 +89,7 @@ def spread(
     if len(devices) == 1:
         yield from ((job, _unless_halted(attempt(work, job, devices[0]))) for job in jobs)
         return
+    _check_travels(jobs)
     waiting = deque(jobs)
     threads = max(1, torch.get_num_threads() // len(devices))
     busy: dict[Connection, _Worker] = {}
@@ -111,6 +116,25 @@ def spread(
         for worker in busy.values():
             worker.process.kill()
             worker.process.join()
+
+
+class _ImportablePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        in_notebook = not hasattr(sys.modules["__main__"], "__file__")
+        if isinstance(value, type) and value.__module__ == "__main__" and in_notebook:
+            raise pickle.PicklingError(f"{value.__name__} is defined in no file")
+        return NotImplemented
+
+
+def _check_travels(jobs: Sequence[Any]) -> None:
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            _ImportablePickler(nowhere).dump(jobs)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise UsageError(
+            f"Other processes cannot be given these objects ({error}). Move their classes to a "
+            "module, or leave out --workers and --devices."
+        ) from error
 
 
 def _unless_halted(outcome: Any) -> Any:

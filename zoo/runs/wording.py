@@ -15,6 +15,7 @@ _IN_PYTHON = ContextVar("in_python", default=False)
 _PHRASES = re.compile(
     r"(?P<quoted>(?<=\s)'[^']*'(?!\w))"
     r"|zoo fit --(?P<argument>ckpt_path|config) (?P<path>'[^']*'|[^\s`']+)"
+    r"|(?P<again>[Rr]epeat(ing)? (the|its) )command"
     r"|(?<![^\s(`])--(?P<flag>[a-z]\w*(\.\w+)*)"
     r"|(?<=\s)(?P<article>a )?flag(?=s?[\s.,])"
 )
@@ -48,6 +49,8 @@ def worded(text: str) -> str:
 def _in_python(found: re.Match) -> str:
     if found["quoted"]:
         return found["quoted"]
+    if found["again"]:
+        return f"{found['again']}call"
     if found["path"]:
         return f"zoo.fit({found['argument']}={shlex.split(found['path'])[0]!r})"
     if (flag := found["flag"]) is None:

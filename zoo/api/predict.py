@@ -1,0 +1,52 @@
+"""`zoo.predict`."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from zoo.api.keywords import as_flags
+from zoo.runs.library_noise import without_noise
+from zoo.runs.predicting import prediction_table
+from zoo.runs.wording import in_python
+
+
+@in_python()
+@without_noise()
+def predict(
+    ckpt_path: str | os.PathLike,
+    data: Any = None,
+    *,
+    output: str | os.PathLike | None = None,
+    threshold: float | None = None,
+    coverage: float | None = None,
+    pairs: pd.DataFrame | str | os.PathLike | None = None,
+    top_k: int | None = None,
+    safe: bool = False,
+    **settings: Any,
+) -> pd.DataFrame:
+    """A checkpoint's predictions, with the rows and columns that `zoo predict` writes.
+
+    Args:
+        ckpt_path: A checkpoint, a run folder, or what `zoo.fit` returned.
+        data: Another graph, as `zoo.fit` takes it. A mapping changes only the settings it names.
+        output: A .csv or .parquet file to write as well.
+        threshold: The least probability at which the positive class is predicted.
+        coverage: The share of true values that a regression's intervals hold.
+        pairs: For a link model, the pairs of node ids to score: a file or a data frame.
+        top_k: For a link model, how many new links to list for each node.
+        safe: Refuse a checkpoint that names any code but the registered names.
+        settings: Any other flag of `zoo predict`, such as `trainer={"accelerator": "cpu"}`.
+    """
+    flags = as_flags(ckpt_path=ckpt_path, data=data, safe=safe, **settings)
+    file = Path(output).expanduser() if output else None
+    with TemporaryDirectory() as folder:
+        if isinstance(pairs, pd.DataFrame):
+            frame, pairs = pairs, Path(folder, "pairs.parquet")
+            frame.rename(columns=str).to_parquet(pairs, index=False)
+        table = prediction_table(
+            flags, file, threshold=threshold, coverage=coverage, pairs=pairs, top_k=top_k
+        )
+    return pd.DataFrame() if table is None else table.to_pandas()

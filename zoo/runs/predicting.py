@@ -1,0 +1,42 @@
+"""A checkpoint's predictions as a table, for `zoo predict` and `zoo.predict`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from datamodules.errors import check_range
+from zoo.outputs import tables
+from zoo.runs.assembly import restore
+from zoo.runs.flags import Flag
+from zoo.runs.wording import worded
+
+
+def prediction_table(
+    flags: Sequence[str | Flag], output: Path | None, **options: Any
+) -> pa.Table | None:
+    """Predict, and write `output` if there is one. Only a job's first process gets the table.
+
+    Args:
+        options: `pairs`, `top_k`, `threshold` and `coverage`, where `None` is not given.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    check_range("--top_k", given.get("top_k"), at_least=1)
+    check_range("--threshold", given.get("threshold"), at_least=0, at_most=1)
+    check_range("--coverage", given.get("coverage"), above=0, below=1)
+    if output:
+        tables.check_output(output)
+    model, datamodule, trainer = restore(flags)
+    remarks = model.task.check_options(**given)
+    tables.check_spares_inputs(output, datamodule, given.get("pairs"))
+    gathered: Any = trainer.predict(model, datamodule=datamodule)
+    if not trainer.is_global_zero:
+        return None
+    table = model.task.table(datamodule, gathered[0], **given)
+    for remark in remarks:
+        print(worded(remark))
+    if output:
+        tables.write_table(table, output)
+        print(f"Wrote {len(table):,} rows to {output}")
+    return table
