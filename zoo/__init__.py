@@ -34,6 +34,7 @@ _HOMES = {
     "GraphModule": "zoo.module",
     "Run": "zoo.runs.finished",
     "UsageError": "datamodules.errors",
+    "auto": "zoo.api.auto",
     "bench": "zoo.api.bench",
     "fit": "zoo.api.fit",
     "load": "zoo.checkpoint",

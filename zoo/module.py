@@ -173,6 +173,7 @@ class GraphModule(LightningModule):
             widened = replace(spec, num_features=spec.num_features + len(degrees))
             self.encoder = self.build_encoder(widened, self.task.out_width)
             locality.settle(self.encoder, widened)
+        if degrees:
             self.encoder.needs = replace(self.encoder.needs, degree_inputs=degrees)
         if self.hparams["consistency"]:
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)

@@ -61,7 +61,7 @@ def test_a_rare_class_keeps_an_epoch_that_ranks_it(cli):
 )
 def test_scores_and_predictions_keep_a_large_targets_digits(signal, options, cli):
     table = write(lambda a, noise: 1.7e9 + signal * a + 5 * noise)
-    cli(*FIT, "--model=MLP", *options, *epochs(20))
+    cli(*FIT, "--model=MLP", *options, *epochs(80))
     cli("predict", "--ckpt_path=run", "--output=p.csv")
     test, metrics = pd.read_csv("p.csv").query("split == 'test'"), result("run")["metrics"]
     both = table.y[test.node_id], test.prediction

@@ -15,6 +15,7 @@ from zoo.runs.library_noise import without_noise
 
 COMMANDS = {
     "fit": "Train a model and test its best checkpoint, or resume a run",
+    "auto": "Find the best model for a graph within a time budget",
     "validate": "Score a checkpoint on the validation split",
     "test": "Score a checkpoint on the test split",
     "predict": "Write a checkpoint's predictions to a table",

@@ -24,9 +24,7 @@ def configure(flags: Sequence[str | Flag]) -> Config:
         if name in _RESERVED:
             raise UsageError(f"{name} does not apply here. {_RESERVED[name]}")
     config = resolve(flags)
-    devices = config.trainer["devices"]
-    single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
-    if not single or config.trainer.get("num_nodes", 1) != 1:
+    if not takes_one_device(config):
         raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
     built = getattr(config.instances.get("model"), "spec", None) is not None
     if built or "@" in str(config.model.arguments.get("net")):
@@ -36,6 +34,12 @@ def configure(flags: Sequence[str | Flag]) -> Config:
             stacklevel=1,
         )
     return config
+
+
+def takes_one_device(config: Config) -> bool:
+    devices = config.trainer["devices"]
+    single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
+    return single and config.trainer.get("num_nodes", 1) == 1
 
 
 def run_once(

@@ -47,7 +47,7 @@ def _too_small(count: int, sizes: np.ndarray | None, items: str) -> Iterator[str
 
 def _weak(scores: dict[str, float], target: np.ndarray, sizes: np.ndarray | None) -> Iterator[str]:
     useless, count = "the model is no better than a constant", len(target)
-    advice = "Check the target and the columns, or try `zoo auto`."
+    advice = "Check the target and the columns."
     if (auroc := scores.get("auroc")) is not None:
         if sizes is None:
             ones, others = (np.sum(target == value, axis=0) for value in (1, 0))

@@ -1,0 +1,45 @@
+"""`zoo.auto`."""
+
+import os
+import time
+from typing import Any
+
+import pandas as pd
+
+from zoo.api.keywords import as_flags, output_folder
+from zoo.experiments.auto.search import Search
+from zoo.experiments.auto.verdict import LEADERBOARD
+from zoo.runs.finished import Run
+from zoo.runs.wording import in_python
+
+
+class AutoRun(Run):
+    """A run whose model is the blend that `zoo.auto` chose."""
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """The blend, and then every candidate from the best on validation down."""
+        return pd.read_csv(self.dir / LEADERBOARD)
+
+
+@in_python()
+def auto(
+    data: Any = None,
+    *,
+    minutes: float = 5,
+    metric: str | None = None,
+    run_dir: str | os.PathLike | None = None,
+    **settings: Any,
+) -> AutoRun:
+    """Try baselines and GNNs on validation, blend the best, and test the blend, as `zoo auto` does.
+
+    Args:
+        data: Whatever `zoo.fit` takes as its data.
+        minutes: The budget for the whole search.
+        metric: The validation metric that chooses. By default what `zoo.fit` would monitor.
+        run_dir: The folder. Repeat the call with it to resume, or to go on with more minutes.
+        settings: Any other flag of `zoo auto`, such as `seed_everything` or `wandb`.
+    """
+    home, started = output_folder(run_dir, "auto"), time.monotonic()
+    Search(as_flags(data=data, **settings), home, minutes, metric, started).run()
+    return AutoRun(home)

@@ -1,0 +1,29 @@
+"""`zoo auto`: the best model for a graph, within a time budget."""
+
+import time
+from pathlib import Path
+
+from zoo.cli.experiment_flags import parse
+from zoo.cli.parser import Parser
+
+
+def main(args: list[str]) -> None:
+    started = time.monotonic()  # Importing torch is part of the budget.
+    parser = Parser(
+        "zoo auto",
+        usage="zoo auto --data NAME [--data.OPTION VALUE ...] [--minutes N] [--run_dir DIR]",
+        description="Try baselines and GNNs on validation, blend the best, and test the blend.",
+        epilog="It takes the --data, --trainer, --seed_everything and --wandb flags of `zoo fit`. "
+        "Repeat the command to resume, or to go on with more minutes.",
+    )
+    add = parser.add_argument
+    add("--minutes", type=float, default=5, metavar="N", help="for the whole search (default: 5)")
+    add("--metric", metavar="val/NAME", help="what chooses; default: what `zoo fit` would monitor")
+    add("--run_dir", type=Path, metavar="DIR", help="default: a new folder in ./runs")
+    options, flags = parse(parser, args)
+
+    from zoo.api.keywords import output_folder
+    from zoo.experiments.auto.search import Search
+
+    home = output_folder(options.run_dir, "auto")
+    Search(flags, home, options.minutes, options.metric, started).run()

@@ -1,0 +1,1 @@
+"""`zoo auto`: baselines and GNNs race on validation, and the best are blended."""

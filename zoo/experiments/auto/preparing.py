@@ -1,0 +1,45 @@
+"""From the user's flags to the config and the data that every candidate shares."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.experiments.auto.candidates import SAMPLING, is_large
+from zoo.experiments.runner import takes_one_device
+from zoo.runs.config import Config, resolve
+from zoo.runs.flags import Flag, flag_names
+
+
+def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
+    """The config's model is `Constant`. A large graph is sampled, unless the user says how."""
+    for name in flag_names(flags):
+        if name.partition(".")[0] == "--model":
+            raise UsageError(f"zoo auto chooses the model. Leave {name} out, or use `zoo fit`.")
+        if name == "--ckpt_path":
+            raise UsageError("--ckpt_path does not apply here. To resume, repeat the command.")
+    config = resolve([*flags, "--model=Constant"])
+    if not takes_one_device(config):
+        raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
+    if config.trainer["devices"] == "auto":
+        config = config.derive({"trainer.devices": 1})
+    data = config.build("data")
+    if data.wants.pairs:
+        raise UsageError(
+            f"zoo auto predicts a target, so it cannot do {data.task}. Use `zoo bench`."
+        )
+    data.prepare_data()
+    if data.fanout is None and is_large(data):
+        config = config.derive({k: v for k, v in SAMPLING.items() if config.given.get(k) is None})
+        data = config.build("data")
+    return config, data
+
+
+def identity(data: GraphDataModule) -> list[str | int]:
+    """Changes with anything that the candidates have learnt from, or were scored on."""
+    graph = data.graph
+    values = graph.features if isinstance(graph.features, np.ndarray) else graph.features.data
+    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (values, graph.target))
+    return [data.fingerprint, data.split_key, data.evaluation_digest, *checksums]

@@ -1,0 +1,152 @@
+"""Gives the candidates their turns through `run`, within a time budget. It reads no test label."""
+
+import json
+import math
+import shutil
+import sys
+import time
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from zoo.checkpoint import load
+from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
+from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
+from zoo.experiments.workers import Failure, Halt, attempt
+from zoo.runs.config import Config
+from zoo.runs.run import run
+from zoo.tasks import Metric
+from zoo.tasks.labels import Labels
+
+#: Closing scores each member of the blend about this many times, and takes some seconds more.
+_CLOSING_PASSES, _CLOSING_SECONDS = 8, 3.0
+#: A first turn may take this many even shares of the time that is left.
+_FIRST_SHARES = 2.0
+
+
+class Deadline(Callback):
+    """Ends training at a time. Lightning validates once more, so the turn is not lost."""
+
+    def __init__(self, at: float) -> None:
+        self.at, self.reached = at, False
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if time.monotonic() >= self.at:
+            self.reached = trainer.should_stop = True
+
+
+class Race:
+    """`config` holds the data and the user's other flags, and `validation` its labels."""
+
+    def __init__(
+        self, config: Config, data: GraphDataModule, validation: Labels, metric: Metric, home: Path
+    ) -> None:
+        self.config, self.data, self.validation = config, data, validation
+        self.metric, self.home = metric, home
+        self.entrants: list[Entrant] = []
+        self._scores: dict[str, Tensor] = {}
+        self._pass_seconds: dict[str, float] = {}
+
+    def enter(self, candidates: list[Candidate], progress: list[dict[str, Any]]) -> None:
+        """`progress` is what `self.progress()` gave before an interruption."""
+        earlier = [
+            Entrant(**each | {"candidate": Candidate(**each["candidate"])}) for each in progress
+        ]
+        self.entrants = earlier or [Entrant(candidate) for candidate in candidates]
+
+    def progress(self) -> list[dict[str, Any]]:
+        return [asdict(entrant) for entrant in self.entrants]
+
+    @property
+    def standing(self) -> list[Entrant]:
+        """Those with a score, the best first."""
+        return [each for each in ranked(self.entrants) if each.score is not None]
+
+    def take_turn(self, end: float) -> Entrant | None:
+        """Train whoever is next, unless nobody is, or only the time for closing is left."""
+        slowest = sorted(self._pass_seconds.values())[-4:]
+        left = end - time.monotonic() - _CLOSING_SECONDS - _CLOSING_PASSES * sum(slowest)
+        entrant = next_turn(self.entrants)
+        # However short the budget, the constant and one model that learns get a turn.
+        if entrant is None or (left <= 1 + 3 * max(slowest, default=0) and len(self.standing) > 1):
+            return None
+        if entrant not in self.entrants:
+            self.entrants.append(entrant)
+        waiting = sum(not (each.epochs or each.finished) for each in self.entrants)
+        started = time.monotonic()
+        deadline = Deadline(started + left * min(1, _FIRST_SHARES / (1 + waiting)))
+        outcome = attempt(self._train, (entrant, deadline), None)
+        if isinstance(outcome, Halt):
+            raise outcome.error
+        if isinstance(outcome, Failure):
+            entrant.error, entrant.score, entrant.finished = outcome.message, None, True
+        entrant.seconds += time.monotonic() - started
+        return entrant
+
+    def scores(self, entrant: Entrant) -> Tensor:
+        """The raw scores of its kept weights on the validation nodes."""
+        if entrant.name not in self._scores:
+            started = time.monotonic()
+            self._scores[entrant.name] = self.outputs(entrant, self.validation)
+            self._pass_seconds[entrant.name] = time.monotonic() - started
+        return self._scores[entrant.name]
+
+    def outputs(self, entrant: Entrant, labels: Labels) -> Tensor:
+        model = load(self.home / entrant.folder)
+        model.attach(self.data)
+        return model.outputs_of(labels.source, labels.nodes).float()
+
+    def result_of(self, entrant: Entrant) -> dict[str, Any]:
+        return json.loads((self.home / entrant.folder / "result.json").read_text("utf-8"))
+
+    def _train(self, turn: tuple[Entrant, Deadline], _device: str | None) -> None:
+        entrant, deadline = turn
+        candidate, folder, given = entrant.candidate, self.home / entrant.folder, self.config.given
+        limit = given.get("trainer.max_epochs")
+        limit = min(candidate.max_epochs, self.config.trainer["max_epochs"] if limit else math.inf)
+        patience = candidate.patience if self.config.patience is None else self.config.patience
+        resumes = (folder / "last.ckpt").exists()
+        if not resumes:
+            shutil.rmtree(folder, ignore_errors=True)
+        changes = {f"model.{name}": value for name, value in candidate.settings.items()} | {
+            "model": candidate.model,
+            "seed_everything": self.config.seed_everything + entrant.repeat,
+            "monitor": self.metric.name,
+            "patience": patience,
+            "trainer.max_epochs": min(entrant.next_epochs, limit),
+            "run_dir": str(folder),
+            "ckpt_path": str(folder) if resumes else None,
+            "wandb": None,
+        }
+        if self.data.fanout and "trainer.limit_train_batches" not in given:
+            changes["trainer.limit_train_batches"] = STEPS_PER_EPOCH
+        config = self.config.derive(changes)
+        # A weak candidate is no news. The closing run says what is wrong with the data.
+        with warnings.catch_warnings(action="ignore"):
+            result = run(config, data=self.data, test=False, quiet=True, callbacks=[deadline])
+        if (value := result["metrics"].get(self.metric.name)) is None:
+            raise UsageError(f"It has no {self.metric.name}.")
+        entrant.epochs = result["epochs"]
+        entrant.score = value if self.metric.higher_is_better else -value
+        stale = patience and entrant.epochs > result["best_epoch"] + patience
+        cut_short = entrant.epochs < config.trainer["max_epochs"] and not deadline.reached
+        entrant.finished = bool(stale or cut_short or entrant.epochs >= limit)
+        self._scores.pop(entrant.name, None)
+        self.scores(entrant)
+
+    def report(self, entrant: Entrant, spent: float, budget: float) -> None:
+        clock = f"[{spent:3.0f}/{budget:.0f} s] {entrant.name}: "
+        if entrant.score is None:
+            line = f"failed: {entrant.error}"
+        else:
+            value = entrant.score if self.metric.higher_is_better else -entrant.score
+            line = f"{self.metric.name} {value:.4f}"
+            line += f" after {entrant.epochs} epochs" * (entrant.epochs > 1)
+            line += ", leading" * (self.standing[0] is entrant)
+        print(clock + line, file=sys.stderr, flush=True)

@@ -1,0 +1,194 @@
+"""One search, from the user's flags to a folder that works as any run's does."""
+
+import json
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from datamodules.errors import UsageError, check_range
+from zoo.checkpoint import load
+from zoo.experiments import render
+from zoo.experiments.auto import verdict
+from zoo.experiments.auto.blending import blend_weights, gain, mixed
+from zoo.experiments.auto.candidates import shortlist
+from zoo.experiments.auto.preparing import identity, read_data
+from zoo.experiments.auto.race import Race
+from zoo.experiments.results import read_versioned, write_frame
+from zoo.experiments.runner import claim
+from zoo.models.constant import Constant
+from zoo.runs import display
+from zoo.runs import result as results
+from zoo.runs.errors import Interrupted, RunFailed
+from zoo.runs.flags import Flag
+from zoo.runs.folder import FILES
+from zoo.runs.run import run
+from zoo.storage.atomic import write_text
+from zoo.tasks.labels import Labels
+
+FORMAT_VERSION = 1
+STATE = "auto.json"
+
+
+class Search:
+    """Checks the flags and reads the data. `started` is on the monotonic clock."""
+
+    def __init__(
+        self,
+        flags: Sequence[str | Flag],
+        home: Path,
+        minutes: float,
+        metric: str | None,
+        started: float,
+    ) -> None:
+        check_range("--minutes", minutes, above=0)
+        self.home, self.budget, self.started = home, 60 * minutes, started
+        self.config, self.data = config, _ = read_data(flags)
+        model = Constant()
+        self.view, self.task = model.attach(self.data), model.task
+        self.metric = self.task.metric(
+            self.task.validation_key("--metric", metric or config.monitor or self.task.monitor)
+        )
+        validation = Labels(self.task, self.view, "val")
+        if len(validation.nodes) == 0:
+            raise UsageError("The validation split is empty, so there is nothing to choose on.")
+        self.race = Race(self.config, self.data, validation, self.metric, home)
+        self.state: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "metric": self.metric.name,
+            "seed": config.seed_everything,
+            "data": identity(self.view),
+            "settings": dict(self.config.as_run(model, self.view).data.arguments),
+            "seconds": 0.0,
+            "entrants": [],
+        }
+
+    def run(self) -> None:
+        """Spend what is left of the budget, close, and show the outcome."""
+        with self._holding_folder():
+            self._resume()
+            display.show_notes(self.view)
+            self.race.enter(shortlist(self.view, self.task.out_width or 0), self.state["entrants"])
+            closed = (self.home / verdict.LEADERBOARD).exists()
+            if not closed or self.budget > self.state["budget"]:
+                while entrant := self.race.take_turn(self.started + self.budget):
+                    (self.home / verdict.LEADERBOARD).unlink(missing_ok=True)
+                    self._save()
+                    self.race.report(entrant, self._spent, self.budget)
+            if not (self.home / verdict.LEADERBOARD).exists():
+                self._close()
+        board = pd.read_csv(self.home / verdict.LEADERBOARD)
+        self._show(board, read_versioned(self.home / "result.json"))
+
+    @property
+    def _spent(self) -> float:
+        return time.monotonic() - self.started
+
+    @contextmanager
+    def _holding_folder(self) -> Iterator[None]:
+        claim(self.home, STATE, "--run_dir")
+        try:
+            with filelock.FileLock(self.home / ".auto.lock", blocking=False):
+                yield
+        except filelock.Timeout:
+            raise UsageError(f"Another zoo auto is using {self.home}.") from None
+        except KeyboardInterrupt as stop:
+            self._save()
+            message = f"Interrupted. Repeat the command, with --run_dir {self.home}, to go on."
+            raise Interrupted(getattr(stop, "signal", 2), message) from None
+
+    def _resume(self) -> None:
+        if not (self.home / STATE).exists():
+            return self._save()
+        saved, now = read_versioned(self.home / STATE), json.loads(json.dumps(self.state))
+        before = {"--metric": saved["metric"], "--seed_everything": saved["seed"]}
+        after = {"--metric": now["metric"], "--seed_everything": now["seed"]}
+        for name, value in saved["settings"].items():
+            if name not in self.data.path_arguments:
+                before[f"--data.{name}"], after[f"--data.{name}"] = value, now["settings"].get(name)
+        changed = [flag for flag in before if before[flag] != after[flag]]
+        if changed or saved["data"] != now["data"]:
+            change = changed[0] if changed else "the graph, a column or the split"
+            raise UsageError(
+                f"{self.home} holds a search, and {change} has changed since. Repeat its command, "
+                "with any --minutes, or choose another --run_dir."
+            )
+        self.state = saved
+        self.started -= saved["seconds"]
+
+    def _save(self) -> None:
+        self.state |= {"seconds": round(self._spent, 1), "budget": self.budget}
+        self.state["entrants"] = self.race.progress() or self.state["entrants"]
+        write_text(self.home / STATE, json.dumps(self.state, indent=2))
+
+    def _close(self) -> None:
+        race, validation = self.race, self.race.validation
+        standing = {entrant.name: entrant for entrant in race.standing}
+        if len(standing) < 2 or "Constant" not in standing:
+            failed = next(entrant for entrant in race.entrants if entrant.error)
+            (self.home / STATE).unlink()
+            raise RunFailed(f"No model could be trained. {failed.name}: {failed.error}")
+        scores = {name: race.scores(entrant) for name, entrant in standing.items()}
+        alone = {name: scores[name] for name in scores if not standing[name].candidate.uses_graph}
+        weights, rival = (
+            blend_weights(validation, self.metric, scores["Constant"], each)
+            for each in (scores, alone)
+        )
+        # Everything is chosen. From here on the test labels are read.
+        members = [
+            {
+                "model": standing[name].candidate.model,
+                "settings": load(self.home / standing[name].folder).constructor_arguments,
+                "weight": weight,
+                "run": str((self.home / standing[name].folder).absolute()),
+            }
+            for name, weight in weights.items()
+        ]
+        for name in FILES:
+            (self.home / name).unlink(missing_ok=True)
+        changes = {"model": "Blend", "model.members": members, "monitor": self.metric.name}
+        changes |= {"run_dir": str(self.home), "trainer.max_epochs": 1}
+        result = run(self.config.derive(changes), data=self.data, quiet=True)
+
+        stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
+        labels = Labels(self.task, self.view, stage)
+        outputs = {n: race.outputs(standing[n], labels) for n in {"Constant", *weights, *rival}}
+        metric = self.task.metric(f"{stage}/{self._telling_metric()}")
+        added = gain(
+            labels, metric, *(mixed(outputs["Constant"], outputs, w) for w in (weights, rival))
+        )
+        if len(alone) > 1 or self.view.graph.features_from_edges:
+            without = "from the columns alone" if len(alone) > 1 else "from a constant"
+            text = verdict.sentence(added, metric, without, len(labels.nodes))
+        else:
+            text = "The time ran out before a model of the columns alone was tried."
+        if untried := [each.name for each in race.entrants if not (each.epochs or each.error)]:
+            warnings.warn(
+                f"The time ran out before {'; '.join(untried)}. To try them, repeat the command "
+                "with more --minutes.",
+                stacklevel=1,
+            )
+        numbers = {
+            name: None if pd.isna(value) else value for name, value in added._asdict().items()
+        }
+        result["graph_gain"] = {"metric": metric.name, **numbers, "sentence": text}
+        result["seconds"] = round(self._spent, 3)
+        results.write(result, self.home / "result.json")
+        write_frame(verdict.leaderboard(race, weights, result), self.home / verdict.LEADERBOARD)
+        self._save()
+
+    def _telling_metric(self) -> str:
+        """A loss means little to a reader, so the task's main metric stands in for it."""
+        name = self.metric.name.partition("/")[2]
+        return self.task.headline(self.view) if self.metric.measure is None else name
+
+    def _show(self, board: pd.DataFrame, result: dict[str, Any]) -> None:
+        print()
+        render.show(verdict.as_table(board, self.metric))
+        display.show_metrics(result["metrics"], self.task)
+        print(f"\n{result['graph_gain']['sentence']}\n\nSaved in {self.home}")

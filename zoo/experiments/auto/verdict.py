@@ -1,0 +1,68 @@
+"""How a search closes: its leaderboard, and what the graph added."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from zoo.experiments import render
+from zoo.experiments.auto.blending import Gain
+from zoo.experiments.auto.race import Race
+from zoo.tasks import Metric
+
+LEADERBOARD = "leaderboard.csv"
+
+
+def leaderboard(race: Race, weights: dict[str, float], result: dict[str, Any]) -> pd.DataFrame:
+    """The blend, which alone has test scores, and then the candidates from the best down."""
+    total = sum(weights.values()) or 1
+    rows = [{"model": "Blend", "status": "kept", "run": ".", **result["metrics"]}]
+    for entrant in race.standing + [each for each in race.entrants if each.score is None]:
+        row = {"model": entrant.name, "status": "not tried", "error": entrant.error}
+        if entrant.error:
+            row["status"] = "failed"
+        elif entrant.epochs:
+            row |= {"status": "finished" if entrant.finished else "stopped", "run": entrant.folder}
+            row |= {"share": weights.get(entrant.name, 0) / total, "epochs": entrant.epochs}
+            row |= {"seconds": round(entrant.seconds, 1), **race.result_of(entrant)["metrics"]}
+        rows.append(row)
+    frame, first = pd.DataFrame(rows), ["model", race.metric.name, "share", "epochs", "seconds"]
+    metrics = [name for name in frame if name.startswith(("val/", "test/")) and name not in first]
+    frame = frame.reindex(columns=[*first, "status", *metrics, "run", "error"])
+    return frame.astype({"epochs": "Int64"})
+
+
+def as_table(board: pd.DataFrame, metric: Metric) -> render.Table:
+    def cell(value: Any, form: str) -> str:
+        return render.MISSING if pd.isna(value) else format(value, form)
+
+    rows = [
+        [
+            row["model"],
+            render.number(row[metric.name], metric),
+            cell(row["share"] or math.nan, ".0%"),
+            cell(row["epochs"], ".0f"),
+            cell(row["seconds"], ".0f"),
+            row["status"],
+        ]
+        for row in board.to_dict("records")
+    ]
+    header = ["model", render.with_unit(metric), "share of blend", "epochs", "seconds", "status"]
+    return render.Table("Leaderboard", header, rows)
+
+
+def sentence(gain: Gain, metric: Metric, rival: str, count: int) -> str:
+    """`rival` says what the model without the graph had."""
+    stage, _, name = metric.name.partition("/")
+    unit, points = ("%", " points") if metric.percent else ("", "")
+    with_it, without = (render.number(value, metric) + unit for value in gain[:2])
+    scores = f"{name} is {with_it} with the graph and {without} {rival}"
+    nodes = f"{count:,} {'test' if stage == 'test' else 'validation'} nodes"
+    if math.isnan(gain.low):
+        return f"The {nodes} are too few to say what the graph adds."
+    verdict = "The graph helped" if gain.low > 0 else "The graph gave no clear gain"
+    gap = (gain.with_it - gain.without) * (1 if metric.higher_is_better else -1)
+    size, low, high = (render.number(value, metric, "+") for value in (gap, gain.low, gain.high))
+    return (
+        f"{verdict}: on {nodes}, {scores}, a gain of {size}{points} (95% interval {low} to {high})."
+    )
