@@ -16,6 +16,7 @@ from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource
 from datamodules.errors import UsageError
+from datamodules.graphs import checks, drift, structure
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features, Graph, Split
 from datamodules.graphs.kinds import TargetKind, strata
@@ -109,7 +110,9 @@ class GraphDataModule(DataOptions):
     @cached_property
     def parts(self) -> Split:
         """The training, validation and test nodes."""
-        graph = self.graph
+        return self._split_of(self.graph)
+
+    def _split_of(self, graph: Graph) -> Split:
         if graph.split is not None:
             return graph.split
         nodes = np.flatnonzero(graph.labelled)
@@ -159,7 +162,7 @@ class GraphDataModule(DataOptions):
                 digest.update(self.examples.evaluation(stage).nodes.tobytes())
             elif self.graph.target is not None:
                 nodes = getattr(self.parts, stage)
-                digest.update(nodes.tobytes() + self.graph.target[nodes].tobytes())
+                digest.update(nodes.tobytes() + self._digested(self.graph.target[nodes]).tobytes())
         return digest.hexdigest()[:16]
 
     @property
@@ -174,6 +177,24 @@ class GraphDataModule(DataOptions):
         note = f"Undirected: {pairs:,} pairs, after merging {merged:,} repeated or opposite edges"
         weights = "; repeats add up, and the heavier direction counts"
         return [*notes, note + (weights if adjacency.weight is not None else "")]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences on what was dropped, makes scores meaningless, or is unlike training."""
+        graph, found = self.graph, list(self.graph.warnings)
+        if not self.wants.links:
+            found += checks.overlaps(self.parts)
+        if self.fitted is not None:
+            now = drift.of_graph(graph, self.parts.train)
+            found += drift.changes(self.fitted, now, self.fingerprint == self.fitted.fingerprint)
+        elif not self.wants.pairs:
+            found += checks.constant_targets(graph, self.parts.train)
+        return found
+
+    def feature_sources(self) -> list[str]:
+        """For each feature, the name of the user's column that it comes from."""
+        graph = self.graph
+        return list(graph.feature_sources or (f"x{i}" for i in range(graph.features.shape[1])))
 
     @cached_property
     def spec(self) -> GraphSpec:
@@ -211,6 +232,7 @@ class GraphDataModule(DataOptions):
             targets=self._several_targets(),
             positive_class=self.positive_class(self._class_names()),
             profile=profile_of(self) if self.adapts else {},
+            summaries=drift.to_store(drift.of_graph(graph, train)),
         )
 
     @cached_property
@@ -233,7 +255,8 @@ class GraphDataModule(DataOptions):
     @property
     def visible_nodes(self) -> np.ndarray | None:
         """The nodes that training may see, or `None` for all."""
-        return self.parts.not_held_out(self.graph.num_nodes) if self.inductive else None
+        graph = self.graph
+        return self.parts.not_held_out(graph.num_nodes, graph.held_out) if self.inductive else None
 
     def prepare_data(self) -> None:
         self.download()
@@ -282,7 +305,37 @@ class GraphDataModule(DataOptions):
 
     def _features_among(self, visible: np.ndarray) -> Features:
         """The features as they would be without the other nodes."""
-        return self.graph.features
+        graph = self.graph
+        plans = structure.stored_plan(graph.preprocessing) if graph.features_from_edges else None
+        if not isinstance(plans, list):
+            return graph.features
+        directed = self.direction != "undirected"
+        profile = structure.degree_profile(graph.edges, graph.num_nodes, directed, visible)
+        return structure.from_degrees(profile, plans).features
+
+    def _fitting_nodes(
+        self, split: Split | None, num_nodes: int, held_out: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The nodes that features are fitted on, and those that training sees if not all."""
+        if split is None:
+            return np.arange(num_nodes), None
+        visible = split.not_held_out(num_nodes, held_out) if self.inductive else None
+        if self.wants.links:
+            return np.arange(num_nodes), visible
+        if self.wants.pairs:
+            return split.not_held_out(num_nodes) if visible is None else visible, visible
+        return split.train, visible
+
+    @property
+    def _target_wants(self) -> wants.Wants:
+        """Without a task, the options that suit only one kind of target say which is meant."""
+        if self.task or not (self.log_target or self.class_weights):
+            return self.wants
+        return wants.VALUES if self.log_target else wants.CLASSES
+
+    def _digested(self, target: np.ndarray) -> np.ndarray:
+        """The form in which targets enter `evaluation_digest`."""
+        return target
 
     def _needs(self) -> Needs:
         if (needs := self.in_use.needs) is None:

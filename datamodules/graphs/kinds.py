@@ -4,6 +4,9 @@ from enum import Enum
 
 import numpy as np
 
+#: A target of whole numbers is taken for classes if it has at most this many distinct values.
+MAX_NUMBERED_CLASSES = 20
+
 
 class TargetKind(Enum):
     """Each kind is stored in one way, and is learnt by one built-in task.
@@ -35,7 +38,7 @@ class TargetKind(Enum):
     def stored(self, target: np.ndarray) -> np.ndarray:
         """Numbers of any type, in this kind's type."""
         if not self.discrete:
-            return target if target.dtype.kind == "f" else target.astype(np.float32)
+            return target if target.dtype.kind == "f" else target.astype(np.float64)
         return np.nan_to_num(target, nan=-1).astype(np.int64).clip(-1)
 
 
@@ -46,7 +49,7 @@ def known(target: np.ndarray) -> np.ndarray:
 
 def labelled(target: np.ndarray) -> np.ndarray:
     """Whether each node has at least one target."""
-    return known(target).any(1) if TargetKind.of(target).several else known(target)
+    return np.any(known(target), axis=1) if TargetKind.of(target).several else known(target)
 
 
 def strata(target: np.ndarray) -> np.ndarray | None:

@@ -22,6 +22,7 @@ class GraphSpec:
             has its own `log_target`, `target_mean` and `target_std`.
         positive_class: The class that the user named as positive, if any.
         profile: What the training data is like, if unset settings are to follow from it.
+        summaries: What each input of training held, for checking later ones. See `drift`.
     """
 
     task: str
@@ -42,6 +43,7 @@ class GraphSpec:
     targets: list[dict[str, Any]] = field(default_factory=list)
     positive_class: int | None = None
     profile: dict[str, Any] = field(default_factory=dict)
+    summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def num_classes(self) -> int:

@@ -17,7 +17,9 @@ from datamodules.graphs.numbers import fit_numbers, standardised
 from datamodules.tables.limits import MAX_CATEGORIES
 from datamodules.tables.parts import PART_NAMES
 from datamodules.tables.table import Column, among, as_mask, counted, matches, positions, quoted
+from datamodules.tables.text import encode_text, is_free_text
 from datamodules.tables.values import Notation, look_alikes
+from datamodules.tables.vectors import encode_vectors, fit_vectors, why_no_vectors
 
 Plan = dict[str, Any]
 
@@ -31,7 +33,7 @@ _OTHERWISE = ", or list the column in --data.categorical or --data.ignore"
 def reason_to_omit(column: Column, notation: Notation) -> str | None:
     """Why a column that the user did not ask for is no feature, if it is none."""
     if pa.types.is_nested(column.values.type):
-        return "holds lists or records"
+        return why_no_vectors(column)
     # Amounts with fractions are never identifiers, and there is no need to count them.
     if matches(column.values[:100].cast(pa.string()), r"^-?\d*\.\d*[1-9]\d*$").mean() > 0.5:
         return None
@@ -50,10 +52,16 @@ def reason_to_omit(column: Column, notation: Notation) -> str | None:
     if share == 1 and len(distinct) >= 20 and matches(distinct, r"^\d{1,18}$").all():
         low, high = pc.min_max(distinct.cast(pa.int64())).as_py().values()
         return "looks like an identifier" if high - low < len(distinct) else None
-    return "looks like an identifier" if notation.kind(column) == "categorical" else None
+    if notation.kind(column) != "categorical":
+        return None
+    if is_free_text(distinct):
+        return "looks like free text, which --data.text would use"
+    return "looks like an identifier"
 
 
 def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: Notation) -> Plan:
+    if pa.types.is_nested(column.values.type) and not categorical:
+        return fit_vectors(column, train)
     kind = "categorical" if categorical else notation.kind(column)
     if kind == "numeric" and ((code := _is_code(column.values)) or _ID_NAME.search(column.name)):
         if not code:
@@ -75,6 +83,10 @@ def fit_column(column: Column, train: np.ndarray, categorical: bool, notation: N
 
 def encode_column(column: Column, plan: Plan, notation: Notation) -> tuple[Features, str]:
     """The column's features, and a description of its role."""
+    if plan["kind"] == "vector":
+        return encode_vectors(column, plan)
+    if plan["kind"] == "text":
+        return encode_text(column, plan, notation)
     if plan["kind"] != "categorical":
         values = _numbers(column, plan["kind"], notation)
         role = plan["kind"]

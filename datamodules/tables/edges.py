@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.tables.endpoints import likely_order
-from datamodules.tables.header import with_any_header
+from datamodules.tables.header import counts_its_columns, with_any_header
 from datamodules.tables.table import Column, Table, among, as_mask, counted, matches, quoted
 from datamodules.tables.values import Notation
 
@@ -32,6 +32,9 @@ class EdgeList:
     weight: np.ndarray | None
     columns: EdgeColumns
     notes: list[str]
+    warnings: list[str]
+    unused: list[str]
+    bipartite: bool
 
 
 def edge_list(
@@ -55,6 +58,16 @@ def edge_list(
         named, notes = False, ["  no header: the first row is an edge"]
     else:
         named, notes = True, []
+    warnings = []
+    if not named and header is None and counts_its_columns(table):
+        doubt = "pandas writes such a header, so set --data.edge_header to true or false"
+        if table.row(1)[0] == "0" and table.row(1) != table.row(0):  # In order, as edges are.
+            notes[0] += f" ({doubt})"
+        else:
+            first = quoted(",".join(table.row(0)))
+            warnings.append(
+                f"{table.origin}: the first row, {first}, is read as an edge. But {doubt}."
+            )
 
     def locate(name: str, flag: str) -> int:
         if not named and table.numbered(name) is None:
@@ -103,9 +116,9 @@ def edge_list(
     if "weight" in columns:
         weight = _weights(columns["weight"], notation)
         notes.append(f"  weighted by column {quoted(columns['weight'].name)}")
-    if free:
-        unused = ", ".join(quoted(table.column(index).name) for index in free[:10])
-        notes.append(f"  not used: {unused} (--data.weight_column names a weight)")
+    if unused := [table.column(index).name for index in free]:
+        shown = ", ".join(map(quoted, unused[:10]))
+        notes.append(f"  not used: {shown} (--data.weight_column names a weight)")
     if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
         notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
     if ids is None and (remarks := pc.sum(pc.match_substring(destination.values, " #")).as_py()):
@@ -113,7 +126,8 @@ def edge_list(
             f"  {counted(remarks, 'edge')} with ' #' in an id; a comment needs its own row"
         )
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
-    return EdgeList(source, destination, weight, names, notes + table.skipped())
+    notes += table.skipped()
+    return EdgeList(source, destination, weight, names, notes, warnings, unused, table.bipartite)
 
 
 def _without_comments(table: Table, ids: pa.Array | None) -> Table:

@@ -14,9 +14,11 @@ from datamodules.tables.columns import Plan, encode_column, fit_column, reason_t
 from datamodules.tables.limits import MAX_FEATURES, check_memory
 from datamodules.tables.nodes import Numbering
 from datamodules.tables.table import Table, folded, quoted
+from datamodules.tables.text import fit_text
 from datamodules.tables.tokens import Tokens
 from datamodules.tables.values import Notation
 
+IGNORED, NOT_CHOSEN = "in --data.ignore", "not in --data.features"
 _SPARSE_BELOW = 0.15
 _MAX_LINES = 40
 _FEWER = "Choose fewer columns with --data.features or --data.ignore, or use fewer tokens."
@@ -29,6 +31,7 @@ class Choice:
     features: list[str] | None
     ignore: list[str]
     categorical: list[str]
+    text: list[str]
 
 
 class Made(NamedTuple):
@@ -60,7 +63,8 @@ class FeatureMaker:
         if self.tokens is not None:
             plan["vocabulary"] = self.tokens.vocabulary(self.numbering.ids.take(train))
         width = len(plan["vocabulary"] or ())
-        width += sum(len(column.get("categories", [0])) for column in plan["columns"])
+        for column in plan["columns"]:
+            width += len(column.get("categories", column.get("words", column.get("entries", [0]))))
         if width > MAX_FEATURES:
             raise UsageError(
                 f"The nodes have {width:,} features, and the limit is {MAX_FEATURES:,}. {_FEWER}"
@@ -120,10 +124,17 @@ class FeatureMaker:
         features = {table.require(name, "--data.features") for name in choice.features or ()}
         ignored = {table.require(name, "--data.ignore") for name in choice.ignore}
         categorical = {table.require(name, "--data.categorical") for name in choice.categorical}
-        for index in features & self.taken.keys():
+        text = {table.require(name, "--data.text") for name in choice.text}
+        for index in text & categorical:
+            raise UsageError(
+                f"Column {quoted(table.column(index).name)} is in --data.text and in "
+                "--data.categorical. Remove it from one."
+            )
+        for index in (features | text) & self.taken.keys():
+            flag = "--data.text" if index in text else "--data.features"
             raise UsageError(
                 f"Column {quoted(table.column(index).name)} is the {self.taken[index]}, so it "
-                "cannot be a feature. Remove it from --data.features."
+                f"cannot be a feature. Remove it from {flag}."
             )
         plans, omitted = [], {}
         for index in range(len(table.columns)):
@@ -132,15 +143,18 @@ class FeatureMaker:
                 continue
             reason = None
             if index in ignored:
-                reason = "in --data.ignore"
-            elif choice.features is not None and index not in features:
-                reason = "not in --data.features"
-            elif index not in features | categorical:
+                reason = IGNORED
+            elif choice.features is not None and index not in features | text:
+                reason = NOT_CHOSEN
+            elif index not in features | categorical | text:
                 reason = reason_to_omit(column, self.notation)
             if reason:
                 omitted[column.name] = reason
+                continue
+            table.find(column.name)  # Refuses a name that two columns share.
+            if index in text:
+                plans.append(fit_text(column, train, self.notation))
             else:
-                table.find(column.name)  # Refuses a name that two columns share.
                 plans.append(fit_column(column, train, index in categorical, self.notation))
         # Sorted, so that the order of the columns does not change training.
         return sorted(plans, key=lambda plan: (folded(plan["name"]), plan["name"])), omitted

@@ -42,10 +42,25 @@ def with_any_header(
         ):
             rest = table.keeping(np.arange(len(table)) > 0)
             table = replace(rest, titles=[*table.titles, above])
+    if header is None and counts_its_columns(table) and _are_no_nodes(table, ids):
+        # Columns keep their positions, which those numbers would shadow as names.
+        return replace(table.keeping(~table.like_first_row()), titles=[*table.titles, table.row(0)])
     if header is None:
         expected = {folded(name) for name in names if name and not name.isdecimal()}
         header = bool(expected & set(map(folded, table.row(0)))) or _has_header(table, ids)
     return table.with_header() if header else table
+
+
+def counts_its_columns(table: Table) -> bool:
+    """Whether the first row is `0,1`, as pandas writes above columns without names."""
+    return len(table) > 1 and table.row(0) == [str(place) for place in range(len(table.columns))]
+
+
+def _are_no_nodes(table: Table, ids: pa.Array | None) -> bool:
+    if ids is not None:
+        return not _known(["0", "1"], table, ids).all()
+    rest = table.keeping(~table.like_first_row())
+    return len(rest) > 0 and not any(map(is_number, _ids_below(rest, start=0)))
 
 
 def _has_header(table: Table, ids: pa.Array | None) -> bool:

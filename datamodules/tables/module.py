@@ -3,21 +3,21 @@
 import hashlib
 import json
 import os
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from datamodules.base import GraphDataModule
+from datamodules.datasets.pyg_data import as_released, read_data
 from datamodules.errors import UsageError, check_choice, check_version
-from datamodules.graphs.graph import Features, Graph, Split
+from datamodules.graphs.graph import Graph, Split
 from datamodules.graphs.kinds import known, strata
 from datamodules.graphs.splits import random_split
-from datamodules.graphs.structure import degree_profile, from_degrees
 from datamodules.tables import parts
+from datamodules.tables.checks import two_kinds_of_node, unused_columns
 from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.features import Choice, FeatureMaker
 from datamodules.tables.nodes import (
@@ -31,12 +31,12 @@ from datamodules.tables.nodes import (
 )
 from datamodules.tables.reader import Dialect, check_encoding, existing_file
 from datamodules.tables.sources import read_tables
-from datamodules.tables.table import Column, Table, positions, quoted
+from datamodules.tables.summaries import summarise
+from datamodules.tables.table import Column, Table, counted, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
 from datamodules.tables.tokens import read_tokens
 from datamodules.tables.values import Notation
-from datamodules.wants import CLASSES, VALUES
 
 # The command line reads the annotations at run time, and there a source is only ever a path.
 if TYPE_CHECKING:
@@ -46,6 +46,18 @@ else:
 
 #: The version of the stored preprocessing. Raising it also retires cached graphs.
 FORMAT_VERSION = 1
+_NODE_COLUMNS = ("target", "id_column", "features", "categorical", "text", "split_column")
+
+
+class _Tables(NamedTuple):
+    """`nodes` is by node number, and `taken` has the role of each of its columns in use."""
+
+    numbering: Numbering
+    nodes: Table | None
+    taken: dict[int, str]
+    notes: list[str]
+    warnings: list[str]
+    unused_edge_columns: list[str]
 
 
 class TableGraph(GraphDataModule):
@@ -75,6 +87,7 @@ class TableGraph(GraphDataModule):
         date_format: The strptime format of dates that are not written year first.
         missing: Values that mean a missing feature or label, besides an empty cell.
         node_header: Whether the node file has a header. Without one, columns go by position.
+        text: Node columns of free text, whose words become features.
     """
 
     splits = ("random", "column")
@@ -103,6 +116,7 @@ class TableGraph(GraphDataModule):
         date_format: str | None = None,
         missing: list[str] | str | None = None,
         node_header: bool | None = None,
+        text: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
         self.split_column = _name(split_column)
@@ -118,6 +132,7 @@ class TableGraph(GraphDataModule):
         self.target = _names(target) if isinstance(target, list | tuple) else _name(target)
         self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
+        self.text = text
         self.source_column = _name(source_column)
         self.destination_column = _name(destination_column)
         self.weight_column, self.edge_header = _name(weight_column), edge_header
@@ -149,7 +164,7 @@ class TableGraph(GraphDataModule):
         digests = {}
         for name in self.path_arguments:
             if (source := getattr(self, name)) is not None:
-                if not isinstance(source, str | os.PathLike):
+                if not _is_path(source):
                     return None
                 with existing_file(source, f"--data.{name}").open("rb") as file:
                     digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
@@ -162,7 +177,7 @@ class TableGraph(GraphDataModule):
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()
         state = self._stored()
-        numbering, table, taken, notes = self._read_tables(state)
+        numbering, table, taken, notes, warnings, unused = self._read_tables(state)
         tokens = None
         if self.tokens is not None and (not self.fitted or state["features"]["vocabulary"]):
             tokens = read_tokens(self.tokens)
@@ -173,7 +188,7 @@ class TableGraph(GraphDataModule):
         notes += table.skipped() if table else []
 
         target = self._read_target(table, taken, state)
-        split, split_notes = self._read_split(table, taken, numbering.ids, target, state)
+        split, held_out, split_notes = self._read_split(table, taken, numbering.ids, target, state)
         directed = self.direction != "undirected"
         maker = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
         if self.fitted is None:
@@ -181,10 +196,11 @@ class TableGraph(GraphDataModule):
                 None if self.features is None else _names(self.features, table),
                 _names(self.ignore, table),
                 _names(self.categorical, table),
+                _names(self.text, table),
             )
-            train = self._training_nodes(split, num_nodes)
-            visible = split.not_held_out(num_nodes) if split and self.inductive else None
+            train, visible = self._fitting_nodes(split, num_nodes, held_out)
             state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
+            warnings += self._dropped(unused, state["features"]["omitted"])
         made = maker.apply(state["features"])
         return Graph(
             edges=numbering.edges,
@@ -197,6 +213,9 @@ class TableGraph(GraphDataModule):
             target_names=target.names if target else None,
             label_classes=target.label_classes if target else None,
             split=split,
+            held_out=held_out,
+            warnings=[*warnings, *(target.warnings if target else ())],
+            summaries=summarise(maker, state["features"], self.nodes is not None),
             node_ids=numbering.ids,
             input_order=numbering.input_order,
             preprocessing=state,
@@ -213,16 +232,8 @@ class TableGraph(GraphDataModule):
         text = pc.utf8_normalize(column.text, "NFC")
         return text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
 
-    def _features_among(self, visible: np.ndarray) -> Features:
-        graph = self.graph
-        plans = graph.preprocessing.get("features", {}).get("structure")
-        if not isinstance(plans, list):
-            return graph.features
-        directed = self.direction != "undirected"
-        profile = degree_profile(graph.edges, graph.num_nodes, directed, visible)
-        features = scipy.sparse.csr_array(graph.features).toarray()
-        features[:, -len(plans) :] = from_degrees(profile, plans).features
-        return features
+    def _digested(self, target: np.ndarray) -> np.ndarray:
+        return as_released(target) if hasattr(self.edges, "edge_index") else target
 
     def _stored(self) -> dict[str, Any]:
         """A copy of the trained model's preprocessing, or the start of a new one."""
@@ -241,24 +252,21 @@ class TableGraph(GraphDataModule):
             )
         return state
 
-    def _tables(self, state: dict[str, Any]) -> tuple[Table, Table | None]:
-        edges, nodes = read_tables(self.edges, self.nodes, self.dialect)
-        return edges, None if nodes is None else with_rows(
-            nodes, self.node_header, state["id_column"]
-        )
+    def _tables(self, state: dict[str, Any]) -> tuple[Table, Table | None, list[str]]:
+        edges, nodes, warnings = read_tables(self.edges, self.nodes, self.dialect)
+        if nodes is not None:
+            nodes = with_rows(nodes, self.node_header, state["id_column"])
+        return edges, nodes, warnings
 
-    def _read_tables(
-        self, state: dict[str, Any]
-    ) -> tuple[Numbering, Table | None, dict[int, str], list[str]]:
-        """The numbered edges, the node table by node number, its columns in use, and notes."""
-        edge_table, table = self._tables(state)
+    def _read_tables(self, state: dict[str, Any]) -> _Tables:
+        edge_table, table, warnings = self._tables(state)
         ids, taken = None, {}
         if table is not None:
             index = id_index(table, self.id_column, state["id_column"], edge_table)
             ids, taken[index] = node_ids(table.column(index)), "id"
             state["id_column"] = table.column(index).name
         elif self.fitted is None:
-            for name in ("target", "id_column", "features", "categorical", "split_column"):
+            for name in _NODE_COLUMNS:
                 if getattr(self, name):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
         edges = edge_list(
@@ -276,7 +284,11 @@ class TableGraph(GraphDataModule):
         numbering = number_nodes(edges, ids, origin, self.unknown_nodes, heading)
         notes = [f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"]
         notes += edges.notes + numbering.notes
-        return numbering, numbering.aligned(table) if table else None, taken, notes
+        warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
+        if lost := len(edges.source.values) - numbering.edges.shape[1]:
+            warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {origin} lacks.")
+        table = numbering.aligned(table) if table else None
+        return _Tables(numbering, table, taken, notes, warnings, edges.unused)
 
     def _read_target(
         self, table: Table | None, taken: dict[int, str], state: dict[str, Any]
@@ -297,8 +309,7 @@ class TableGraph(GraphDataModule):
         state["target"] = names[0] if names else None
         if not (found := [column for name in names if (column := claimed(name))]):
             return None
-        implied = VALUES if self.log_target else CLASSES if self.class_weights else self.wants
-        wants = self.wants if self.task else implied
+        wants = self._target_wants
         if len(found) == 1:
             target = fit_target(found[0], wants, notation)
         else:
@@ -317,9 +328,10 @@ class TableGraph(GraphDataModule):
         ids: pa.Array,
         target: Target | None,
         state: dict[str, Any],
-    ) -> tuple[Split | None, list[str]]:
+    ) -> tuple[Split | None, np.ndarray | None, list[str]]:
+        """The split, the nodes that a column marks as held out, and notes."""
         name = self.split_column or state.get("split_column")
-        column = None
+        column, held_out = None, None
         if table and name is not None and (not self.fitted or table.find(name) is not None):
             column = table.column(_claim(table, name, "split", "--data.split_column", taken))
         if self.fitted is None:
@@ -332,10 +344,10 @@ class TableGraph(GraphDataModule):
                 state["labels"] = parts.label_digest(ids, target)
 
         if column and (self.split == "column" or state["split_column"]):
-            split = parts.split_from_column(column, target, self._notation())
+            split, held_out = parts.split_from_column(column, target, self._notation())
             how = f"column {quoted(column.name)}"
         elif target is None:
-            return None, []
+            return None, None, []
         elif state["random_split"] and (
             not self.fitted or state["labels"] == parts.label_digest(ids, target)
         ):
@@ -351,27 +363,30 @@ class TableGraph(GraphDataModule):
                 f"Split: none, since these are not the labels of training. A test scores all "
                 f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
             )
-            return Split(nobody, nobody, target.labelled), [note]
+            return Split(nobody, nobody, target.labelled), None, [note]
         notes = [parts.describe(split, how, len(ids))]
         if table and target and self.fitted is None:
             notes += parts.check_training_part(split, target, table.origin)
-        return split, notes
-
-    def _training_nodes(self, split: Split | None, num_nodes: int) -> np.ndarray:
-        if split is None or self.wants.links:
-            return np.arange(num_nodes)
-        if self.wants.pairs:
-            return split.not_held_out(num_nodes)
-        return split.train
+        return split, held_out, notes
 
     def _from_pyg(self) -> Graph:
-        from datamodules.datasets.pyg import graph_from_pyg
-
-        for name in ("nodes", "target", "features", "ignore", "tokens", "split_column"):
+        for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
-        graph = graph_from_pyg(self.edges, wants=self.wants)
-        return replace(graph, notes=[f"Nodes: {graph.num_nodes:,}", *graph.notes])
+        stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2
+        return read_data(self, self.edges, self.split_index * stacked, self.weight_column)
+
+    def _dropped(self, edge_columns: list[str], omitted: dict[str, str]) -> Iterator[str]:
+        """Notes say the same of files, but a Python program may never show those."""
+        of_nodes = self.edges if self.nodes is None else self.nodes
+        return unused_columns(
+            [] if _is_path(self.edges) else edge_columns,
+            {
+                name: why
+                for name, why in omitted.items()
+                if not _is_path(of_nodes) or "lists" in why
+            },
+        )
 
     @property
     def dialect(self) -> Dialect:
@@ -387,6 +402,10 @@ _KEYED = (
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
     *("class_weights", "log_target", "inductive"),
 )
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def _name(column: object) -> str | None:

@@ -15,17 +15,21 @@ from datamodules.tables.values import GAPS, Notation
 PART_NAMES = (["train", "training"], ["val", "valid", "validation", "dev"], ["test", "testing"])
 
 
-def split_from_column(column: Column, target: Target | None, notation: Notation) -> Split:
+def split_from_column(
+    column: Column, target: Target | None, notation: Notation
+) -> tuple[Split, np.ndarray]:
+    """The split, and the nodes that are marked as held out, with a label or without."""
     text = pc.utf8_lower(notation.text(column))
     masks = [among(text, names) for names in PART_NAMES]
     column.refuse(
         as_mask(text.is_valid()) & ~np.any(masks, 0) & ~among(text, GAPS),
         "is not train, val or test. Use one of those, or empty the cell to leave the node out.",
     )
+    held_out = np.flatnonzero(masks[1] | masks[2])
     if target is None:
-        return Split(*map(np.flatnonzero, masks))
+        return Split(*map(np.flatnonzero, masks)), held_out
     labelled = target.labelled
-    return Split(*(labelled[mask[labelled]] for mask in masks))
+    return Split(*(labelled[mask[labelled]] for mask in masks)), held_out
 
 
 def check_training_part(split: Split, target: Target, origin: str) -> list[str]:

@@ -5,8 +5,9 @@ import io
 import os
 import re
 import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from datamodules.errors import UsageError
 from datamodules.tables.formats import read_sheet
 from datamodules.tables.layout import SPACES, survey, table_from_cells, words
 from datamodules.tables.limits import check_width
-from datamodules.tables.table import Table, tidy
+from datamodules.tables.table import Table, quoted, tidy
 
 _ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
 
@@ -107,19 +108,33 @@ def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quo
             block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
             for block in iter(lambda: text.read(_BLOCK) + text.readline(), "")
         )
-        delimiter, width, top = survey(
-            str(path), next(blocks, ""), dialect.delimiter, role == "edges"
-        )
+        first = next(blocks, "")
+        delimiter, width, top = survey(str(path), first, dialect.delimiter, role == "edges")
         check_width(str(path), width)
         copy, end = Path(folder, "table.csv"), next(re.finditer(r"\r\n?|\n", top + "\n"))[0]
         with copy.open("w", encoding="utf-8", newline="") as file:
             # DuckDB drops a last cell whose quote stays open, unless a quoted row follows it.
-            file.writelines(chain([top], blocks, [f'{end}"end"{end}']))
+            whole = chain([top], blocks, [f'{end}"end"{end}'])
+            file.writelines(_quoted_once(whole, delimiter, path))
         # Spare columns let a row that is too long be shown.
         columns = {f"c{i}": "VARCHAR" for i in range(1 if delimiter == SPACES else width + 2)}
         options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
         cells = [column[:-1] for column in fetch(connection, _READ_CSV, options).columns]
-    return table_from_cells(str(path), words(cells[0], width + 2) if delimiter == SPACES else cells)
+    cells = words(cells[0], width + 2) if delimiter == SPACES else cells
+    return replace(table_from_cells(str(path), cells), bipartite=first.startswith("% bip "))
+
+
+def _quoted_once(blocks: Iterable[str], delimiter: str, path: Path) -> Iterator[str]:
+    """Refuse a cell such as `"a" "b"`, which DuckDB reads as `a b` even in strict mode."""
+    cell = re.compile(rf'(?<![^\r\n{re.escape(delimiter)}]) ?"(?:[^"]++|"")*+"( +"[^"]*"?)?')
+    for block in blocks:
+        if delimiter not in (" ", SPACES) and re.search('" +"', block):
+            for found in filter(lambda match: match[1], cell.finditer(block)):
+                raise UsageError(
+                    f"{path}: the cell {quoted(found[0])} goes on after its closing quote. Quote "
+                    'whole cells and write "" for a quote in one, or set --data.delimiter.'
+                )
+        yield block
 
 
 def _literal(path: Path) -> str:
@@ -158,12 +173,19 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
         kind = getattr(values.dtype, "categories", values).dtype
         if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
             values = values.astype("string")
-        try:
-            columns.append(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, OverflowError):
-            # Mixed objects are judged as the text that a CSV file would hold.
-            columns.append(pa.array(values.map(str, na_action="ignore"), from_pandas=True))
+        columns.append(_from_series(values))
     return pa.table(columns, names=[str(name) for name in source.columns])
+
+
+def _from_series(values: pd.Series) -> pa.Array:
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        return pa.array(values, from_pandas=True)
+    # Tensors, and arrays of different types.
+    cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in values]
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        return pa.array(cells, from_pandas=True)
+    # Mixed objects are judged as the text that a CSV file would hold.
+    return pa.array(values.map(str, na_action="ignore"), from_pandas=True)
 
 
 def _typed(origin: str, table: pa.Table) -> Table:

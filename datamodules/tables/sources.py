@@ -11,14 +11,14 @@ from datamodules.errors import UsageError
 from datamodules.tables.formats import MATRICES, NETWORKS, format_suffix, read_matrix, read_network
 from datamodules.tables.objects import frames_from_networkx
 from datamodules.tables.reader import Dialect, existing_file, read_table
-from datamodules.tables.table import UNNAMED, Table, among, as_mask, matches
+from datamodules.tables.table import UNNAMED, Table, among, as_mask, matches, quoted
 
 _SAMPLE = 1000
 _ZERO_OR_ONE = r"^[01](\.0*(e\+00)?)?$"
 
 
-def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table | None]:
-    """A node table that is given takes the place of any that `edges` holds."""
+def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table | None, list[str]]:
+    """The two tables, and warnings. A given node table replaces any that `edges` holds."""
     path, own = None, None
     if isinstance(edges, str | os.PathLike):
         path = existing_file(edges, "--data.edges")
@@ -42,12 +42,20 @@ def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table 
     elif edge_table.names is None and _is_matrix(edge_table):
         edge_table, own_table = _entries(edge_table.with_header())
     if node_table is None:
-        return edge_table, own_table
+        return edge_table, own_table, []
     if _laid_out_with_spaces(node_table, edge_table):
         node_table = _node_table(nodes, replace(dialect, delimiter=" "))
     if own_table and suffix in MATRICES:
         _check_numbering(node_table, own_table, MATRICES[suffix][1])
-    return edge_table, node_table
+    names = node_table.names or node_table.row(0)
+    own_names = (own_table and own_table.names) or []
+    if lost := ", ".join(quoted(name) for name in own_names[1:] if name not in names):
+        return (
+            edge_table,
+            node_table,
+            [f"--data.nodes replaces the graph's own {lost}, which are not used."],
+        )
+    return edge_table, node_table, []
 
 
 def _apart(table: Table) -> tuple[Table, Table]:

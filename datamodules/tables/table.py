@@ -112,6 +112,7 @@ class Table:
     names: `None` while the first row may still be a header.
     rows: The number that each row has in the source.
     titles: The cells of the rows that were skipped above the table.
+    bipartite: Whether the file says that its two columns of ids are numbered apart.
     """
 
     origin: str
@@ -120,6 +121,7 @@ class Table:
     rows: np.ndarray
     titles: list[list[str]] = field(default_factory=list)
     comments: int = 0
+    bipartite: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -7,14 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.graphs.kinds import labelled
+from datamodules.graphs.kinds import MAX_NUMBERED_CLASSES, labelled
 from datamodules.tables.limits import MAX_CLASSES
 from datamodules.tables.table import Column, as_mask, counted, positions, quoted
 from datamodules.tables.values import GAPS, Notation, canonical, look_alikes
 from datamodules.wants import Wants
-
-#: A target of whole numbers is taken for classes if it has at most this many distinct values.
-MAX_NUMBERED_CLASSES = 20
 
 
 class Target(NamedTuple):
@@ -24,6 +21,7 @@ class Target(NamedTuple):
     #: For several columns, as in `Graph`.
     names: list[str] | None = None
     label_classes: list[list[str]] | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def labelled(self) -> np.ndarray:
@@ -89,7 +87,8 @@ def reuse_target(column: Column, class_names: list[str] | None, notation: Notati
             f"  left out of all scores: {counted(len(unseen), 'node')} in classes that the model "
             f"never saw ({', '.join(map(quoted, sorted(set(unseen))[:10]))})"
         )
-    return Target(classes, class_names, notes)
+    warnings = tuple(f"Target {quoted(column.name)}, {note.strip()}." for note in notes[1:])
+    return Target(classes, class_names, notes, warnings=warnings)
 
 
 def _classes(column: Column, names: list[str], notation: Notation) -> np.ndarray:

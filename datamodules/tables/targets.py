@@ -89,7 +89,8 @@ def _joined(targets: dict[str, Target], description: str) -> Target:
             notes += [f"  {remark}" for remark in remarks]
     values = np.stack([target.values for target in targets.values()], axis=1)
     classes = [target.class_names for target in targets.values() if target.class_names]
-    return Target(values, None, notes, list(targets), classes or None)
+    warnings = tuple(warning for target in targets.values() for warning in target.warnings)
+    return Target(values, None, notes, list(targets), classes or None, warnings)
 
 
 def _listed(names: Iterable[str]) -> str:

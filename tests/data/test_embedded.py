@@ -111,7 +111,7 @@ def test_a_data_set_is_taken_by_name_path_or_object(name):
 def test_a_data_set_that_draws_with_torch_is_the_same_each_time():
     args = {"block_sizes": [10, 10], "edge_probs": [[0.5, 0.1], [0.1, 0.5]], "force_reload": True}
     first, second = (PyGDataset("StochasticBlockModelDataset", args).graph for _ in range(2))
-    assert first.features.shape == (20, 1)
+    assert first.features.shape == (20, 5)
     assert_array_equal(first.edges, second.edges)
 
 

@@ -46,7 +46,7 @@ def test_info_takes_a_pyg_data_set_with_arguments(cli):
     args = "{block_sizes: [6, 9], edge_probs: [[1.0, 0.0], [0.0, 1.0]]}"
     name = "StochasticBlockModelDataset"
     out = cli("info", "--data", "PyGDataset", "--data.name", name, "--data.args", args).stdout
-    assert re.search(r"homophily +1.000", out) and "has no x" in out
+    assert re.search(r"homophily +1.000", out) and "using structural ones" in out
 
 
 def test_info_shows_what_the_direction_does_to_chameleon(cli, mirror):

@@ -15,6 +15,8 @@ LATER_FLAGS: dict[str, Any] = {
     "data.positive": None,
     "data.adapt": False,
     "model.degree_features": False,
+    "data.node_header": None,
+    "data.text": None,
 }
 
 

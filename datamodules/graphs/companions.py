@@ -1,0 +1,49 @@
+"""Tells when some of a graph's files were replaced, and another is still that of training.
+
+Each input is known by the hashes of its items, so the order of rows and the format do not count.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+#: The key among a graph's summaries. It holds the `ids` and each input's `sketch`, by flag.
+INPUTS = "inputs"
+_KEPT = 64
+
+
+def mixed(hashes: np.ndarray) -> np.ndarray:
+    """SplitMix64's last step, after which a sum of hashes is as good as a hash."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        hashes ^= hashes >> np.uint64(shift)
+        hashes *= np.uint64(factor)
+    return hashes
+
+
+def sketch(hashes: np.ndarray) -> dict[str, Any]:
+    """The sum tells equal inputs, and the least hashes how much two inputs have in common."""
+    hashes = hashes >> np.uint64(11)  # JSON keeps 53 bits.
+    least = hashes[hashes <= 2**53 * 16 * _KEPT // max(len(hashes), 16 * _KEPT)]
+    return {"sum": int(hashes.sum()) % 2**53, "least": np.unique(least)[:_KEPT].tolist()}
+
+
+def left_behind(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    flags = [flag for flag in now if flag in before and flag != "ids"]
+    kept = [flag for flag in flags if now[flag] == before[flag]]
+    replaced = [flag for flag in flags if _in_common(now[flag], before[flag]) < 0.4]
+    if kept and (replaced or now["ids"] != before["ids"]):
+        new = " and ".join(f"--data.{flag}" for flag in replaced)
+        change = f"{new} {'is' if len(replaced) == 1 else 'are'} new" if new else "the ids changed"
+        for flag in kept:
+            yield (
+                f"--data.{flag} is the same as in training, though {change}. If this is another "
+                f"graph, its own {flag} are missing and the old ones go to whichever nodes have "
+                f"the same ids. Pass --data.{flag} too."
+            )
+
+
+def _in_common(one: dict[str, Any], other: dict[str, Any]) -> float:
+    first, second = set(one["least"]), set(other["least"])
+    sample = sorted(first | second)[:_KEPT]
+    return len(first.intersection(second, sample)) / len(sample) if sample else 1.0
