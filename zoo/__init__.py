@@ -37,7 +37,7 @@ _HOMES = {
     "auto": "zoo.api.auto",
     "bench": "zoo.api.bench",
     "fit": "zoo.api.fit",
-    "load": "zoo.checkpoint",
+    "load": "zoo.api.load",
     "predict": "zoo.api.predict",
     "register": "zoo.registry",
     "tune": "zoo.api.tune",

@@ -1,6 +1,6 @@
 """A trained model from its checkpoint."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 import torch
@@ -11,14 +11,22 @@ from zoo.registry import MODELS
 from zoo.storage.arguments import stored_arguments
 from zoo.storage.checkpoint import locate, read
 from zoo.storage.later_flags import later_arguments
+from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import stored_model
 
 
-def load(path: str | Path) -> GraphModule:
-    """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode."""
+def load(path: str | os.PathLike, safe: bool = False) -> GraphModule:
+    """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode.
+
+    A checkpoint may name classes, which are imported and built after a warning that lists them.
+    With `safe`, one that names anything but registered names is refused.
+    """
     checkpoint = read(locate(path))
-    model_class = MODELS.load(stored_model(checkpoint))
+    name = stored_model(checkpoint)
+    admit([*named_code({"model": name}), *named_task(checkpoint)], safe)
+    model_class = MODELS.load(name)
     arguments = stored_arguments(model_class, checkpoint)
+    admit(named_code({f"model.{key}": value for key, value in arguments.items()}), safe)
     model = model_class(**arguments)
     later = later_arguments("model")
     if missing := later.keys() & model.constructor_arguments.keys() - arguments.keys():

@@ -14,7 +14,7 @@ def main(args: list[str]) -> None:
     from zoo.export.files import CHECKED_SIZES, check_destination, export
 
     check_destination(options.output)
-    description = export(load(options.ckpt_path), options.output)
+    description = export(load(options.ckpt_path, options.safe), options.output)
     print(f"Wrote {options.output}. It matches the checkpoint on {len(CHECKED_SIZES)} test graphs.")
     for side, tensors in (("input", description["inputs"]), ("output", description["output"])):
         for name, form in tensors.items():

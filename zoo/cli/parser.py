@@ -10,6 +10,9 @@ def checkpoint_parser(command: str, description: str, on_data: bool = True) -> "
     epilog = "--data and --data.* choose another graph, and --trainer.* the devices."
     parser = Parser(f"zoo {command}", description=description, epilog=epilog if on_data else None)
     parser.add_argument("--ckpt_path", required=True, help="a checkpoint, or a run's folder")
+    parser.add_argument(
+        "--safe", action="store_true", help="refuse a checkpoint that names unregistered code"
+    )
     return parser
 
 
@@ -23,8 +26,13 @@ class Parser(argparse.ArgumentParser):
     def flags(self) -> list[str]:
         return [flag for flag in self._option_string_actions if flag.startswith("--")]
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """`--safe` stays among the other flags, so that no command can forget to pass it on."""
+        options, rest = super().parse_known_args(args, namespace)
+        return options, [*rest, "--safe"] if vars(options).pop("safe", False) else rest
+
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        options, rest = self.parse_known_args(args, namespace)
+        options, rest = super().parse_known_args(args, namespace)
         if rest and rest[0].startswith("-"):
             flag = rest[0].partition("=")[0]
             raise UsageError(f"There is no flag {flag}. {did_you_mean(flag, self.flags)}")

@@ -18,7 +18,7 @@ from zoo.module import GraphModule
 from zoo.registry import TASKS
 from zoo.runs import display, processes
 from zoo.runs.config import Config
-from zoo.runs.flags import Flag, split, take_value
+from zoo.runs.flags import Flag, split, take_switch, take_value
 from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
 from zoo.runs.settings import settings_of
 from zoo.storage import checkpoint as checkpoints
@@ -44,11 +44,12 @@ def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict
     flags = split(args)
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
+    safe = take_switch(flags, "safe")
     for key, _ in flags:
         if key not in ("seed_everything", "coverage") and hasattr(RunOptions, key):
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(checkpoints.locate(path))
-    config = Config.of(settings_of(checkpoint, flags, training=False))
+    config = Config.of(settings_of(checkpoint, flags, training=False, safe=safe))
     parts = assemble(config, checkpoint)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)

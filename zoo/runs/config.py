@@ -11,9 +11,9 @@ import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import FORMAT_VERSION
+from datamodules.errors import FORMAT_VERSION, UsageError
 from zoo.module import GraphModule
-from zoo.runs.flags import Flag, split, take_value
+from zoo.runs.flags import Flag, split, take_switch, take_value
 from zoo.runs.lightning_cli import RunOptions, cli_for
 from zoo.runs.objects import storable
 from zoo.runs.settings import CLASSES, Settings, settings_of
@@ -164,13 +164,16 @@ yaml.SafeDumper.add_representer(Config, lambda out, config: out.represent_dict(c
 def resolve(args: Sequence[str | Flag]) -> Config:
     """The checked, complete configuration that `zoo fit` would run with these flags."""
     flags, settings = split(args), Settings()
-    path = take_value(flags, "ckpt_path")
+    path, safe = take_value(flags, "ckpt_path"), take_switch(flags, "safe")
     if path is None:
         settings.add_flags(flags)
         path = settings.values.get("ckpt_path")
     if path is not None:
-        settings = settings_of(checkpoints.read(checkpoints.locate(str(path), "last")), flags)
+        checkpoint = checkpoints.read(checkpoints.locate(str(path), "last"))
+        settings = settings_of(checkpoint, flags, safe=safe)
         settings.values["ckpt_path"] = path
+    elif safe:
+        raise UsageError("--safe guards against a checkpoint, so it needs --ckpt_path.")
     return Config.of(settings)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from datamodules.errors import UsageError, check_version
 from zoo.checkpoint import load
 from zoo.module import GraphModule
+from zoo.runs.wording import in_python
 
 
 class Run:
@@ -39,7 +40,8 @@ class Run:
     @cached_property
     def model(self) -> GraphModule:
         """The model with the kept weights, in evaluation mode."""
-        return load(self.dir)
+        with in_python():
+            return load(self.dir)
 
     @property
     def history(self) -> pd.DataFrame:

@@ -67,6 +67,14 @@ def take_value(flags: list[Flag], key: str) -> str | None:
     return value_of(taken[-1]) if taken else None
 
 
+def take_switch(flags: list[Flag], key: str) -> bool:
+    """Remove a flag that stands alone from `flags`, and return whether it was there."""
+    taken = take(flags, key)
+    if any(flag.value is not None for flag in taken):
+        raise UsageError(f"--{key} takes no value.")
+    return bool(taken)
+
+
 def value_of(flag: Flag) -> str:
     if not flag.value:
         raise UsageError(f"--{flag.key} needs a value.")

@@ -26,6 +26,10 @@ def storable(value: Any) -> Any:
     return f"<{type(value).__name__} from Python>" if is_object(value) else plain(value)
 
 
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and bool(_STAND_IN.fullmatch(value))
+
+
 def refuse_stand_in(flag: str, value: Any) -> None:
     if isinstance(value, str) and value == UNKNOWN:
         raise UsageError(

@@ -17,12 +17,14 @@ from zoo.registry import DATA, MODELS
 from zoo.runs import recipes
 from zoo.runs.flags import Flag, Keyword, canonical, take, value_of
 from zoo.runs.lightning_cli import ZooCLI, cli_for
-from zoo.runs.objects import arguments_of, is_object, refuse_stand_in
+from zoo.runs.objects import arguments_of, is_object, is_stand_in, refuse_stand_in
+from zoo.runs.trust import suspects
 from zoo.storage.later_flags import LATER_FLAGS
+from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import find_again, stored_model
 
 CLASSES = {"model": MODELS, "data": DATA}
-_OWN_FLAGS = ("config", "recipe", "ckpt_path", "print_config", "output")
+_OWN_FLAGS = ("config", "recipe", "ckpt_path", "safe", "print_config", "output")
 # Settings that only make sense with the value that another setting had.
 _DEPENDENT = {
     "optimizer": "optimizer_args",
@@ -171,7 +173,9 @@ class Settings:
         for key, value in self.values.items():
             if key != "ckpt_path":
                 cli.check_key(key, _OWN_FLAGS)
-            if key != "ckpt_path" and key not in objects and key not in replaced:
+            if is_stand_in(value) and key in replaced:
+                continue
+            if key != "ckpt_path" and key not in objects:
                 refuse_stand_in(key, value)
                 group, _, name = key.rpartition(".")
                 (nested.setdefault(group, {}) if group else nested)[name] = copy.deepcopy(value)
@@ -193,8 +197,13 @@ def _data_class(name: Any) -> type:
     return name if is_class else DATA.load(str(name))
 
 
-def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = True) -> Settings:
-    """A checkpoint's settings under `flags`. Only training keeps its devices and loggers."""
+def settings_of(
+    checkpoint: dict[str, Any], flags: list[Flag], training: bool = True, safe: bool = False
+) -> Settings:
+    """A checkpoint's settings under `flags`. Only training keeps its devices and loggers.
+
+    Code that the checkpoint names is said before it is imported, or with `safe` refused.
+    """
     saved = {"format_version": FORMAT_VERSION} | copy.deepcopy(checkpoint.get("config", {}))
     saved.pop("providers", None)
     providers, model = checkpoint["providers"], stored_model(checkpoint)
@@ -204,24 +213,52 @@ def settings_of(checkpoint: dict[str, Any], flags: list[Flag], training: bool = 
     if not training:
         precision = saved.get("trainer", {}).get("precision")
         saved |= {"trainer": {"precision": precision}, "wandb": None}
-    try:
-        if "data" in saved and "data" in providers:
-            saved["data"]["class_path"] = find_again("data", **providers["data"])
-            DATA.load(saved["data"]["class_path"])
-    except UsageError:
-        if not any(flag.key in ("data", "config") for flag in flags):
-            raise
-        del saved["data"]
+    other_graph = any(flag.key in ("data", "config") for flag in flags)
+    _admit_classes(saved, checkpoint, other_graph, safe)
     settings = Settings()
     settings.add_config(saved, "The checkpoint")
-    trained = settings.classes["model"]
+    trained, stored = settings.classes["model"], dict(settings.values)
     settings.add_flags(flags)
+    _admit_values(stored, settings, {flag.key for flag in flags}, safe)
     if settings.classes["model"] is not trained:
         name = providers["model"]["class_path"]
         raise UsageError(f"The checkpoint holds a {name}, so --model cannot name another.")
     if "data" not in settings.classes:
         raise UsageError("The checkpoint does not record its graph. Name one with --data.")
     return settings
+
+
+def _admit_classes(
+    saved: dict[str, Any], checkpoint: dict[str, Any], other_graph: bool, safe: bool
+) -> None:
+    """A data set that cannot be had is dropped from `saved`, if there is another graph."""
+    admit([*named_code({"model": by_flag(saved)["model"]}), *named_task(checkpoint)], safe)
+    try:
+        if "data" in saved and (provider := checkpoint["providers"].get("data")):
+            saved["data"]["class_path"] = find_again("data", **provider)
+        if (name := by_flag(saved).get("data")) is not None:
+            admit(named_code({"data": name}), safe)
+            DATA.load(str(name))
+    except UsageError:
+        if not other_graph:
+            raise
+        for key in [key for key in saved if str(key).partition(".")[0] == "data"]:
+            del saved[key]
+
+
+def _admit_values(stored: dict[str, Any], settings: Settings, given: set[str], safe: bool) -> None:
+    """Look at the stored values that flags and files have left in force."""
+    # The parser would read a Trainer's stored value before the flag that replaces it.
+    for key in {flag.key for flag in settings.trainer_flags} if safe else ():
+        settings.values.pop(key, None)
+    replaced = given - {flag.key for flag in settings.trainer_flags}
+    kept = {
+        key: value
+        for key, value in stored.items()
+        if key not in replaced
+        and ((now := settings.values.get(key)) is value or isinstance(now, dict))
+    }
+    admit(suspects(kept, settings.cli, safe), safe)
 
 
 def read_yaml(path: Path) -> Any:

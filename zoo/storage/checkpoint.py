@@ -1,5 +1,6 @@
 """Reads and writes checkpoints: Lightning's format, holding tensors and plain values only."""
 
+import os
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from datamodules.errors import UsageError, check_version
 from zoo.storage.atomic import replacing
 
 
-def locate(path: str | Path, which: str = "best") -> Path:
+def locate(path: str | os.PathLike, which: str = "best") -> Path:
     """`path`, or for a run folder its `best` or `last` checkpoint."""
     path = Path(path).expanduser()
     file = path / f"{which}.ckpt" if path.is_dir() else path
@@ -20,7 +21,10 @@ def locate(path: str | Path, which: str = "best") -> Path:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The checked content of a checkpoint file. No code in the file can run."""
+    """The checked content of a checkpoint file: tensors and plain values, with nothing unpickled.
+
+    The values may still name classes. See `named_code` before building anything from them.
+    """
     try:
         # torch checks no checksums, and would load damaged weights without a word.
         with zipfile.ZipFile(path) as archive:
