@@ -24,11 +24,11 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
 
 
-def check_output(path: str | Path) -> None:
+def check_output(path: str | Path, suffixes: tuple[str, ...] = (".csv", ".parquet")) -> None:
     """Refuse a path that `write_table` could not write, before any work is spent on it."""
     path = Path(path)
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UsageError(f"--output must end in .csv or .parquet, unlike {path}.")
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"--output must end in {' or '.join(suffixes)}, unlike {path}.")
     if path.is_dir():
         raise UsageError(f"--output must be a file, but {path} is a folder.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
@@ -38,7 +38,8 @@ def check_output(path: str | Path) -> None:
 
 
 def check_spares_run(path: Path) -> None:
-    if path.name in ("metrics.csv", "result.json") and (path.parent / "last.ckpt").exists():
+    own = ("metrics.csv", "result.json", "leaderboard.csv", "auto.json")
+    if path.name in own and (path.parent / "last.ckpt").exists():
         raise UsageError(f"--output would overwrite the run's own {path}. Name another file.")
 
 

@@ -138,6 +138,41 @@ def _targets(axes: Axes, picture: Picture) -> None:
     axes.set(xlabel=picture["x_label"])
 
 
+def _importance(axes: Axes, picture: Picture) -> None:
+    _targets(axes, picture)
+    for bar, raises in zip(axes.patches, picture["raises"], strict=True):
+        bar.set_color(_side_colour(raises))
+    axes.set_xlim(0, None if any(picture["values"]) else 1)
+    axes.set_ylim(max(len(picture["names"]), 5) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+
+
+def _neighbourhood(axes: Axes, picture: Picture) -> None:
+    """The node in the middle, and its neighbours clockwise from the top."""
+    values = np.array(picture["values"])
+    shares = values / (values.max() or 1)
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(values)) / len(values)
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    for pair in picture["links"]:
+        axes.plot(*points[pair].T, color="#dde1e8", linewidth=0.8, zorder=0)
+    shown = zip(picture["names"], points, values, shares, picture["raises"], strict=True)
+    for name, (x, y), value, share, raises in shown:
+        colour = _side_colour(raises) if value else _MUTED
+        axes.plot([0, x], [0, y], color=colour, linewidth=0.6 + 5 * share, alpha=0.6, zorder=1)
+        axes.scatter(x, y, s=40 + 260 * share, color=colour, zorder=2)
+        side = "center" if abs(x) < 0.1 else "left" if x > 0 else "right"
+        label = f"{_short(name, 12)}\n{value:.2g}"
+        axes.text(1.16 * x, 1.27 * y, label, ha=side, va="center", size=8)
+    box = {"boxstyle": "round,pad=0.5", "facecolor": "#16213e", "linewidth": 0}
+    axes.text(0, 0, _short(picture["node"], 12), ha="center", va="center", c="white", bbox=box)
+    axes.set(xlim=(-1.9, 1.9), ylim=(-1.45, 1.45), aspect="equal")
+    axes.set_axis_off()
+
+
+def _side_colour(raises: bool | None) -> str:
+    return _COLOURS[raises is False]
+
+
 def _projection(axes: Axes, picture: Picture) -> None:
     x, y = np.array(picture["points"]).T
     style: dict[str, Any] = {"s": 7 if len(x) > 300 else 24, "linewidths": 0}
@@ -196,6 +231,8 @@ _KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
     "histogram": ("Scores of pairs", _histogram),
     "degree": ("Error by node degree", _degree),
     "targets": ("Score of each target", _targets),
+    "importance": ("Columns", _importance),
+    "neighbourhood": ("Neighbours", _neighbourhood),
     "projection": ("Embeddings", _projection),
     "curves": ("Learning curves", _curves),
     "ranking": ("Runs, mean and 95% interval", _ranking),

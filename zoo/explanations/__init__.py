@@ -1,0 +1,1 @@
+"""Which columns and neighbours drive predictions, found by hiding them from any model."""

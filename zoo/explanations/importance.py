@@ -1,0 +1,203 @@
+"""How far a prediction moves when a column is shuffled or a link is cut."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from datamodules.tables.ids import find_ids
+from zoo.explanations.columns import NARROW, Columns
+from zoo.explanations.field import Field
+from zoo.explanations.search import search
+from zoo.module import GraphModule
+
+#: The columns that matter overall are found on at most this many nodes.
+OVERALL_NODES = 512
+_DRAWS, _LEAST_CUTS = 8, 32
+
+
+class Cause(NamedTuple):
+    """A `column` or a `neighbour`, with its name and number.
+
+    Attributes:
+        raises: Whether the predicted class's probability, or the value, is higher with it.
+    """
+
+    kind: str
+    name: str
+    number: int
+    importance: float
+    raises: bool | None
+
+
+@dataclass
+class Explanation:
+    """Of one `node`, or with `None` of the model overall. The most important cause is first."""
+
+    node: int | None
+    prediction: str = ""
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Explainer:
+    """Needs nothing of a model but its outputs."""
+
+    def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
+        if model.task.wants.pairs:
+            raise UsageError(
+                f"`zoo explain` needs a model of a node's class or value, and this one does "
+                f"{data.spec.task}. Use `zoo embed` for its vectors."
+            )
+        self.model, self.data, self.task = model.eval(), data, model.task
+        graph = data.graph
+        self.ids = (
+            pa.array(np.arange(graph.num_nodes)) if graph.node_ids is None else graph.node_ids
+        )
+        self.columns = Columns(data.feature_sources(), graph.features)
+
+    @property
+    def unit(self) -> str:
+        """What an importance measures."""
+        wants = self.task.wants
+        if wants.several:
+            what = "probabilities" if wants.classes else "targets, on their training scale"
+            return f"mean change in the {what}"
+        return "change in probability" if wants.classes else "change in the predicted value"
+
+    def find(self, ids: list[str]) -> list[int]:
+        """The numbers of the nodes with these ids, without repeats."""
+        nodes = find_ids(pa.array(ids, pa.string()), self.ids.cast(pa.string()))
+        if (nodes < 0).any():
+            raise UsageError(
+                f"This graph has no node {ids[nodes.argmin()]!r}. --nodes takes ids such as "
+                f"{self.id_of(0)!r}, with spaces between them."
+            )
+        return list(dict.fromkeys(nodes.tolist()))
+
+    def id_of(self, node: int) -> str:
+        return str(self.ids[node].as_py())
+
+    def of_node(self, node: int) -> Explanation:
+        near = Field(self.model, self.data.source, np.array([node]))
+        outputs = near.outputs
+        if near.fanout:
+            outputs = self.model.outputs_of(near.source, near.nodes).double()
+        found = Explanation(node, self._in_words(outputs))
+        self._try_columns(near, found)
+        self._try_neighbours(near, found)
+        return self._finished(near, found)
+
+    def overall(self) -> Explanation:
+        """On nodes that were not trained on, if there are any, since a model recalls the others."""
+        everyone = np.arange(self.data.graph.num_nodes)
+        unseen = np.setdiff1d(everyone, self.data.parts.train)
+        nodes = np.random.default_rng(0).permutation(unseen if len(unseen) else everyone)
+        near = Field(self.model, self.data.source, nodes[:OVERALL_NODES])
+        found = Explanation(None, notes=[f"Importances are means over {len(near.nodes):,} nodes."])
+        self._try_columns(near, found)
+        return self._finished(near, found)
+
+    def table(self, explanations: list[Explanation]) -> pa.Table:
+        nodes = [each.node for each in explanations for _ in each.causes]
+        causes = [cause for each in explanations for cause in each.causes]
+        return pa.table(
+            {
+                "node_id": self.ids.take(pa.array(nodes, pa.int64())),
+                "kind": pa.array([cause.kind for cause in causes], pa.string()),
+                "name": pa.array([cause.name for cause in causes], pa.string()),
+                "importance": pa.array([cause.importance for cause in causes], pa.float32()),
+            }
+        )
+
+    def _try_columns(self, near: Field, found: Explanation) -> None:
+        columns, names = self.columns, self.columns.names
+        if not near.needs.features:
+            found.causes += [Cause("column", n, k, 0.0, None) for k, n in enumerate(names[:NARROW])]
+            found.notes.append("This model reads no columns, so none of them matters.")
+            return
+        own, around = map(columns.filled, (near.source.features[near.nodes], near.features))
+        order = np.lexsort((-around, -own, columns.is_token))
+        order = order[~columns.is_token[order] | (around[order] > 0)]
+        shuffled = max(1, np.count_nonzero(~columns.is_token))
+        draws = int(np.clip(near.tries // shuffled, 1, _DRAWS))
+        # Over the draws, each node gets a value from each stretch of the column's range.
+        rng, count = np.random.default_rng(0), len(near.inputs)
+        stretches = rng.permuted(np.tile(np.arange(draws), (count, 1)), axis=1).T
+        quantiles = (stretches + rng.random(stretches.shape)) / draws
+
+        def effect(group: np.ndarray) -> float:
+            repeats = draws if len(group) == 1 and not columns.is_token[group[0]] else 1
+            changed = (columns.replaced(near.features, group, q) for q in quantiles[:repeats])
+            size, raises = self._change(near, [near.with_features(each) for each in changed])
+            if len(group) == 1:
+                found.causes.append(Cause("column", names[group[0]], group[0], size, raises))
+            return size
+
+        search(order, effect, max(near.tries, NARROW))
+        _note_unlisted(found, "column", len(names), "are absent, or were tried only in groups")
+
+    def _try_neighbours(self, near: Field, found: Explanation) -> None:
+        if len(neighbours := near.neighbours()) == 0:
+            found.notes.append("The model hears from no neighbour of this node.")
+            return
+
+        def effect(group: np.ndarray) -> float:
+            size, raises = self._change(near, [near.without_links(group)])
+            if len(group) == 1:
+                found.causes.append(
+                    Cause("neighbour", self.id_of(group[0]), group[0], size, raises)
+                )
+            return size
+
+        search(neighbours, effect, max(near.cuts, _LEAST_CUTS))
+        _note_unlisted(found, "neighbour", len(neighbours), "were tried only in groups")
+
+    def _change(self, near: Field, outputs: list[Tensor]) -> tuple[float, bool | None]:
+        """The distance to the mean of the changed predictions, and which way it goes."""
+        wants, count = self.task.wants, len(near.nodes)
+        # Several amounts have no unit in common but that of the model's own outputs.
+        read = torch.clone if wants.several and not wants.classes else self.task.predictions
+        before = read(near.outputs)
+        change = torch.stack([before - read(each) for each in outputs]).mean(0).reshape(count, -1)
+        if wants.several:
+            return float(change.abs().mean()), None
+        # What some classes gain, others lose.
+        size = float(change.abs().sum(1).mean()) / (2 if wants.classes else 1)
+        chosen = int(self.task.decide(before)[0]) if wants.classes else 0
+        return size, bool(change[0, chosen] > 0) if count == 1 else None
+
+    def _in_words(self, outputs: Tensor) -> str:
+        predictions, spec = self.task.predictions(outputs), self.task.spec
+        chosen = self.task.decide(predictions)[0]
+        if spec.targets:
+            parts = [
+                f"{each['name']} = "
+                + (each["classes"][int(value)] if "classes" in each else f"{value:.6g}")
+                for each, value in zip(spec.targets[:10], chosen.tolist(), strict=False)
+            ]
+            return ", ".join(parts) + " and more" * (len(spec.targets) > 10)
+        if not self.task.wants.classes:
+            return f"{float(chosen):.6g}"
+        return f"{(spec.class_names or [])[chosen]}, with probability {predictions[0, chosen]:.2f}"
+
+    def _finished(self, near: Field, found: Explanation) -> Explanation:
+        if not np.isfinite([cause.importance for cause in found.causes]).all():
+            raise UsageError("The model's outputs are not finite, so they cannot be explained.")
+        found.causes.sort(key=lambda cause: -cause.importance)
+        if near.fanout:
+            found.notes.append(
+                f"The neighbourhood is large, so these are estimates from {near.fanout} "
+                "neighbours of each node in it."
+            )
+        return found
+
+
+def _note_unlisted(found: Explanation, kind: str, total: int, reason: str) -> None:
+    if unlisted := total - sum(cause.kind == kind for cause in found.causes):
+        found.notes.append(f"{unlisted:,} of the {total:,} {kind}s are not listed: they {reason}.")
