@@ -124,7 +124,7 @@ class Explainer:
         own, around = map(columns.filled, (near.source.features[near.nodes], near.features))
         order = np.lexsort((-around, -own, columns.is_token))
         order = order[~columns.is_token[order] | (around[order] > 0)]
-        shuffled = max(1, np.count_nonzero(~columns.is_token))
+        shuffled = max(1, int((~columns.is_token).sum()))
         draws = int(np.clip(near.tries // shuffled, 1, _DRAWS))
         # Over the draws, each node gets a value from each stretch of the column's range.
         rng, count = np.random.default_rng(0), len(near.inputs)

@@ -19,14 +19,19 @@ from zoo.storage.atomic import replacing
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
 
+_SUFFIXES = (".csv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
 
 
-def check_output(path: str | Path, suffixes: tuple[str, ...] = (".csv", ".parquet")) -> None:
-    """Refuse a path that `write_table` could not write, before any work is spent on it."""
-    path = Path(path)
+def check_output(path: str | Path, suffixes: tuple[str, ...] = _SUFFIXES) -> None:
+    """Refuse a user's path that cannot or must not be written, before any work is spent on it."""
+    _check_writable(Path(path), suffixes)
+    check_spares_run(Path(path))
+
+
+def _check_writable(path: Path, suffixes: tuple[str, ...]) -> None:
     if path.suffix.lower() not in suffixes:
         raise UsageError(f"--output must end in {' or '.join(suffixes)}, unlike {path}.")
     if path.is_dir():
@@ -34,7 +39,6 @@ def check_output(path: str | Path, suffixes: tuple[str, ...] = (".csv", ".parque
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
-    check_spares_run(path)
 
 
 def check_spares_run(path: Path) -> None:
@@ -76,7 +80,7 @@ def prediction_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) 
 def write_table(table: pa.Table, path: str | Path) -> None:
     """Write Parquet exactly, or CSV with an apostrophe before text that would run as a formula."""
     path = Path(path)
-    check_output(path)
+    _check_writable(path, _SUFFIXES)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary, Path(temporary).open("wb") as file:
         if path.suffix.lower() == ".parquet":

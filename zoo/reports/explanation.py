@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.experiments.render import Table
 from zoo.explanations.importance import Explainer, Explanation
 from zoo.outputs.pictures import Picture
 from zoo.reports.template import render_page
@@ -28,7 +29,7 @@ def page(explainer: Explainer, explanations: list[Explanation]) -> str:
     )
 
 
-def pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
+def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
     drawn = []
     for kind, picture_kind in (("column", "importance"), ("neighbour", "neighbourhood")):
         causes = [cause for cause in found.causes if cause.kind == kind]
@@ -54,7 +55,14 @@ def _section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
     if found.node is not None:
         title = f"Node {explainer.id_of(found.node)}"
         lines = [f"The prediction is {found.prediction}.", *lines]
-    return {"title": title, "text": " ".join(lines), "pictures": pictures(explainer, found)}
+    # The pictures shorten names, so the table has them whole.
+    rows = [[cause.name, cause.kind, f"{cause.importance:.3g}"] for cause in found.causes[:SHOWN]]
+    return {
+        "title": title,
+        "text": " ".join(lines),
+        "pictures": _pictures(explainer, found),
+        "tables": [Table("Most important first", ["name", "kind", "importance"], rows)],
+    }
 
 
 def _links_among(explainer: Explainer, nodes: list[int]) -> list[list[int]]:

@@ -154,7 +154,8 @@ def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
         for name in (metric.name, metric.name.replace("test/", "val/")):
             if name in metrics:
                 cards[name] = render.number(metrics[name], metric) + "%" * metric.percent
-    for label, name in (("epochs", "epochs"), ("kept epoch", "best_epoch"), ("seconds", "seconds")):
+    epochs = {} if result.get("epochs") == 1 else {"epochs": "epochs", "kept epoch": "best_epoch"}
+    for label, name in (epochs | {"seconds": "seconds"}).items():
         if result.get(name) is not None:
             cards[label] = f"{round(result[name], 1):,}"
     return cards
