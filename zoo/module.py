@@ -21,10 +21,10 @@ from zoo.registry import TASKS
 from zoo.storage.arguments import Record, recording
 from zoo.storage.providers import stamp
 from zoo.tasks.base import Task
-from zoo.training import internals, locality, optimizers
+from zoo.training import accumulation, compiled, internals, locality, optimizers
 from zoo.training.distributed import gather_rows, refusing_together, touch_every_weight
 from zoo.training.layerwise import layer_by_layer
-from zoo.training.memory import check_full_batch_fits
+from zoo.training.memory import check_full_batch_fits, check_no_size_finder
 
 
 class NonFiniteLoss(RuntimeError):
@@ -106,6 +106,7 @@ class GraphModule(LightningModule):
         self.calibrates = False
         self._training_losses: list[Tensor] = []
         self._watched: set[str] = set()
+        self.register_load_state_dict_pre_hook(compiled.match_weight_names)
         #: The arguments that were left unset, and those of them that the data has decided.
         self._unset: list[str] = []
         self.adapted: dict[str, Any] = {}
@@ -223,6 +224,7 @@ class GraphModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         datamodule = self.attach(self._datamodule())
+        check_no_size_finder(self.trainer)
         if stage == "fit":
             with refusing_together(self.trainer.world_size):
                 self.check_can_train(datamodule)
@@ -334,6 +336,8 @@ class GraphModule(LightningModule):
             loss = loss + touch_every_weight(self)
         # Reading the value here would make an accelerator wait, so the epoch's end does it.
         self._training_losses.append(loss.detach())
+        if self.trainer.accumulate_grad_batches > 1:
+            return loss * accumulation.loss_factor(self.trainer, batch_idx)
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
@@ -381,7 +385,7 @@ class GraphModule(LightningModule):
         )
         fitting = self.trainer.state.fn == "fit"
         task, data = self.task, self._datamodule().in_use
-        names = self._watched if fitting else task.metrics
+        names = self._watched if fitting and self._watched else task.metrics
         with torch.autocast(self.device.type, enabled=False):
             wanted = not fitting or task.calibration_changes(names)
             if self.calibrates and stage == "val" and wanted:

@@ -39,7 +39,7 @@ def plain(**options):
 def test_no_other_module_reaches_into_the_libraries():
     private = re.compile(
         r"fit_loop|\._(trainer|hparams\w*|log_hyperparams|wandb_init|typehint|instantiate\w*)\b"
-        r"|\b(trainer|strategy|launcher|logger|parser|action)\._[a-z]"
+        r"|\b(trainer|strategy|launcher|logger|profiler|parser|action)\._[a-z]"
         r"|from (lightning|jsonargparse)\S*(\._| import (.*, )?_)"
     )
     root = Path(zoo.__file__).parents[1]

@@ -17,6 +17,7 @@ from zoo.runs.flags import Flag, Keyword
 from zoo.runs.objects import is_object
 from zoo.runs.settings import by_flag
 from zoo.storage.arguments import plain
+from zoo.training import compiled
 
 _FILES = ("config", "recipe", "ckpt_path")
 _LISTS = {"model.hidden", "data.fanout", "data.target"}
@@ -48,6 +49,11 @@ def _value(key: str, value: Any) -> Any:
     """Plain where a config can hold it. Only graphs, modules and a Trainer's parts stay objects."""
     if not is_object(value):
         return plain(value)
+    if compiled.is_wrapped(value):
+        raise UsageError(
+            "torch.compile hides the model's class, which a checkpoint must name. Give the model "
+            "itself, after its compile() method."
+        )
     if key in ("model", "data") or key.startswith("trainer."):
         return value
     if isinstance(value, type):

@@ -216,7 +216,7 @@ class Benchmark:
         """An entry that names no task, or only a family, may turn out to have a built-in one."""
         named = {entry.config.data.arguments.get("task") for entry in self.entries}
         built_in = (entry.name for entry in registry.TASKS.built_in)
-        tasks = named - {None}
+        tasks = {task for task in named if task is not None}
         tasks |= {
             task for task in built_in if {None, registry.TASKS.load(task).wants.family} & named
         }

@@ -30,7 +30,8 @@ def as_begun(config: Config, stored: dict[str, Any], given: Collection[str]) -> 
     for flag in then.keys() - now.keys():
         now[flag] = config.default(flag)
     asked = {"model", "data", "providers", *given, *config.given}
-    for change in differences(*({k: side[k] for k in then if k in asked} for side in (then, now))):
+    old, new = ({flag: side[flag] for flag in then if flag in asked} for side in (then, now))
+    for change in differences(old, new):
         return config, change
     return _keeping(config, {flag: then[flag] for flag in then if then[flag] != now[flag]}), ""
 

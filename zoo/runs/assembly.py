@@ -83,6 +83,7 @@ def assemble(
         trainer = Trainer(**options)
     processes.check_strategy(trainer)
     internals.leave_signals_alone(trainer)
+    internals.print_profile(trainer)
     if checkpoint is not None:
         _check_learnt(config, checkpoint["graph_spec"])
         load_weights(model, checkpoint)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.base import GraphDataModule
@@ -213,6 +214,9 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
 
 def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> dict[str, Any]:
     model, datamodule, trainer = parts
+    profiled: Any = trainer
+    if not profiled.profiler.filename:
+        profiled.profiler = PassThroughProfiler()  # Or each stage would print a table.
     kept, seed = checkpointer.kept, checkpointer.config.seed_everything
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.

@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+from lightning.pytorch.utilities import rank_zero_only
 
 
 def trainer_of(module: LightningModule) -> Any:
@@ -14,7 +15,7 @@ def trainer_of(module: LightningModule) -> Any:
     return module._trainer
 
 
-def keep_hyperparameters(module: LightningModule) -> None:
+def keep_hyperparameters(module: Any) -> None:
     """What `save_hyperparameters` does, less its search of the call stack."""
     module._hparams_initial, module._log_hyperparams = module.hparams, True
 
@@ -31,6 +32,11 @@ def drop_anonymous_option(wandb_logger: Any) -> None:
 def leave_signals_alone(trainer: Trainer) -> None:
     """Lightning's SIGTERM handler runs a collective inside the handler, and exits with status 0."""
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+
+def print_profile(trainer: Any) -> None:
+    """A profiler without a file logs its table among Lightning's banners, which a run hides."""
+    trainer.profiler._rank_zero_info = rank_zero_only(print)
 
 
 def settle(trainer: Trainer, folder: Path, max_epochs: int) -> None:

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import BatchSizeFinder
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
@@ -60,4 +62,13 @@ def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch
         raise UsageError(
             f"Training on the whole graph at once needs about {needed / 1e9:.1f} GB, and "
             f"{free / 1e9:.1f} GB are free on {device}. {remedy}"
+        )
+
+
+def check_no_size_finder(trainer: Trainer) -> None:
+    if any(isinstance(each, BatchSizeFinder) for each in trainer.callbacks):  # type: ignore[attr-defined]
+        raise UsageError(
+            "Lightning's batch-size finder cannot work here: batches are laid out when the model "
+            "meets the data, and a step's memory follows the neighbours that it samples, so a few "
+            "steps prove nothing. Set --data.batch_size and --data.fanout, or use `zoo tune`."
         )
