@@ -19,6 +19,11 @@ from datamodules import Synthetic
 from tests.runs.support import SMALL, epochs, read, result
 from zoo.tasks.calibration import error_bound, errors_needed, fit_errors, fit_temperature
 
+# A small network that is stopped early ranks the nodes well, but is far too unsure of them.
+TIMID = ["--model.lr=0.001", "--model.layers=2", "--model.hidden=64", "--model.norm=none"]
+TIMID += ["--model.residual=false", "--model.head=false", "--model.degree_features=false"]
+TIMID += ["--keep=last"]
+
 
 def drawn(logits, rng):
     return (logits + rng.gumbel(size=logits.shape)).argmax(1)
@@ -86,7 +91,7 @@ def predicted(cli, run, *flags):
 
 
 def test_calibration_changes_no_class_and_lowers_the_error(fit):
-    slow = ["--model.lr=0.001", "--keep=last", "--monitor=val/loss"]
+    slow = [*TIMID, "--monitor=val/loss"]
     table, raw = fit("grade", *slow), fit("grade", *slow, "--calibrate=false", run_dir="raw")
     assert table["prediction"].equals(raw["prediction"])
     assert Path("run/metrics.csv").read_text() == Path("raw/metrics.csv").read_text()
@@ -178,7 +183,7 @@ def test_intervals_hold_their_level(log, fit, cli):
 
 @pytest.mark.parametrize("weights", ["false", "true"])
 def test_each_of_several_labels_is_calibrated_and_takes_the_threshold(weights, fit, cli):
-    flags = ["--model.lr=0.001", "--keep=last", "--data.class_weights", weights]
+    flags = [*TIMID, "--data.class_weights", weights]
     table, raw = (
         fit("bit,half", *flags),
         fit("bit,half", *flags, "--calibrate=false", run_dir="raw"),

@@ -92,7 +92,8 @@ def test_labels_are_measured_as_scikit_learn_does(cli, nodes, flags):
 
 @pytest.mark.parametrize("flags", [(), ("--data.task", "regression", "--data.log_target", "true")])
 def test_amounts_of_any_size_are_all_learnt(cli, nodes, flags):
-    result, out = fit(cli, AMOUNTS, "--calibrate=false", *flags), predict(cli)
+    quick = ("--model.layers=2", "--model.norm=none", "--model.dropout=0", "--calibrate=false")
+    result, out = fit(cli, AMOUNTS, *quick, *flags), predict(cli)
     assert result["task"] == "multioutput"
     assert list(out) == ["node_id", "prediction_price", "prediction_share", "split"]
     rows = {name: held_out(out, nodes, name) for name in AMOUNTS.split(",")}

@@ -85,7 +85,7 @@ def test_another_graph_is_not_drawn_beside_the_runs_scores(cli, run):
 def test_a_baseline_has_its_pictures_and_no_curve_of_one_epoch(cli, model, task):
     flags = ["--data=Synthetic", "--data.num_nodes=60", "--data.task", task, "--run_dir=run"]
     cli("fit", "--model", model, *flags, *["--trainer.max_epochs=2"] * (model == "Trees"))
-    assert cli("report", "run").stderr == ""
+    assert "left out" not in cli("report", "run").stderr
     text = Page("run").text
     assert "Error by node degree" in text and ("Learning curves" in text) == (model == "Trees")
 

@@ -95,8 +95,8 @@ def _precision_recall(axes: Axes, picture: Picture) -> None:
     if len(curves) == 1:
         axes.axhline(curves[0]["share"], color=_MUTED, linestyle="--", label=" constant")
         for index, (cut, *point) in enumerate(curves[0]["marks"]):
-            label = None if index else " threshold"
-            axes.plot(*point, "o", color=_COLOURS[1], markersize=5, label=label)
+            key = None if index else " threshold"
+            axes.plot(*point, "o", color=_COLOURS[1], markersize=5, label=key)
             axes.annotate(f"{cut:g}", tuple(point), (4, 4), textcoords="offset points", size=8)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.04), ylim=(0, 1.06))
     axes.legend(fontsize=8)
