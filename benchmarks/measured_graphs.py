@@ -25,7 +25,6 @@ def graphs(musae: Path | None, twitch: Path | None) -> dict[str, tuple[str, list
             flags = _tables(twitch / "ENGB_edges.csv", twitch / "ENGB_target.csv", target)
             flags += ["--data.id_column=new_id", *["--data.ignore=views"] * (target == "partner")]
             found[target] = metric, flags
-            found[f"{target}-tokens"] = metric, [*flags, f"--data.tokens={twitch / 'ENGB.json'}"]
     if musae:
         edges, nodes = musae / "edges/facebook_edges.csv", musae / "target/facebook_target.csv"
         tokens = f"--data.tokens={musae / 'features/facebook.json'}"

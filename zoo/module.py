@@ -15,6 +15,7 @@ from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.batching.source import BatchSource, Layerwise
 from datamodules.errors import UsageError, check_range
+from datamodules.graphs.checks import oversized_inputs
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.registry import TASKS
@@ -363,11 +364,16 @@ class GraphModule(LightningModule):
             self.trainer.callback_metrics.update(metrics)
             internals.send_to_loggers(self.trainer, metrics)
 
+    def diverged(self, symptom: str) -> NonFiniteLoss:
+        """The error, with its likeliest cause."""
+        data = self._datamodule().in_use
+        usual = "Lower --model.lr, or scale the features with --data.scaling."
+        return NonFiniteLoss(f"{symptom}. {oversized_inputs(data.spec, data.graph) or usual}")
+
     def _finite(self, stage: str, loss: Tensor) -> Tensor:
         if not loss.isfinite():
-            raise NonFiniteLoss(
-                f"The {stage} loss became {loss.item()} in epoch {self.current_epoch}. "
-                "Lower --model.lr, or scale the features with --data.scaling."
+            raise self.diverged(
+                f"The {stage} loss became {loss.item()} in epoch {self.current_epoch}"
             )
         return loss
 
@@ -473,6 +479,8 @@ class GraphModule(LightningModule):
 
             data = PyGDataset(data)
         data = self.attach(data)
+        for sentence in data.warnings:
+            warnings.warn(sentence, stacklevel=3)
         layerwise = data.fanout is not None
         loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
         was_training = self.training

@@ -16,6 +16,8 @@ REQUIRED = {"PyG": {"conv": "GraphConv"}, "Module": {"net": "torch_geometric.nn.
 
 
 class Given(GraphDataModule):
+    adapts_by_default = False
+
     def __init__(self, graph, direction="forward", **kwargs):
         super().__init__(direction=direction, **kwargs)
         self.given = graph

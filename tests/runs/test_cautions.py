@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import mean_squared_error, r2_score, roc_auc_score
+from torch_geometric.data import Data
 
+import zoo
 from tests.runs.support import epochs, result
 
 TABLES = ["--data=TableGraph", "--data.edges=e.csv", "--data.nodes=n.csv", "--data.target=y"]
@@ -75,3 +78,28 @@ def test_small_scores_are_not_shown_as_zero(cli):
     write(lambda a, noise: 1e-6 * noise)
     shown = cli(*FIT, "--model=Constant").stdout
     assert f"{result('run')['metrics']['test/mse']:.3e}" in shown
+
+
+def test_a_fault_of_the_data_is_said_before_training_and_recorded(cli):
+    table = write(lambda a, noise: a > 0)
+    cli(*FIT, "--model=MLP", *epochs(20))
+    table.assign(a=1000 * table.a).to_csv("grams.csv", index=False)
+    new = ["--ckpt_path=run", "--data.nodes=grams.csv"]
+    assert "'a'" in cli("predict", *new, "--output=p.csv").stderr
+    cli("test", *new, "--output=again.json")
+    assert "'a'" in json.loads(Path("again.json").read_text())["warnings"][0]
+
+    graph = Data(torch.rand(40, 2), torch.tensor([[0], [1]]), y=torch.arange(40) % 2)
+    graph.train_mask = graph.val_mask = graph.test_mask = torch.ones(40, dtype=torch.bool)
+    with pytest.warns(UserWarning, match="overlap"):
+        run = zoo.fit("MLP", graph, trainer={"max_epochs": 1}, quiet=True)
+    assert "overlap" in result(run.dir)["warnings"][0]
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_huge_edge_weights_are_named_and_no_checkpoint_is_promised(adapt, cli):
+    write(lambda a, noise: a > 0)
+    pd.read_csv("e.csv").assign(w=1e30).to_csv("e.csv", index=False)
+    flags = ["--model=VanillaGNN", "--data.weight_column=w", f"--data.adapt={adapt}"]
+    said = cli(*FIT, *flags, *epochs(3), expect=1).stderr
+    assert "edge weights reach 1e+30" in said and "model.lr" not in said and "checkpoint" not in said

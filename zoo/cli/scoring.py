@@ -41,7 +41,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
             "epochs": epoch + 1,
             "best_epoch": epoch,
             "metrics": metrics,
-            "warnings": doubts,
+            "warnings": datamodule.warnings + doubts,
         }
         try:
             output.parent.mkdir(parents=True, exist_ok=True)

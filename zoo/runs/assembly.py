@@ -16,7 +16,7 @@ from datamodules.errors import UsageError
 from zoo.checkpoint import load_weights
 from zoo.module import GraphModule
 from zoo.registry import TASKS
-from zoo.runs import display, processes
+from zoo.runs import cautions, display, processes
 from zoo.runs.config import Config
 from zoo.runs.flags import Flag, split, take_switch, take_value
 from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
@@ -53,6 +53,7 @@ def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict
     parts = assemble(config, checkpoint)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)
+        cautions.show(parts.datamodule.warnings)
     return parts, config, checkpoint
 
 

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from zoo.module import GraphModule, NonFiniteLoss
+from zoo.module import GraphModule
 from zoo.runs import snapshot as snapshots
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import Interrupted
@@ -176,10 +176,8 @@ class Checkpointer(Checkpoint):
     def _snapshot(self, trainer: Trainer) -> None:
         for weight in self._model.parameters():
             if not math.isfinite(weight.detach().sum(dtype=torch.float32)):
-                raise NonFiniteLoss(
-                    f"The weights became NaN or infinite in epoch {trainer.current_epoch - 1}. "
-                    "Lower --model.lr, or scale the features with --data.scaling."
-                )
+                epoch = trainer.current_epoch - 1
+                raise self._model.diverged(f"The weights became NaN or infinite in epoch {epoch}")
         if snapshot := snapshots.take(trainer):
             best = {"best_epoch": self.record.best_epoch, "best_score": self.record.best_score}
             snapshot |= {"best": None if self._improved else self._best, "selection": best}

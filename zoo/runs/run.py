@@ -91,6 +91,9 @@ def train(
                     tracking.begin(trainer)
             if speaks:
                 _announce(parts, run_dir, resumed)
+            faults = datamodule.warnings
+            if trainer.is_global_zero:
+                cautions.show(faults)
             _fit(parts, checkpointer, run_dir)
             result = _score(parts, checkpointer, test)
             model.calibrates = False
@@ -98,7 +101,8 @@ def train(
                 checkpointer.write_calibration()
             result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
-            result["warnings"] = cautions.about_scores(datamodule, result["metrics"])
+            doubts = cautions.about_scores(datamodule, result["metrics"])
+            result["warnings"] = faults + doubts
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
                 stored = settled.stored()
@@ -111,7 +115,7 @@ def train(
         display.show_metrics(result["metrics"], model.task)
         print(f"\nSaved in {run_dir}")
     if trainer.is_global_zero and test:
-        cautions.show(result["warnings"])
+        cautions.show(doubts)
     finished = Run(run_dir)
     finished.result, finished.model = result, model.eval()
     return finished
@@ -203,7 +207,9 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         number = stop.signal or getattr(failure, "signal", 2)
         raise Interrupted(number, f"Interrupted. {resume}".strip()) from None
     if isinstance(failure, NonFiniteLoss):
-        raise RunFailed(f"{failure} The checkpoints hold earlier, finite weights.") from failure
+        has_weights = (run_dir / "best.ckpt").exists()
+        saved = " The checkpoints hold earlier, finite weights." if has_weights else ""
+        raise RunFailed(f"{failure}{saved}") from failure
     if isinstance(failure, MisconfigurationException) or re.search(_MISTAKES, str(failure)):
         raise UsageError(" ".join(str(failure).split())) from failure
     if lost:

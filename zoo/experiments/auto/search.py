@@ -22,7 +22,7 @@ from zoo.experiments.auto.race import Race
 from zoo.experiments.results import read_versioned, write_frame
 from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
-from zoo.runs import display
+from zoo.runs import cautions, display
 from zoo.runs import result as results
 from zoo.runs.errors import Interrupted, RunFailed
 from zoo.runs.flags import Flag
@@ -73,6 +73,7 @@ class Search:
         with self._holding_folder():
             self._resume()
             display.show_notes(self.view)
+            cautions.show(self.view.warnings)
             self.race.enter(shortlist(self.view, self.task.out_width or 0), self.state["entrants"])
             closed = (self.home / verdict.LEADERBOARD).exists()
             if not closed or self.budget > self.state["budget"]:
