@@ -213,6 +213,8 @@ class GraphDataModule(DataOptions):
             if self.log_target is None and self.adapts and not (graph.target < 0).any():
                 log = is_skewed_amount(graph.target[train])
             mean, std = fit_target(graph.target, train, log, self.scale_target)
+        visible = self.visible_nodes
+        seen = graph.features if visible is None else self._features_among(visible)
         return GraphSpec(
             task=task,
             num_nodes=graph.num_nodes,
@@ -222,7 +224,7 @@ class GraphDataModule(DataOptions):
             weighted=graph.edge_weight is not None,
             fingerprint=self.fingerprint,
             class_names=self._class_names(),
-            scaling=fit_scaling(self.scaling, graph.features, train),
+            scaling=fit_scaling(self.scaling, seen, train),
             log_target=log,
             target_mean=mean,
             target_std=std,
