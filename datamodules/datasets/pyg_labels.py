@@ -41,9 +41,11 @@ def with_labels(graph: Graph, y: np.ndarray, wants: Wants, fitted: GraphSpec | N
             return _amounts(graph, y, distinct)
         return _several_labels(graph, np.maximum(y, 0) if signs else y)
 
-    classes = wants.classes or bool(known) or (len(distinct) == 2 and not fitted)
+    # Large floats are whole for lack of digits.
+    guess = whole and not fitted and abs(distinct).max(initial=0) < _MAX_CLASSES
+    classes = wants.classes or bool(known) or (guess and len(distinct) == 2)
     if wants.values or (floats and not (whole and classes)):
-        if whole and not wants.family and 2 < len(distinct) <= MAX_NUMBERED_CLASSES:
+        if guess and not wants.family and 2 < len(distinct) <= MAX_NUMBERED_CLASSES:
             graph.warnings.append(
                 f"y holds {len(distinct)} different whole numbers as floats, so they are read as "
                 "amounts. Set --data.task to classification if they are classes, and to "

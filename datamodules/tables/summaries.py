@@ -14,7 +14,7 @@ from datamodules.graphs.companions import INPUTS, mixed, sketch
 from datamodules.graphs.structure import hashes
 from datamodules.tables.features import FeatureMaker
 from datamodules.tables.ids import find_ids
-from datamodules.tables.table import Column, among, as_mask, quoted
+from datamodules.tables.table import Column, as_mask, quoted
 from datamodules.tables.text import words_in
 from datamodules.tables.tokens import Tokens
 from datamodules.tables.values import Notation
@@ -72,7 +72,10 @@ def _of_labels(labels: pa.Array, known: list[str]) -> drift.Summary:
     missing = as_mask(labels.is_null())
     if missing.all():
         return {"missing": 1.0}
-    unseen, filled = ~among(labels, known) & ~missing, int((~missing).sum())
+    unseen, filled = (
+        (find_ids(labels, pa.array(known, pa.string())) < 0) & ~missing,
+        int((~missing).sum()),
+    )
     counts = pc.value_counts(labels.drop_null()).field("counts").to_numpy()
     return {
         "missing": float(missing.mean()),

@@ -13,7 +13,7 @@ import scipy.sparse
 from datamodules.errors import UsageError
 from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import existing_file
-from datamodules.tables.table import counted, positions, quoted
+from datamodules.tables.table import counted, quoted
 
 _SHAPE = 'It must map each node id to a list of tokens, as in {"a": ["red", 7], "b": []}.'
 
@@ -43,7 +43,7 @@ class Tokens:
                 f"{self.origin} names none of the graph's nodes, such as {quoted(nodes[0])}. "
                 "Give --data.tokens the file that belongs to this graph."
             )
-        rows, columns = node[self.owner], positions(self.words, vocabulary)
+        rows, columns = node[self.owner], find_ids(self.words, pa.array(vocabulary, pa.string()))
         keep = (rows >= 0) & (columns >= 0)
         entries = (np.ones(keep.sum(), np.float32), (rows[keep], columns[keep]))
         matrix = scipy.sparse.csr_array(entries, (len(nodes), len(vocabulary)))

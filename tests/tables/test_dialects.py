@@ -212,6 +212,8 @@ def test_a_trained_model_keeps_the_columns_that_it_was_trained_on():
         ("a|x,b|y\nc|x,d|y\n", r"separated by ',' or '\|'. Set --data.delimiter"),
         ("1 2 0,5\n2 3 1,5\n", "separated by ',' or ' '. Set --data.delimiter"),
         ('a,b\n1,"5" disk\n', "row 2 has an unmatched quote, or text after"),
+        ('a,b\n1,"x" "y"\n2,z\n', 'the cell \'"x" "y"\' goes on after its closing quote'),
+        ('a\tb\n"x,1"  "y"\t1\n2\tz\n', "goes on after its closing quote"),
         ('a,b\n1,2\n"3,4\n5,6\n', "row 3 has an unmatched quote"),
         ('a,b\n1,2\n3,4,"x\n5,6', "row 3 has an unmatched quote"),
         ("a,b\n" + "1,2\n" * 3000 + "1,2,,,,x\n", "row 3002 has more cells"),
@@ -223,11 +225,32 @@ def test_a_trained_model_keeps_the_columns_that_it_was_trained_on():
         ("source,target\n1,1.5\n1.0,2\n", r"'1' and '1\.0', which may be one node"),
         ("0,1,0,0\n1,0,1,0\n0,1,0,1\n0,0,1,0\n", "looks like an adjacency matrix"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_an_ambiguous_file_is_refused_with_its_cause(text, message):
     with pytest.raises(UsageError, match=message):
         listed(text)
+
+
+def test_quotes_within_a_cell_are_kept():
+    text = 'from,to\n"x"" ""y",say "a" "b"\n'
+    assert pairs(tables(text, None).graph) == [('x" "y', 'say "a" "b"')]
+
+
+def test_the_numbers_that_pandas_writes_above_unnamed_columns_are_no_edge():
+    text = pd.DataFrame(PAIRS).to_csv(index=False)
+    assert pairs(tables(text, None).graph) == pairs(tables(text).graph) == PAIRS
+    text = pd.DataFrame([(1, 2), (2, 3)]).to_csv(index=False)
+    listed_from_1 = tables(text, "id\n1\n2\n3\n", target=None, split_column=None)
+    assert pairs(listed_from_1.graph) == [("1", "2"), ("2", "3")]
+
+    (warning,) = tables(text, None).warnings
+    assert "'0,1', is read as an edge" in warning and "--data.edge_header" in warning
+    for header, count in ((True, 2), (False, 3)):
+        data = tables(text, None, edge_header=header)
+        assert (len(pairs(data.graph)), data.warnings) == (count, [])
+    in_order = tables("0,1\n0,2\n1,2\n", None)
+    assert not in_order.warnings and "--data.edge_header" in in_order.notes[1]
 
 
 def test_the_delimiter_flag_settles_it():
