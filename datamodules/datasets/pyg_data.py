@@ -204,7 +204,9 @@ def _take_masks(data: Any, graph: Graph, index: int) -> None:
 def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[str]:
     for key in sorted(set(data.keys()) - used):
         value = data[key]
-        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        shape: Any = (
+            (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        )
         length, edges = shape[0] if len(shape) else None, graph.edges.shape[1]
         if length not in (graph.num_nodes, edges) and not key.endswith(("index", "idx", "label")):
             continue  # A fact about the whole graph, such as its name.
