@@ -179,7 +179,8 @@ class TableGraph(GraphDataModule):
         state = self._stored()
         numbering, table, taken, notes, warnings, unused = self._read_tables(state)
         tokens = None
-        if self.tokens is not None and (not self.fitted or state["features"]["vocabulary"]):
+        takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
+        if self.tokens is not None and takes_tokens:
             tokens = read_tokens(self.tokens)
             if table is None:
                 numbering = with_isolated(numbering, tokens.ids)

@@ -122,6 +122,12 @@ def test_tokens_are_known_in_another_unicode_form():
     np.testing.assert_array_equal(dense(later.graph), dense(trained.graph))
 
 
+def test_tokens_that_no_training_node_has_can_be_passed_again():
+    trained = tables(tokens={"f": ["late"]})
+    later = adopting(trained, EDGES, NODES, tokens={"f": ["late"]})
+    np.testing.assert_array_equal(dense(later.graph), dense(trained.graph))
+
+
 def test_a_data_is_checked_column_by_column():
     def data(seed, unit=1, **more):
         x = np.random.default_rng(seed).normal(5, 1, (200, 3)) * [1, unit, 1]
