@@ -143,7 +143,7 @@ class DataOptions(PairOptions):
         if self.positive is None:
             return None
         if not names:
-            raise UsageError("--data.positive names a class, but this target has no classes.")
+            raise UsageError("--data.positive needs a single target that has classes.")
         for spelling in (self.positive, f"{self.positive}.0"):
             if spelling in names:
                 return names.index(spelling)

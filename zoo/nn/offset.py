@@ -16,4 +16,4 @@ class Offset(Encoder):
         self.needs, self.out_width = Needs(hops=0, features=False), width
 
     def begin(self, graph: Subgraph) -> State:
-        return self.offset.repeat(len(graph.nodes), 1), None
+        return self.offset.repeat(graph.nodes.shape[0], 1), None

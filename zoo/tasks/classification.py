@@ -40,7 +40,8 @@ class Classification(Task):
 
     wants = CLASSES
     monitor = "val/acc"
-    curves = headlines = ("acc",)
+    curves: tuple[str, ...] = ("acc",)
+    headlines = ("acc",)
     output = ("probabilities", "(nodes, {width})")
     table_options = ("threshold",)
 
