@@ -407,8 +407,8 @@ class GraphModule(LightningModule):
             task.calibration = {}
             if task.monitor not in metrics:
                 raise UsageError(
-                    f"This validation split has no {task.monitor}, as when it holds one class. "
-                    f"Give --monitor one of {', '.join(metrics)}."
+                    f"This run has no {task.monitor}, as when validation holds one class or the "
+                    f"metric needs another option. Give --monitor one of {', '.join(metrics)}."
                 )
             self._log_epoch(metrics)
         else:

@@ -63,6 +63,9 @@ def test_regression_metrics_are_in_the_targets_units(unit, log):
         "test/rmse": metrics.root_mean_squared_error(truth, values),
         "test/mae": metrics.mean_absolute_error(truth, values),
     }
+    if log:
+        of_logs = metrics.r2_score(np.log1p(truth), np.log1p(values))
+        assert result.pop("test/r2_log") == pytest.approx(of_logs, abs=1e-3)
     assert result.pop("test/r2") == pytest.approx(metrics.r2_score(truth, values), abs=1e-3)
     assert result == pytest.approx(expected, rel=1e-3)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch_geometric.nn import GCNConv
 
 import zoo
 from datamodules import Synthetic, UsageError
@@ -159,3 +160,27 @@ def test_check_model_takes_plain_modules(monkeypatch):
     monkeypatch.setattr(zoo.models.Module, "tasks", ("classification",))
     with pytest.raises(ConformanceError, match=r"unused\.weight gets no gradient"):
         check_model(Lazy())
+
+
+def test_units_that_start_switched_off_hide_no_hop():
+    data = Given(make_graph(60, 70))
+    for seed in range(12):
+        torch.manual_seed(seed)
+        model = zoo.models.Module("torch_geometric.nn.models.GIN")
+        model.attach(data)
+        assert (model.encoder.needs.hops, model.encoder.needs.whole_graph) == (2, False)
+
+
+class Saturated(torch.nn.Module):
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.conv = GCNConv(in_channels, out_channels)
+
+    def forward(self, x, edge_index):
+        return self.conv(x, edge_index).clamp(min=100)
+
+
+def test_a_module_that_shows_nothing_to_the_probe_gets_the_whole_graph():
+    model = zoo.models.Module(Saturated)
+    model.attach(Given(make_graph(60, 70)))
+    assert model.encoder.needs.whole_graph

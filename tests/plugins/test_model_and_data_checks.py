@@ -80,7 +80,7 @@ def test_sound_data_sets_pass():
     ("args", "check"),
     [
         ({"edges": np.array([[0], [20]])}, "graph"),
-        ({"target": np.zeros((20, 1))}, "graph"),
+        ({"target": np.zeros((19, 1))}, "graph"),
         ({"split": Split(np.arange(10), np.arange(9, 15), np.arange(15, 20))}, "split"),
         ({"seed": None}, "repeatability"),
         ({"target": None}, "training"),

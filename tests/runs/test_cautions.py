@@ -102,4 +102,6 @@ def test_huge_edge_weights_are_named_and_no_checkpoint_is_promised(adapt, cli):
     pd.read_csv("e.csv").assign(w=1e30).to_csv("e.csv", index=False)
     flags = ["--model=VanillaGNN", "--data.weight_column=w", f"--data.adapt={adapt}"]
     said = cli(*FIT, *flags, *epochs(3), expect=1).stderr
-    assert "edge weights reach 1e+30" in said and "model.lr" not in said and "checkpoint" not in said
+    assert (
+        "edge weights reach 1e+30" in said and "model.lr" not in said and "checkpoint" not in said
+    )

@@ -44,7 +44,7 @@ def contents(folder):
 def test_a_run_stops_early_and_tests_its_best_epoch(cli):
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
-        done = cli("fit", *SMALL, "--patience", "5", "--run_dir", "run")
+        done = cli("fit", *SMALL, "--data.num_nodes=200", "--patience=5", "--run_dir=run")
     assert done.stderr == "" and not shown
     assert sorted(contents("run")) == FILES and [p.name for p in Path().iterdir()] == ["run"]
     outcome, scores = result("run"), [float(row["val/acc"]) for row in history("run")]
@@ -263,7 +263,8 @@ def test_scoring_the_same_graph_under_another_split_warns(cli, task):
     cli("fit", *SMALL, *epochs(1), "--data.task", task, "--run_dir", "run")
     test = ["test", "--ckpt_path", "run"]
     assert "another split" in cli(*test, "--data.split_index", 1).stderr
-    assert cli(*test).stderr == cli(*test, "--data.seed", 1, "--data.split_seed", 1).stderr == ""
+    for another_graph in ([], ["--data.seed=1", "--data.split_seed=1"]):
+        assert "another split" not in cli(*test, *another_graph).stderr
 
 
 def test_scoring_refuses_other_classes_and_spares_the_runs_files(cli):

@@ -89,7 +89,7 @@ class FeatureModel(GraphModule):
             self.remember(activation=check_choice("--model.activation", activation, ACTIVATIONS))
 
     def suggested(self, spec: GraphSpec) -> dict[str, Any]:
-        settings = suggest(spec)
+        settings = suggest(spec, self.task.wants.values)
         if any(isinstance(self.hparams[name], list | tuple) for name in ("hidden", "dropout")):
             # A list counts the hidden layers, which these two would change.
             settings = {name: settings[name] for name in settings.keys() - {"layers", "head"}}

@@ -12,7 +12,7 @@ HUBS = 16
 LARGE = 3_000_000
 
 
-def suggest(spec: GraphSpec) -> dict[str, Any]:
+def suggest(spec: GraphSpec, amounts: bool) -> dict[str, Any]:
     """Nothing, if the spec has no profile."""
     if not (profile := spec.profile):
         return {}
@@ -32,6 +32,9 @@ def suggest(spec: GraphSpec) -> dict[str, Any]:
     else:
         layers = 4 if profile["neighbour_degree"] > HUBS else 6
         shape = {"layers": layers, "norm": "batch", "dropout": 0.2, "weight_decay": 0.0}
+    if amounts and not profile["wide"]:
+        # Heavy dropout biases an amount, and a layer norm hides how large the inputs are.
+        shape |= {"dropout": 0.1} | ({"norm": "none"} if shape["norm"] == "layer" else {})
     if hops := profile["sampled_hops"]:
         shape["layers"] = max(hops, 2)
     always = {"residual": True, "head": True, "degree_features": True}

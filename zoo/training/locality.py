@@ -8,12 +8,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from datamodules.batching.source import BatchSource, Layerwise
 from datamodules.graphs.adjacency import Adjacency
@@ -65,12 +67,23 @@ def declared(module: nn.Module, known: tuple[str, ...] = _KNOWN) -> bool | None:
     return True if ours and None not in parts else None
 
 
+class _LeakyRectifiers(TorchFunctionMode):
+    """A ReLU that is off for every node of the probe would hide whatever comes before it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name not in ("relu", "relu_", "relu6"):
+            return func(*args, **kwargs)
+        in_place = name == "relu_" or kwargs.get("inplace", False)
+        return nn.functional.leaky_relu(args[0] if args else kwargs["input"], 0.3, in_place)
+
+
 @contextmanager
 def probing() -> Iterator[None]:
     """Leaves the random state as it was, and keeps quiet."""
     with isolate_rng(include_cuda=False), warnings.catch_warnings(action="ignore"):
         torch.default_generator.manual_seed(0)
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), _LeakyRectifiers():
             yield
 
 
@@ -78,6 +91,8 @@ def _probe(encoder: Encoder, spec: GraphSpec) -> str:
     """Why the encoder needs the whole graph, or nothing if it does not."""
     is_net = isinstance(encoder, NetEncoder)
     probe = Probe(encoder, spec, MAX_REACH if is_net else encoder.needs.hops)
+    if not (probe.reads("features") or probe.reads("edges")):
+        return "its output did not change with its input on a trial graph, which proves nothing"
     if is_net and not probe.find_reach():
         return f"its output for a node depends on nodes more than {MAX_REACH} hops away"
     if not probe.pruning_agrees():
@@ -148,8 +163,10 @@ class Probe:
         return self._differs_on(BatchSource(source.adjacency, features, source.scaling), training)
 
     def reads(self, what: str) -> bool:
-        """Whether the outputs depend on the `edges`, or on their `weights`."""
-        adjacency = self.source.adjacency
+        """Whether the outputs depend on the `features`, the `edges`, or their `weights`."""
+        source, adjacency = self.source, self.source.adjacency
+        if what == "features":
+            return self._differs_on(BatchSource(adjacency, source.features**2, source.scaling))
         if what == "edges":
             other = adjacency.keeping(np.arange(len(adjacency.cols)) % 2 == 0)
         else:

@@ -91,7 +91,7 @@ def _networks(data: GraphDataModule) -> list[tuple[str, str, dict[str, Any]]]:
     hubs = spec.profile.get("neighbour_degree", 0) > HUBS
     deep = {"layers": 6 if hubs else 12, "norm": "batch", "dropout": 0.1, "weight_decay": 0.0}
     deep["lr"] = 0.03
-    shallow = {"layers": 2, "norm": "layer", "dropout": 0.3, "weight_decay": 5e-4}
+    shallow = {"layers": 2, "norm": "none", "dropout": 0.1, "weight_decay": 5e-4}
     return [
         *found,
         ("GraphSAGE, deep", "GraphSAGE", deep | residual),
