@@ -14,12 +14,14 @@ from datamodules import wants
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
-from datamodules.batching.source import BatchSource
+from datamodules.batching.source import BatchSource, EdgeFeatures
+from datamodules.edge_features import check_edge_features, fit_edge_scaling
 from datamodules.errors import UsageError
 from datamodules.graphs import checks, drift, structure
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Features, Graph, Split
 from datamodules.graphs.kinds import TargetKind, strata
+from datamodules.graphs.listed import adjacency_of
 from datamodules.graphs.profile import profile_of
 from datamodules.graphs.scaling import fit_scaling, fit_target
 from datamodules.graphs.spec import GraphSpec
@@ -99,6 +101,8 @@ class GraphDataModule(DataOptions):
 
     def serve(self, needs: Needs) -> None:
         """Cut this view's batches to a model's needs."""
+        if needs.edge_features:
+            check_edge_features(self.spec, self.graph)
         if needs != self.needs:
             vars(self).pop("examples", None)
         self.needs, self.log_target = needs, self.spec.log_target
@@ -128,9 +132,7 @@ class GraphDataModule(DataOptions):
         graph = self.graph
         return mapped.cached_adjacency(
             self._key and f"{self._key} {self.direction}",
-            lambda: Adjacency.build(
-                graph.edges, graph.num_nodes, graph.edge_weight, self.direction
-            ),
+            lambda: adjacency_of(graph, self.direction),
         )
 
     @cached_property
@@ -235,12 +237,15 @@ class GraphDataModule(DataOptions):
             positive_class=self.positive_class(self._class_names()),
             profile=profile_of(self) if self.adapts else {},
             summaries=drift.to_store(drift.of_graph(graph, train)),
+            num_edge_features=graph.num_edge_features,
+            edge_scaling=fit_edge_scaling(self),
         )
 
     @cached_property
     def source(self) -> BatchSource:
         """Cuts subgraphs out of the whole graph."""
-        return BatchSource(self.adjacency, self.graph.features, self.spec.scaling)
+        edges = EdgeFeatures.of(self.graph, self.spec.edge_scaling)
+        return BatchSource(self.adjacency, self.graph.features, self.spec.scaling, None, edges)
 
     @cached_property
     def examples(self) -> Examples:

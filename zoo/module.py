@@ -229,6 +229,9 @@ class GraphModule(LightningModule):
         if stage == "fit":
             with refusing_together(self.trainer.world_size):
                 self.check_can_train(datamodule)
+            if datamodule.spec.num_edge_features and not self.encoder.needs.edge_features:
+                name = self.method_name(type(self).__name__, self.settings)
+                warnings.warn(f"{name} ignores the edge features. GATv2 reads them.", stacklevel=1)
         elif stage != "predict" and self.trainer.is_global_zero:
             _warn_if_split_differs(datamodule)
 
@@ -446,7 +449,7 @@ class GraphModule(LightningModule):
         return self._all_outputs(data, embed=True)
 
     def as_module(self) -> torch.nn.Module:
-        """A copy as a plain module of `(x, edge_index, edge_weight=None)`, for PyG's `Explainer`.
+        """A copy as a plain module of `(x, edge_index, edge_weight, edge_attr)`, for PyG's tools.
 
         It takes unscaled features, and returns calibrated class logits, values or vectors.
         """

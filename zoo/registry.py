@@ -185,6 +185,7 @@ MODELS = Registry(
         "DeepWalk": "zoo.models.deepwalk:DeepWalk",
         "Node2Vec": "zoo.models.node2vec:Node2Vec",
         "GAT": "zoo.models.gat:GAT",
+        "GATv2": "zoo.models.gatv2:GATv2",
         "APPNP": "zoo.models.appnp:APPNP",
         "GCNII": "zoo.models.gcnii:GCNII",
         "Constant": "zoo.models.constant:Constant",

@@ -24,6 +24,7 @@ class Needs:
         walks: The `p` and `q` of the random walks that it learns from, if walks define it.
         whole_graph: Whether it is right on the whole graph only, in evaluation too.
         degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
+        edge_features: Whether it reads `Block.listed`.
     """
 
     hops: int
@@ -36,6 +37,7 @@ class Needs:
     walks: tuple[float, float] | None = None
     whole_graph: bool = False
     degree_inputs: tuple[tuple[float, ...], ...] = ()
+    edge_features: bool = False
 
     @property
     def prunable(self) -> bool:
@@ -72,7 +74,7 @@ class Movable:
             if isinstance(value, Movable):
                 return value.to(device, dtype)
             if isinstance(value, Tensor):
-                cast = dtype if name in ("x", "values") else None
+                cast = dtype if name in ("x", "values", "edge_attr") else None
                 return value.to(device=device, dtype=cast, non_blocking=device.type == "cuda")
             return value
 
@@ -105,7 +107,13 @@ class Block(Movable):
         scale: For each destination, its number of neighbours over the number sampled.
         reverse: The block of the same nodes with every edge turned round.
         reused: Whether the block serves many steps, so that precomputing on it pays.
+        listed: The block of the same nodes with the edges as they were listed: parallel ones are
+            apart, even in an undirected graph, and each has its own weight and features.
+        edge_attr: In a `listed` block, each edge's scaled features.
     """
+
+    listed: "Block | None" = None
+    edge_attr: Tensor | None = None
 
     def __init__(
         self,
@@ -123,6 +131,16 @@ class Block(Movable):
         self.indptr, self.cols, self.num_dst, self.num_src = indptr, cols, num_dst, num_src
         self.weight, self.degrees, self.scale = weight, degrees, scale
         self.reverse, self.reused = reverse, reused
+
+    def keeping(self, keep: Tensor) -> "Block":
+        """Only the edges whose entry in the mask is true, without `reverse` and `listed`."""
+        assert self.indptr is not None
+        indptr = torch.nn.functional.pad(keep.cumsum(0), (1, 0)).int().index_select(0, self.indptr)
+        kept = Block(indptr, self.cols[keep], self.num_dst, self.num_src)
+        kept.degrees, kept.scale, kept.dtype = self.degrees, self.scale, self.dtype
+        kept.weight = None if self.weight is None else self.weight[keep]
+        kept.edge_attr = None if self.edge_attr is None else self.edge_attr[keep]
+        return kept
 
     @cached_property
     def rows(self) -> Tensor:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -15,7 +15,7 @@ from datamodules.batching.batch import Block, Needs, SparseRows, Subgraph
 from datamodules.errors import UsageError
 from datamodules.graphs import kernels
 from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.graph import Features
+from datamodules.graphs.graph import Features, Graph
 from datamodules.graphs.scaling import apply_scaling
 from datamodules.graphs.taming import tame_degrees
 
@@ -36,6 +36,34 @@ def _offsets(indptr: np.ndarray) -> Tensor:
     return as_tensor(indptr.astype(np.int32, copy=False))
 
 
+class EdgeFeatures(NamedTuple):
+    """Each edge's unscaled features and its weight, in the order of reading."""
+
+    values: np.ndarray
+    weight: np.ndarray | None
+    scaling: dict[str, Any]
+
+    @classmethod
+    def of(cls, graph: Graph, scaling: dict[str, Any]) -> "EdgeFeatures | None":
+        values = graph.edge_features
+        return None if values is None else cls(values, graph.edge_weight, scaling)
+
+    def listed(self, block: Block, adjacency: Adjacency, entries: np.ndarray) -> Block:
+        """`block.listed`, for a block that holds these entries of the adjacency."""
+        assert block.indptr is not None
+        edges, counts = adjacency.listed_edges(entries)
+        listed = Block(block.indptr, block.cols, block.num_dst, block.num_src)
+        listed.degrees, listed.scale, listed.reused = block.degrees, block.scale, block.reused
+        if len(edges) > len(entries):
+            listed.indptr = _offsets(np.append(0, np.cumsum(counts))[block.indptr.numpy()])
+            listed.cols = as_tensor(np.repeat(block.cols.numpy(), counts))
+        if self.weight is not None:
+            listed.weight = as_tensor(self.weight[edges].astype(np.float32, copy=False))
+        rows = apply_scaling(self.scaling, self.values.take(edges, axis=0))
+        listed.edge_attr = as_tensor(rows.astype(np.float32, copy=False))
+        return listed
+
+
 class BatchSource:
     """A graph's adjacency and features. Safe to use from several threads.
 
@@ -49,13 +77,14 @@ class BatchSource:
         features: Features,
         scaling: dict[str, Any],
         visible: np.ndarray | None = None,
+        edges: EdgeFeatures | None = None,
     ) -> None:
-        self.adjacency, self.features = adjacency, features
+        self.adjacency, self.features, self.edges = adjacency, features, edges
         self.scaling, self.visible = scaling, visible
         self._whole: dict[Needs, Subgraph] = {}
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return BatchSource, (self.adjacency, self.features, self.scaling, self.visible)
+        return BatchSource, (self.adjacency, self.features, self.scaling, self.visible, self.edges)
 
     @property
     def num_nodes(self) -> int:
@@ -64,11 +93,13 @@ class BatchSource:
     def with_adjacency(self, adjacency: Adjacency) -> "BatchSource":
         if adjacency is self.adjacency:
             return self
-        return BatchSource(adjacency, self.features, self.scaling, self.visible)
+        return BatchSource(adjacency, self.features, self.scaling, self.visible, self.edges)
 
     def restricted_to(self, visible: np.ndarray, features: Features) -> "BatchSource":
         """Without any edge that touches a node outside the sorted `visible`."""
-        return BatchSource(self.adjacency.among(visible), features, self.scaling, visible)
+        return BatchSource(
+            self.adjacency.among(visible), features, self.scaling, visible, self.edges
+        )
 
     def whole(self, needs: Needs) -> Subgraph:
         """The subgraph whose outputs are all visible nodes, in order."""
@@ -117,7 +148,7 @@ class BatchSource:
             if closed and fanout == fanouts[hop - 1] == -1:
                 blocks.append(blocks[-1])
                 continue
-            destinations, found = nodes, []
+            destinations, found, entries = nodes, [], []
             for side, adjacency in enumerate(self._sides(needs)):
                 offsets, chosen, scale = sampler.choose_edges(
                     kernels.frozen(adjacency.indptr), destinations, fanout, keys[2 * hop + side]
@@ -129,10 +160,14 @@ class BatchSource:
                 if adjacency.weight is not None:
                     block.weight = as_tensor(adjacency.weight[chosen])
                 found.append(block)
+                entries += [chosen] * needs.edge_features
             for block, adjacency in zip(found, self._sides(needs), strict=True):
                 block.num_src = len(nodes)
                 if needs.degrees:
                     block.degrees = as_tensor(adjacency.degrees.take(nodes, axis=0))
+                if needs.edge_features:
+                    assert self.edges is not None
+                    block.listed = self.edges.listed(block, adjacency, entries.pop(0))
             found[0].reverse = found[1] if needs.both_directions else None
             blocks.append(found[0])
         local[nodes] = -1
@@ -183,7 +218,10 @@ class BatchSource:
         """Stretches of `nodes` with about `size` nodes and incoming edges each."""
         cost = np.ones(len(nodes), dtype=np.int64)
         for side in self._sides(needs):
-            cost += np.diff(side.indptr)[nodes]
+            bounds = side.indptr
+            if needs.edge_features and side.spans is not None:
+                bounds = np.append(0, np.cumsum(np.diff(side.spans)))[bounds]
+            cost += np.diff(bounds)[nodes]
         total = np.cumsum(cost, out=cost)
         cuts = np.unique(np.searchsorted(total, np.arange(0, total[-1], size), side="right"))
         return map(slice, cuts.tolist(), [*cuts[1:].tolist(), len(nodes)])

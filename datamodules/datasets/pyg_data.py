@@ -1,6 +1,6 @@
 """A PyG `Data` as a graph, with a warning for whatever it holds that is not used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.datasets.pyg_labels import with_labels
+from datamodules.edge_features import MAX_EDGE_FEATURES
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.graphs import drift, structure
 from datamodules.graphs.graph import Features, Graph
@@ -23,13 +24,17 @@ _MASKS = ("train_mask", "val_mask", "test_mask")
 
 
 def read_data(
-    module: GraphDataModule, data: Any, split_index: int | None, weight_key: str | None = None
+    module: GraphDataModule,
+    data: Any,
+    split_index: int | None,
+    weight_key: str | None = None,
+    edge_keys: Sequence[str] | None = None,
 ) -> Graph:
     """`data` for a data module's task. Without `x`, nodes get the features that tables would."""
     fitted = module.fitted
     state = fitted.preprocessing if fitted else {}
     weight_key = weight_key or state.get("weight_key")
-    graph = graph_from_pyg(data, split_index, weight_key, module._target_wants, fitted)
+    graph = graph_from_pyg(data, split_index, weight_key, module._target_wants, fitted, edge_keys)
     graph.notes.insert(0, f"Nodes: {graph.num_nodes:,}, edges: {graph.edges.shape[1]:,}")
     plan = structure.stored_plan(state)
     if data.x is not None:
@@ -63,11 +68,13 @@ def graph_from_pyg(
     weight_key: str | None = None,
     wants: Wants = Wants(),  # noqa: B008
     fitted: GraphSpec | None = None,
+    edge_keys: Sequence[str] | None = None,
 ) -> Graph:
     """Convert a PyG `Data` of tensors, arrays or lists. Without `x`, the one feature is 1.
 
     `split_index` picks a column of stacked masks, and `None` ignores the masks. `weight_key`
-    names the edge weights, in place of `edge_weight`.
+    names the edge weights, in place of `edge_weight`, and `edge_keys` the edge features, in
+    place of `edge_attr`.
     """
     from torch_geometric.data import Data
 
@@ -99,7 +106,7 @@ def graph_from_pyg(
         # Vectors and predictions do not need a target, and it may be one of the whole graph.
         if y.size == width * count or not (fitted or wants.pairs):
             graph = with_labels(graph, y if several else _one_each(y, count, "y"), wants, fitted)
-    used = {"x", "edge_index", "y", key}
+    used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
     if split_index is None or "train_mask" in data:
         used |= set(_MASKS)
     if split_index is not None and "train_mask" in data:
@@ -175,6 +182,50 @@ def _features(x: Any) -> Features:
     return scipy.sparse.csr_array((_numbers(x.data, "x"), x.indices, x.indptr), x.shape)
 
 
+def _take_edge_features(
+    data: Any, graph: Graph, named: Sequence[str] | None, weight_key: str, fitted: GraphSpec | None
+) -> Sequence[str]:
+    """Returns the keys that need no further warning."""
+    keys = named if named is not None else [key for key in ["edge_attr"] if key != weight_key]
+    if fitted:
+        # Without the keys of training, edge_attr holds their columns, or a table's encoded ones.
+        stored = [plan["name"] for plan in fitted.preprocessing.get("edge_features", ())]
+        own = "features" not in fitted.preprocessing and all(key in data for key in stored)
+        keys = named or (stored if stored and own else keys)
+        keys = keys if fitted.num_edge_features else []
+    if missing := [key for key in keys if key not in data]:
+        if named and not fitted:
+            raise UsageError(
+                f"The graph has no {missing[0]!r} for its edge features. "
+                f"{did_you_mean(missing[0], data.keys())}"
+            )
+        return []
+    try:
+        parts = [_edge_rows(data[key], graph.edges.shape[1], key) for key in keys]
+    except UsageError as error:
+        if named:
+            raise
+        graph.warnings.append(f"The graph's {', '.join(keys)} is not used: {error}")
+        return keys
+    # A graph without edges can be scored, but says nothing of what its features are like.
+    if parts and (fitted or graph.edges.size):
+        graph.edge_features = np.hstack(parts) if len(parts) > 1 else parts[0]
+        graph.preprocessing["edge_features"] = [{"name": key} for key in keys]
+        graph.notes.append(f"Edge features: {graph.num_edge_features:,}, from {', '.join(keys)}")
+    return keys
+
+
+def _edge_rows(value: Any, count: int, name: str) -> np.ndarray:
+    rows = _array(value.to_dense() if isinstance(value, Tensor) else value, name)
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.ndim != 2 or len(rows) != count or not 0 < rows.shape[1] <= MAX_EDGE_FEATURES:
+        raise UsageError(
+            f"{name} must have the shape ({count}, features), with 1 to {MAX_EDGE_FEATURES:,} "
+            f"features, not {rows.shape}."
+        )
+    return _numbers(rows, name)
+
+
 def _take_masks(data: Any, graph: Graph, index: int) -> None:
     masks = []
     for name in _MASKS:
@@ -218,7 +269,7 @@ def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[str]:
         elif per_edge and np.prod(shape[1:]) == 1:
             advice = f"If it holds weights, set data.edge_weight = data.{key}; if not, remove it."
         elif per_edge or "edge" in key:
-            advice = "Edges have one number each, in edge_weight."
+            advice = "Edge features go in edge_attr, for a model that is trained with them."
         else:
             advice = "To use it as features, make it part of x."
         yield f"The graph's {key} is not used. {advice}"

@@ -1,7 +1,7 @@
 """A whole graph's edges, grouped by the node that receives them."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,11 +19,16 @@ class Adjacency:
     """Node `v` receives from `cols[indptr[v]:indptr[v + 1]]`, which is sorted.
 
     `indptr` is int64, `cols` int32, and `weight` float32 or `None` for all ones.
+
+    In a graph with edge features, entry `e` stands for the edges `listed[slice(*spans[e])]`, which
+    are numbered as they were read. There are several where an undirected graph merged them.
     """
 
     indptr: np.ndarray
     cols: np.ndarray
     weight: np.ndarray | None = None
+    listed: np.ndarray | None = None
+    spans: np.ndarray | None = None
 
     @classmethod
     def build(
@@ -72,9 +77,16 @@ class Adjacency:
     def keeping(self, keep: np.ndarray) -> "Adjacency":
         """Only the edges whose entry in the mask `keep` is true."""
         indptr = np.concatenate([[0], np.cumsum(keep)])[self.indptr]
-        return Adjacency(
-            indptr, self.cols[keep], None if self.weight is None else self.weight[keep]
-        )
+        weight, spans = (None if each is None else each[keep] for each in (self.weight, self.spans))
+        return Adjacency(indptr, self.cols[keep], weight, self.listed, spans)
+
+    def listed_edges(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the edges that these entries stand for, and how many each has."""
+        assert self.listed is not None and self.spans is not None
+        starts, stops = self.spans.take(entries, axis=0).T
+        counts = stops - starts
+        places = np.repeat(stops - np.cumsum(counts), counts)
+        return self.listed[places + np.arange(len(places))], counts
 
     def matrix(self) -> scipy.sparse.csr_array:
         values = np.ones(len(self.cols), np.float32) if self.weight is None else self.weight
@@ -86,7 +98,11 @@ class Adjacency:
 
     @cached_property
     def reverse(self) -> "Adjacency":
-        return Adjacency.build(self.edges(), self.num_nodes, self.weight, "reverse")
+        turned = Adjacency.build(self.edges(), self.num_nodes, self.weight, "reverse")
+        if self.spans is None:
+            return turned
+        spans = self.spans[np.argsort(self.cols, kind="stable")]
+        return replace(turned, listed=self.listed, spans=spans)
 
     @cached_property
     def degrees(self) -> np.ndarray:

@@ -52,6 +52,9 @@ def of_graph(graph: Graph, train: np.ndarray) -> dict[str, Summary]:
     found = dict(graph.summaries or {})
     if graph.summaries is None and not graph.features_from_edges:
         found = _of_features(graph.features)
+    if graph.summaries is None and graph.edge_features is not None:
+        of_edges = _of_features(graph.edge_features).items()
+        found |= {f"Edge {name.lower().replace('x', 'edge_attr')}": each for name, each in of_edges}
     if graph.edge_weight is not None:
         found[WEIGHTS] = of_numbers(graph.edge_weight)
     for name, single in graph.each_target().items():

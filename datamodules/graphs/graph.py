@@ -53,6 +53,7 @@ class Graph:
         summaries: The inputs in the user's own units, if those are not `features`. See `drift`.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
+        edge_features: One dense row per edge.
     """
 
     edges: np.ndarray
@@ -73,6 +74,7 @@ class Graph:
     held_out: np.ndarray | None = None
     summaries: dict[str, dict[str, Any]] | None = None
     target_kind: InitVar[TargetKind | None] = None
+    edge_features: np.ndarray | None = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:
@@ -81,6 +83,10 @@ class Graph:
     @property
     def num_nodes(self) -> int:
         return self.features.shape[0]
+
+    @property
+    def num_edge_features(self) -> int:
+        return 0 if self.edge_features is None else self.edge_features.shape[1]
 
     @property
     def kind(self) -> TargetKind | None:

@@ -23,6 +23,7 @@ class GraphSpec:
         positive_class: The class that the user named as positive, if any.
         profile: What the training data is like, if unset settings are to follow from it.
         summaries: What each input of training held, for checking later ones. See `drift`.
+        edge_scaling: As `scaling`, for the edge features.
     """
 
     task: str
@@ -44,6 +45,8 @@ class GraphSpec:
     positive_class: int | None = None
     profile: dict[str, Any] = field(default_factory=dict)
     summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
+    num_edge_features: int = 0
+    edge_scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
 
     @property
     def num_classes(self) -> int:

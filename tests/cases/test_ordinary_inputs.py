@@ -127,8 +127,7 @@ def test_forgotten_tokens(cli):
 def test_one_number_per_edge_in_edge_attr():
     graph = from_networkx(nx.Graph(RING))
     graph.edge_attr = torch.arange(120.0)[:, None]
-    (warning,) = TableGraph(graph, task="link").warnings
-    assert "edge_attr is not used" in warning
+    assert TableGraph(graph, task="link").spec.num_edge_features == 1
     weighted = TableGraph(graph, task="link", weight_column="edge_attr")
     later = PyGDataset(graph).view(fitted=weighted.spec)
     for data in (weighted, later):

@@ -37,6 +37,7 @@ OPTIONS = {
     ],
     "GraphSAGE": [{}, {"aggregator": "pool"}, {"aggregator": "lstm"}],
     "GAT": [{"heads": 2}],
+    "GATv2": [{"heads": 2}],
     "APPNP": [{"steps": 3}],
     "GCNII": [{"layers": 3}],
 }

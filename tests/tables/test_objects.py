@@ -130,8 +130,8 @@ def test_amounts_keep_the_digest_that_resuming_compares(module):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"edge_attr": torch.ones(90, 1)}, "set data.edge_weight = data.edge_attr"),
-        ({"edge_attr": torch.ones(90, 4)}, "edge_attr is not used"),
+        ({"edge_cost": torch.ones(90, 1)}, "set data.edge_weight = data.edge_cost"),
+        ({"edge_attr": torch.ones(90, 4, 2)}, "edge_attr is not used"),
         ({"pos": torch.ones(NODES, 2)}, "pos is not used"),
         ({"train_idx": torch.arange(5)}, "A split needs train_mask"),
         ({"test_mask": MASKS["test_mask"]}, "A split needs train_mask"),

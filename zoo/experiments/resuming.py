@@ -64,6 +64,7 @@ def objects_digest(config: Config) -> str | None:
             arrays += [features.indptr, features.indices]
             features = features.data
         arrays += [features, graph.edges, graph.edge_weight, graph.target, *data.parts]
+        arrays += [graph.edge_features] if data.needs and data.needs.edge_features else []
     if model := config.instances.get("model"):
         arrays += [weight.double().numpy(force=True) for weight in model.parameters()]
     digest = hashlib.sha256()

@@ -123,20 +123,11 @@ class _Given:
 
 
 def _cut(block: Block, own: int, gone: Tensor, degrees: Tensor) -> Block:
-    assert block.indptr is not None
     rows, cols = block.rows, block.cols
-    keep = ~((rows == own) & gone[cols] | (cols == own) & gone[rows])
-    cut = Block(
-        torch.nn.functional.pad(keep.cumsum(0), (1, 0))[block.indptr].int(),
-        cols[keep],
-        block.num_dst,
-        block.num_src,
-        weight=None if block.weight is None else block.weight[keep],
-        degrees=None if block.degrees is None else degrees[: block.num_src],
-        scale=block.scale,
-        reverse=block.reverse and _cut(block.reverse, own, gone, degrees[:, [1, 0, 2]]),
-    )
-    cut.dtype = block.dtype
+    cut = block.keeping(~((rows == own) & gone[cols] | (cols == own) & gone[rows]))
+    cut.degrees = None if block.degrees is None else degrees[: block.num_src]
+    cut.reverse = block.reverse and _cut(block.reverse, own, gone, degrees[:, [1, 0, 2]])
+    cut.listed = block.listed and _cut(block.listed, own, gone, degrees)
     return cut
 
 

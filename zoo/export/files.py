@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from torch.export import Dim, ExportedProgram
 
 from datamodules.errors import UsageError
 from datamodules.graphs.spec import GraphSpec
-from zoo.export.traceable import Traceable
+from zoo.export.traceable import Traceable, TraceableWithEdgeFeatures
 from zoo.module import GraphModule
 from zoo.storage.atomic import replacing
 from zoo.tasks import Task
@@ -50,7 +51,9 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
     except UsageError as error:
         raise UsageError(f"The model cannot be exported. {error}") from None
     assert spec is not None
-    description = _describe(name, model.task, model.encoder.out_width)
+    if not model.encoder.needs.edge_features:
+        spec = replace(spec, num_edge_features=0)
+    description = _describe(name, spec, model.task, model.encoder.out_width)
     write = _write_onnx if path.suffix.lower() == ".onnx" else _write_pt2
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
@@ -64,9 +67,10 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
     return description
 
 
-def _describe(name: str, task: Task, width: int) -> dict[str, Any]:
-    spec = task.spec
+def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> dict[str, Any]:
     inputs = {"x": f"float32 (nodes, {spec.num_features})", "edge_index": "int64 (2, edges)"}
+    if spec.num_edge_features:
+        inputs["edge_attr"] = f"float32 (edges, {spec.num_edge_features})"
     if spec.weighted:
         inputs["edge_weight"] = "float32 (edges,)"
     output, shape = task.output
@@ -106,12 +110,11 @@ def _exporting(name: str) -> Iterator[None]:
 
 def _trace(model: GraphModule, spec: GraphSpec) -> ExportedProgram:
     inputs = _random_graph(spec, *_TRACED_SIZE)
-    axes = {"x": {0: Dim.DYNAMIC}, "edge_index": {1: Dim.AUTO}, "edge_weight": {0: Dim.AUTO}}
-    shapes = {name: axes[name] for name in inputs}
+    axes = {"x": {0: Dim.DYNAMIC}, "edge_index": {1: Dim.AUTO}}
+    shapes = {name: axes.get(name, {0: Dim.AUTO}) for name in inputs}
+    module = (TraceableWithEdgeFeatures if spec.num_edge_features else Traceable)(model)
     # Up to torch 2.7 the default is strict, which cannot follow the layers' Python.
-    return torch.export.export(
-        Traceable(model), tuple(inputs.values()), dynamic_shapes=shapes, strict=False
-    )
+    return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
 
 
 def _write_pt2(program: ExportedProgram, about: str, path: Path) -> Callable[[Inputs], Tensor]:
@@ -128,11 +131,11 @@ def _write_onnx(program: ExportedProgram, about: str, path: Path) -> Callable[[I
     import onnxruntime
 
     described = json.loads(about)
-    axes = {"x": {0: "nodes"}, "edge_index": {1: "edges"}, "edge_weight": {0: "edges"}}
+    axes = {"x": {0: "nodes"}, "edge_index": {1: "edges"}}
     converted = torch.onnx.export(
         program,
         output_names=list(described["output"]),
-        dynamic_shapes=tuple(axes[name] for name in described["inputs"]),
+        dynamic_shapes=tuple(axes.get(name, {0: "edges"}) for name in described["inputs"]),
         verbose=False,
     )
     assert converted is not None
@@ -159,15 +162,23 @@ def _random_graph(spec: GraphSpec, nodes: int, edges: int) -> Inputs:
     scaling = spec.scaling
     x = x * torch.tensor(scaling.get("std") or 1.0) + torch.tensor(scaling.get("mean") or 0.0)
     inputs = {"x": x, "edge_index": torch.randint(nodes, (2, edges), generator=generator)}
+    if spec.num_edge_features:
+        inputs["edge_attr"] = torch.randn(edges, spec.num_edge_features, generator=generator)
     if spec.weighted:
         inputs["edge_weight"] = 0.1 + 2 * torch.rand(edges, generator=generator)
+    if spec.num_edge_features and (count := edges // 4):
+        # Some edges are listed both ways with equal values, which an undirected graph counts once.
+        inputs["edge_index"][:, -count:] = inputs["edge_index"][:, :count].flip(0)
+        for name in inputs.keys() - {"x", "edge_index"}:
+            inputs[name][-count:] = inputs[name][:count]
     return inputs
 
 
 def _compare(model: GraphModule, inputs: Inputs, output: Tensor) -> None:
     from torch_geometric.data import Data
 
-    expected = model.predict(Data(**inputs), probabilities=True).to(output.dtype)
+    with warnings.catch_warnings(action="ignore"):  # Random inputs are unlike those of training.
+        expected = model.predict(Data(**inputs), probabilities=True).to(output.dtype)
     # A value near zero carries the rounding of the larger terms that cancelled in it.
     typical = float(expected.abs().nan_to_num(posinf=0).mean())
     if output.shape != expected.shape or not torch.allclose(

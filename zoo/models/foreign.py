@@ -42,12 +42,15 @@ def fit_degrees(encoder: Encoder, data: GraphDataModule) -> None:
     fit_degree_scalers(encoder, torch.from_numpy(np.diff(data.examples.adjacency.indptr)))
 
 
-def warn_if_weights_are_ignored(name: str, encoder: Encoder, spec: GraphSpec) -> None:
+def warn_of_ignored_inputs(name: str, encoder: Encoder, spec: GraphSpec) -> None:
     """An argument named `edge_weight` proves nothing: PyG's own GraphSAGE drops it."""
-    ignored = False
-    if spec.weighted:
+    given = {"edge weights": spec.weighted, "edge features": encoder.needs.edge_features}
+    ignored = []
+    if any(given.values()):
         with probing(), suppress(Exception):
             probe = Probe(encoder, spec, hops=1)
-            ignored = probe.reads("edges") and not probe.reads("weights")
-    if ignored:
-        warnings.warn(f"{name} ignores this graph's edge weights.", stacklevel=1)
+            ignored = [what for what in given if given[what] and not probe.reads(what)]
+            if "edge weights" in ignored and not probe.reads("edges"):
+                ignored.remove("edge weights")
+    for what in ignored:
+        warnings.warn(f"{name} ignores this graph's {what}.", stacklevel=1)

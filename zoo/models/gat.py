@@ -2,6 +2,7 @@ from typing import Any, ClassVar
 
 from datamodules.errors import UsageError, check_range
 from zoo.models.stacked import StackedModel
+from zoo.nn import Layer
 from zoo.nn.attention import GraphAttention
 
 
@@ -36,10 +37,13 @@ class GAT(StackedModel):
         check_range("--model.output_heads", output_heads, at_least=1, at_most=256)
         check_range("--model.attention_dropout", attention_dropout, at_least=0, below=1)
 
-    def build_layer(self, in_width: int, out_width: int, last: bool) -> GraphAttention:
-        heads, rate = self.hparams["heads"], self.hparams["attention_dropout"]
+    def build_layer(self, in_width: int, out_width: int, last: bool) -> Layer:
+        heads = self.hparams["heads"]
         if last:
-            return GraphAttention(in_width, out_width, self.hparams["output_heads"], False, rate)
+            return self.attention(in_width, out_width, self.hparams["output_heads"], False)
         if out_width % heads:
             raise UsageError(f"--model.hidden {out_width} is no multiple of --model.heads {heads}.")
-        return GraphAttention(in_width, out_width // heads, heads, True, rate)
+        return self.attention(in_width, out_width // heads, heads, True)
+
+    def attention(self, in_width: int, head_width: int, heads: int, join: bool) -> Layer:
+        return GraphAttention(in_width, head_width, heads, join, self.hparams["attention_dropout"])

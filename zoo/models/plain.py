@@ -16,7 +16,7 @@ from zoo.models.foreign import (
     checked_arguments,
     class_name,
     fit_degrees,
-    warn_if_weights_are_ignored,
+    warn_of_ignored_inputs,
 )
 from zoo.models.stacked import MAX_LAYERS, MAX_WIDTH
 from zoo.module import GraphModule
@@ -109,8 +109,9 @@ class Module(GraphModule):
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         name, given = self._class.__name__, self.hparams["net_args"] or {}
+        edge_width = pyg.edge_width_for(given, "edge_dim", spec.num_edge_features, FLAG)
         net = self._instance[0] if self._instance else self._construct(spec, out_width)
-        encoder = NetEncoder(net, pyg.reads_edge_features(given))
+        encoder = NetEncoder(net, pyg.reads_edge_features(given), edge_width)
         try:
             output = _small_output(encoder, spec, None)
         except Exception as error:
@@ -120,7 +121,7 @@ class Module(GraphModule):
             except Exception:
                 raise UsageError(
                     f"{name} fails on a small graph with {spec.num_features} features "
-                    f"({describe(error)}). It is called as forward(x, edge_index)."
+                    f"({describe(error)}). It is called as {encoder.call.described(edge_width)}."
                 ) from error
         if encoder.tied_to_nodes or "num_nodes" in constructor_arguments(self._class):
             vars(self)["inductive"], encoder.tied_to_nodes = False, True
@@ -131,7 +132,7 @@ class Module(GraphModule):
             encoder.head = Linear(output.shape[1], encoder.out_width)
         if not any(weight.requires_grad for weight in encoder.parameters()):
             raise UsageError(f"{name} has no weights to learn.")
-        warn_if_weights_are_ignored(name, encoder, spec)
+        warn_of_ignored_inputs(name, encoder, spec)
         return encoder
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
@@ -162,6 +163,10 @@ class Module(GraphModule):
             "num_nodes": spec.num_nodes,
         }
         arguments = {key: value for key, value in sizes.items() if key in taken}
+        # PyG's models hand it on to their layers.
+        takes_it = "edge_dim" in taken or getattr(self._class, "supports_edge_attr", False)
+        if spec.num_edge_features and takes_it:
+            arguments["edge_dim"] = spec.num_edge_features
         arguments |= pyg.PNA_DEFAULTS if self._class is stock.PNA else {}
         for option, (spellings, default) in _SHARED.items():
             key, value = next((each for each in spellings if each in taken), None), settings[option]

@@ -13,7 +13,7 @@ from zoo.models.foreign import (
     checked_arguments,
     class_name,
     fit_degrees,
-    warn_if_weights_are_ignored,
+    warn_of_ignored_inputs,
 )
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Linear, pyg
@@ -71,10 +71,11 @@ class PyG(StackedModel):
         settings, self._layers_built = self.hparams, 0
         name, arguments = settings["conv"], settings["conv_args"] or {}
         reads = self._stock in pyg.NEED_EDGE_FEATURES or pyg.reads_edge_features(arguments)
-        if reads and not spec.weighted:
+        self._edge_width = spec.num_edge_features
+        if reads and not (spec.weighted or spec.num_edge_features):
             raise UsageError(
                 f"{name} needs features on the edges here, and this graph has none. "
-                "Edge weights would serve as one feature."
+                "Name some with --data.edge_features. Edge weights would serve as one feature."
             )
         encoder = super().build_encoder(spec, out_width)
         if self._stock in pyg.READ_THE_START:
@@ -84,14 +85,14 @@ class PyG(StackedModel):
             encoder = pyg.FromTheStart(first, activation, settings["dropout"], encoder)
         if self._stock == "SuperGATConv":
             encoder.prunable = False  # Its own loss is over all edges.
-        warn_if_weights_are_ignored(name, encoder, spec)
+        warn_of_ignored_inputs(name, encoder, spec)
         return encoder
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> pyg.PyGLayer:
         self._layers_built += 1
         depth = {"layer": self._layers_built} if self._stock == "GCN2Conv" else {}
         arguments = depth | (self.hparams["conv_args"] or {})
-        return pyg.PyGLayer(self._conv, arguments, in_width, out_width, last)
+        return pyg.PyGLayer(self._conv, arguments, in_width, out_width, last, self._edge_width)
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         fresh, data = self.spec is None, super().attach(datamodule)

@@ -201,6 +201,7 @@ class StackedModel(FeatureModel):
             degrees=any(layer.uses_degrees for layer in layers),
             both_directions=settings["directed"],
             batch_statistics=settings["norm"] == "batch",
+            edge_features=any(layer.uses_edge_features for layer in layers),
         )
         head = Linear(joined, final) if has_head else None
         stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)

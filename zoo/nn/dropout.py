@@ -39,20 +39,10 @@ def drop_nodes(x: Rows, rate: float) -> Rows:
 
 def drop_edges(block: Block, rate: float) -> Block:
     """Drop edges as a sampler would, so sums stay unbiased and any aggregator can follow."""
-    assert block.indptr is not None
     device = block.cols.device
-    keep = torch.rand(len(block.cols), device=device) >= rate
-    kept_before = torch.nn.functional.pad(keep.cumsum(0), (1, 0)).int()
+    thinned = block.keeping(torch.rand(len(block.cols), device=device) >= rate)
     scale = torch.ones(block.num_dst, device=device) if block.scale is None else block.scale
-    thinned = Block(
-        kept_before.index_select(0, block.indptr),
-        block.cols[keep],
-        block.num_dst,
-        block.num_src,
-        weight=None if block.weight is None else block.weight[keep],
-        degrees=block.degrees,
-        scale=scale / (1 - rate),
-        reverse=None if block.reverse is None else drop_edges(block.reverse, rate),
-    )
-    thinned.dtype = block.dtype
+    thinned.scale = scale / (1 - rate)
+    thinned.reverse = block.reverse and drop_edges(block.reverse, rate)
+    thinned.listed = block.listed and drop_edges(block.listed, rate)
     return thinned

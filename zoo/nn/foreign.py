@@ -81,9 +81,12 @@ class GraphCall:
 
     Args:
         edge_features: Whether it was built to read `edge_attr`, even if that is optional.
+        featured: Whether to give it the graph's edge features, if it has a place for them.
     """
 
-    def __init__(self, module: nn.Module, edge_features: bool = False) -> None:
+    def __init__(
+        self, module: nn.Module, edge_features: bool = False, featured: bool = False
+    ) -> None:
         # PyG's `cached=True` would carry the first graph into every later one.
         for part in module.modules():
             forget_graph(part)
@@ -100,6 +103,19 @@ class GraphCall:
             for place, each in enumerate(parameters[:2])
         )
         self.edge_features = edge_features or self.takes_data or "edge_attr" in self.required
+        # PyG's models all name the argument, and some then drop it.
+        names_it = "edge_attr" in self.named and getattr(module, "supports_edge_attr", True)
+        self.featured = featured and (self.takes_data or bool(names_it))
+
+    def edges_of(self, block: Block) -> Block:
+        """The block whose edges the module gets."""
+        return (self.featured and block.listed) or block
+
+    def described(self, edge_width: int) -> str:
+        """The call, for an error message."""
+        if not self.featured:
+            return "forward(x, edge_index)"
+        return f"forward(x, edge_index, edge_attr), with edge_dim = {edge_width} edge features"
 
     def inputs(self, x: Tensor, block: Block) -> dict[str, Tensor | None]:
         """Everything that a module can ask of a graph, by PyG's names."""
@@ -107,18 +123,20 @@ class GraphCall:
         weight = None if block.weight is None else block.weight.to(x.dtype)
         if weight is None and "edge_weight" in self.required:
             weight = x.new_ones(edges.shape[1])
+        edge_attr = None if block.edge_attr is None else block.edge_attr.to(x.dtype)
+        if edge_attr is None and weight is not None and self.edge_features:
+            edge_attr = weight[:, None]
         return {
             "edge_index": edges,
             "edge_weight": weight,
-            # An edge's one feature is its weight.
-            "edge_attr": weight[:, None] if weight is not None and self.edge_features else None,
+            "edge_attr": edge_attr,
             "edge_type": edges.new_zeros(edges.shape[1]) if "edge_type" in self.named else None,
             "batch": edges.new_zeros(x.shape[0]),
         }
 
     def __call__(self, module: nn.Module, x: Tensor, block: Block, *more: Tensor) -> Tensor:
         """One row for each of the block's sources."""
-        inputs = self.inputs(x, block)
+        inputs = self.inputs(x, self.edges_of(block))
         if self.takes_data:
             from torch_geometric.data import Data
 
@@ -153,21 +171,25 @@ class NetEncoder(Encoder):
 
     layerwise = False
 
-    def __init__(self, net: nn.Module, edge_features: bool = False) -> None:
+    def __init__(self, net: nn.Module, edge_features: bool = False, edge_width: int = 0) -> None:
         super().__init__()
-        self.net, self.call = net, GraphCall(net, edge_features)
+        self.net, self.call = net, GraphCall(net, edge_features, edge_width > 0)
+        self.edge_width = edge_width
         self.head: Linear | None = None
-        self.needs = Needs(hops=1)
+        self.needs = Needs(hops=1, edge_features=self.call.featured)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
-        output = self.call(self.net, dense(self.features(graph)), _joined(graph))
+        block = _joined(graph, [self.call.edges_of(block) for block in graph.blocks[::-1]])
+        if self.call.featured and not graph.blocks:
+            block.edge_attr = torch.empty(0, self.edge_width, device=graph.nodes.device)
+        output = self.call(self.net, dense(self.features(graph)), block)
         output = first_rows(output, graph.blocks[-1].num_dst) if graph.blocks else output
         return output if self.head is None or embed else self.head(output)
 
 
-def _joined(graph: Subgraph) -> Block:
+def _joined(graph: Subgraph, blocks: list[Block]) -> Block:
     """One block that holds each node's edges from the hop that first reached it."""
-    blocks, size = graph.blocks[::-1], graph.nodes.shape[0]
+    size = graph.nodes.shape[0]
     if not blocks:
         return Block(graph.nodes.new_zeros(size + 1), graph.nodes.new_zeros(0), size, size)
     if all(block.scale is None for block in blocks):
@@ -181,4 +203,5 @@ def _joined(graph: Subgraph) -> Block:
     weight = None if blocks[0].weight is None else join("weight")
     joined = Block(None, join("cols"), size, size, weight)
     joined.rows = join("rows")
+    joined.edge_attr = None if blocks[0].edge_attr is None else join("edge_attr")
     return joined

@@ -57,11 +57,13 @@ class Layer(nn.Module):
 
     Attributes:
         uses_degrees: Whether it reads `block.degrees`, as `propagation` does to normalise.
+        uses_edge_features: Whether it reads `block.listed`, whose edges have `edge_attr`.
         prunable: Declares whether a pruned batch gives what the whole graph does. By default a
             probe finds out.
     """
 
     uses_degrees: ClassVar[bool] = False
+    uses_edge_features = False
     prunable: bool | None = None
 
     def forward(self, x: Rows, block: Block) -> Tensor:

@@ -83,6 +83,8 @@ _DEFAULTS: dict[str, Callable[[int, int, bool], dict[str, Any]]] = {
     "RGCNConv": lambda *_: {"num_relations": 1},
     "SSGConv": lambda *_: {"alpha": 0.1},
 }
+#: The argument that takes the number of edge features, where that is not `edge_dim`.
+_EDGE_WIDTHS = {"CGConv": "dim", "GMMConv": "dim", "GeneralConv": "in_edge_channels"}
 # These keep their input's width, or their size grows with its square. A linear map comes first.
 _AT_ONE_WIDTH = "SimpleConv AGNNConv APPNP LGConv WLConvContinuous GatedGraphConv CGConv GPSConv"
 _AT_ONE_WIDTH += " AntiSymmetricConv GINEConv NNConv PNAConv FAConv GCN2Conv"
@@ -100,10 +102,20 @@ def stock_name(cls: type) -> str:
 
 
 class PyGLayer(Layer):
-    """One of PyG's layers, with a linear map before or after it if its widths call for one."""
+    """One of PyG's layers, with a linear map before or after it if its widths call for one.
+
+    Args:
+        edge_width: The number of edge features that the graph has.
+    """
 
     def __init__(
-        self, cls: type, arguments: dict[str, Any], in_width: int, out_width: int, last: bool
+        self,
+        cls: type,
+        arguments: dict[str, Any],
+        in_width: int,
+        out_width: int,
+        last: bool,
+        edge_width: int = 0,
     ) -> None:
         super().__init__()
         name, taken = stock_name(cls), constructor_arguments(cls)
@@ -117,6 +129,14 @@ class PyGLayer(Layer):
             raise UsageError(f"{FLAG} cannot set {fixed[0]}. Widths follow --model.hidden.")
         given: dict[str, Any] = {key: value for key, value in widths.items() if key in taken}
         given |= _DEFAULTS[name](width, out_width, last) if own and name in _DEFAULTS else {}
+        key = _EDGE_WIDTHS.get(name, "edge_dim")
+        edge_width = edge_width_for(arguments, key, edge_width, FLAG)
+        given |= {key: edge_width} if edge_width and key in taken else {}
+        given |= (
+            {"nn": _mlp(edge_width, out_width**2)}
+            if edge_width and own and name == "NNConv"
+            else {}
+        )
         given = with_tensors(given | arguments)
         if isinstance(inner := given.get("conv"), str) and inner in NAMES:
             given["conv"] = PyGLayer(getattr(convs, inner), {}, width, out_width, last).conv
@@ -128,11 +148,14 @@ class PyGLayer(Layer):
             given.setdefault("decomposed_layers", len(torch.empty(width).chunk(width // _SLICE)))
         self.conv = construct(cls, given, FLAG)
         edge_features = name in NEED_EDGE_FEATURES or reads_edge_features(given)
-        self.call, self.out_width = GraphCall(self.conv, edge_features), out_width
+        self.call = GraphCall(self.conv, edge_features, edge_width > 0)
+        self.out_width, self.uses_edge_features = out_width, self.call.featured
         if name == "FAConv" and self.conv.normalize:
             self.call.named.discard("edge_weight")  # It asserts that it gets none.
         self.after: Linear | None = None
-        if (gives := self._measured_width(in_width, name in READ_THE_START)) != out_width:
+        if (
+            gives := self._measured_width(in_width, edge_width, name in READ_THE_START)
+        ) != out_width:
             self.after = Linear(gives, out_width)
 
     def forward(self, x: Rows, block: Block, *start: Tensor) -> Tensor:
@@ -140,16 +163,17 @@ class PyGLayer(Layer):
         h = first_rows(self.call(self.conv, h, block, *start), block.num_dst)
         return h if self.after is None else self.after(h)
 
-    def _measured_width(self, in_width: int, reads_start: bool) -> int:
+    def _measured_width(self, in_width: int, edge_width: int, reads_start: bool) -> int:
         """Layers do not declare their output's width, so this runs a ring of four nodes."""
         x = torch.linspace(0.1, 1, 4 * in_width).view(4, in_width)
         ring = Block(torch.arange(5), torch.tensor([1, 2, 3, 0]), 4, 4, torch.ones(4))
+        ring.edge_attr = torch.ones(4, edge_width) if self.uses_edge_features else None
         try:
             return try_out(self, lambda layer: layer(x, ring, *[x][:reads_start])).shape[1]
         except Exception as error:
             raise UsageError(
                 f"{type(self.conv).__name__} fails on a small graph ({describe(error)}). It is "
-                f"called as forward(x, edge_index). Check {FLAG}."
+                f"called as {self.call.described(edge_width)}. Check {FLAG}."
             ) from error
 
 
@@ -182,6 +206,16 @@ def with_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def reads_edge_features(arguments: dict[str, Any]) -> bool:
     return any(arguments.get(name) for name in ("edge_dim", "in_edge_channels", "dim"))
+
+
+def edge_width_for(arguments: dict[str, Any], key: str, count: int, flag: str) -> int:
+    """How many of a graph's `count` edge features to pass: none, if the user's `key` says so."""
+    if count and arguments.get(key) and arguments[key] != count:
+        raise UsageError(
+            f"{flag} sets {key} to {arguments[key]}, but the edges have {count} features. "
+            "Leave it out."
+        )
+    return count if arguments.get(key, count) else 0
 
 
 def fit_degree_scalers(module: nn.Module, degrees: Tensor) -> None:

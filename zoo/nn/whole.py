@@ -1,10 +1,12 @@
 """Does in torch what a data module does in NumPy: scaling, direction and degrees."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs
-from datamodules.graphs.spec import GraphSpec
 from datamodules.graphs.taming import tame, tame_degrees, terms_of
 
 
@@ -15,13 +17,13 @@ class Scaling(nn.Module):
     std: Tensor
     terms: Tensor
 
-    def __init__(self, spec: GraphSpec) -> None:
+    def __init__(self, scaling: dict[str, Any], width: int) -> None:
         super().__init__()
-        self.method = spec.scaling["method"]
-        self.register_buffer("mean", torch.tensor(spec.scaling.get("mean") or [0.0]))
-        self.register_buffer("std", torch.tensor(spec.scaling.get("std") or [1.0]))
+        self.method = scaling["method"]
+        self.register_buffer("mean", torch.tensor(scaling.get("mean") or [0.0]))
+        self.register_buffer("std", torch.tensor(scaling.get("std") or [1.0]))
         if self.method == "tamed":
-            self.register_buffer("terms", terms_of(spec.scaling, spec.num_features).float())
+            self.register_buffer("terms", terms_of(scaling, width).float())
 
     def forward(self, x: Tensor) -> Tensor:
         if self.method == "none":
@@ -58,6 +60,41 @@ def directed(
     last = torch.zeros_like(src) + (size - 1)
     src, dst = (torch.where(first, end.index_select(0, order), last) for end in (src, dst))
     return src, dst, weight
+
+
+def listed_edges(
+    src: Tensor, dst: Tensor, edge_attr: Tensor, weight: Tensor | None, direction: str, size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The ends of the edges of `Block.listed`, and the number of the given edge behind each.
+
+    Undirected, an edge is mirrored unless an equal one is listed against it. Those mirrors become
+    loops of node `size - 1`.
+    """
+    numbers = torch.arange(src.shape[0], device=src.device)
+    if direction != "undirected":
+        return (dst, src, numbers) if direction == "reverse" else (src, dst, numbers)
+    # Random factors give different rows different sums, which one sort can then group.
+    columns = [*edge_attr.unbind(1), *([] if weight is None else [weight])]
+    digest = torch.zeros_like(src, dtype=torch.float64)
+    factors = np.random.default_rng(0).uniform(1, 2, len(columns)).tolist()
+    for column, factor in zip(columns, factors, strict=True):
+        digest = digest + factor * column.detach().double()
+    pair = _ranks(torch.minimum(src, dst) * size + torch.maximum(src, dst))
+    group, down = _ranks(pair * src.shape[0] + _ranks(digest)), (src > dst).long()
+    own, ones = 2 * group + down, torch.ones_like(src)
+    counts = torch.cat([ones, ones]).mul(0).scatter_add(0, own, ones)
+    places = torch.zeros_like(src).scatter(0, own.sort()[1], numbers)
+    earlier = places - (counts.cumsum(0) - counts).index_select(0, own)
+    mirrored = (earlier >= counts.index_select(0, 2 * group + 1 - down)) & (src != dst)
+    back = [torch.where(mirrored, end, ones * (size - 1)) for end in (dst, src)]
+    return torch.cat([src, back[0]]), torch.cat([dst, back[1]]), torch.cat([numbers, numbers])
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """For each value, how many different ones are smaller."""
+    ordered, order = values.sort()
+    steps = (ordered != torch.cat([ordered[:1], ordered[:-1]])).long()
+    return torch.zeros_like(order).scatter(0, order, steps.cumsum(0))
 
 
 def with_degrees(

@@ -16,7 +16,8 @@ from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
 from zoo.nn.layer import BothDirections
-from zoo.nn.whole import Scaling, block_of, directed, with_degrees
+from zoo.nn.mixture import Mixture
+from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
 
 
 class EdgeMask(MessagePassing):
@@ -38,15 +39,24 @@ class PlainModule(nn.Module):
     def __init__(self, encoder: Encoder, task: Any, spec: GraphSpec) -> None:
         super().__init__()
         self.encoder, self.task, self.spec = copy_of(encoder), copy.deepcopy(task), spec
-        self.scaling, self.edge_mask = Scaling(spec), EdgeMask()
+        self.scaling, self.edge_mask = Scaling(spec.scaling, spec.num_features), EdgeMask()
+        if encoder.needs.edge_features:
+            self.edge_scaling = Scaling(spec.edge_scaling, spec.num_edge_features)
         # A mask is for the caller's edges, and these layers see them merged and sorted.
         self._hide_layers()
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
         """Each node's raw class scores, value or vector, from unscaled features."""
         self._check(x, edge_index)
         x, size = self.scaling(x.to_dense().to(self.scaling.mean.dtype)), len(x)
-        mask, direction = self.edge_mask(x, edge_index), self.spec.direction
+        mask = given_mask = self.edge_mask(x, edge_index)
+        direction = self.spec.direction
         src, dst = edge_index.long()
         src, dst, weight = directed(src, dst, edge_weight, direction, size + 1)
         real = src < size
@@ -55,20 +65,46 @@ class PlainModule(nn.Module):
         if mask is not None and direction == "undirected":
             mask = _mask_of_pairs(mask, edge_index.long(), dst * size + src, size)
         ends = [(src, dst), (dst, src)][: 1 + self.encoder.needs.both_directions]
-        blocks, masks = zip(*(_sorted(*each, weight, mask, x) for each in ends), strict=True)
-        blocks[0].reverse = blocks[1] if len(blocks) > 1 else None
-        graph = Subgraph(
-            torch.arange(size, device=x.device), x, [blocks[0]] * self.encoder.needs.hops
-        )
+        sides = [_sorted(*each, x, weight, mask) for each in ends]
+        first = sides[0][0]
+        first.reverse = sides[1][0] if len(sides) > 1 else None
+        if self.encoder.needs.edge_features:
+            listed = self._listed(x, edge_index.long(), edge_weight, given_mask, edge_attr)
+            for (block, _), (apart, _) in zip(sides, listed, strict=True):
+                block.listed, apart.degrees = apart, block.degrees
+            sides = listed + sides
+        blocks, masks = zip(*sides, strict=True)
+        graph = Subgraph(torch.arange(size, device=x.device), x, [first] * self.encoder.needs.hops)
         output = self.encoder(graph) if mask is None else self._masked(graph, blocks, masks)
         return self.task.plain_output(output)
+
+    def _listed(
+        self,
+        x: Tensor,
+        edges: Tensor,
+        weight: Tensor | None,
+        mask: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> list[tuple[Block, Tensor | None]]:
+        """For each direction that the model reads, its `Block.listed` and that block's mask."""
+        shape = (edges.shape[1], self.spec.num_edge_features)
+        rows = edge_attr[:, None] if edge_attr is not None and edge_attr.dim() == 1 else edge_attr
+        if rows is None or rows.shape != shape:
+            raise UsageError(f"The model reads edge features: pass edge_attr= of shape {shape}.")
+        direction, size = self.spec.direction, len(x)
+        src, dst, numbers = listed_edges(edges[0], edges[1], rows, weight, direction, size + 1)
+        src, dst, numbers = (each[src < size] for each in (src, dst, numbers))
+        values = (weight, mask, self.edge_scaling(rows.to(x.dtype)))
+        taken = [None if each is None else each[numbers] for each in values]
+        ends = [(src, dst), (dst, src)][: 1 + self.encoder.needs.both_directions]
+        return [_sorted(*each, x, *taken) for each in ends]
 
     def _masked(self, graph: Subgraph, blocks: tuple[Block, ...], masks: tuple[Any, ...]) -> Tensor:
         encoder = self.encoder
         if self._layers():
             with self._masking_layers(blocks, masks):
                 return encoder(graph)
-        if not encoder.layerwise:
+        if not encoder.layerwise or encoder.needs.edge_features or isinstance(encoder, Mixture):
             # Code that passes messages in its own way can only be reached through the weights.
             for block, mask in zip(blocks, masks, strict=True):
                 block.weight = mask if block.weight is None else block.weight * mask
@@ -126,7 +162,12 @@ def _mask_of_pairs(mask: Tensor, listed: Tensor, keys: Tensor, size: int) -> Ten
 
 
 def _sorted(
-    src: Tensor, dst: Tensor, weight: Tensor | None, mask: Tensor | None, x: Tensor
+    src: Tensor,
+    dst: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    mask: Tensor | None,
+    edge_attr: Tensor | None = None,
 ) -> tuple[Block, Tensor | None]:
     """A block as a data module would make it, and the mask in the order of its edges."""
     size = len(x)
@@ -135,6 +176,7 @@ def _sorted(
     bounds = torch.arange(size + 1, device=x.device)
     block.indptr = torch.searchsorted(block.rows, bounds, out_int32=True)
     block.cols, block.dtype = block.cols.int(), x.dtype
+    block.edge_attr = None if edge_attr is None else edge_attr[order]
     return block, None if mask is None else mask[order]
 
 

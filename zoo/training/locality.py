@@ -17,8 +17,9 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from datamodules.batching.source import BatchSource, Layerwise
-from datamodules.graphs.adjacency import Adjacency
+from datamodules.batching.source import BatchSource, EdgeFeatures, Layerwise
+from datamodules.graphs.graph import Graph
+from datamodules.graphs.listed import adjacency_of
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn.encoder import Encoder
 from zoo.nn.foreign import NetEncoder, copy_of, describe, forget_graph
@@ -154,24 +155,37 @@ class Probe:
         return hops is not None
 
     def depends_beyond(self, hops: int, training: bool = False) -> bool:
-        """Whether the features of nodes further away than `hops` change the seeds' outputs."""
+        """Whether features further away than `hops`, of nodes or edges, change the outputs."""
         source = self.source
         factor = np.full((source.num_nodes, 1), 3, dtype=np.float32)
         factor[source.levels(self.seeds, self.encoder.needs, hops)[0]] = 1
         scaled = source.features * factor
         features = scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
-        return self._differs_on(BatchSource(source.adjacency, features, source.scaling), training)
+        adjacency, edges = source.adjacency, source.edges
+        if edges is not None and isinstance(self.encoder, NetEncoder):
+            # A batch of `hops` hops holds the edges into all of its nodes but the last reached.
+            inner = source.levels(self.seeds, self.encoder.needs, hops)[1:2]
+            held = np.flatnonzero(np.isin(adjacency.edges()[1], inner))
+            values, near = 3 * edges.values, adjacency.listed_edges(held)[0]
+            values[near] = edges.values[near]
+            edges = edges._replace(values=values)
+        other = BatchSource(adjacency, features, source.scaling, None, edges)
+        return self._differs_on(other, training)
 
     def reads(self, what: str) -> bool:
-        """Whether the outputs depend on the `features`, the `edges`, or their `weights`."""
-        source, adjacency = self.source, self.source.adjacency
+        """Whether the outputs depend on `features`, `edges`, `edge features` or `edge weights`."""
+        source = self.source
+        adjacency, features, edges = source.adjacency, source.features, source.edges
         if what == "features":
-            return self._differs_on(BatchSource(adjacency, source.features**2, source.scaling))
-        if what == "edges":
-            other = adjacency.keeping(np.arange(len(adjacency.cols)) % 2 == 0)
+            features = features**2
+        elif what == "edges":
+            adjacency = adjacency.keeping(np.arange(len(adjacency.cols)) % 2 == 0)
+        elif what == "edge features":
+            edges = edges and edges._replace(values=edges.values**2)
         else:
-            other = replace(adjacency, weight=np.ones(len(adjacency.cols), np.float32))
-        return self._differs_on(self.source.with_adjacency(other))
+            adjacency = replace(adjacency, weight=np.ones(len(adjacency.cols), np.float32))
+            edges = edges and edges._replace(weight=np.ones(len(edges.values)))
+        return self._differs_on(BatchSource(adjacency, features, source.scaling, None, edges))
 
     def _differs_on(self, other: BatchSource, training: bool = False) -> bool:
         outputs = []
@@ -215,9 +229,10 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[BatchSour
     rows[ladder:-1] *= 2
     features = scipy.sparse.csr_array(rows[np.argsort(number)][:size].astype(np.float32))
     features.resize((size, spec.num_features))
-    source = BatchSource(
-        Adjacency.build(number[edges], size, weight, direction),
-        features if spec.sparse_features else features.toarray(),
-        {"method": "none"},
-    )
+    graph = Graph(number[edges], features if spec.sparse_features else features.toarray())
+    graph.edge_weight, unscaled = weight, {"method": "none"}
+    if width := spec.num_edge_features:
+        graph.edge_features = rng.uniform(-1, 1, (len(edges[0]), width)).astype(np.float32)
+    of_edges = EdgeFeatures.of(graph, unscaled)
+    source = BatchSource(adjacency_of(graph, direction), graph.features, unscaled, None, of_edges)
     return source, np.unique(number[[*range(_RUNG), -1]])
