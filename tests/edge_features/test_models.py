@@ -153,7 +153,22 @@ def test_gatv2_adds_an_edge_to_its_message_and_weighs_it():
 
 
 @pytest.mark.parametrize(
-    "name", ["GINE", "NN", "Transformer", "GAT", "GATv2", "GEN", "General", "CG", "GMM", "PDN", "PNA", "ResGatedGraph", "RGAT"]
+    "name",
+    [
+        "GINE",
+        "NN",
+        "Transformer",
+        "GAT",
+        "GATv2",
+        "GEN",
+        "General",
+        "CG",
+        "GMM",
+        "PDN",
+        "PNA",
+        "ResGatedGraph",
+        "RGAT",
+    ],
 )
 def test_layers_of_pyg_get_them_by_name(name):
     graph = featured(make_graph(60, 70))
