@@ -43,6 +43,17 @@ def test_a_full_disk_stops_a_benchmark_and_fails_no_run(cli):
     assert "1 of 3 runs are done" in cli(*BENCH).stderr
 
 
+@pytest.mark.parametrize("size", [0, 20_000])
+@pytest.mark.parametrize("command", [BENCH, TUNE], ids=["bench", "tune"])
+def test_wherever_the_disk_fills_an_experiment_can_go_on(cli, command, size):
+    with files_limited_to(size):
+        said = cli(*command, expect=1).stderr
+    assert "The disk is full" in said
+    cli(*command)
+    table = pd.read_csv("out/trials.csv" if command is TUNE else "out/results.csv")
+    assert table.isin(["ok", "complete"]).any(axis=1).sum() == 3 and table["error"].isna().all()
+
+
 def test_sqlites_wording_of_a_full_disk_is_known():
     with closing(sqlite3.connect("small.db")) as database, pytest.raises(sqlite3.Error) as caught:
         database.execute("pragma max_page_count = 2")

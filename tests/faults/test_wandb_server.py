@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 import wandb
 
-from tests.faults.test_files import FIT, TUNE
+from tests.faults.test_files import BENCH, FIT, TUNE
 from tests.faults.wandb_server import Server
+from zoo.module import GraphModule
 from zoo.tracking import wandb_run
 
 
@@ -42,8 +43,10 @@ def test_a_refused_entity_is_said_before_training_and_spends_no_trial(cli, serve
     assert "best.ckpt" in server.files
 
 
-def test_a_refused_dashboard_is_a_message(cli, server):
-    server.refused["upsertview2"] = 403
+@pytest.mark.parametrize("status", [200, 403])
+def test_a_refused_dashboard_is_a_message(cli, server, status):
+    assert "Saved " in cli("dashboard", "--wandb", "other/graphs").stdout
+    server.refused["upsertview2"] = status
     assert "permission denied" in cli("dashboard", "--wandb", "other/graphs", expect=1).stderr
 
 
@@ -65,3 +68,16 @@ def test_a_run_outlives_its_server_and_the_printed_command_uploads_it(cli, serve
     subprocess.run([sys.executable, "-m", *command], check=True, timeout=120)
     assert [row["epoch"] for row in server.history if "train/loss" in row] == [0, 1, 2]
     assert server.files["model/best.ckpt"] == Path("out/best.ckpt").read_bytes()
+
+
+def test_a_benchmark_waits_once_for_a_server_that_leaves_in_training(cli, server, monkeypatch):
+    def leave(module):
+        if module.current_epoch == 1 and not gone:
+            gone.append(server.stop())
+
+    gone = []
+    monkeypatch.setattr(GraphModule, "on_train_epoch_start", leave)
+    monkeypatch.setattr(wandb_run, "FINISH_SECONDS", 1)
+    said = cli(*BENCH, "--seeds", 2, "--wandb", "graphs").stderr
+    assert said.count("To upload the rest") == said.count("saved offline") == 1
+    assert list(pd.read_csv("out/results.csv").status) == ["ok", "ok"]

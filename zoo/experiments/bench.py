@@ -21,7 +21,7 @@ from zoo.experiments import render, results
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.summary import SETTING, headline
-from zoo.experiments.workers import Failure, spread
+from zoo.experiments.workers import Failure, halting, spread
 from zoo.runs.config import Config
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import Flag, flag_names, split
@@ -165,6 +165,7 @@ class Benchmark:
         ]
         return cls(entries, splits or seeds or DEFAULT_SEEDS, bool(splits), flags=spelt, **options)
 
+    @halting()
     def run(self, devices: Sequence[str | None]) -> None:
         """Run what is missing, and write and show the tables. A failed run raises at the end."""
         names = [entry.name for entry in self.entries]

@@ -25,7 +25,7 @@ from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
-from zoo.experiments.workers import Failure, Halt, attempt, halt_for, spread
+from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.runs.config import Config, dump
 from zoo.runs.errors import RunFailed
 from zoo.runs.flags import Flag, flag_names
@@ -105,20 +105,16 @@ class Search:
             config.derive(point)
         return cls(config, space, *_objective(config, metric), **options)
 
+    @halting()
     def run(self, devices: Sequence[str | None]) -> None:
         """Finish the study, and say which trial was best."""
         claim(self.output, STUDY)
         _storage.cache_clear()
         (self.output / ".locks").mkdir(exist_ok=True)
-        try:
-            with self._lock("study"):
-                search = replace(self, config=self._open_study())
-                self._release_orphans()
-                missing = self.trials - _spent(self._study())
-        except Exception as error:
-            if halt := halt_for(error):
-                raise halt.error from error
-            raise
+        with self._lock("study"):
+            search = replace(self, config=self._open_study())
+            self._release_orphans()
+            missing = self.trials - _spent(self._study())
         with closing(spread(Search._next_trial, [search] * missing, devices)) as outcomes:
             for _, outcome in outcomes:
                 if outcome is not None:

@@ -9,7 +9,8 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,12 +40,29 @@ class Halt(NamedTuple):
     error: Exception
 
 
+class DiskFull(RunFailed):
+    """An experiment has stopped, and lost no finished run."""
+
+
 def halt_for(error: Exception) -> Halt | None:
+    if isinstance(error, Refused | DiskFull):
+        return Halt(error)
     if out_of_space(error):
         cause = str(error).partition("\n")[0]
         advice = "Free some space and repeat the command: finished runs are kept."
-        return Halt(RunFailed(f"The disk is full. {advice} ({cause})"))
-    return Halt(error) if isinstance(error, Refused) else None
+        return Halt(DiskFull(f"The disk is full. {advice} ({cause})"))
+    return None
+
+
+@contextmanager
+def halting() -> Iterator[None]:
+    """A disk that fills between two jobs gets the same words as one that fills during a job."""
+    try:
+        yield
+    except Exception as error:
+        if (halt := halt_for(error)) and halt.error is not error:
+            raise halt.error from error
+        raise
 
 
 def places(devices: Sequence[str] | int | None, workers: int | None) -> list[str | None]:

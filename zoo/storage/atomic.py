@@ -68,6 +68,8 @@ def out_of_space(error: BaseException | None) -> bool:
     signs = [*map(os.strerror, _NO_SPACE), "database or disk is full"]
     return (
         getattr(error, "errno", None) in _NO_SPACE
+        # SQLite has no other word for a quota.
+        or getattr(error, "sqlite_errorname", None) == "SQLITE_IOERR_WRITE"
         or any(sign in str(error) for sign in signs)
         or out_of_space(error.__cause__ or error.__context__)
     )
