@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import networkx as nx
@@ -118,6 +119,12 @@ def test_frames_show_their_notes_and_must_be_given_again(cli, capsys):
     assert "Python object (DataFrame)" in cli("test", "--ckpt_path", run.dir, expect=2).stderr
     resumed = zoo.fit(ckpt_path=run, data=data, **QUICK)
     assert resumed.result["epochs"] == 3 and resumed.dir == run.dir
+
+
+def test_a_notebook_gets_the_progress_bar(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    zoo.fit("MLP", "KarateClub", trainer={"max_epochs": 2})
+    assert "0/2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,13 @@ def test_a_data_object_predicts_as_the_model_does():
     torch.testing.assert_close(found, run.model.predict(data, probabilities=True))
 
 
+def test_a_run_remembers_its_frames_but_its_folder_cannot():
+    run = zoo.fit("GCN", frames() | {"target": "club"}, **QUICK)
+    pd.testing.assert_frame_equal(zoo.predict(run), zoo.predict(run.dir, frames()))
+    with pytest.raises(zoo.UsageError, match="Give it again"):
+        zoo.predict(run.dir)
+
+
 def test_pairs_may_be_a_frame():
     run = zoo.fit("GCN", {"class_path": "KarateClub", "task": "link"}, **QUICK)
     best = zoo.predict(run, top_k=1)

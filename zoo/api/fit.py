@@ -35,4 +35,7 @@ def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings:
     if isinstance(net := given.get("class_path"), nn.Module) and not isinstance(net, GraphModule):
         # The short form would train a copy.
         model = given | {"class_path": "zoo.models.plain:Module", "net": net}
-    return train(resolve(as_flags(model=model, data=data, **settings)), quiet=quiet, in_place=True)
+    config = resolve(as_flags(model=model, data=data, **settings))
+    run = train(config, quiet=quiet, in_place=True)
+    run.data = data if config.objects("data") else None
+    return run

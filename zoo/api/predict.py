@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from zoo.api.keywords import as_flags
+from zoo.runs.finished import Run
 from zoo.runs.library_noise import without_noise
 from zoo.runs.predicting import prediction_table
 from zoo.runs.wording import in_python
@@ -40,6 +41,8 @@ def predict(
         safe: Refuse a checkpoint that names any code but the registered names.
         settings: Any other flag of `zoo predict`, such as `trainer={"accelerator": "cpu"}`.
     """
+    if data is None and isinstance(ckpt_path, Run):
+        data = ckpt_path.data
     flags = as_flags(ckpt_path=ckpt_path, data=data, safe=safe, **settings)
     file = Path(output).expanduser() if output else None
     with TemporaryDirectory() as folder:

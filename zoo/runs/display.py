@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from tqdm.auto import tqdm
 
 from datamodules.base import GraphDataModule
 from zoo.module import GraphModule
@@ -20,12 +21,10 @@ class Progress(Callback):
     """A bar on a terminal or in a notebook. In a log file, a line every few seconds."""
 
     def __init__(self) -> None:
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-            from tqdm.auto import tqdm  # Without widgets it warns, which a run hides.
-
             self._bar = tqdm(
                 total=max(trainer.max_epochs or 0, 0) or None,
                 initial=trainer.current_epoch,

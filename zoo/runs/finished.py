@@ -20,6 +20,8 @@ class Run:
     def __init__(self, folder: str | os.PathLike) -> None:
         #: The run's folder.
         self.dir = Path(folder).expanduser().absolute()
+        #: The graph of training, if `zoo.fit` got it as an object that the folder cannot hold.
+        self.data: Any = None
 
     @cached_property
     def result(self) -> dict[str, Any]:

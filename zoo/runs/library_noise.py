@@ -16,7 +16,6 @@ _NOISE = (
     r".*Sparse CSR tensor support is in beta",
     r".*The `srun` command is available on your system",
     r".*predict returned None",
-    r"IProgress not found",
     r"Total length of `EvaluationLoader` across ranks is zero",
 )
 

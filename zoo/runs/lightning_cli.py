@@ -104,6 +104,7 @@ class ZooCLI(LightningCLI):
         owner = {"model": self.model_class, "data": self.datamodule_class}.get(group)
         subject = f"{owner.__name__} has" if owner else "There is"
         # By the last word alone, or the shared prefix would make any two flags look alike.
+        others = tuple(other for other in others if other != head)
         options = sorted([*known, *others], key=lambda option: option.rpartition(".")[0] == group)
         by_name = {option.rpartition(".")[2]: option for option in options}
         close = difflib.get_close_matches(name.lower(), by_name, n=1)

@@ -48,6 +48,6 @@ def arguments_of(instance: Any, names: Iterable[str]) -> dict[str, Any]:
     """What would make a model or a data module again, as far as it remembers."""
     if isinstance(instance, GraphModule):
         return {key: value for key, value in instance.constructor_arguments.items() if key in names}
-    # Such options follow the task, which a model may yet choose.
-    unset = instance._defaulted
+    # Such options follow others, such as the task, which may yet change.
+    unset = [*instance._defaulted, *["split"] * (instance.split == instance.default("split"))]
     return {name: None if name in unset else getattr(instance, name, UNKNOWN) for name in names}

@@ -23,6 +23,8 @@ _PATIENCE_SECONDS = 20.0
 
 
 def check_strategy(trainer: Trainer) -> None:
+    if trainer.world_size > 1 and "ipykernel" in sys.modules:
+        raise UsageError("Several devices need a script or the command line, not a notebook.")
     known = isinstance(strategy := trainer.strategy, SingleDeviceStrategy | DDPStrategy)
     if not known or (strategy.launcher and not internals.launches_scripts(strategy.launcher)):
         raise UsageError("--trainer.strategy must be auto or ddp: no other strategy is supported.")

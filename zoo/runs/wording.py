@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import zoo
 from datamodules.errors import UsageError
 from zoo.runs.errors import Interrupted, RunFailed
 
@@ -15,6 +16,7 @@ _IN_PYTHON = ContextVar("in_python", default=False)
 _PHRASES = re.compile(
     r"(?P<quoted>(?<=\s)'[^']*'(?!\w))"
     r"|zoo fit --(?P<argument>ckpt_path|config) (?P<path>'[^']*'|[^\s`']+)"
+    r"|`zoo (?!fit --ckpt_path |fit --config )(?P<command>\w+)(?P<flags>[^`]*)`"
     r"|(?P<again>[Rr]epeat(ing)? (the|its) )command"
     r"|(?<![^\s(`])--(?P<flag>[a-z]\w*(\.\w+)*)"
     r"|(?<=\s)(?P<article>a )?flag(?=s?[\s.,])"
@@ -49,6 +51,8 @@ def worded(text: str) -> str:
 def _in_python(found: re.Match) -> str:
     if found["quoted"]:
         return found["quoted"]
+    if found["command"]:
+        return _as_call(found["command"], found["flags"].split()) or found[0]
     if found["again"]:
         return f"{found['again']}call"
     if found["path"]:
@@ -58,3 +62,10 @@ def _in_python(found: re.Match) -> str:
     if flag.rpartition(".")[2] == "help":
         return "its help()"
     return flag if "." in flag else f"`{flag}`"
+
+
+def _as_call(command: str, flags: list[str]) -> str | None:
+    """A command with values, or with no function of its name, stays a command."""
+    if command not in zoo.__all__ or not all(re.fullmatch(r"--\w+", flag) for flag in flags):
+        return None
+    return f"`zoo.{command}({', '.join(f'{flag[2:]}=...' for flag in flags)})`"
