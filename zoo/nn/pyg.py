@@ -146,7 +146,7 @@ class PyGLayer(Layer):
             )
         if own and name in _COLUMNWISE and width > 4 * _SLICE and "aggr" not in given:
             given.setdefault("decomposed_layers", len(torch.empty(width).chunk(width // _SLICE)))
-        self.conv = construct(cls, given, FLAG)
+        self.conv: Any = construct(cls, given, FLAG)
         edge_features = name in NEED_EDGE_FEATURES or reads_edge_features(given)
         self.call = GraphCall(self.conv, edge_features, edge_width > 0)
         self.out_width, self.uses_edge_features = out_width, self.call.featured

@@ -11,11 +11,14 @@ from lightning.pytorch.callbacks import BatchSizeFinder
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.nn import Encoder, Linear
+from zoo.nn.attention import DynamicAttention
 
 # A normalised operator and its transpose, with what building them holds at the peak.
 _BYTES_PER_EDGE = 48
 # A layer's product, its activation, and the gradient of one of them.
 _COPIES_PER_LAYER = 3
+# What a layer of GATv2 keeps of each edge for the backward pass: its message, and its score twice.
+_COPIES_PER_EDGE = 3
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -43,18 +46,23 @@ def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch
     if not isinstance(features, np.ndarray):
         per_input = 20 * features.nnz // source.num_nodes
     per_row = 4 * _COPIES_PER_LAYER * widest(encoder)
+    held = [each.score.numel() for each in encoder.modules() if isinstance(each, DynamicAttention)]
+    per_edge = 4 * _COPIES_PER_EDGE * sum(held) // max(needs.hops, 1)
+    per_edge += 4 * data.spec.num_edge_features * needs.edge_features // max(needs.hops, 1)
 
-    def estimate(heights: list[int], edges: int) -> int:
+    def estimate(heights: list[int], edges: int, messages: int) -> int:
         inputs = heights[0] * per_input * needs.features
-        return inputs + per_row * sum(heights[:-1] or heights) + _BYTES_PER_EDGE * edges
+        of_edges = _BYTES_PER_EDGE * edges + per_edge * messages
+        return inputs + per_row * sum(heights[:-1] or heights) + of_edges
 
     free = free_bytes(device)
-    needed = estimate([source.num_nodes] * (needs.hops + 1), int(indptr[-1]) if needs.hops else 0)
+    edges = int(indptr[-1]) if needs.hops else 0
+    needed = estimate([source.num_nodes] * (needs.hops + 1), edges, edges * needs.hops)
     if needed > free and needs.prunable and data.examples.constant:
         nodes = np.unique(data.examples.training(0, 0, 0).nodes)
         levels, sizes = source.levels(nodes, needs, needs.hops), np.diff(indptr)
         edges = sum(int(sizes[level].sum()) for level in levels[1:])
-        needed = min(needed, estimate([len(level) for level in levels], edges))
+        needed = min(needed, estimate([len(level) for level in levels], edges, edges))
     if needed > free:
         remedy = "Sample neighbours with --data.fanout '[15,10]' --data.batch_size 1024."
         if needs.whole_graph:

@@ -69,7 +69,7 @@ def _networks(data: GraphDataModule) -> list[tuple[str, str, dict[str, Any]]]:
     found: list[tuple[str, str, dict[str, Any]]] = [("GraphSAGE", "GraphSAGE", {})]
     if spec.num_edge_features:
         # The only one that reads them, so it goes first.
-        found.insert(0, ("GATv2", "GATv2", {"heads": 4, "attention_dropout": 0.0}))
+        found.insert(0, ("GATv2", "GATv2", {"heads": 4, "layers": max(2, len(data.fanout or ()))}))
     if data.fanout:
         pooled = {"aggregator": "pool", "layers": len(data.fanout)}
         return [*found, ("GCN", "GCN", {}), ("GraphSAGE, pool", "GraphSAGE", pooled)]
