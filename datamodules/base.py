@@ -178,7 +178,9 @@ class GraphDataModule(DataOptions):
             return notes
         note = f"Undirected: {pairs:,} pairs, after merging {merged:,} repeated or opposite edges"
         weights = "; repeats add up, and the heavier direction counts"
-        return [*notes, note + (weights if adjacency.weight is not None else "")]
+        apart = "; a model that reads edge features merges only equal, opposite ones"
+        note += weights if adjacency.weight is not None else ""
+        return [*notes, note + (apart if adjacency.spans is not None else "")]
 
     @property
     def warnings(self) -> list[str]:
