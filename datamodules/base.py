@@ -41,6 +41,8 @@ class GraphDataModule(DataOptions):
     #: In a view: the trained model's spec, and what the model asks of its batches.
     fitted: GraphSpec | None = None
     needs: Needs | None = None
+    #: The task to take when neither the user nor the model names one, and there is no target.
+    usual_task: str | None = None
     _origin: Any = None
     _latest_view: Any = None
 
@@ -70,7 +72,7 @@ class GraphDataModule(DataOptions):
             fitted: A trained model's spec. The view then fits nothing on this graph.
         """
         origin = self._origin or self
-        task = fitted.task if fitted else origin.task or task
+        task = fitted.task if fitted else origin.task or task or origin.usual_task
         if fitted is None and task == origin.task:
             origin.prepare_data()
             _ = origin.spec
@@ -147,7 +149,8 @@ class GraphDataModule(DataOptions):
     def split_key(self) -> str:
         """Identifies which of this graph's nodes or links are trained on."""
         if self.wants.links:
-            return f"{self.split_seed + self.split_index} {self.val_size:g} {self.test_size:g}"
+            order = "time" if self.split == "time" else self.split_seed + self.split_index
+            return f"{order} {self.val_size:g} {self.test_size:g}"
         return hashlib.sha256(self.parts.train.tobytes()).hexdigest()[:16]
 
     @property

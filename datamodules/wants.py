@@ -33,10 +33,11 @@ CLASSES = Wants("classification", classes=True)
 VALUES = Wants("regression", values=True)
 PAIRS = Wants("embedding", "datamodules.batching.pairs:SimilarPairs", pairs=True)
 LINKS = Wants("link", "datamodules.batching.links:HeldOutLinks", pairs=True, links=True)
+RANKS = Wants("link", "datamodules.batching.links:RankedLinks", pairs=True, links=True)
 LABELS = Wants("classification", classes=True, several=True)
 OUTPUTS = Wants("regression", values=True, several=True)
 _BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
-_BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS}
+_BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS}
 
 
 def _built_in(task: str) -> tuple[str, Wants]:

@@ -69,6 +69,7 @@ class GraphModule(LightningModule):
         "*": {"max_epochs": 500, "patience": 100},
         "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
+        "ranking": {"max_epochs": 200, "patience": 20},
     }
 
     encoder: Encoder
@@ -404,7 +405,7 @@ class GraphModule(LightningModule):
             metrics = {"loss": self._finite("validation", loss) if fitting else loss}
             metrics |= task.measure(scores, target, names)
             if set(names) - metrics.keys():
-                metrics |= task.measure_vectors(lambda: self.embed(data), data, stage)
+                metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
         metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
         if fitting:
             task.calibration = {}
@@ -413,9 +414,17 @@ class GraphModule(LightningModule):
                     f"This run has no {task.monitor}, as when validation holds one class or the "
                     f"metric needs another option. Give --monitor one of {', '.join(metrics)}."
                 )
-            self._log_epoch(metrics)
+            # A baseline's scores are the same in every epoch.
+            own = {f"{stage}/{name}" for name in task.metrics}
+            self._log_epoch({key: value for key, value in metrics.items() if key in own})
         else:
             self.log_dict(metrics, batch_size=1)
+
+    def _scored_vectors(self, data: GraphDataModule) -> Tensor:
+        if not data.wants.links:
+            return self.embed(data)
+        without_held_out = data.source.with_adjacency(data.examples.adjacency)
+        return self.outputs_of(without_held_out, np.arange(data.graph.num_nodes))
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         embed = self.predicts == "embeddings"

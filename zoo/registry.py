@@ -187,6 +187,7 @@ MODELS = Registry(
         "GAT": "zoo.models.gat:GAT",
         "GATv2": "zoo.models.gatv2:GATv2",
         "APPNP": "zoo.models.appnp:APPNP",
+        "LightGCN": "zoo.models.lightgcn:LightGCN",
         "GCNII": "zoo.models.gcnii:GCNII",
         "Constant": "zoo.models.constant:Constant",
         "LabelPropagation": "zoo.models.label_propagation:LabelPropagation",
@@ -265,6 +266,7 @@ TASKS = Registry(
         "multioutput": "zoo.tasks.multioutput:MultiOutput",
         "embedding": "zoo.tasks.embedding:Embedding",
         "link": "zoo.tasks.link:Link",
+        "ranking": "zoo.tasks.ranking:Ranking",
     },
 )
 KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}

@@ -44,10 +44,14 @@ class NodePairs(Examples):
     #: How often an epoch takes each unit, how many positive pairs one gives at most, and how
     #: many units make a step by default when neighbours are sampled.
     rounds, pairs_per_unit, sampled_batch_size = 1, 1, 1024
+    #: The same without sampling, if not as many as give `STEP_PAIRS`.
+    unsampled_batch_size: int | None = None
 
     def __init__(self, data: "GraphDataModule") -> None:
         super().__init__(data)
         self.visible = data.visible_nodes
+        #: The nodes that random pairs are made of, or `None` for all.
+        self.pool = self.visible
         self.num_nodes = self.adjacency.num_nodes
         if self.visible is not None and len(self.visible) == self.num_nodes:
             raise UsageError(
@@ -68,7 +72,8 @@ class NodePairs(Examples):
     @cached_property
     def batch_size(self) -> int:
         data = self.data
-        default = self.sampled_batch_size if data.fanout else STEP_PAIRS // self.pairs_per_unit
+        unsampled = self.unsampled_batch_size or STEP_PAIRS // self.pairs_per_unit
+        default = self.sampled_batch_size if data.fanout else unsampled
         size = max(1, min(data.batch_size or default, self.num_units * self.rounds))
         if (pairs := size * self.pairs_per_unit * (1 + data.negatives)) > MAX_STEP_PAIRS:
             raise UsageError(
@@ -93,7 +98,7 @@ class NodePairs(Examples):
 
     def random_nodes(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Uniform draws from the nodes that training may see."""
-        return rng.choice(self.num_nodes if self.visible is None else self.visible, count)
+        return rng.choice(self.num_nodes if self.pool is None else self.pool, count)
 
     def sees(self, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray:
         """Whether training may see both ends of each edge."""

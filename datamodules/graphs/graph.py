@@ -51,6 +51,9 @@ class Graph:
         warnings: Sentences on what was dropped, or may have been misunderstood.
         held_out: The nodes marked for validation or test, where `split` lacks the unlabelled ones.
         summaries: The inputs in the user's own units, if those are not `features`. See `drift`.
+        num_sources: With two kinds of node, how many are of the first, where all edges start.
+            See `sides`.
+        edge_time: When each edge arose, as a number that grows with time.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
@@ -75,6 +78,8 @@ class Graph:
     summaries: dict[str, dict[str, Any]] | None = None
     target_kind: InitVar[TargetKind | None] = None
     edge_features: np.ndarray | None = None
+    num_sources: int | None = None
+    edge_time: np.ndarray | None = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:

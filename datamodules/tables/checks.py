@@ -57,8 +57,8 @@ def two_kinds_of_node(numbering: Numbering, edges: EdgeList, listed: bool) -> It
             f"Columns {quoted(names[0])} ({sizes[0]:,} ids) and "
             f"{quoted(names[1])} ({sizes[1]:,} ids) look like different kinds of node, "
             f"but they share {counted(int(shared.sum()), 'id')}, and each of those is read as one "
-            f"node. If {quoted(example)} means one thing on the left and another on the right, put "
-            f"a letter before the ids of one column, as in {quoted(f'b{example}')}."
+            f"node. If {quoted(example)} means one thing on the left and another on the right, set "
+            "--data.bipartite true."
         )
 
 

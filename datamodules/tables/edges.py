@@ -1,4 +1,4 @@
-"""The edge table: which columns are its endpoints and weight."""
+"""The edge table: which columns are its endpoints, weight and time."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,7 @@ from datamodules.errors import UsageError
 from datamodules.tables.endpoints import likely_order
 from datamodules.tables.header import counts_its_columns, with_any_header
 from datamodules.tables.table import Column, Table, among, as_mask, counted, matches, quoted
+from datamodules.tables.times import read_times, shown_time
 from datamodules.tables.values import Notation
 
 _SAMPLE = 1000
@@ -18,11 +19,12 @@ _SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!",
 
 @dataclass(frozen=True)
 class EdgeColumns:
-    """Names, or positions counted from 1. `None` is the default place, and no weight."""
+    """Names, or positions counted from 1. `None` is the default place, and no weight or time."""
 
     source: str | None = None
     destination: str | None = None
     weight: str | None = None
+    time: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class EdgeList:
     warnings: list[str]
     unused: list[str]
     bipartite: bool
+    time: np.ndarray | None = None
 
 
 def edge_list(
@@ -78,6 +81,10 @@ def edge_list(
         return table.locate(name, flag)
 
     wanted = replace(wanted, weight=wanted.weight or remembered.weight)
+    if wanted.time and remembered.time and table.find(wanted.time) is None:
+        # Only a split reads the times, so a trained model can predict from edges without any.
+        wanted = wanted if table.numbered(wanted.time) is not None else replace(wanted, time=None)
+    remembered = replace(remembered, time=None)
     given = {
         role: locate(name, f"--data.{role}_column") for role, name in vars(wanted).items() if name
     }
@@ -99,10 +106,11 @@ def edge_list(
     for role in ("source", "destination"):
         if role not in given and free:
             given[role] = free.pop(0)
-    if len(set(given.values())) < 2 + bool(wanted.weight):
+    if len(set(given.values())) < 2 + bool(wanted.weight) + bool(wanted.time):
+        role = "time" if wanted.time else "weight"
         raise UsageError(
-            f"The endpoints and the weight in {table.origin} need a column each. "
-            "Check --data.source_column, --data.destination_column and --data.weight_column."
+            f"The endpoints and the {role} in {table.origin} need a column each. "
+            f"Check --data.source_column, --data.destination_column and --data.{role}_column."
         )
 
     if 0 in (given["source"], given["destination"]):
@@ -116,6 +124,11 @@ def edge_list(
     if "weight" in columns:
         weight = _weights(columns["weight"], notation)
         notes.append(f"  weighted by column {quoted(columns['weight'].name)}")
+    time = None
+    if "time" in columns:
+        time, dated = read_times(columns["time"], notation)
+        span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
+        notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
     if unused := [table.column(index).name for index in free]:
         shown = ", ".join(map(quoted, unused[:10]))
         notes.append(f"  not used: {shown} (--data.weight_column names a weight)")
@@ -127,7 +140,9 @@ def edge_list(
         )
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
     notes += table.skipped()
-    return EdgeList(source, destination, weight, names, notes, warnings, unused, table.bipartite)
+    return EdgeList(
+        source, destination, weight, names, notes, warnings, unused, table.bipartite, time
+    )
 
 
 def _without_comments(table: Table, ids: pa.Array | None) -> Table:

@@ -76,7 +76,10 @@ class FeatureMaker:
         return plan
 
     def apply(self, plan: Plan) -> Made:
-        """The first call records in `plan` whether the features are sparse."""
+        return joined(*self.blocks(plan), plan)
+
+    def blocks(self, plan: Plan) -> tuple[list[Features], list[str], list[str]]:
+        """The features in blocks of columns, where each feature comes from, and notes."""
         blocks, notes = self._encode_columns(plan)
         sources = [
             column["name"]
@@ -98,21 +101,7 @@ class FeatureMaker:
             blocks.append(made.features)
             sources += made.names
             notes.append(made.note)
-
-        num_nodes, width = len(self.numbering.ids), sum(block.shape[1] for block in blocks)
-        filled = sum(
-            np.count_nonzero(block) if isinstance(block, np.ndarray) else block.nnz
-            for block in blocks
-        )
-        sparse = plan.setdefault("sparse", bool(filled < _SPARSE_BELOW * num_nodes * width))
-        size = 16 * int(filled) if sparse else 4 * num_nodes * width
-        check_memory(size, f"{width:,} features for {num_nodes:,} nodes", _FEWER)
-        notes.append(f"Features: {width:,}{', sparse' if sparse else ''}")
-        if sparse:
-            joined = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
-            return Made(joined, sources, notes)
-        dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
-        return Made(np.concatenate(dense, axis=1), sources, notes)
+        return blocks, sources, notes
 
     def _profile(self, visible: np.ndarray | None = None) -> np.ndarray:
         edges, ids = self.numbering.edges, self.numbering.ids
@@ -189,3 +178,20 @@ class FeatureMaker:
         notes = [f"  {quoted(table.column(i).name)}: {roles[i]}" for i in order[:_MAX_LINES]]
         rest = Counter(roles[index].split(",")[0] for index in order[_MAX_LINES:])
         return blocks, notes + [f"  {count:,} more: {role}" for role, count in rest.items()]
+
+
+def joined(blocks: list[Features], sources: list[str], notes: list[str], plan: Plan) -> Made:
+    """The first call records in `plan` whether the features are sparse."""
+    num_nodes, width = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
+    filled = sum(
+        np.count_nonzero(block) if isinstance(block, np.ndarray) else block.nnz for block in blocks
+    )
+    sparse = plan.setdefault("sparse", bool(filled < _SPARSE_BELOW * num_nodes * width))
+    size = 16 * int(filled) if sparse else 4 * num_nodes * width
+    check_memory(size, f"{width:,} features for {num_nodes:,} nodes", _FEWER)
+    notes.append(f"Features: {width:,}{', sparse' if sparse else ''}")
+    if sparse:
+        matrix = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
+        return Made(matrix, sources, notes)
+    dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
+    return Made(np.concatenate(dense, axis=1), sources, notes)

@@ -18,7 +18,7 @@ from datamodules.graphs.kinds import known, strata
 from datamodules.graphs.splits import random_split
 from datamodules.tables import parts
 from datamodules.tables.checks import two_kinds_of_node, unused_columns
-from datamodules.tables.edges import EdgeColumns, edge_list
+from datamodules.tables.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.tables.features import Choice, FeatureMaker
 from datamodules.tables.nodes import (
     UNKNOWN_NODES,
@@ -30,9 +30,10 @@ from datamodules.tables.nodes import (
     with_rows,
 )
 from datamodules.tables.reader import Dialect, check_encoding, existing_file
-from datamodules.tables.sources import read_tables
+from datamodules.tables.sides import Side, SideFeatures, describe_sides, number_sides, side_with
+from datamodules.tables.sources import read_side_tables, read_tables
 from datamodules.tables.summaries import summarise
-from datamodules.tables.table import Column, Table, counted, positions, quoted
+from datamodules.tables.table import Column, Table, counted, folded, positions, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
 from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
 from datamodules.tables.tokens import read_tokens
@@ -50,7 +51,10 @@ _NODE_COLUMNS = ("target", "id_column", "features", "categorical", "text", "spli
 
 
 class _Tables(NamedTuple):
-    """`nodes` is by node number, and `taken` has the role of each of its columns in use."""
+    """`nodes` is by node number, and `taken` has the role of each of its columns in use.
+
+    With two kinds of node, those are of the kind that has the target, and `sides` has both.
+    """
 
     numbering: Numbering
     nodes: Table | None
@@ -58,6 +62,8 @@ class _Tables(NamedTuple):
     notes: list[str]
     warnings: list[str]
     unused_edge_columns: list[str]
+    edge_time: np.ndarray | None
+    sides: list[Side] | None = None
 
 
 class TableGraph(GraphDataModule):
@@ -88,10 +94,15 @@ class TableGraph(GraphDataModule):
         missing: Values that mean a missing feature or label, besides an empty cell.
         node_header: Whether the node file has a header. Without one, columns go by position.
         text: Node columns of free text, whose words become features.
+        bipartite: Whether edges lead from one kind of node to another, such as from users to
+            items. Each kind then has its own ids, and `nodes` is the table of the sources.
+        destination_nodes: The node table of the second kind. Giving it turns `bipartite` on.
+        time_column: The edge column of dates or numbers by which `--data.split time` holds out
+            the latest links.
     """
 
-    splits = ("random", "column")
-    path_arguments = ("edges", "nodes", "tokens")
+    splits = ("random", "column", "time")
+    path_arguments = ("edges", "nodes", "tokens", "destination_nodes")
 
     def __init__(
         self,
@@ -117,9 +128,14 @@ class TableGraph(GraphDataModule):
         missing: list[str] | str | None = None,
         node_header: bool | None = None,
         text: list[str] | str | None = None,
+        bipartite: bool = False,
+        destination_nodes: Source | None = None,
+        time_column: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.split_column = _name(split_column)
+        self.split_column, self.time_column = _name(split_column), _name(time_column)
+        self.bipartite = bipartite or destination_nodes is not None
+        self.destination_nodes = destination_nodes
         super().__init__(**kwargs)
         if edges is None:
             raise UsageError("TableGraph needs an edge table. Pass its path as --data.edges.")
@@ -130,6 +146,7 @@ class TableGraph(GraphDataModule):
             features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
         self.target = _names(target) if isinstance(target, list | tuple) else _name(target)
+        self.usual_task = "ranking" if self.bipartite and not self.target else None
         self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
         self.text = text
@@ -154,10 +171,25 @@ class TableGraph(GraphDataModule):
             raise UsageError(
                 "--data.split_column gives one split, so --data.split_index must be 0."
             )
+        if self.split == "time" and time_column is None:
+            raise UsageError("--data.split time needs --data.time_column.")
+        if self.split == "time" and self.split_index:
+            raise UsageError("--data.split time gives one split, so --data.split_index must be 0.")
+        if self.bipartite and tokens is not None:
+            raise UsageError(
+                "--data.tokens cannot say which kind of node an id is, so it does not go with "
+                "--data.bipartite. Put the words in a node column, and name it in --data.text."
+            )
 
     def default(self, option: str) -> Any:
+        if option == "split" and self.time_column is not None:
+            return "time"
         if option == "split" and self.split_column is not None:
             return "column"
+        if option == "val_size" and self.bipartite and self.wants.links:
+            return 0.1
+        if option == "scaling" and self.bipartite:
+            return "none"  # Training nodes of one kind say nothing of the other's columns.
         return super().default(option)
 
     def source_key(self) -> str | None:
@@ -177,7 +209,9 @@ class TableGraph(GraphDataModule):
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()
         state = self._stored()
-        numbering, table, taken, notes, warnings, unused = self._read_tables(state)
+        self._check_time_split()
+        read_all = self._read_two_kinds if self.bipartite else self._read_tables
+        numbering, table, taken, notes, warnings, unused, edge_time, sides = read_all(state)
         tokens = None
         takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
         if self.tokens is not None and takes_tokens:
@@ -185,13 +219,17 @@ class TableGraph(GraphDataModule):
             if table is None:
                 numbering = with_isolated(numbering, tokens.ids)
         num_nodes = len(numbering.ids)
-        notes.append(f"Nodes: {num_nodes:,}" + (f", from {table.origin}" if table else ""))
-        notes += table.skipped() if table else []
+        if sides:
+            notes += describe_sides(sides)
+        else:
+            notes.append(f"Nodes: {num_nodes:,}" + (f", from {table.origin}" if table else ""))
+            notes += table.skipped() if table else []
 
         target = self._read_target(table, taken, state)
         split, held_out, split_notes = self._read_split(table, taken, numbering.ids, target, state)
         directed = self.direction != "undirected"
-        maker = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
+        whole = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
+        maker = SideFeatures(whole, sides) if sides else whole
         if self.fitted is None:
             choice = Choice(
                 None if self.features is None else _names(self.features, table),
@@ -221,9 +259,13 @@ class TableGraph(GraphDataModule):
             input_order=numbering.input_order,
             preprocessing=state,
             notes=notes + made.notes + (target.notes if target else []) + split_notes,
+            num_sources=sides[0].size if sides else None,
+            edge_time=edge_time,
         )
 
     def node_column(self, name: str) -> pa.Array:
+        if self.bipartite:
+            return self._column_of_two_kinds(name)
         table, ids = self._tables(self.graph.preprocessing)[1], self.graph.node_ids
         if table is None or ids is None:
             return super().node_column(name)
@@ -232,6 +274,26 @@ class TableGraph(GraphDataModule):
         rows = positions(ids, table.column(index).text.combine_chunks())
         text = pc.utf8_normalize(column.text, "NFC")
         return text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
+
+    def _column_of_two_kinds(self, name: str) -> pa.Array:
+        sides = self._read_two_kinds(dict(self.graph.preprocessing)).sides or []
+        if not any(side.has(name) for side in sides):
+            raise UsageError(f"No node table has a column {quoted(name)}.")
+        parts = [
+            side.table.column(side.table.require(name, "this command")).text.combine_chunks()
+            if side.table and side.has(name)
+            else pa.nulls(side.size, pa.string())
+            for side in sides
+        ]
+        return pc.utf8_normalize(pa.concat_arrays(parts), "NFC")
+
+    def _check_time_split(self) -> None:
+        on_nodes = not self.wants.links and (self.task or self.target)
+        if self.split == "time" and on_nodes:
+            raise UsageError(
+                "--data.time_column splits the links by time, so it needs --data.task link or "
+                "ranking. To split nodes, mark them in a column and name it in --data.split_column."
+            )
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target) if hasattr(self.edges, "edge_index") else target
@@ -247,6 +309,11 @@ class TableGraph(GraphDataModule):
                 "Train it with --data TableGraph, or give it data like that it was trained on."
             )
         check_version(state, "The model's preprocessing", FORMAT_VERSION)
+        if self.bipartite != (trained := "id_columns" in state):
+            raise UsageError(
+                f"The model was trained on {'two kinds' if trained else 'one kind'} of node, so "
+                f"it needs --data.bipartite {str(trained).lower()}."
+            )
         if self.weight_column and not state["edge_columns"]["weight"]:
             raise UsageError(
                 "The model was trained without weights. Leave --data.weight_column out."
@@ -270,26 +337,71 @@ class TableGraph(GraphDataModule):
             for name in _NODE_COLUMNS:
                 if getattr(self, name):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
-        edges = edge_list(
-            edge_table,
-            EdgeColumns(self.source_column, self.destination_column, self.weight_column),
-            EdgeColumns(**state["edge_columns"]),
-            self.edge_header,
-            ids,
-            self._notation(),
-        )
-        state["edge_columns"] = dict(vars(edges.columns))
+        edges = self._edge_list(edge_table, [table], ids, state)
         del edge_table  # Frees the columns that are not used.
         heading = state["id_column"] if table and self.node_header is None else ""
         origin = table.origin if table else ""
         numbering = number_nodes(edges, ids, origin, self.unknown_nodes, heading)
-        notes = [f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"]
-        notes += edges.notes + numbering.notes
+        notes = _edge_notes(edges, numbering)
         warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
         if lost := len(edges.source.values) - numbering.edges.shape[1]:
             warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {origin} lacks.")
         table = numbering.aligned(table) if table else None
-        return _Tables(numbering, table, taken, notes, warnings, edges.unused)
+        time = numbering.of_kept(edges.time)
+        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time)
+
+    def _read_two_kinds(self, state: dict[str, Any]) -> _Tables:
+        sources = self.edges, self.nodes, self.destination_nodes
+        edge_table, tables = read_side_tables(*sources, self.dialect)
+        remembered = state.get("id_columns", [None, None])
+        tables = [
+            None if table is None else with_rows(table, self.node_header, name)
+            for table, name in zip(tables, remembered, strict=True)
+        ]
+        edges = self._edge_list(edge_table, tables, None, state)
+        del edge_table
+        numbering, sides = number_sides(
+            edges, tables, self.id_column, remembered, self.unknown_nodes
+        )
+        state["id_columns"] = [s.table and s.table.column(min(s.taken)).name for s in sides]
+        if self.fitted is None:
+            state["target_kind"] = self._labelled_kind(sides)
+        side = next((side for side in sides if side.kind == state["target_kind"]), None)
+        table, taken = (side.padded(len(numbering.ids)), side.taken) if side else (None, {})
+        warnings, time = list(edges.warnings), numbering.of_kept(edges.time)
+        if lost := len(edges.source.values) - numbering.edges.shape[1]:
+            warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that the node tables lack.")
+        notes = _edge_notes(edges, numbering)
+        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time, sides)
+
+    def _labelled_kind(self, sides: list[Side]) -> str | None:
+        """The kind of node that has the target, or else the split column."""
+        if self.target:
+            table = next((side.table for side in sides if side.has(str(self.target))), None)
+            return side_with(sides, _names(self.target, table), "--data.target").kind
+        if self.split_column:
+            return side_with(sides, [self.split_column], "--data.split_column").kind
+        return None
+
+    def _edge_list(
+        self, table: Table, nodes: list[Table | None], ids: pa.Array | None, state: dict[str, Any]
+    ) -> EdgeList:
+        time = self.time_column
+        in_nodes = any(each and each.find(time) is not None for each in nodes)
+        if in_nodes and folded(str(time)) not in map(folded, table.names or table.row(0)):
+            raise UsageError(
+                f"--data.time_column must name a column of {table.origin}, but {quoted(time)} is "
+                "a node column."
+            )
+        wanted = EdgeColumns(self.source_column, self.destination_column, self.weight_column, time)
+        remembered = EdgeColumns(**state["edge_columns"])
+        edges = edge_list(table, wanted, remembered, self.edge_header, ids, self._notation())
+        state["edge_columns"] = dict(vars(edges.columns))
+        if edges.time is None:
+            del state["edge_columns"][
+                "time"
+            ]  # Graphs without times are stored as they always were.
+        return edges
 
     def _read_target(
         self, table: Table | None, taken: dict[int, str], state: dict[str, Any]
@@ -338,7 +450,7 @@ class TableGraph(GraphDataModule):
         if self.fitted is None:
             state["split_column"] = name if self.split == "column" else None
             state["random_split"] = None
-            if target and self.split == "random":
+            if target and self.split != "column":
                 # For links the sizes are shares of the edges.
                 sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
                 state["random_split"] = [*sizes, self.split_seed + self.split_index]
@@ -365,12 +477,16 @@ class TableGraph(GraphDataModule):
                 f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
             )
             return Split(nobody, nobody, target.labelled), None, [note]
-        notes = [parts.describe(split, how, len(ids))]
+        kind = state.get("target_kind")
+        count = pc.sum(pc.starts_with(ids, kind)).as_py() if kind else len(ids)
+        notes = [parts.describe(split, how, count)]
         if table and target and self.fitted is None:
             notes += parts.check_training_part(split, target, table.origin)
         return split, held_out, notes
 
     def _from_pyg(self) -> Graph:
+        if self.bipartite or self.time_column:
+            raise UsageError("bipartite and time_column need an edge table, and not a PyG Data.")
         for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
@@ -403,6 +519,11 @@ _KEYED = (
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
     *("class_weights", "log_target", "inductive"),
 )
+
+
+def _edge_notes(edges: EdgeList, numbering: Numbering) -> list[str]:
+    count = f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"
+    return [count, *edges.notes, *numbering.notes]
 
 
 def _is_path(source: Any) -> bool:

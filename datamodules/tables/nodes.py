@@ -34,8 +34,9 @@ _NO_HEADER = "If the file has no header, set --data.node_header false and give c
 @dataclass(frozen=True)
 class Numbering:
     """Attributes:
-    ids: Sorted.
+    ids: Sorted, within each kind of node.
     input_order: The node number of each row of the node table, then of each added node.
+    kept: Which rows of the edge table are among `edges`, if not all.
     """
 
     ids: pa.Array
@@ -43,6 +44,11 @@ class Numbering:
     edges: np.ndarray
     weight: np.ndarray | None
     notes: list[str]
+    kept: np.ndarray | None = None
+
+    def of_kept(self, values: np.ndarray | None) -> np.ndarray | None:
+        """A value for each row of the edge table, as one for each of `edges`."""
+        return values if values is None or self.kept is None else values[self.kept]
 
     def aligned(self, table: Table) -> Table:
         """The node table by node number."""
@@ -159,11 +165,39 @@ def number_nodes(
 
     `heading` is the cell above those ids, unless the user has said that it is a header.
     """
-    count = len(edges.source.values)
-    ends = pa.chunked_array(edges.source.values.chunks + edges.destination.values.chunks)
+    ends = number_ends([edges.source, edges.destination], listed, origin, unknown_nodes, heading)
+    return without_unknown(replace(ends, weight=edges.weight))
+
+
+def without_unknown(numbering: Numbering) -> Numbering:
+    """Drop the edges that have -1 at an end."""
+    keep = (numbering.edges[0] >= 0) & (numbering.edges[1] >= 0)
+    if keep.all():
+        return numbering
+    if not keep.any():
+        raise UsageError(
+            "No edge joins two listed nodes. Check the node tables and --data.id_column, or set "
+            "--data.unknown_nodes to add."
+        )
+    note = f"  dropped {counted(len(keep) - keep.sum(), 'edge')} to unknown nodes"
+    fewer = replace(numbering, edges=numbering.edges[:, keep], kept=keep)
+    return replace(fewer, weight=fewer.of_kept(fewer.weight), notes=[*fewer.notes, note])
+
+
+def number_ends(
+    columns: list[Column],
+    listed: pa.Array | None,
+    origin: str,
+    unknown_nodes: str,
+    heading: str = "",
+    flag: str = "--data.nodes",
+) -> Numbering:
+    """For columns that hold one kind of node. `edges` has a row for each, and -1 to drop."""
+    source, count, sides = columns[0], len(columns[0].values), len(columns)
+    ends = pa.chunked_array([chunk for column in columns for chunk in column.values.chunks])
     ids = pa.array([], pa.string()) if listed is None else listed
-    rows = np.full(2 * count, -1, np.int32) if listed is None else _join(ends, listed)
-    weight, notes = edges.weight, []
+    rows = np.full(len(ends), -1, np.int32) if listed is None else _join(ends, listed)
+    notes = []
     if listed is not None and (missed := rows < 0).any():
         others = ends.filter(missed)
         rows[missed] = found = find_ids(others, listed)
@@ -173,13 +207,13 @@ def number_nodes(
                 f"  read ids such as {quoted(others[first])} as {quoted(ids[found[first]])}"
             )
         # Data frames number their columns, and joined edge files repeat a header.
-        doubtful = is_number(heading) or among(others, [edges.source.name]).any()
+        doubtful = is_number(heading) or among(others, [source.name]).any()
         if not doubtful and among(others, [heading]).any():
             raise UsageError(
-                f"{origin}: {quoted(heading)} in the first row is a node in {edges.source.origin}. "
+                f"{origin}: {quoted(heading)} in the first row is a node in {source.origin}. "
                 f"{_NO_HEADER}."
             )
-    rows = rows.reshape(2, count)
+    rows = rows.reshape(sides, count)
 
     if len(ids) and str(ids[-1]).lower() in _TOTALS and not (rows == len(ids) - 1).any():
         raise UsageError(
@@ -190,41 +224,38 @@ def number_nodes(
     if unknown.any() and (listed is None or unknown_nodes == "add"):
         coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))
         codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
-        added, merged, remarks = merge_spellings(coded.chunks[-1].dictionary, edges.source.origin)
+        added, merged, remarks = merge_spellings(coded.chunks[-1].dictionary, source.origin)
         codes, notes = codes if merged is None else merged[codes], notes + remarks
         # Order the new nodes as a reader meets them: row by row, not column by column.
-        met = np.full(len(added), 2 * count)
-        for side, part in enumerate(np.split(codes, [unknown[0].sum()])):
-            np.minimum.at(met, part, 2 * np.flatnonzero(unknown[side]) + side)
+        met = np.full(len(added), len(ends))
+        for side, part in enumerate(np.split(codes, unknown.sum(1)[:-1])):
+            np.minimum.at(met, part, sides * np.flatnonzero(unknown[side]) + side)
         order = np.argsort(met)
         rows[unknown] = (len(ids) + np.argsort(order)).astype(np.int32)[codes]
         ids = pa.concat_arrays([ids, added.take(order)])
-        refuse_second_header(
-            edges.source, edges.destination, rows, added.take(order), len(ids) - len(added)
-        )
+        if sides == 2:
+            refuse_second_header(source, columns[1], rows, added.take(order), len(ids) - len(added))
         if listed is not None:
             notes.append(f"  added {counted(len(added), 'node')} that {origin} lacks")
     elif unknown.any():
         keep = ~unknown.any(0)
         if unknown_nodes == "error" or not keep.any():
             side = int(unknown[:, keep.argmin()].argmax())
-            column = (edges.source, edges.destination)[side]
             remedy = "Add it there, or set --data.unknown_nodes to add or drop."
             if not keep.any():
                 remedy = (
-                    f"No edge joins two of its ids, such as {quoted(ids[0])}: check --data.nodes "
-                    "and --data.id_column, or set --data.unknown_nodes to add."
+                    f"No edge {'joins two' if sides == 2 else 'has one'} of its ids, such as "
+                    f"{quoted(ids[0])}: check {flag} and --data.id_column, or set "
+                    "--data.unknown_nodes to add."
                 )
-            column.refuse(unknown[side], f"is not a node in {origin}. {remedy}")
-        rows, weight = rows[:, keep], None if weight is None else weight[keep]
-        notes.append(f"  dropped {counted(count - keep.sum(), 'edge')} to unknown nodes")
+            columns[side].refuse(unknown[side], f"is not a node in {origin}. {remedy}")
 
     by_id = pc.sort_indices(ids).to_numpy()
-    number = np.empty(len(ids), np.int32)
+    number = np.full(len(ids) + 1, -1, np.int32)  # The last entry serves the unknown.
     number[by_id] = np.arange(len(ids), dtype=np.int32)
     for end in rows:
         end[:] = number[end]
-    return Numbering(ids.take(by_id), number.astype(np.int64), rows, weight, notes)
+    return Numbering(ids.take(by_id), number[:-1].astype(np.int64), rows, None, notes)
 
 
 def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:

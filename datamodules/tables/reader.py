@@ -166,7 +166,7 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
         return pa.table(source)
     index = source.index
     holds_ids = index.name is not None or not pd.api.types.is_numeric_dtype(index)
-    if role == "nodes" and holds_ids and index.name not in source.columns:
+    if role != "edges" and holds_ids and index.name not in source.columns:
         source = source.reset_index()
     columns = []
     for _, values in source.items():

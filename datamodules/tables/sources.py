@@ -58,6 +58,25 @@ def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table 
     return edge_table, node_table, []
 
 
+def read_side_tables(
+    edges: Any, nodes: Any, destinations: Any, dialect: Dialect
+) -> tuple[Table, list[Table | None]]:
+    """The edge table, and any node table of its sources and of its destinations."""
+    edge_table, own, _ = read_tables(edges, None, dialect)
+    if own is not None:
+        raise UsageError(
+            f"{edge_table.origin} is a whole graph, whose nodes share one set of ids. "
+            "--data.bipartite needs an edge table with a column for each kind of node."
+        )
+    tables: list[Table | None] = []
+    for source, role in ((nodes, "nodes"), (destinations, "destination_nodes")):
+        table = None if source is None else _node_table(source, dialect, role)
+        if table is not None and _laid_out_with_spaces(table, edge_table):
+            table = _node_table(source, replace(dialect, delimiter=" "), role)
+        tables.append(table)
+    return edge_table, tables
+
+
 def _apart(table: Table) -> tuple[Table, Table]:
     """Neo4j's export of a whole graph has the nodes on the left and the edges on the right."""
     start = table.require("_start", "the edges")
@@ -99,12 +118,12 @@ def _entries(matrix: Table) -> tuple[Table, Table]:
     )
 
 
-def _node_table(source: Any, dialect: Dialect) -> Table:
+def _node_table(source: Any, dialect: Dialect, role: str = "nodes") -> Table:
     if isinstance(source, str | os.PathLike):
-        path = existing_file(source, "--data.nodes")
+        path = existing_file(source, f"--data.{role}")
         if format_suffix(path) in NETWORKS | MATRICES:
             raise UsageError(f"{path} is no table of nodes. Give a whole graph as --data.edges.")
-    return read_table(source, "nodes", dialect)
+    return read_table(source, role, dialect)
 
 
 def _laid_out_with_spaces(nodes: Table, edges: Table) -> bool:

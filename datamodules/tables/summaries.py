@@ -14,6 +14,7 @@ from datamodules.graphs.companions import INPUTS, mixed, sketch
 from datamodules.graphs.structure import hashes
 from datamodules.tables.features import FeatureMaker
 from datamodules.tables.ids import find_ids
+from datamodules.tables.sides import SideFeatures
 from datamodules.tables.table import Column, as_mask, quoted
 from datamodules.tables.text import words_in
 from datamodules.tables.tokens import Tokens
@@ -22,9 +23,15 @@ from datamodules.tables.vectors import vectors
 
 
 def summarise(
-    maker: FeatureMaker, plan: dict[str, Any], own_node_file: bool
+    maker: FeatureMaker | SideFeatures, plan: dict[str, Any], own_node_file: bool
 ) -> dict[str, drift.Summary]:
     """`own_node_file`: whether the node table came apart from the edges."""
+    if isinstance(maker, SideFeatures):
+        return {
+            f"{name} of the {side.kind}s": summary
+            for side, own in zip(maker.sides, plan.get("sides", ()), strict=False)
+            for name, summary in summarise(maker.maker(side), own, False).items()
+        }
     found, ids = {}, maker.numbering.ids
     if maker.table is not None and plan["columns"]:
         table = maker.table.taking(drift.spread_out(len(ids)))

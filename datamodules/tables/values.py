@@ -123,14 +123,16 @@ class Notation:
         )
         return np.where(true | false, true, np.nan)
 
-    def days(self, column: Column) -> np.ndarray:
+    def days(
+        self, column: Column, otherwise: str = ", or list the column in --data.ignore"
+    ) -> np.ndarray:
         """Days since 1970 in UTC, with NaN for missing values."""
         text = self._without_gaps(column)
         days = self._days(text)
         column.refuse(
             as_mask(text.is_valid()) & np.isnan(days),
-            "is not a date such as 2024-12-31. Correct it, give the format (for example "
-            "--data.date_format %d/%m/%Y), or list the column in --data.ignore.",
+            "is not a date such as 2024-12-31. Correct it, or give the format (for example "
+            f"--data.date_format %d/%m/%Y){otherwise}.",
         )
         if (early := days < _YEAR_1000).any():
             column.refuse(

@@ -16,6 +16,7 @@ METRICS = {
     "regression": {"loss", "mse", "rmse", "mae", "r2"},
     "embedding": {"loss", "probe_acc"},
     "link": {"loss", "auroc", "ap"},
+    "ranking": {"loss", "auroc", "recall@10", "ndcg@10", "mrr", "hits@100"},
 }
 
 

@@ -9,7 +9,7 @@ from datamodules import TableGraph
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from tests.embeddings.graphs import Given, as_set, random_edges
-from zoo.outputs import embeddings, links
+from zoo.outputs import embeddings, links, ranks
 
 VECTORS = torch.tensor(np.random.default_rng(0).normal(size=(12, 4)))
 
@@ -17,7 +17,7 @@ VECTORS = torch.tensor(np.random.default_rng(0).normal(size=(12, 4)))
 @pytest.mark.parametrize("top_k", [3, 50])
 @pytest.mark.parametrize("direction", ["undirected", "forward"])
 def test_top_links_match_a_dense_search(monkeypatch, direction, top_k):
-    monkeypatch.setattr(links, "CHUNK_SCORES", 60)
+    monkeypatch.setattr(ranks, "CHUNK_SCORES", 60)
     edges = random_edges(12, 30)
     data = Given(edges, 12, task="link", direction=direction)
     table = links.link_table(VECTORS, data, None, top_k).to_pandas()

@@ -108,7 +108,7 @@ class Cell:
                     "other runs. Move it away, and the benchmark runs it again."
                 )
             reported = {name: result.get(name) for name in _REPORTED}
-            if registry.TASKS.load(result["task"]).wants.links:
+            if registry.TASKS.load(result["task"]).wants.links and result["split"] != "time":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
             return row | reported | self.entry.labels | {"status": "ok"} | result["metrics"]
         if (self.folder / _FAILURE).exists():

@@ -9,7 +9,7 @@ from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup
-from zoo.training.memory import free_bytes
+from zoo.training.memory import check_vectors_fit
 
 #: Past this many nodes the default optimiser updates only the vectors that a step used.
 SPARSE_FROM_NODES = 200_000
@@ -56,7 +56,7 @@ class DeepWalk(GraphModule):
         if settings["optimizer"] is None:
             sparse = spec.num_nodes > SPARSE_FROM_NODES and not settings["weight_decay"]
             self.remember(optimizer="SparseAdam" if sparse else "Adam")
-        self._check_memory(spec, 1, torch.device("cpu"))
+        check_vectors_fit(spec.num_nodes, settings["hidden"], 1, torch.device("cpu"))
         needs = Needs(hops=0, features=False, walks=self.walk_bias())
         return Lookup(spec.num_nodes, settings["hidden"], needs, self._sparse)
 
@@ -86,16 +86,8 @@ class DeepWalk(GraphModule):
             )
         # Adam's two moments, a dense gradient, and on an accelerator the vectors themselves.
         copies = 2 + (not self._sparse) + (device.type != "cpu")
-        self._check_memory(datamodule.spec, copies, device)
+        check_vectors_fit(datamodule.spec.num_nodes, self.hparams["hidden"], copies, device)
 
     @property
     def _sparse(self) -> bool:
         return self.hparams["optimizer"].rpartition(".")[2].lower() == "sparseadam"
-
-    def _check_memory(self, spec: GraphSpec, copies: int, device: torch.device) -> None:
-        needed, free = 4 * copies * spec.num_nodes * self.hparams["hidden"], free_bytes(device)
-        if needed > free:
-            raise UsageError(
-                f"Vectors for {spec.num_nodes:,} nodes need {needed / 1e9:.1f} GB more, and "
-                f"{free / 1e9:.1f} GB are free on {device}. Lower --model.hidden."
-            )

@@ -11,19 +11,19 @@ from torch import Tensor
 from datamodules.batching.links import undirected_adjacency
 from datamodules.errors import UsageError, check_range
 from datamodules.graphs.adjacency import Adjacency
+from datamodules.graphs.sides import KINDS, end_ranges, own_ids
 from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import Dialect, existing_file, read_table
 from datamodules.tables.values import Notation
 from zoo.ops.dots import pair_dots
+from zoo.outputs.ranks import candidate_scores
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
 
 DEFAULT_TOP_K = 10
 MAX_ROWS = 200_000_000
-#: Scores held at once while searching for the best links.
-CHUNK_SCORES = 2**23
 
 
 def link_table(
@@ -35,17 +35,17 @@ def link_table(
     check_range("--top_k", top_k, at_least=1)
     graph = datamodule.graph
     vectors = vectors.detach().cpu().to(torch.promote_types(vectors.dtype, torch.float32))
-    ids = pa.array(np.arange(graph.num_nodes)) if graph.node_ids is None else graph.node_ids
+    ids = own_ids(graph)
     extra = {}
     if pairs is not None:
         found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
         sources, targets = found.T
         scores = pair_dots(vectors, torch.from_numpy(found))
     else:
-        best, chosen = best_new_links(
-            vectors, undirected_adjacency(datamodule), top_k or DEFAULT_TOP_K
-        )
+        known = undirected_adjacency(datamodule)
+        best, chosen = best_new_links(vectors, known, top_k or DEFAULT_TOP_K, end_ranges(graph))
         order = np.arange(graph.num_nodes) if graph.input_order is None else graph.input_order
+        order = order[order < len(best)]
         rows, ranks = np.nonzero(best.isfinite().numpy()[order])
         sources, extra = order[rows], {"rank": ranks + 1}
         targets, scores = chosen.numpy()[sources, ranks], best[sources, ranks]
@@ -60,37 +60,40 @@ def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.n
     path = existing_file(path, "--pairs")
     with path.open("rb") as file:
         # Our own output is UTF-8 with commas, however the training files were written.
-        own = file.readline(100).startswith((b"source,target,rank,", b"source,target,score,"))
+        own = file.readline(100).startswith((b"source,target,rank,", b"source,target,score"))
     dialect = Dialect() if own else getattr(datamodule, "dialect", Dialect())
     table = read_table(path, "edges", dialect)
     trained = datamodule.graph.preprocessing.get("edge_columns", {})
     remembered = EdgeColumns(trained.get("source"), trained.get("destination"))
     listed = edge_list(table, EdgeColumns(), remembered, None, ids, Notation())
     sides = []
-    for column in (listed.source, listed.destination):
-        sides.append(find_ids(column.values, ids))
-        column.refuse(sides[-1] < 0, "is not a node of the graph. Correct it, or remove the row.")
+    graph = datamodule.graph
+    nouns = ("node", "node") if graph.num_sources is None else KINDS
+    columns = (listed.source, listed.destination)
+    for column, nodes, noun in zip(columns, end_ranges(graph), nouns, strict=True):
+        found = find_ids(column.values, ids[nodes.start : nodes.stop])
+        column.refuse(found < 0, f"is not a {noun} of the graph. Correct it, or remove the row.")
+        sides.append(found + nodes.start)
     return np.stack(sides, axis=1).astype(np.int64)
 
 
-def best_new_links(vectors: Tensor, known: Adjacency, count: int) -> tuple[Tensor, Tensor]:
-    """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out."""
-    num_nodes = len(vectors)
-    count = min(count, num_nodes)
-    if num_nodes * count > MAX_ROWS:
+def best_new_links(
+    vectors: Tensor, known: Adjacency, count: int, ranges: tuple[range, range] | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out.
+
+    `ranges` are the nodes to list for and their candidates, if those are not all.
+    """
+    starts, candidates = ranges or (range(len(vectors)),) * 2
+    count = min(count, len(candidates))
+    if len(starts) * count > MAX_ROWS:
         raise UsageError(
-            f"{count:,} links for each of {num_nodes:,} nodes exceed the limit of {MAX_ROWS:,} "
+            f"{count:,} links for each of {len(starts):,} nodes exceed the limit of {MAX_ROWS:,} "
             "rows. Lower --top_k, or score chosen pairs with --pairs."
         )
-    best = vectors.new_empty(num_nodes, count)
-    chosen = torch.empty(num_nodes, count, dtype=torch.long)
-    height = max(1, CHUNK_SCORES // num_nodes)
-    for start in range(0, num_nodes, height):
-        rows = slice(start, start + height)
-        scores = vectors[rows] @ vectors.T
-        indptr = known.indptr[start : start + height + 1]
-        owners = np.repeat(np.arange(len(scores)), np.diff(indptr))
-        scores.numpy()[owners, known.cols[indptr[0] : indptr[-1]]] = -np.inf
-        scores.diagonal(start).fill_(-torch.inf)
+    best = vectors.new_empty(len(starts), count)
+    chosen = torch.empty(len(starts), count, dtype=torch.long)
+    nodes = np.arange(len(starts))
+    for rows, scores in candidate_scores(vectors, vectors, nodes, candidates, known):
         best[rows], chosen[rows] = scores.topk(count)
-    return best, chosen
+    return best, chosen + candidates.start

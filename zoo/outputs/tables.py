@@ -14,6 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from datamodules.errors import UsageError
+from datamodules.graphs.sides import node_kinds, own_ids
 from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:
@@ -54,11 +55,11 @@ def check_spares_inputs(output: Path | None, data: "GraphDataModule", *others: o
 
 
 def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
-    """`node_id`, then `columns` (arrays by node number), in the order of the user's rows."""
+    """`node_id`, any `kind`, then `columns` (by node number), in the order of the user's rows."""
     graph = datamodule.graph
-    ids = np.arange(graph.num_nodes) if graph.node_ids is None else graph.node_ids
+    kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
     ordered = {}
-    for name, values in {"node_id": ids, **columns}.items():
+    for name, values in {"node_id": own_ids(graph), **kinds, **columns}.items():
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(np.asarray(values))
         ordered[name] = values if graph.input_order is None else values.take(graph.input_order)
@@ -74,7 +75,10 @@ def prediction_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) 
         for index, nodes in enumerate(parts):
             part[nodes] = index
     split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
-    return node_table(datamodule, {**columns, "split": split})
+    table = node_table(datamodule, {**columns, "split": split})
+    # Of two kinds of node, the model has learnt about only the one that has the target.
+    kind = datamodule.graph.num_sources and datamodule.graph.preprocessing.get("target_kind")
+    return table.filter(pc.equal(table["kind"], kind)) if kind else table
 
 
 def write_table(table: pa.Table, path: str | Path) -> None:

@@ -17,6 +17,7 @@ from zoo.reports.template import render_page
 from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
 from zoo.tasks import Metric, Task
+from zoo.tasks.lists import BASELINE
 from zoo.tracking.diagnostics import constant_scores, diagnose
 from zoo.tracking.figures import Picture
 
@@ -171,6 +172,9 @@ def _metric_table(
     if scored := next(iter(constant), "").partition("/")[0]:
         columns["constant"] = scored, constant
         title += f", with the constant baseline's on {scored}"
+    if popular := {k.replace(BASELINE, ""): v for k, v in metrics.items() if BASELINE in k}:
+        columns["popularity"] = stages[-1], popular
+        title += f", with the popularity baseline's on {stages[-1]}"
     rows = [
         [render.with_unit(metric)]
         + [

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from datamodules.base import GraphDataModule
+from zoo.tasks.lists import BASELINE
 
 #: With fewer scored items than this, or fewer outside the commonest class, luck decides a score.
 FEW_ITEMS, FEW_RARE = 30, 10
@@ -63,6 +64,11 @@ def _weak(scores: dict[str, float], target: np.ndarray, sizes: np.ndarray | None
                 f"accuracy is no better than a constant's {share:.1%}, though the probabilities "
                 f"do rank the nodes (AUROC {auroc:.2f}). Use them, or `zoo predict --threshold`."
             )
+    if scores.get("ndcg@10", 1) <= (popular := scores.get(f"{BASELINE}ndcg@10", 0)) < 1:
+        yield (
+            f"recommending the most popular nodes to everyone does as well or better (NDCG@10 "
+            f"{popular:.3f} against {scores['ndcg@10']:.3f}). Train longer, or try another model."
+        )
     fits = [scores[name] for name in ("r2", "r2_log") if name in scores]
     if fits and max(fits) <= min(_LUCK**2 / count, 0.5):
         yield f"{useless}: its R² is {max(fits):.2f}. {advice}"

@@ -17,6 +17,9 @@ LATER_FLAGS: dict[str, Any] = {
     "model.degree_features": False,
     "data.node_header": None,
     "data.text": None,
+    "data.bipartite": False,
+    "data.destination_nodes": None,
+    "data.time_column": None,
 }
 
 

@@ -6,6 +6,7 @@ from zoo.tasks.embedding import Embedding
 from zoo.tasks.link import Link
 from zoo.tasks.multilabel import MultiLabel
 from zoo.tasks.multioutput import MultiOutput
+from zoo.tasks.ranking import Ranking
 from zoo.tasks.regression import Regression
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Metric",
     "MultiLabel",
     "MultiOutput",
+    "Ranking",
     "Regression",
     "Task",
 ]

@@ -27,6 +27,7 @@ class Metric:
 
     Attributes:
         percent: Whether it is a fraction that tables show as a percentage.
+        name: What it is called, if no attribute can be called so.
         calibrated: Whether calibration changes it. An epoch that measures it calibrates first.
     """
 
@@ -67,7 +68,8 @@ class Task(nn.Module):
 
     def __init_subclass__(cls) -> None:
         members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
-        cls.metrics = {name: each for name, each in members.items() if isinstance(each, Metric)}
+        found = {name: each for name, each in members.items() if isinstance(each, Metric)}
+        cls.metrics = {each.name or name: each for name, each in found.items()}
         if "loss" not in cls.metrics:
             raise TypeError(f"{cls.__name__}.loss would never be called. Name it `losses`.")
 

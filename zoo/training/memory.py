@@ -80,3 +80,13 @@ def check_no_size_finder(trainer: Trainer) -> None:
             "meets the data, and a step's memory follows the neighbours that it samples, so a few "
             "steps prove nothing. Set --data.batch_size and --data.fanout, or use `zoo tune`."
         )
+
+
+def check_vectors_fit(num_nodes: int, width: int, copies: int, device: torch.device) -> None:
+    """For a model that learns a vector for each node."""
+    needed, free = 4 * copies * num_nodes * width, free_bytes(device)
+    if needed > free:
+        raise UsageError(
+            f"Vectors for {num_nodes:,} nodes need {needed / 1e9:.1f} GB more, and "
+            f"{free / 1e9:.1f} GB are free on {device}. Lower --model.hidden."
+        )

@@ -1,0 +1,20 @@
+"""A column that says when each row happened."""
+
+import numpy as np
+
+from datamodules.tables.table import Column
+from datamodules.tables.values import Notation
+
+
+def read_times(column: Column, notation: Notation) -> tuple[np.ndarray, bool]:
+    """Each row's time, and whether those are dates (as days since 1970) and not plain numbers."""
+    dated = notation.kind(column) != "numeric"
+    times = notation.days(column, "") if dated else notation.numbers(column)
+    column.refuse(np.isnan(times), "gives no time. Fill it in, or remove the row.")
+    return times, dated
+
+
+def shown_time(time: float, dated: bool) -> str:
+    if not dated:
+        return f"{time:.15g}"
+    return str(np.datetime64(round(time * 86400), "s")).removesuffix("T00:00:00").replace("T", " ")

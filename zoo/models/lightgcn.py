@@ -1,0 +1,83 @@
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.errors import UsageError, check_range
+from datamodules.graphs.spec import GraphSpec
+from zoo.models.stacked import MAX_LAYERS, MAX_WIDTH
+from zoo.module import GraphModule
+from zoo.nn.encoder import State
+from zoo.nn.lookup import Lookup
+from zoo.ops import propagation
+from zoo.training.memory import check_vectors_fit
+
+
+class SmoothedLookup(Lookup):
+    """The mean of `E`, `Â E`, `Â² E` and so on, where `E` has a learned vector for each node."""
+
+    def __init__(self, num_nodes: int, width: int, layers: int) -> None:
+        super().__init__(num_nodes, width, Needs(layers, degrees=True, features=False), False)
+        nn.init.normal_(self.vectors.weight, std=0.1)
+
+    def begin(self, graph: Subgraph) -> State:
+        vectors = self.vectors(graph.nodes)
+        return vectors, vectors
+
+    def step(self, hop: int, h: Tensor, carry: Tensor | None, block: Block) -> State:
+        assert carry is not None
+        spread = propagation(block, "symmetric") @ h
+        return spread, carry + spread
+
+    def end(self, h: Tensor, carry: Tensor | None, embed: bool) -> Tensor:
+        assert carry is not None
+        return carry / (self.needs.hops + 1)
+
+
+class LightGCN(GraphModule):
+    """Recommends from the links alone: one vector per node, averaged over its neighbourhood.
+
+    Args:
+        hidden: The length of each node's vector.
+        layers: Rounds of averaging. With 0 it is matrix factorisation.
+    """
+
+    preferred_task = "ranking"
+    citation = "He, Deng, Wang, Li, Zhang and Wang, 2020"
+    tasks = ("ranking", "link", "embedding")
+    inductive = False
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "*": {"hidden": 64, "layers": 3},
+        "ranking": {"lr": 0.02, "weight_decay": 1e-6},
+    }
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": {"low": 3e-3, "high": 1e-1, "log": True},
+        "weight_decay": {"low": 1e-8, "high": 1e-4, "log": True},
+        "hidden": [32, 64, 128, 256],
+        "layers": [1, 2, 3, 4],
+    }
+
+    def __init__(self, hidden: int | None = None, layers: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_range("--model.hidden", hidden, at_least=1, at_most=MAX_WIDTH)
+        check_range("--model.layers", layers, at_least=0, at_most=MAX_LAYERS)
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> SmoothedLookup:
+        if spec.direction != "undirected":
+            raise UsageError("LightGCN passes messages both ways. Leave --data.direction out.")
+        check_vectors_fit(spec.num_nodes, self.hparams["hidden"], 1, torch.device("cpu"))
+        return SmoothedLookup(spec.num_nodes, self.hparams["hidden"], self.hparams["layers"])
+
+    def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if datamodule.inductive:
+            raise UsageError(
+                "LightGCN learns no vector for a node that training never sees. Leave "
+                "--data.inductive out, or use a model that reads features, such as GraphSAGE."
+            )
+        device = self.trainer.strategy.root_device
+        # Adam's two moments, the gradient, and on an accelerator the vectors themselves.
+        copies = 3 + (device.type != "cpu")
+        check_vectors_fit(datamodule.graph.num_nodes, self.hparams["hidden"], copies, device)
+        super().check_can_train(datamodule)

@@ -1,0 +1,45 @@
+"""Recommendation: link prediction that learns the order of each node's candidates."""
+
+from typing import Any
+
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
+from datamodules.wants import RANKS
+from zoo.ops.dots import pair_dots
+from zoo.tasks.link import Link
+
+
+class Ranking(Link):
+    """Bayesian personalised ranking (Rendle et al., 2009): a link must outscore a non-link."""
+
+    wants = RANKS
+    # Recall is 1 from the first epoch on when there are ten candidates or fewer.
+    monitor = "val/ndcg@10"
+    curves = headlines = ("recall@10", "ndcg@10")
+    always_ranks = True
+
+    def scores(self, output: Tensor, batch: Batch) -> Tensor:
+        """Of a pair, its score. Of a node, its link and its non-links, a row of theirs."""
+        index = batch.index
+        assert index is not None
+        if index.shape[1] == 2:
+            return pair_dots(output, index)
+        others = index[:, 1:]
+        pairs = torch.stack([index[:, :1].expand_as(others), others], dim=2)
+        return pair_dots(output, pairs.view(-1, 2)).view(others.shape)
+
+    def losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        if scores.ndim == 2:
+            return F.softplus(scores[:, 1:] - scores[:, :1]).mean(1)
+        # Evaluation lists the held-out links, and then a non-link for each.
+        links, non_links = scores.chunk(2)
+        return F.softplus(non_links - links).repeat(2)
+
+    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        # The loss reads only differences, so one score says nothing of a link's chance.
+        return super().table(data, predictions, **options).drop_columns("probability")
