@@ -79,7 +79,7 @@ def unused_columns(edge_columns: list[str], omitted: dict[str, str]) -> Iterator
     if edge_columns:
         yield (
             f"The edges hold {', '.join(map(quoted, edge_columns[:10]))}, which the model does not "
-            "use. Name a weight with weight_column, and remove the rest."
+            "use. Name them in edge_features or weight_column, or remove them."
         )
     for name, reason in omitted.items():
         if reason not in (IGNORED, NOT_CHOSEN):

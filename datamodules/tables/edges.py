@@ -1,5 +1,6 @@
-"""The edge table: which columns are its endpoints, weight and time."""
+"""The edge table: which columns are its endpoints, weight, time and features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,6 +39,7 @@ class EdgeList:
     unused: list[str]
     bipartite: bool
     time: np.ndarray | None = None
+    features: Sequence[Column] = ()
 
 
 def edge_list(
@@ -47,15 +49,19 @@ def edge_list(
     header: bool | None,
     ids: pa.Array | None,
     notation: Notation,
+    features: Sequence[str] = (),
 ) -> EdgeList:
-    """`remembered` are a trained model's columns, and `ids` those of the node table."""
+    """`remembered` are a trained model's columns, and `ids` those of the node table.
+
+    If a trained model's `features` are not all there, none is read: it may not need them.
+    """
     if len(table.columns) < 2:
         raise UsageError(
             f"{table.origin} has one column, but an edge needs two. "
             "If its cells are separated in an unusual way, set --data.delimiter."
         )
     if table.names is None:
-        asked = [*vars(wanted).values(), *vars(remembered).values()]
+        asked = [*vars(wanted).values(), *vars(remembered).values(), *features]
         table = with_any_header(table, asked, header, ids)
     if table.names is None:
         named, notes = False, ["  no header: the first row is an edge"]
@@ -129,9 +135,13 @@ def edge_list(
         time, dated = read_times(columns["time"], notation)
         span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
         notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
-    if unused := [table.column(index).name for index in free]:
+    if remembered.source and any(table.find(n) is table.numbered(n) is None for n in features):
+        features = ()
+    chosen = [locate(name, "--data.edge_features") for name in features]
+    _check_features(table, chosen, (given["source"], given["destination"]))
+    if unused := [table.column(index).name for index in free if index not in chosen]:
         shown = ", ".join(map(quoted, unused[:10]))
-        notes.append(f"  not used: {shown} (--data.weight_column names a weight)")
+        notes.append(f"  not used: {shown} (see --data.weight_column and --data.edge_features)")
     if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
         notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
     if ids is None and (remarks := pc.sum(pc.match_substring(destination.values, " #")).as_py()):
@@ -140,9 +150,22 @@ def edge_list(
         )
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
     notes += table.skipped()
+    inputs = [table.column(index) for index in chosen]
     return EdgeList(
-        source, destination, weight, names, notes, warnings, unused, table.bipartite, time
+        source, destination, weight, names, notes, warnings, unused, table.bipartite, time, inputs
     )
+
+
+def _check_features(table: Table, chosen: list[int], ends: tuple[int, int]) -> None:
+    for index in chosen:
+        name = quoted(table.column(index).name)
+        if index in ends:
+            raise UsageError(
+                f"Column {name} of {table.origin} is an endpoint, so it cannot be an edge feature. "
+                "Check --data.edge_features, --data.source_column and --data.destination_column."
+            )
+        if chosen.count(index) > 1:
+            raise UsageError(f"--data.edge_features names the column {name} twice.")
 
 
 def _without_comments(table: Table, ids: pa.Array | None) -> Table:

@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 
 from datamodules.base import GraphDataModule
 from datamodules.datasets.pyg_data import as_released, read_data
+from datamodules.edge_features import seen_in_training
 from datamodules.errors import UsageError, check_choice, check_version
 from datamodules.graphs.graph import Graph, Split
 from datamodules.graphs.kinds import known, strata
 from datamodules.graphs.splits import random_split
 from datamodules.tables import parts
 from datamodules.tables.checks import two_kinds_of_node, unused_columns
+from datamodules.tables.edge_columns import EdgeFeatureMaker
 from datamodules.tables.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.tables.features import Choice, FeatureMaker
 from datamodules.tables.nodes import (
@@ -63,7 +65,17 @@ class _Tables(NamedTuple):
     warnings: list[str]
     unused_edge_columns: list[str]
     edge_time: np.ndarray | None
+    of_edges: EdgeFeatureMaker
     sides: list[Side] | None = None
+
+    def of_nodes(self, names: list[str]) -> list[str]:
+        """Without those that only the edges have."""
+        tables = [side.table for side in self.sides] if self.sides else [self.nodes]
+        return [
+            name
+            for name in names
+            if not self.of_edges.has(name) or any(t and t.find(name) is not None for t in tables)
+        ]
 
 
 class TableGraph(GraphDataModule):
@@ -77,7 +89,7 @@ class TableGraph(GraphDataModule):
         id_column: The node column of ids, by name or position. By default the first.
         features: The node columns to use as features. By default all that suit.
         ignore: Node columns to leave out.
-        categorical: Node columns to treat as categories, whatever they hold.
+        categorical: Node or edge columns to treat as categories, whatever they hold.
         tokens: A JSON file that maps node ids to lists of tokens, used as sparse features.
         split_column: A node column that holds train, val or test.
         source_column: The edge column, by name or position, where edges start. By default one
@@ -93,12 +105,14 @@ class TableGraph(GraphDataModule):
         date_format: The strptime format of dates that are not written year first.
         missing: Values that mean a missing feature or label, besides an empty cell.
         node_header: Whether the node file has a header. Without one, columns go by position.
-        text: Node columns of free text, whose words become features.
+        text: Node or edge columns of free text, whose words become features.
         bipartite: Whether edges lead from one kind of node to another, such as from users to
             items. Each kind then has its own ids, and `nodes` is the table of the sources.
         destination_nodes: The node table of the second kind. Giving it turns `bipartite` on.
         time_column: The edge column of dates or numbers by which `--data.split time` holds out
             the latest links.
+        edge_features: The edge columns to use as features, for models such as GATv2. By default
+            none, or the edge_attr of a PyG Data.
     """
 
     splits = ("random", "column", "time")
@@ -131,6 +145,7 @@ class TableGraph(GraphDataModule):
         bipartite: bool = False,
         destination_nodes: Source | None = None,
         time_column: str | None = None,
+        edge_features: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
         self.split_column, self.time_column = _name(split_column), _name(time_column)
@@ -149,7 +164,7 @@ class TableGraph(GraphDataModule):
         self.usual_task = "ranking" if self.bipartite and not self.target else None
         self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
-        self.text = text
+        self.text, self.edge_features = text, edge_features
         self.source_column = _name(source_column)
         self.destination_column = _name(destination_column)
         self.weight_column, self.edge_header = _name(weight_column), edge_header
@@ -175,6 +190,11 @@ class TableGraph(GraphDataModule):
             raise UsageError("--data.split time needs --data.time_column.")
         if self.split == "time" and self.split_index:
             raise UsageError("--data.split time gives one split, so --data.split_index must be 0.")
+        if self.split == "time" and edge_features:
+            raise UsageError(
+                "--data.edge_features does not go with --data.split time, which does not track "
+                "the columns of the earlier edges. Leave it out, or use --data.split random."
+            )
         if self.bipartite and tokens is not None:
             raise UsageError(
                 "--data.tokens cannot say which kind of node an id is, so it does not go with "
@@ -211,7 +231,8 @@ class TableGraph(GraphDataModule):
         state = self._stored()
         self._check_time_split()
         read_all = self._read_two_kinds if self.bipartite else self._read_tables
-        numbering, table, taken, notes, warnings, unused, edge_time, sides = read_all(state)
+        found = read_all(state)
+        numbering, table, taken, notes, warnings, unused, edge_time, of_edges, sides = found
         tokens = None
         takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
         if self.tokens is not None and takes_tokens:
@@ -230,18 +251,19 @@ class TableGraph(GraphDataModule):
         directed = self.direction != "undirected"
         whole = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
         maker = SideFeatures(whole, sides) if sides else whole
+        categorical, text = _names(self.categorical, table), _names(self.text, table)
         if self.fitted is None:
             choice = Choice(
                 None if self.features is None else _names(self.features, table),
                 _names(self.ignore, table),
-                _names(self.categorical, table),
-                _names(self.text, table),
+                found.of_nodes(categorical),
+                found.of_nodes(text),
             )
             train, visible = self._fitting_nodes(split, num_nodes, held_out)
             state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
             warnings += self._dropped(unused, state["features"]["omitted"])
         made = maker.apply(state["features"])
-        return Graph(
+        graph = Graph(
             edges=numbering.edges,
             features=made.features,
             feature_sources=made.sources,
@@ -262,6 +284,11 @@ class TableGraph(GraphDataModule):
             num_sources=sides[0].size if sides else None,
             edge_time=edge_time,
         )
+        if not of_edges.columns:
+            return graph
+        if self.fitted is None:
+            state["edge_features"] = of_edges.fit(seen_in_training(self, graph), categorical, text)
+        return of_edges.add_to(graph, state["edge_features"])
 
     def node_column(self, name: str) -> pa.Array:
         if self.bipartite:
@@ -318,6 +345,14 @@ class TableGraph(GraphDataModule):
             raise UsageError(
                 "The model was trained without weights. Leave --data.weight_column out."
             )
+        known = [folded(plan["name"]) for plan in state.get("edge_features", ())]
+        for name in _names(self.edge_features):
+            # A position, or a name with a comma or a type in it, is stored in another spelling.
+            if not (known and name.isdecimal()) and folded(name) not in ",".join(known):
+                raise UsageError(
+                    f"The model was not trained with the edge column {quoted(name)}. "
+                    "Leave --data.edge_features out."
+                )
         return state
 
     def _tables(self, state: dict[str, Any]) -> tuple[Table, Table | None, list[str]]:
@@ -335,7 +370,10 @@ class TableGraph(GraphDataModule):
             state["id_column"] = table.column(index).name
         elif self.fitted is None:
             for name in _NODE_COLUMNS:
-                if getattr(self, name):
+                names = set(map(folded, _names(getattr(self, name))))
+                if name in ("categorical", "text"):
+                    names -= set(map(folded, _names(self.edge_features)))
+                if names:
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
         edges = self._edge_list(edge_table, [table], ids, state)
         del edge_table  # Frees the columns that are not used.
@@ -348,7 +386,8 @@ class TableGraph(GraphDataModule):
             warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {origin} lacks.")
         table = numbering.aligned(table) if table else None
         time = numbering.of_kept(edges.time)
-        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time)
+        of_edges = EdgeFeatureMaker.of(edges, numbering, self._notation())
+        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time, of_edges)
 
     def _read_two_kinds(self, state: dict[str, Any]) -> _Tables:
         sources = self.edges, self.nodes, self.destination_nodes
@@ -372,7 +411,10 @@ class TableGraph(GraphDataModule):
         if lost := len(edges.source.values) - numbering.edges.shape[1]:
             warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that the node tables lack.")
         notes = _edge_notes(edges, numbering)
-        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time, sides)
+        of_edges = EdgeFeatureMaker.of(edges, numbering, self._notation())
+        return _Tables(
+            numbering, table, taken, notes, warnings, edges.unused, time, of_edges, sides
+        )
 
     def _labelled_kind(self, sides: list[Side]) -> str | None:
         """The kind of node that has the target, or else the split column."""
@@ -395,7 +437,13 @@ class TableGraph(GraphDataModule):
             )
         wanted = EdgeColumns(self.source_column, self.destination_column, self.weight_column, time)
         remembered = EdgeColumns(**state["edge_columns"])
-        edges = edge_list(table, wanted, remembered, self.edge_header, ids, self._notation())
+        features = [plan["name"] for plan in state.get("edge_features", ())]
+        if self.fitted is None:
+            whole = self.edge_features and self.edge_features in (table.names or table.row(0))
+            features = [str(self.edge_features)] if whole else _names(self.edge_features)
+        edges = edge_list(
+            table, wanted, remembered, self.edge_header, ids, self._notation(), features
+        )
         state["edge_columns"] = dict(vars(edges.columns))
         if edges.time is None:
             del state["edge_columns"][
@@ -491,7 +539,8 @@ class TableGraph(GraphDataModule):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
         stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2
-        return read_data(self, self.edges, self.split_index * stacked, self.weight_column)
+        keys = None if self.edge_features is None else _names(self.edge_features)
+        return read_data(self, self.edges, self.split_index * stacked, self.weight_column, keys)
 
     def _dropped(self, edge_columns: list[str], omitted: dict[str, str]) -> Iterator[str]:
         """Notes say the same of files, but a Python program may never show those."""

@@ -40,7 +40,9 @@ def summarise(
             # A sample can look ambiguous where its whole column, which has been read, does not.
             with suppress(UsageError):
                 if each.get("std") != 0:
-                    found[drift.column_name(each["name"])] = _of(column, each, maker.notation)
+                    found[drift.column_name(each["name"])] = summary_of(
+                        column, each, maker.notation
+                    )
     if maker.tokens is not None and plan["vocabulary"]:
         found[drift.TOKENS] = _of_tokens(maker.tokens, ids, plan["vocabulary"])
     if own_node_file or maker.tokens is not None:
@@ -48,7 +50,7 @@ def summarise(
     return found
 
 
-def _of(column: Column, plan: dict[str, Any], notation: Notation) -> drift.Summary:
+def summary_of(column: Column, plan: dict[str, Any], notation: Notation) -> drift.Summary:
     match plan["kind"]:
         case "categorical":
             return _of_labels(notation.labels(column), plan["categories"])

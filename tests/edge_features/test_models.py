@@ -25,8 +25,10 @@ from tests.core.graphs import (
     training_batch,
     whole_output,
 )
+from zoo.explanations.field import Field
 from zoo.export import export
 from zoo.nn.dropout import drop_edges
+from zoo.nn.mixture import Mixture
 from zoo.nn.whole import listed_edges
 
 DIRECTIONS = ["forward", "reverse", "undirected"]
@@ -348,3 +350,26 @@ def test_a_model_trained_without_them_leaves_them_out():
     model = built("GATv2", PyGDataset(bare))
     with pytest.warns(UserWarning, match="edge_attr is not used"):
         assert model.predict(data, True).equal(model.predict(bare, True))
+
+
+def test_a_blend_gives_each_member_the_edges_that_it_was_trained_on():
+    data = Given(featured(make_graph(30, 60)), "undirected")
+    members = [built(name, data) for name in ("GATv2", "GCN")]
+    mixture = Mixture(3, [member.encoder for member in members], [0.25, 0.75]).double()
+    first, second = (member.outputs_of(data.source, np.arange(30)) for member in members)
+    whole = data.source.whole(mixture.needs).to(torch.device("cpu"), torch.float64)
+    torch.testing.assert_close(mixture(whole), 0.25 * first + 0.75 * second)
+
+
+@pytest.mark.parametrize("direction", ["forward", "undirected"])
+def test_an_explanation_cuts_links_with_their_features(direction):
+    graph = featured(make_graph(20, 60))
+    data = Given(graph, direction)
+    model = built("GATv2", data, directed=direction == "forward")
+    field = Field(model, data.in_use.source, np.array([0]))
+    gone = field.neighbours()[:2]
+    keep = ~((graph.edges == 0) & np.isin(graph.edges[::-1], gone)).any(0)
+    cut = replace(graph, edges=graph.edges[:, keep], edge_features=graph.edge_features[keep])
+    expected = model.predict(Given(cut, direction), True)[:1]
+    assert not expected.allclose(field.outputs.softmax(1))
+    torch.testing.assert_close(field.without_links(gone).softmax(1), expected)

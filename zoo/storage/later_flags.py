@@ -20,6 +20,7 @@ LATER_FLAGS: dict[str, Any] = {
     "data.bipartite": False,
     "data.destination_nodes": None,
     "data.time_column": None,
+    "data.edge_features": None,
 }
 
 
