@@ -111,6 +111,7 @@ class PyG(StackedModel):
 def _layer_named(name: str) -> tuple[str, type]:
     """The name to store, and the class."""
     stock = {known.lower(): known for known in convs.__all__}
+    cls: Any
     if "." in name or ":" in name:
         cls = MODULES.load(name)
     elif found := stock.get(name.lower()) or stock.get(f"{name.lower()}conv"):
