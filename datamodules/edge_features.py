@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from datamodules.batching.walks import has_edges
 from datamodules.errors import UsageError
 from datamodules.graphs.graph import Graph
 from datamodules.graphs.scaling import fit_scaling
@@ -23,14 +22,18 @@ def seen_in_training(data: "GraphDataModule", graph: Graph) -> np.ndarray:
 
     A reader may ask this about the graph that it is making, before that has edge features.
     """
+    count = graph.edges.shape[1]
+    if graph.edge_features is None:
+        # With any features, an adjacency knows which edges it holds. These merge none.
+        graph = replace(graph, edge_features=np.arange(count)[:, None])
     bare = copy.copy(data)
-    vars(bare).update(graph=replace(graph, edge_features=None), _key=None)
-    seen = np.ones(graph.edges.shape[1], dtype=bool)
+    vars(bare).update(graph=graph, _key=None)
+    seen = np.ones(count, dtype=bool)
     if (visible := bare.visible_nodes) is not None:
         seen &= np.isin(graph.edges, visible).all(axis=0)
     if data.wants.links:
-        kept, pairs = bare.examples.adjacency, graph.edges.T
-        seen &= has_edges(kept, pairs) | has_edges(kept, pairs[:, ::-1])
+        kept = bare.examples.adjacency
+        seen &= np.bincount(kept.listed_edges(np.arange(len(kept.cols)))[0], minlength=count) > 0
     if not seen.any():
         raise UsageError(
             "Training sees no edge, so there is nothing to learn the edge features from. "

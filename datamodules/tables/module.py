@@ -190,11 +190,6 @@ class TableGraph(GraphDataModule):
             raise UsageError("--data.split time needs --data.time_column.")
         if self.split == "time" and self.split_index:
             raise UsageError("--data.split time gives one split, so --data.split_index must be 0.")
-        if self.split == "time" and edge_features:
-            raise UsageError(
-                "--data.edge_features does not go with --data.split time, which does not track "
-                "the columns of the earlier edges. Leave it out, or use --data.split random."
-            )
         if self.bipartite and tokens is not None:
             raise UsageError(
                 "--data.tokens cannot say which kind of node an id is, so it does not go with "

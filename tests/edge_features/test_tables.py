@@ -45,6 +45,20 @@ def test_held_out_links_are_not_fitted_on():
     assert data.spec.preprocessing["edge_features"][0]["mean"] == pytest.approx(seen.mean())
 
 
+def test_a_later_repeat_of_a_link_is_neither_fitted_on_nor_seen():
+    ring = {"src": range(40), "dst": np.arange(1, 41) % 40, "day": range(40), "amount": range(40)}
+
+    def seen(amount):
+        edges = pd.concat([pd.DataFrame(ring), pd.DataFrame([[0, 1, 99, amount]], columns=[*ring])])
+        options = {"time_column": "day", "task": "link", "scaling": "tamed"}
+        data = TableGraph(edges, edge_features="amount", **options)
+        view = built("GATv2", data).attach(data)
+        return view.train_dataloader().source.whole(view.needs).blocks[0].listed.edge_attr
+
+    assert len(seen(5).unique()) > 20
+    assert seen(5).equal(seen(5000))
+
+
 def test_rows_stay_with_their_edges_when_others_are_dropped():
     edges = "a,b,1\n#a,c,5\nb,nobody,1\nc,d,0\nd,a,1\n"
     graph = tables(edges, edge_features="3", unknown_nodes="drop").graph
@@ -71,7 +85,6 @@ def test_two_kinds_of_node_take_them():
     [
         ({"edge_features": "amuont"}, "no column 'amuont' for --data.edge_features.*amount"),
         ({"edge_features": "src"}, "'src' of edges.csv is an endpoint"),
-        ({"edge_features": "kind", "time_column": "day"}, "does not go with --data.split time"),
         ({"edge_features": "kind,Kind"}, "names the column 'kind' twice"),
     ],
 )
