@@ -111,13 +111,12 @@ class PyG(StackedModel):
 def _layer_named(name: str) -> tuple[str, type]:
     """The name to store, and the class."""
     stock = {known.lower(): known for known in convs.__all__}
-    cls: Any
     if "." in name or ":" in name:
         cls = MODULES.load(name)
     elif found := stock.get(name.lower()) or stock.get(f"{name.lower()}conv"):
         cls = getattr(convs, found)
     elif isinstance(getattr(convs, name, None), type):
-        cls = getattr(convs, name)  # A second name, such as ECConv.
+        cls = vars(convs)[name]  # A second name, such as ECConv.
     else:
         usable = [known for known in pyg.NAMES if known not in pyg.REFUSED]
         raise UsageError(f"PyG has no layer {name!r}. {did_you_mean(name, usable)}")
