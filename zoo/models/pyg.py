@@ -116,11 +116,11 @@ def _layer_named(name: str) -> tuple[str, type]:
     elif found := stock.get(name.lower()) or stock.get(f"{name.lower()}conv"):
         cls = getattr(convs, found)
     elif isinstance(getattr(convs, name, None), type):
-        cls = vars(convs)[name]  # A second name, such as ECConv.
+        cls = getattr(convs, name)  # A second name, such as ECConv.
     else:
         usable = [known for known in pyg.NAMES if known not in pyg.REFUSED]
         raise UsageError(f"PyG has no layer {name!r}. {did_you_mean(name, usable)}")
-    if getattr(convs, cls.__name__, None) is cls:
+    if cls.__name__ in vars(convs) and vars(convs)[cls.__name__] is cls:
         name = cls.__name__
     if name in pyg.REFUSED:
         raise UsageError(f"{name} cannot be stacked: it {pyg.REFUSED[name]}.")
