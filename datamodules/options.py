@@ -10,7 +10,7 @@ from datamodules.graphs.adjacency import DIRECTIONS
 from datamodules.graphs.scaling import SCALINGS
 
 #: The options whose defaults follow the task.
-_BY_TASK = ("direction", "scaling", "val_size", "test_size")
+_BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives")
 
 
 class PairOptions(LightningDataModule):
@@ -25,7 +25,8 @@ class PairOptions(LightningDataModule):
         p: Return parameter of the walks; a high value avoids stepping back.
         q: In-out parameter of the walks; a low value leads away from the start.
         hops: The k of khop.
-        negatives: Random pairs drawn for each similar pair or training link.
+        negatives: Random pairs drawn for each similar pair or training link. By default 1, and 8
+            for ranking.
     """
 
     def __init__(
@@ -37,12 +38,13 @@ class PairOptions(LightningDataModule):
         p: float | None = None,
         q: float | None = None,
         hops: int = 2,
-        negatives: int = 1,
+        negatives: int | None = None,
     ) -> None:
         super().__init__()
         self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
-        self.p, self.q, self.hops, self.negatives = p, q, hops, negatives
+        self.p, self.q, self.hops = p, q, hops
+        self.negatives = 1 if negatives is None else negatives
         for name in ("walks_per_node", "window", "hops", "negatives"):
             check_range(f"--data.{name}", getattr(self, name), at_least=1)
         check_range("--data.walk_length", walk_length, at_least=2)
@@ -120,7 +122,9 @@ class DataOptions(PairOptions):
         self.log_target, self.scale_target = log_target, scale_target
         self.positive = None if positive is None else str(positive)
         self._check_ranges()
-        given = zip(_BY_TASK, (direction, scaling, val_size, test_size), strict=True)
+        if (negatives := kwargs.get("negatives")) is None:
+            self.negatives = self.default("negatives")
+        given = zip(_BY_TASK, (direction, scaling, val_size, test_size, negatives), strict=True)
         self._defaulted = [option for option, value in given if value is None]
 
     @property
@@ -134,6 +138,7 @@ class DataOptions(PairOptions):
             "direction": "undirected",
             "scaling": "tamed" if self.adapts else "none",
             "split": self.splits[0],
+            "negatives": self.wants.negatives,
             "val_size": 0.05 if self.wants.links else 0.2,
             "test_size": 0.1 if self.wants.links else 0.2,
         }[option]

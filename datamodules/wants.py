@@ -1,7 +1,7 @@
 """What a task asks of the data. Standard library only."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from datamodules.errors import check_choice
 
@@ -18,6 +18,7 @@ class Wants:
         pairs: Whether items are pairs of nodes, so that no target is needed.
         links: Whether the split holds out edges, and not nodes.
         several: Whether each node has several targets.
+        negatives: The default of that option.
     """
 
     family: str = ""
@@ -27,13 +28,14 @@ class Wants:
     pairs: bool = False
     links: bool = False
     several: bool = False
+    negatives: int = 1
 
 
 CLASSES = Wants("classification", classes=True)
 VALUES = Wants("regression", values=True)
 PAIRS = Wants("embedding", "datamodules.batching.pairs:SimilarPairs", pairs=True)
 LINKS = Wants("link", "datamodules.batching.links:HeldOutLinks", pairs=True, links=True)
-RANKS = Wants("link", "datamodules.batching.links:RankedLinks", pairs=True, links=True)
+RANKS = replace(LINKS, examples="datamodules.batching.links:RankedLinks", negatives=8)
 LABELS = Wants("classification", classes=True, several=True)
 OUTPUTS = Wants("regression", values=True, several=True)
 _BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}

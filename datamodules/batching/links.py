@@ -42,6 +42,8 @@ class HeldOutLinks(NodePairs):
 
     def __init__(self, data: "GraphDataModule") -> None:
         super().__init__(data)
+        #: When validation and test begin, in a split by time.
+        self.borders: tuple[float, float] | None = None
         self.two_kinds = data.graph.num_sources is not None
         whole = undirected_adjacency(data)
         links = whole.edges().T
@@ -82,7 +84,7 @@ class HeldOutLinks(NodePairs):
         """The validation links and then the test links, and how many the former are."""
         graph = self.data.graph
         times = first_times(graph, links)
-        val_from, test_from = time_borders(times, num_val, num_test)
+        val_from, test_from = self.borders = time_borders(times, num_val, num_test)
         val = np.flatnonzero((times >= val_from) & (times < test_from))
         self.adjacency = adjacency_before(graph, val_from, self.data.direction)
         # A node that has no edge yet may be known only from a later one.

@@ -102,6 +102,17 @@ def test_the_loss_and_its_gradient_are_pygs():
     torch.testing.assert_close(model.encoder.vectors.weight.grad, peer.embedding.weight.grad)
 
 
+def test_the_defaults_follow_the_task_and_the_graphs_size():
+    decays = []
+    for edges in (VIEWS[:80], VIEWS[:800]):
+        model = LightGCN()
+        assert model.attach(films(edges, task=None)).negatives == 8
+        decays.append(model.settings["weight_decay"])
+    assert decays[0] == pytest.approx(10 * decays[1], rel=0.05)
+    assert LightGCN().attach(films(task="link")).negatives == 1
+    assert LightGCN().attach(films(task=None, negatives=1)).negatives == 1
+
+
 def test_equal_and_undefined_scores_earn_no_top_rank():
     scores = torch.tensor([[1.0, 1, 1, 1], [0, torch.nan, 2, 1]])
     assert ranks.ranks_of(scores, np.array([0, 0, 1]), np.array([0, 3, 1])).tolist() == [1, 4, 4]

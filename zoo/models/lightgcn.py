@@ -14,6 +14,10 @@ from zoo.nn.lookup import Lookup
 from zoo.ops import propagation
 from zoo.training.memory import check_vectors_fit
 
+#: Over the number of edges, the default weight decay for ranking. The loss is a mean over links, so
+#: a node's gradient shrinks as the graph grows, and a fixed decay would then erase its vector.
+DECAY_TIMES_EDGES = 0.03
+
 
 class SmoothedLookup(Lookup):
     """The mean of `E`, `Â E`, `Â² E` and so on, where `E` has a learned vector for each node."""
@@ -50,11 +54,11 @@ class LightGCN(GraphModule):
     inductive = False
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "*": {"hidden": 64, "layers": 3},
-        "ranking": {"lr": 0.02, "weight_decay": 1e-6},
+        "ranking": {"lr": 0.05, "weight_decay": None},
     }
     search_space: ClassVar[dict[str, Any]] = {
         "lr": {"low": 3e-3, "high": 1e-1, "log": True},
-        "weight_decay": {"low": 1e-8, "high": 1e-4, "log": True},
+        "weight_decay": {"low": 1e-9, "high": 1e-4, "log": True},
         "hidden": [32, 64, 128, 256],
         "layers": [1, 2, 3, 4],
     }
@@ -69,6 +73,12 @@ class LightGCN(GraphModule):
             raise UsageError("LightGCN passes messages both ways. Leave --data.direction out.")
         check_vectors_fit(spec.num_nodes, self.hparams["hidden"], 1, torch.device("cpu"))
         return SmoothedLookup(spec.num_nodes, self.hparams["hidden"], self.hparams["layers"])
+
+    def meet_graph(self, data: GraphDataModule) -> None:
+        super().meet_graph(data)
+        if self.hparams["weight_decay"] is None:
+            edges = max(len(data.adjacency.cols) / 2, 1)
+            self.remember(weight_decay=float(f"{DECAY_TIMES_EDGES / edges:.1e}"))
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
         if datamodule.inductive:
