@@ -13,6 +13,7 @@ _HOMES = {
     "CiteSeer": "datasets.planetoid",
     "Cora": "datasets.planetoid",
     "Crocodile": "datasets.wikipedia",
+    "Database": "tables.database.module",
     "Graph": "graphs.graph",
     "GraphDataModule": "base",
     "GraphSpec": "graphs.spec",

@@ -13,6 +13,7 @@ import torch
 from datamodules import wants
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
+from datamodules.batching.history import BATCH_SIZE, HistorySource
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource, EdgeFeatures
 from datamodules.edge_features import check_edge_features, fit_edge_scaling
@@ -108,6 +109,8 @@ class GraphDataModule(DataOptions):
         if needs != self.needs:
             vars(self).pop("examples", None)
         self.needs, self.log_target = needs, self.spec.log_target
+        if self.spec.schema:
+            self.fanout, self.batch_size = self.spec.schema["fanout"], self.batch_size or BATCH_SIZE
 
     @cached_property
     def graph(self) -> Graph:
@@ -141,6 +144,8 @@ class GraphDataModule(DataOptions):
     def fingerprint(self) -> str:
         """Identifies this graph's edges and node ids."""
         digest = hashlib.sha256(self.adjacency.checksum().encode())
+        if self.graph.linked is not None:
+            digest.update(self.graph.linked.checksum().encode())
         if self.graph.node_ids is not None:
             digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
         return digest.hexdigest()[:16]
@@ -198,6 +203,10 @@ class GraphDataModule(DataOptions):
             found += checks.constant_targets(graph, self.parts.train)
         return found
 
+    def outline(self) -> list[str] | None:
+        """What `zoo info` shows in place of a graph, if the options do not yet make one."""
+        return None
+
     def feature_sources(self) -> list[str]:
         """For each feature, the name of the user's column that it comes from."""
         graph = self.graph
@@ -212,6 +221,8 @@ class GraphDataModule(DataOptions):
                     f"The model was trained on {self.fitted.num_features} features, "
                     f"but this graph has {graph.features.shape[1]}."
                 )
+            if self.fitted.schema and graph.linked is None:
+                raise UsageError("The model was trained on linked tables, and needs them now.")
             return self.fitted
         task, train = self._checked_task(), self.parts.train
         mean, std, log = 0.0, 1.0, bool(self.log_target)
@@ -240,6 +251,7 @@ class GraphDataModule(DataOptions):
             split_key=self.split_key,
             targets=self._several_targets(),
             positive_class=self.positive_class(self._class_names()),
+            schema=graph.linked.schema if graph.linked else {},
             profile=profile_of(self) if self.adapts else {},
             summaries=drift.to_store(drift.of_graph(graph, train)),
             num_edge_features=graph.num_edge_features,
@@ -249,6 +261,8 @@ class GraphDataModule(DataOptions):
     @cached_property
     def source(self) -> BatchSource:
         """Cuts subgraphs out of the whole graph."""
+        if self.graph.linked is not None:
+            return HistorySource(self.adjacency, self.graph.linked)
         edges = EdgeFeatures.of(self.graph, self.spec.edge_scaling)
         return BatchSource(self.adjacency, self.graph.features, self.spec.scaling, None, edges)
 
@@ -281,6 +295,8 @@ class GraphDataModule(DataOptions):
     def train_dataloader(self) -> TrainingLoader:
         data = self.in_use
         source = data.source.with_adjacency(data.examples.adjacency)
+        if isinstance(source, HistorySource):
+            source = source.for_training()
         if (visible := data.visible_nodes) is not None:
             source = source.restricted_to(visible, data._features_among(visible))
         seed = torch.initial_seed() % 2**32

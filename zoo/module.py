@@ -176,6 +176,11 @@ class GraphModule(LightningModule):
             widened = replace(spec, num_features=spec.num_features + len(degrees))
             self.encoder = self.build_encoder(widened, self.task.out_width)
             locality.settle(self.encoder, widened)
+        needs = self.encoder.needs
+        if spec.schema and not self.encoder.typed and (needs.hops or not self.inductive):
+            raise UsageError(
+                f"{type(self).__name__} cannot read linked tables. Use GraphSAGE, GCN, GAT or Trees."
+            )
         if degrees:
             self.encoder.needs = replace(self.encoder.needs, degree_inputs=degrees)
         if self.hparams["consistency"]:
@@ -472,6 +477,11 @@ class GraphModule(LightningModule):
         name = type(self).__name__
         if self.spec is None:
             raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
+        if self.spec.schema:
+            raise UsageError(
+                f"This {name} reads linked tables, so it is no function of features and edges. "
+                "Use `zoo predict`, or `zoo explain`."
+            )
         if not self.encoder.differentiable:
             raise UsageError(
                 f"This {name} is no torch function, since it holds trees or labels. "

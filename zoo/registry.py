@@ -215,6 +215,7 @@ DATA = Registry(
         "KarateClub": "datamodules.datasets.karate:KarateClub",
         "Synthetic": "datamodules.datasets.synthetic:Synthetic",
         "TableGraph": "datamodules.tables:TableGraph",
+        "Database": "datamodules.tables.database.module:Database",
         "PyGDataset": "datamodules.datasets.pyg:PyGDataset",
     },
 )

@@ -55,21 +55,6 @@ def first_times(graph: Graph, links: np.ndarray) -> np.ndarray:
     return times
 
 
-def time_borders(times: np.ndarray, num_val: int, num_test: int) -> tuple[float, float]:
-    """The first time of validation and of test. Equal times all go to the later part."""
-    ordered = np.append(np.sort(times), np.inf)
-    test = ordered[len(times) - num_test]
-    before = int(np.searchsorted(ordered, test))
-    val = ordered[max(before - num_val, 0)]
-    if val == ordered[0]:
-        raise UsageError(
-            f"The links have {len(np.unique(times)):,} different times, and holding the latest "
-            "out leaves none for training, since links of one time stay together. Lower "
-            "--data.val_size and --data.test_size, or use finer times."
-        )
-    return float(val), float(test)
-
-
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
     """Built anew, since a later repeat of an early link must not add to its weight or features."""
     assert graph.edge_time is not None

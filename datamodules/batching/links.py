@@ -11,7 +11,6 @@ from datamodules.batching.link_splits import (
     first_times,
     held_out_counts,
     per_source,
-    time_borders,
 )
 from datamodules.batching.pairs import STEP_PAIRS, NodePairs, SimilarPairs, check_unbiased, contrast
 from datamodules.batching.unlinked import Unlinked
@@ -19,6 +18,7 @@ from datamodules.batching.walks import has_edges
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.sides import end_ranges
+from datamodules.graphs.splits import time_borders
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

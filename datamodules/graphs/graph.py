@@ -11,6 +11,8 @@ from datamodules.graphs.kinds import TargetKind, labelled
 if TYPE_CHECKING:
     import pyarrow
 
+    from datamodules.graphs.linked import Linked
+
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
 
 
@@ -54,6 +56,7 @@ class Graph:
         num_sources: With two kinds of node, how many are of the first, where all edges start.
             See `sides`.
         edge_time: When each edge arose, as a number that grows with time.
+        linked: The tables around these nodes, if they are rows of one. Then there are no `edges`.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
@@ -80,6 +83,7 @@ class Graph:
     edge_features: np.ndarray | None = None
     num_sources: int | None = None
     edge_time: np.ndarray | None = None
+    linked: "Linked | None" = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:

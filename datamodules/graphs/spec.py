@@ -22,6 +22,7 @@ class GraphSpec:
             has its own `log_target`, `target_mean` and `target_std`.
         positive_class: The class that the user named as positive, if any.
         profile: What the training data is like, if unset settings are to follow from it.
+        schema: For linked tables, as in `Linked`.
         summaries: What each input of training held, for checking later ones. See `drift`.
         edge_scaling: As `scaling`, for the edge features.
     """
@@ -44,6 +45,7 @@ class GraphSpec:
     targets: list[dict[str, Any]] = field(default_factory=list)
     positive_class: int | None = None
     profile: dict[str, Any] = field(default_factory=dict)
+    schema: dict[str, Any] = field(default_factory=dict)
     summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
     num_edge_features: int = 0
     edge_scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})

@@ -14,10 +14,7 @@ def random_split(
     A size below 1 is a share of the nodes, and any other is a count.
     """
     total = len(nodes)
-    num_val, num_test = (
-        int(size) if size >= 1 or size == 0 else max(1, round(size * total))
-        for size in (val_size, test_size)
-    )
+    num_val, num_test = _count(val_size, total), _count(test_size, total)
     num_train = total - num_val - num_test
     if num_train < 1:
         raise UsageError(
@@ -35,6 +32,32 @@ def random_split(
         order = order[np.argsort(position, kind="stable")]
     parts = np.split(nodes[order].astype(np.int64), [num_train, num_train + num_val])
     return Split(*map(np.sort, parts))
+
+
+def time_borders(times: np.ndarray, val_size: float, test_size: float) -> list[float]:
+    """The first time of validation and of test. Equal times all go to the later part."""
+    ordered = np.append(np.sort(times[~np.isnan(times)]), np.inf)
+    total = len(ordered) - 1
+    test = ordered[max(total - _count(test_size, total), 0)]
+    val = ordered[max(int(np.searchsorted(ordered, test)) - _count(val_size, total), 0)]
+    if val == ordered[0]:
+        raise UsageError(
+            f"The rows have {len(np.unique(ordered)) - 1:,} different times, and holding the latest "
+            "out leaves none for training, since rows of one time stay together. Lower "
+            "--data.val_size and --data.test_size, or use finer times."
+        )
+    return [float(val), float(test)]
+
+
+def time_split(nodes: np.ndarray, times: np.ndarray, borders: list[float]) -> Split:
+    """A node without a time is in no part."""
+    nodes = nodes[~np.isnan(times[nodes])]
+    part = np.searchsorted(borders, times[nodes], side="right")
+    return Split(*(nodes[part == index] for index in range(3)))
+
+
+def _count(size: float, total: int) -> int:
+    return int(size) if size >= 1 or size == 0 else max(1, round(size * total))
 
 
 def split_from_masks(train: np.ndarray, val: np.ndarray, test: np.ndarray) -> Split:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.tables.chosen import IGNORED, NOT_CHOSEN
 from datamodules.tables.edges import EdgeList
-from datamodules.tables.features import IGNORED, NOT_CHOSEN
 from datamodules.tables.nodes import Numbering
 from datamodules.tables.table import counted, matches, quoted
 

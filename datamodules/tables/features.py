@@ -1,6 +1,5 @@
 """The feature matrix: columns, tokens or structure, fitted once and then only applied."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,28 +9,16 @@ import scipy.sparse
 from datamodules.errors import UsageError
 from datamodules.graphs import structure
 from datamodules.graphs.graph import Features
-from datamodules.tables.columns import Plan, encode_column, fit_column, reason_to_omit
+from datamodules.tables.chosen import Choice, ChosenColumns
+from datamodules.tables.columns import Plan
 from datamodules.tables.limits import MAX_FEATURES, check_memory
 from datamodules.tables.nodes import Numbering
-from datamodules.tables.table import Table, folded, quoted
-from datamodules.tables.text import fit_text
+from datamodules.tables.table import Table
 from datamodules.tables.tokens import Tokens
 from datamodules.tables.values import Notation
 
-IGNORED, NOT_CHOSEN = "in --data.ignore", "not in --data.features"
 _SPARSE_BELOW = 0.15
-_MAX_LINES = 40
 _FEWER = "Choose fewer columns with --data.features or --data.ignore, or use fewer tokens."
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The columns that the user named. `features` is `None` to take all that suit."""
-
-    features: list[str] | None
-    ignore: list[str]
-    categorical: list[str]
-    text: list[str]
 
 
 class Made(NamedTuple):
@@ -58,8 +45,7 @@ class FeatureMaker:
         self, choice: Choice, train: np.ndarray, visible: np.ndarray | None, for_links: bool
     ) -> Plan:
         plan: Plan = {"columns": [], "omitted": {}, "vocabulary": None, "structure": None}
-        if self.table is not None:
-            plan["columns"], plan["omitted"] = self._fit_columns(self.table, choice, train)
+        plan["columns"], plan["omitted"] = self._columns.fit(choice, train)
         if self.tokens is not None:
             plan["vocabulary"] = self.tokens.vocabulary(self.numbering.ids.take(train))
         width = len(plan["vocabulary"] or ())
@@ -80,7 +66,7 @@ class FeatureMaker:
 
     def blocks(self, plan: Plan) -> tuple[list[Features], list[str], list[str]]:
         """The features in blocks of columns, where each feature comes from, and notes."""
-        blocks, notes = self._encode_columns(plan)
+        blocks, notes = self._columns.encode(plan)
         sources = [
             column["name"]
             for column, block in zip(plan["columns"], blocks, strict=True)
@@ -103,81 +89,13 @@ class FeatureMaker:
             notes.append(made.note)
         return blocks, sources, notes
 
+    @property
+    def _columns(self) -> ChosenColumns:
+        return ChosenColumns(self.table, self.taken, self.notation)
+
     def _profile(self, visible: np.ndarray | None = None) -> np.ndarray:
         edges, ids = self.numbering.edges, self.numbering.ids
         return structure.degree_profile(edges, len(ids), self.directed, visible)
-
-    def _fit_columns(
-        self, table: Table, choice: Choice, train: np.ndarray
-    ) -> tuple[list[Plan], dict[str, str]]:
-        features = {table.require(name, "--data.features") for name in choice.features or ()}
-        ignored = {table.require(name, "--data.ignore") for name in choice.ignore}
-        categorical = {table.require(name, "--data.categorical") for name in choice.categorical}
-        text = {table.require(name, "--data.text") for name in choice.text}
-        for index in text & categorical:
-            raise UsageError(
-                f"Column {quoted(table.column(index).name)} is in --data.text and in "
-                "--data.categorical. Remove it from one."
-            )
-        for index in (features | text) & self.taken.keys():
-            flag = "--data.text" if index in text else "--data.features"
-            raise UsageError(
-                f"Column {quoted(table.column(index).name)} is the {self.taken[index]}, so it "
-                f"cannot be a feature. Remove it from {flag}."
-            )
-        plans, omitted = [], {}
-        for index in range(len(table.columns)):
-            column = table.column(index)
-            if index in self.taken:
-                continue
-            reason = None
-            if index in ignored:
-                reason = IGNORED
-            elif choice.features is not None and index not in features | text:
-                reason = NOT_CHOSEN
-            elif index not in features | categorical | text:
-                reason = reason_to_omit(column, self.notation)
-            if reason:
-                omitted[column.name] = reason
-                continue
-            table.find(column.name)  # Refuses a name that two columns share.
-            if index in text:
-                plans.append(fit_text(column, train, self.notation))
-            else:
-                plans.append(fit_column(column, train, index in categorical, self.notation))
-        # Sorted, so that the order of the columns does not change training.
-        return sorted(plans, key=lambda plan: (folded(plan["name"]), plan["name"])), omitted
-
-    def _encode_columns(self, plan: Plan) -> tuple[list[Features], list[str]]:
-        table, names = self.table, [column["name"] for column in plan["columns"]]
-        missing = [name for name in names if table is None or table.find(name) is None]
-        if missing:
-            remedy = (
-                f"Add {'it' if len(missing) == 1 else 'them'} to {table.origin}" if table else ""
-            )
-            raise UsageError(
-                f"The model needs the feature column {', '.join(map(quoted, missing[:10]))}. "
-                f"{remedy or 'Pass the node table as --data.nodes'}; cells may be empty."
-            )
-        if table is None:
-            return [], []
-        blocks, roles = [], dict(self.taken)
-        for column in plan["columns"]:
-            index = table.require(column["name"], "a feature")
-            if self.taken.get(index) == "id":
-                raise UsageError(
-                    f"The first column of {table.origin} is the feature {quoted(column['name'])}. "
-                    "Name the column of ids with --data.id_column."
-                )
-            block, roles[index] = encode_column(table.column(index), column, self.notation)
-            blocks.append(block)
-        for index, name in enumerate(table.names or ()):
-            reason = plan["omitted"].get(name, "not used in training")
-            roles.setdefault(index, f"left out ({reason})")
-        order = sorted(roles)
-        notes = [f"  {quoted(table.column(i).name)}: {roles[i]}" for i in order[:_MAX_LINES]]
-        rest = Counter(roles[index].split(",")[0] for index in order[_MAX_LINES:])
-        return blocks, notes + [f"  {count:,} more: {role}" for role, count in rest.items()]
 
 
 def joined(blocks: list[Features], sources: list[str], notes: list[str], plan: Plan) -> Made:

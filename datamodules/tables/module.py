@@ -4,24 +4,25 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.base import GraphDataModule
 from datamodules.datasets.pyg_data import as_released, read_data
 from datamodules.edge_features import seen_in_training
 from datamodules.errors import UsageError, check_choice, check_version
-from datamodules.graphs.graph import Graph, Split
-from datamodules.graphs.kinds import known, strata
-from datamodules.graphs.splits import random_split
-from datamodules.tables import parts
+from datamodules.graphs.graph import Graph
 from datamodules.tables.checks import two_kinds_of_node, unused_columns
+from datamodules.tables.chosen import Choice
+from datamodules.tables.database.from_graph import EDGES, NODES, schema_of_graph
+from datamodules.tables.database.reading import read_linked
 from datamodules.tables.edge_columns import EdgeFeatureMaker
 from datamodules.tables.edges import EdgeColumns, EdgeList, edge_list
-from datamodules.tables.features import Choice, FeatureMaker
+from datamodules.tables.features import FeatureMaker
+from datamodules.tables.labelled import LabelledTables
 from datamodules.tables.nodes import (
     UNKNOWN_NODES,
     Numbering,
@@ -35,9 +36,7 @@ from datamodules.tables.reader import Dialect, check_encoding, existing_file
 from datamodules.tables.sides import Side, SideFeatures, describe_sides, number_sides, side_with
 from datamodules.tables.sources import read_side_tables, read_tables
 from datamodules.tables.summaries import summarise
-from datamodules.tables.table import Column, Table, counted, folded, positions, quoted
-from datamodules.tables.target import Target, fit_target, reuse_target
-from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
+from datamodules.tables.table import Table, counted, folded, positions, quoted
 from datamodules.tables.tokens import read_tokens
 from datamodules.tables.values import Notation
 
@@ -78,7 +77,7 @@ class _Tables(NamedTuple):
         ]
 
 
-class TableGraph(GraphDataModule):
+class TableGraph(LabelledTables):
     """Your own graph, from an edge table and a node table in CSV, TSV, Parquet or .xlsx.
 
     Args:
@@ -109,13 +108,13 @@ class TableGraph(GraphDataModule):
         bipartite: Whether edges lead from one kind of node to another, such as from users to
             items. Each kind then has its own ids, and `nodes` is the table of the sources.
         destination_nodes: The node table of the second kind. Giving it turns `bipartite` on.
-        time_column: The edge column of dates or numbers by which `--data.split time` holds out
-            the latest links.
+        time_column: A column of dates or numbers, by which the latest links, edges or nodes are
+            held out. With a target, each prediction then sees only what came before it.
+        edge_target: The edge column to predict, in place of a node column.
         edge_features: The edge columns to use as features, for models such as GATv2. By default
             none, or the edge_attr of a PyG Data.
     """
 
-    splits = ("random", "column", "time")
     path_arguments = ("edges", "nodes", "tokens", "destination_nodes")
 
     def __init__(
@@ -146,8 +145,10 @@ class TableGraph(GraphDataModule):
         destination_nodes: Source | None = None,
         time_column: str | None = None,
         edge_features: list[str] | str | None = None,
+        edge_target: str | None = None,
         **kwargs: Any,
     ) -> None:
+        self.edge_target = _name(edge_target)
         self.split_column, self.time_column = _name(split_column), _name(time_column)
         self.bipartite = bipartite or destination_nodes is not None
         self.destination_nodes = destination_nodes
@@ -161,7 +162,7 @@ class TableGraph(GraphDataModule):
             features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
         self.target = _names(target) if isinstance(target, list | tuple) else _name(target)
-        self.usual_task = "ranking" if self.bipartite and not self.target else None
+        self.usual_task = "ranking" if self.bipartite and not (self.target or edge_target) else None
         self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
         self.text, self.edge_features = text, edge_features
@@ -180,16 +181,10 @@ class TableGraph(GraphDataModule):
                 f"--data.thousands must be a comma, point, space, apostrophe or underscore, and "
                 f"differ from --data.decimal, so it cannot be {thousands!r}."
             )
-        if self.split == "column" and split_column is None:
-            raise UsageError("--data.split column needs --data.split_column.")
-        if self.split == "column" and self.split_index and not self.wants.links:
-            raise UsageError(
-                "--data.split_column gives one split, so --data.split_index must be 0."
-            )
         if self.split == "time" and time_column is None:
             raise UsageError("--data.split time needs --data.time_column.")
-        if self.split == "time" and self.split_index:
-            raise UsageError("--data.split time gives one split, so --data.split_index must be 0.")
+        if self.edge_target and self.target:
+            raise UsageError("Give --data.target for nodes or --data.edge_target, but not both.")
         if self.bipartite and tokens is not None:
             raise UsageError(
                 "--data.tokens cannot say which kind of node an id is, so it does not go with "
@@ -197,17 +192,17 @@ class TableGraph(GraphDataModule):
             )
 
     def default(self, option: str) -> Any:
-        if option == "split" and self.time_column is not None:
+        if option == "split" and self.time_column and (self.wants.pairs or not self.split_column):
             return "time"
-        if option == "split" and self.split_column is not None:
-            return "column"
         if option == "val_size" and self.bipartite and self.wants.links:
             return 0.1
-        if option == "scaling" and self.bipartite:
+        if option == "scaling" and self.bipartite and not self.edge_target:
             return "none"  # Training nodes of one kind say nothing of the other's columns.
         return super().default(option)
 
     def source_key(self) -> str | None:
+        if self._is_linked:
+            return None
         digests = {}
         for name in self.path_arguments:
             if (source := getattr(self, name)) is not None:
@@ -224,9 +219,10 @@ class TableGraph(GraphDataModule):
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()
         state = self._stored()
-        self._check_time_split()
         read_all = self._read_two_kinds if self.bipartite else self._read_tables
         found = read_all(state)
+        if self._is_linked:
+            return self._as_linked(found, state)
         numbering, table, taken, notes, warnings, unused, edge_time, of_edges, sides = found
         tokens = None
         takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
@@ -241,10 +237,13 @@ class TableGraph(GraphDataModule):
             notes.append(f"Nodes: {num_nodes:,}" + (f", from {table.origin}" if table else ""))
             notes += table.skipped() if table else []
 
-        target = self._read_target(table, taken, state)
-        split, held_out, split_notes = self._read_split(table, taken, numbering.ids, target, state)
+        notation = self._notation()
+        target = self.read_target(table, _names(self.target, table), taken, state, notation)
+        split, held_out, split_notes = self.read_split(
+            table, taken, numbering.ids, target, state, notation
+        )
         directed = self.direction != "undirected"
-        whole = FeatureMaker(numbering, table, taken, tokens, self._notation(), directed)
+        whole = FeatureMaker(numbering, table, taken, tokens, notation, directed)
         maker = SideFeatures(whole, sides) if sides else whole
         categorical, text = _names(self.categorical, table), _names(self.text, table)
         if self.fitted is None:
@@ -309,13 +308,29 @@ class TableGraph(GraphDataModule):
         ]
         return pc.utf8_normalize(pa.concat_arrays(parts), "NFC")
 
-    def _check_time_split(self) -> None:
-        on_nodes = not self.wants.links and (self.task or self.target)
-        if self.split == "time" and on_nodes:
-            raise UsageError(
-                "--data.time_column splits the links by time, so it needs --data.task link or "
-                "ranking. To split nodes, mark them in a column and name it in --data.split_column."
-            )
+    @property
+    def _is_linked(self) -> bool:
+        """Edges to predict, and nodes with a time, are rows of linked tables."""
+        if self.fitted is not None:
+            return bool(self.fitted.schema)
+        return bool(self.edge_target or (self.time_column and self.target and not self.wants.pairs))
+
+    def _as_linked(self, found: _Tables, state: dict[str, Any]) -> Graph:
+        chosen = [_names(each, found.nodes) for each in (self.ignore, self.categorical, self.text)]
+        features = None if self.features is None else _names(self.features, found.nodes)
+        schema = schema_of_graph(self, found, Choice(features, *chosen), self._notation())
+        table, names = (EDGES, self.edge_target) if state["on_edges"] else (NODES, self.target)
+        graph = read_linked(self, schema, table, _names(names))
+        graph.preprocessing |= {key: state[key] for key in _OF_THE_FILES if key in state}
+        assert graph.linked is not None
+        if state["on_edges"]:
+            ends = schema.tables[EDGES].source.columns[:2]
+            graph.linked.shown = dict(zip(("source", "destination"), ends, strict=True))
+        else:
+            graph.input_order = found.numbering.input_order
+        return replace(
+            graph, notes=found.notes + graph.notes, warnings=found.warnings + graph.warnings
+        )
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target) if hasattr(self.edges, "edge_index") else target
@@ -323,9 +338,10 @@ class TableGraph(GraphDataModule):
     def _stored(self) -> dict[str, Any]:
         """A copy of the trained model's preprocessing, or the start of a new one."""
         if self.fitted is None:
-            return {"format_version": FORMAT_VERSION, "edge_columns": {}, "id_column": None}
+            fresh = {"format_version": FORMAT_VERSION, "edge_columns": {}, "id_column": None}
+            return fresh | ({"on_edges": bool(self.edge_target)} if self._is_linked else {})
         state = dict(self.fitted.preprocessing)
-        if "features" not in state:
+        if "features" not in state and "on_edges" not in state:
             raise UsageError(
                 "The model was not trained on tables, so it does not know their columns. "
                 "Train it with --data TableGraph, or give it data like that it was trained on."
@@ -341,7 +357,7 @@ class TableGraph(GraphDataModule):
                 "The model was trained without weights. Leave --data.weight_column out."
             )
         known = [folded(plan["name"]) for plan in state.get("edge_features", ())]
-        for name in _names(self.edge_features):
+        for name in [] if self._is_linked else _names(self.edge_features):
             # A position, or a name with a comma or a type in it, is stored in another spelling.
             if not (known and name.isdecimal()) and folded(name) not in ",".join(known):
                 raise UsageError(
@@ -368,7 +384,7 @@ class TableGraph(GraphDataModule):
                 names = set(map(folded, _names(getattr(self, name))))
                 if name in ("categorical", "text"):
                     names -= set(map(folded, _names(self.edge_features)))
-                if names:
+                if names and not (self.edge_target and name == "split_column"):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
         edges = self._edge_list(edge_table, [table], ids, state)
         del edge_table  # Frees the columns that are not used.
@@ -416,120 +432,46 @@ class TableGraph(GraphDataModule):
         if self.target:
             table = next((side.table for side in sides if side.has(str(self.target))), None)
             return side_with(sides, _names(self.target, table), "--data.target").kind
-        if self.split_column:
+        if self.split_column and not self.edge_target:
             return side_with(sides, [self.split_column], "--data.split_column").kind
         return None
 
     def _edge_list(
         self, table: Table, nodes: list[Table | None], ids: pa.Array | None, state: dict[str, Any]
     ) -> EdgeList:
-        time = self.time_column
+        time, names = self.time_column, table.names or table.row(0)
         in_nodes = any(each and each.find(time) is not None for each in nodes)
-        if in_nodes and folded(str(time)) not in map(folded, table.names or table.row(0)):
+        if state.get("on_edges") is False:
+            time = None
+        elif in_nodes and folded(str(time)) not in map(folded, names):
             raise UsageError(
-                f"--data.time_column must name a column of {table.origin}, but {quoted(time)} is "
-                "a node column."
+                f"--data.time_column must name a column of {table.origin} here, but {quoted(time)} "
+                "is a node column. A time of nodes goes with --data.target."
             )
         wanted = EdgeColumns(self.source_column, self.destination_column, self.weight_column, time)
         remembered = EdgeColumns(**state["edge_columns"])
         features = [plan["name"] for plan in state.get("edge_features", ())]
-        if self.fitted is None:
-            whole = self.edge_features and self.edge_features in (table.names or table.row(0))
+        if self.fitted is None or self._is_linked:
+            whole = self.edge_features and self.edge_features in names
             features = [str(self.edge_features)] if whole else _names(self.edge_features)
+        if state.get("on_edges"):
+            # New files need neither labels nor a split.
+            labels = [*_names(self.edge_target), *filter(None, [self.split_column])]
+            features += [n for n in labels if not self.fitted or folded(n) in map(folded, names)]
         edges = edge_list(
             table, wanted, remembered, self.edge_header, ids, self._notation(), features
         )
         state["edge_columns"] = dict(vars(edges.columns))
         if edges.time is None:
-            del state["edge_columns"][
-                "time"
-            ]  # Graphs without times are stored as they always were.
+            # Graphs without times are stored as they always were.
+            del state["edge_columns"]["time"]
         return edges
 
-    def _read_target(
-        self, table: Table | None, taken: dict[int, str], state: dict[str, Any]
-    ) -> Target | None:
-        def claimed(name: str) -> Column | None:
-            if table is None or (self.fitted and table.find(name) is None):
-                return None
-            return table.column(_claim(table, name, "target", "--data.target", taken))
-
-        names, notation = _names(self.target, table), self._notation()
-        if self.fitted is not None:
-            if isinstance(trained := state["target"], list):
-                columns = list(map(claimed, in_trained_order(names, trained)))
-                return reuse_targets(columns, trained, state["label_classes"], notation)
-            column = trained and claimed(names[0] if len(names) == 1 else trained)
-            return reuse_target(column, self.fitted.class_names, notation) if column else None
-
-        state["target"] = names[0] if names else None
-        if not (found := [column for name in names if (column := claimed(name))]):
-            return None
-        wants = self._target_wants
-        if len(found) == 1:
-            target = fit_target(found[0], wants, notation)
-        else:
-            target = fit_targets(found, wants, notation)
-            state["target"], state["label_classes"] = target.names, target.label_classes
-        if self.log_target:
-            for column, values in zip(found, np.atleast_2d(target.values.T), strict=True):
-                negative = known(values) & (values < 0)
-                column.refuse(negative, "is negative. Train without --data.log_target.")
-        return target
-
-    def _read_split(
-        self,
-        table: Table | None,
-        taken: dict[int, str],
-        ids: pa.Array,
-        target: Target | None,
-        state: dict[str, Any],
-    ) -> tuple[Split | None, np.ndarray | None, list[str]]:
-        """The split, the nodes that a column marks as held out, and notes."""
-        name = self.split_column or state.get("split_column")
-        column, held_out = None, None
-        if table and name is not None and (not self.fitted or table.find(name) is not None):
-            column = table.column(_claim(table, name, "split", "--data.split_column", taken))
-        if self.fitted is None:
-            state["split_column"] = name if self.split == "column" else None
-            state["random_split"] = None
-            if target and self.split != "column":
-                # For links the sizes are shares of the edges.
-                sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
-                state["random_split"] = [*sizes, self.split_seed + self.split_index]
-                state["labels"] = parts.label_digest(ids, target)
-
-        if column and (self.split == "column" or state["split_column"]):
-            split, held_out = parts.split_from_column(column, target, self._notation())
-            how = f"column {quoted(column.name)}"
-        elif target is None:
-            return None, None, []
-        elif state["random_split"] and (
-            not self.fitted or state["labels"] == parts.label_digest(ids, target)
-        ):
-            nodes = target.labelled
-            classes = strata(target.values[nodes])
-            split = random_split(nodes, classes, *state["random_split"])
-            how = (
-                f"{'random' if classes is None else 'stratified'}, seed {state['random_split'][2]}"
-            )
-        else:
-            nobody = np.zeros(0, np.int64)
-            note = (
-                f"Split: none, since these are not the labels of training. A test scores all "
-                f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
-            )
-            return Split(nobody, nobody, target.labelled), None, [note]
-        kind = state.get("target_kind")
-        count = pc.sum(pc.starts_with(ids, kind)).as_py() if kind else len(ids)
-        notes = [parts.describe(split, how, count)]
-        if table and target and self.fitted is None:
-            notes += parts.check_training_part(split, target, table.origin)
-        return split, held_out, notes
-
     def _from_pyg(self) -> Graph:
-        if self.bipartite or self.time_column:
-            raise UsageError("bipartite and time_column need an edge table, and not a PyG Data.")
+        if self.bipartite or self.time_column or self.edge_target:
+            raise UsageError(
+                "bipartite, time_column and edge_target need an edge table, and not a PyG Data."
+            )
         for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
@@ -557,6 +499,7 @@ class TableGraph(GraphDataModule):
         return Notation(self.decimal, self.thousands, self.date_format, tuple(_names(self.missing)))
 
 
+_OF_THE_FILES = ("edge_columns", "id_column", "id_columns", "target_kind", "on_edges")
 # Every argument that `read` consults.
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
@@ -590,16 +533,3 @@ def _names(value: Any, table: Table | None = None) -> list[str]:
     if table is not None and table.find(value) is not None:
         return [value]
     return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
-
-
-def _claim(table: Table, name: str, role: str, flag: str, taken: dict[int, str]) -> int:
-    index = table.require(name, flag)
-    if taken.get(index) == role:
-        raise UsageError(f"{flag} names the column {quoted(name)} twice.")
-    if index in taken:
-        raise UsageError(
-            f"Column {quoted(name)} of {table.origin} cannot be both the {taken[index]} and the "
-            f"{role}. Check {flag} and --data.id_column."
-        )
-    taken[index] = role
-    return index

@@ -54,10 +54,13 @@ def check_training_part(split: Split, target: Target, origin: str) -> list[str]:
     return [f"  no training node has class {', '.join(map(quoted, absent))}"] if absent else []
 
 
-def label_digest(ids: pa.Array, target: Target) -> str:
+def label_digest(ids: pa.Array | None, target: Target) -> str:
     """Identifies the labelled nodes and their labels, which are all that a random split uses."""
     labelled = target.labelled
-    digest = hashlib.sha256("\0".join(ids.take(labelled).to_pylist()).encode())
+    named = (
+        labelled.tobytes() if ids is None else "\0".join(ids.take(labelled).to_pylist()).encode()
+    )
+    digest = hashlib.sha256(named)
     digest.update(target.values[labelled].astype("<f4").tobytes())
     return digest.hexdigest()[:16]
 

@@ -9,9 +9,10 @@ import scipy.sparse
 
 from datamodules.errors import UsageError, did_you_mean
 from datamodules.graphs.sides import KINDS, with_kind
+from datamodules.tables.chosen import Choice
 from datamodules.tables.columns import Plan
 from datamodules.tables.edges import EdgeList
-from datamodules.tables.features import Choice, FeatureMaker, Made, joined
+from datamodules.tables.features import FeatureMaker, Made, joined
 from datamodules.tables.nodes import Numbering, id_index, node_ids, number_ends, without_unknown
 from datamodules.tables.table import Table, folded, quoted
 

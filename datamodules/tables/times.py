@@ -1,16 +1,20 @@
 """A column that says when each row happened."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from datamodules.tables.table import Column
 from datamodules.tables.values import Notation
 
 
-def read_times(column: Column, notation: Notation) -> tuple[np.ndarray, bool]:
+def read_times(column: Column, notation: Notation, gaps: bool = False) -> tuple[np.ndarray, bool]:
     """Each row's time, and whether those are dates (as days since 1970) and not plain numbers."""
-    dated = notation.kind(column) != "numeric"
+    sample = replace(column, values=column.values.drop_null()[:1000])
+    dated = notation.kind(sample) != "numeric"
     times = notation.days(column, "") if dated else notation.numbers(column)
-    column.refuse(np.isnan(times), "gives no time. Fill it in, or remove the row.")
+    if not gaps:
+        column.refuse(np.isnan(times), "gives no time. Fill it in, or remove the row.")
     return times, dated
 
 

@@ -270,6 +270,13 @@ def test_predictions_are_for_the_kind_that_has_the_target(cli):
     table = zoo.predict("run")
     assert table.node_id.tolist() == [str(film) for film in range(1, 121)]
     assert set(table.kind) == {"destination"}
+    cli("explain", "--ckpt_path", "run", "--nodes", 1, "--output", "why.csv")
+    why = pd.read_csv("why.csv", index_col="name")
+    viewers = {f"source:{user}" for user in VIEWS.user_id[VIEWS.film_id == 1]}
+    assert set(why.node_id) == {1} and set(why.index[why.kind == "neighbour"]) == viewers
+    # Were values taken from the other kind of node, this would change too.
+    assert why.importance["kind of node"] == 0 < why.importance["minutes"]
+    assert "cannot do ranking. Use `zoo bench`" in cli("auto", *DATA, expect=2).stderr
 
 
 def test_bench_and_tune_rank_by_a_ranking_metric(cli):

@@ -41,6 +41,7 @@ CASES = {
         *("--data.val_size", "1", "--data.test_size", "32"),
     ],
     "link": ["--data.task", "link", "--model.edge_dropout", "0"],
+    "ranking": ["--data.task", "ranking", "--model.edge_dropout", "0"],
 }
 
 

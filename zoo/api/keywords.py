@@ -79,7 +79,9 @@ def _data(data: Any) -> Any:
         graph = _data(data["class_path"]) if "class_path" in data else {}
         rest = {key: value for key, value in data.items() if key != "class_path"}
         chosen = graph if isinstance(graph, dict) else {"class_path": graph}
-        return ({"class_path": "TableGraph"} if "edges" in data else {}) | chosen | rest
+        implied = {"edges": "TableGraph", "schema": "Database"}
+        name = next((implied[key] for key in implied if key in data), None)
+        return ({"class_path": name} if name else {}) | chosen | rest
     if isinstance(data, str | type | GraphDataModule):
         return data
     if isinstance(data, pd.DataFrame | networkx.Graph | os.PathLike):

@@ -24,13 +24,14 @@ def main(args: list[str]) -> None:
     from tqdm import tqdm
 
     from zoo.explanations.importance import Explainer
+    from zoo.explanations.linked import LinkedExplainer
     from zoo.outputs import tables
     from zoo.runs.assembly import restore
 
     tables.check_output(output, (".csv", ".parquet", ".html"))
     model, data, _ = restore(["--ckpt_path", options.ckpt_path, *rest, "--trainer.devices=1"])
     tables.check_spares_inputs(output, data)
-    explainer = Explainer(model, data)
+    explainer = (LinkedExplainer if data.spec.schema else Explainer)(model, data)
     if options.nodes:
         nodes = tqdm(explainer.find(options.nodes), unit="node", leave=False, disable=None)
         explanations = [explainer.of_node(node) for node in nodes]

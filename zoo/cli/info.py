@@ -1,5 +1,6 @@
 """`zoo info`: describe a graph as a model would see it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.cli.parser import Parser
@@ -16,21 +17,38 @@ def main(args: list[str]) -> None:
         "zoo info",
         usage="zoo info --data NAME [--data.OPTION VALUE ...]",
         description="Print a graph's size, degrees, homophily, class balance and split.",
-        epilog="It takes the same --data flags as `zoo fit`.",
+        epilog="It takes the same --data flags as `zoo fit`. Given a folder as --data.schema, it "
+        "proposes a schema for its files.",
     )
     _, data_flags = parser.parse_known_args(args)
 
     from zoo.registry import DATA
+    from zoo.runs import cautions
     from zoo.runs.config import build_data
+    from zoo.runs.flags import split
 
+    folders = [
+        Path(flag.value) for flag in split(data_flags) if flag.key == "data.schema" and flag.value
+    ]
+    if folders and (folder := folders[-1].expanduser()).is_dir():
+        from datamodules.tables.database.proposal import propose_schema
+
+        proposal = propose_schema(folder)
+        print(f"# A guess. Check it, and save it beside the files.\n{proposal}", end="")
+        return
     data = build_data(data_flags)
     data.prepare_data()
+    if (lines := data.outline()) is not None:
+        print(DATA.entry_of(type(data)).name, *lines, sep="\n")
+        return
     rows = _describe(data)
     print(DATA.entry_of(type(data)).name)
     for label, text in rows:
         print(f"  {label:<20}{text}")
     for note in data.notes:
         print(note)
+    if data.graph.target is not None or data.task is not None:
+        cautions.show(data.warnings)
 
 
 def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
@@ -55,7 +73,9 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
             f"scaling {data.scaling}",
         ),
     ]
-    if stats.homophily is not None:
+    if graph.linked is not None:
+        rows[2:] = []  # The notes describe its tables.
+    elif stats.homophily is not None:
         meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
         rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
     if data.wants.links:

@@ -21,10 +21,14 @@ class Columns:
             says as much as shuffling it, in a single run.
     """
 
-    def __init__(self, sources: list[str], features: Features) -> None:
+    def __init__(self, sources: list[str], features: Features, kinds: list[range]) -> None:
+        """`kinds` are the stretches of nodes that may take each other's values."""
         self._of_feature, names = pd.factorize(np.array(sources, dtype=object))
         self.names: list[str] = names.tolist()
-        donors = features[sample(features.shape[0], _DONORS)]
+        drawn = [kind.start + sample(len(kind), _DONORS) for kind in kinds]
+        self._stops = np.array([kind.stop for kind in kinds])
+        self._sizes = np.array([len(each) for each in drawn])
+        donors = features[np.concatenate(drawn)]
         single = np.bincount(self._of_feature) == 1
         self.is_token = single & (self.filled(donors) < 0.25) & (len(names) > NARROW)
         self._donors = _only(donors, ~self.is_token[self._of_feature])
@@ -33,13 +37,18 @@ class Columns:
         """For each column, how many values other than 0 it has in an average row."""
         return np.bincount(self._of_feature, (rows != 0).sum(axis=0)) / rows.shape[0]
 
-    def replaced(self, rows: Features, columns: np.ndarray, quantiles: np.ndarray) -> Features:
-        """`rows`, each with these columns from the node at its quantile of their values."""
+    def replaced(
+        self, rows: Features, nodes: np.ndarray, columns: np.ndarray, quantiles: np.ndarray
+    ) -> Features:
+        """The `nodes`' rows, each with these columns from its own kind's node at its quantile."""
         chosen = np.isin(self._of_feature, columns)
         if self.is_token[columns].all():
             return _only(rows, ~chosen)
-        order = np.argsort(self._donors @ (chosen * np.cumsum(chosen)), kind="stable")
-        donors = order[(quantiles * len(order)).astype(int).clip(max=len(order) - 1)]
+        of_donors = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        order = np.lexsort((self._donors @ (chosen * np.cumsum(chosen)), of_donors))
+        kind = np.searchsorted(self._stops, nodes, "right")
+        sizes, starts = self._sizes[kind], np.searchsorted(of_donors, kind)
+        donors = order[starts + (quantiles * sizes).astype(int).clip(max=sizes - 1)]
         if not isinstance(rows, np.ndarray):
             return _only(rows, ~chosen) + _only(self._donors, chosen)[donors]
         rows = rows.copy()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from datamodules.graphs.sides import KINDS, end_ranges, own_ids
 from datamodules.tables.ids import find_ids
 from zoo.explanations.columns import NARROW, Columns
 from zoo.explanations.field import Field
@@ -56,10 +57,10 @@ class Explainer:
             )
         self.model, self.data, self.task = model.eval(), data, model.task
         graph = data.graph
-        self.ids = (
-            pa.array(np.arange(graph.num_nodes)) if graph.node_ids is None else graph.node_ids
-        )
-        self.columns = Columns(data.feature_sources(), graph.features)
+        self.ids, kinds = own_ids(graph), list(dict.fromkeys(end_ranges(graph)))
+        #: The nodes of the kind that has the target.
+        self.predicted = kinds[-1 if graph.preprocessing.get("target_kind") == KINDS[1] else 0]
+        self.columns = Columns(data.feature_sources(), graph.features, kinds)
 
     @property
     def unit(self) -> str:
@@ -72,35 +73,42 @@ class Explainer:
 
     def find(self, ids: list[str]) -> list[int]:
         """The numbers of the nodes with these ids, without repeats."""
-        nodes = find_ids(pa.array(ids, pa.string()), self.ids.cast(pa.string()))
+        first, stop = self.predicted.start, self.predicted.stop
+        nodes = find_ids(pa.array(ids, pa.string()), self.ids[first:stop].cast(pa.string()))
         if (nodes < 0).any():
             raise UsageError(
                 f"This graph has no node {ids[nodes.argmin()]!r}. --nodes takes ids such as "
-                f"{self.id_of(0)!r}, with spaces between them."
+                f"{self.id_of(first)!r}, with spaces between them."
             )
-        return list(dict.fromkeys(nodes.tolist()))
+        return list(dict.fromkeys((first + nodes).tolist()))
 
     def id_of(self, node: int) -> str:
-        return str(self.ids[node].as_py())
+        """With its kind, if that is not the one that has the target."""
+        with_kind = self.data.graph.node_ids
+        ids = self.ids if with_kind is None or int(node) in self.predicted else with_kind
+        return str(ids[node].as_py())
+
+    def field(self, nodes: np.ndarray) -> Field:
+        return Field(self.model, self.data.source, nodes)
 
     def of_node(self, node: int) -> Explanation:
-        near = Field(self.model, self.data.source, np.array([node]))
+        near = self.field(np.array([node]))
         outputs = near.outputs
         if near.fanout:
             outputs = self.model.outputs_of(near.source, near.nodes).double()
         found = Explanation(node, self._in_words(outputs))
-        self._try_columns(near, found)
-        self._try_neighbours(near, found)
+        self.try_columns(near, found)
+        self.try_neighbours(near, found)
         return self._finished(near, found)
 
     def overall(self) -> Explanation:
         """On nodes that were not trained on, if there are any, since a model recalls the others."""
-        everyone = np.arange(self.data.graph.num_nodes)
+        everyone = np.arange(self.predicted.start, self.predicted.stop)
         unseen = np.setdiff1d(everyone, self.data.parts.train)
         nodes = np.random.default_rng(0).permutation(unseen if len(unseen) else everyone)
-        near = Field(self.model, self.data.source, nodes[:OVERALL_NODES])
+        near = self.field(nodes[:OVERALL_NODES])
         found = Explanation(None, notes=[f"Importances are means over {len(near.nodes):,} nodes."])
-        self._try_columns(near, found)
+        self.try_columns(near, found)
         return self._finished(near, found)
 
     def table(self, explanations: list[Explanation]) -> pa.Table:
@@ -115,7 +123,7 @@ class Explainer:
             }
         )
 
-    def _try_columns(self, near: Field, found: Explanation) -> None:
+    def try_columns(self, near: Field, found: Explanation) -> None:
         columns, names = self.columns, self.columns.names
         if not near.needs.features:
             found.causes += [Cause("column", n, k, 0.0, None) for k, n in enumerate(names[:NARROW])]
@@ -133,22 +141,24 @@ class Explainer:
 
         def effect(group: np.ndarray) -> float:
             repeats = draws if len(group) == 1 and not columns.is_token[group[0]] else 1
-            changed = (columns.replaced(near.features, group, q) for q in quantiles[:repeats])
-            size, raises = self._change(near, [near.with_features(each) for each in changed])
+            changed = (
+                columns.replaced(near.features, near.inputs, group, q) for q in quantiles[:repeats]
+            )
+            size, raises = self.change(near, [near.with_features(each) for each in changed])
             if len(group) == 1:
                 found.causes.append(Cause("column", names[group[0]], group[0], size, raises))
             return size
 
         search(order, effect, max(near.tries, NARROW))
-        _note_unlisted(found, "column", len(names), "are absent, or were tried only in groups")
+        note_unlisted(found, "column", len(names), "are absent, or were tried only in groups")
 
-    def _try_neighbours(self, near: Field, found: Explanation) -> None:
+    def try_neighbours(self, near: Field, found: Explanation) -> None:
         if len(neighbours := near.neighbours()) == 0:
             found.notes.append("The model hears from no neighbour of this node.")
             return
 
         def effect(group: np.ndarray) -> float:
-            size, raises = self._change(near, [near.without_links(group)])
+            size, raises = self.change(near, [near.without_links(group)])
             if len(group) == 1:
                 found.causes.append(
                     Cause("neighbour", self.id_of(group[0]), group[0], size, raises)
@@ -156,9 +166,9 @@ class Explainer:
             return size
 
         search(neighbours, effect, max(near.cuts, _LEAST_CUTS))
-        _note_unlisted(found, "neighbour", len(neighbours), "were tried only in groups")
+        note_unlisted(found, "neighbour", len(neighbours), "were tried only in groups")
 
-    def _change(self, near: Field, outputs: list[Tensor]) -> tuple[float, bool | None]:
+    def change(self, near: Field, outputs: list[Tensor]) -> tuple[float, bool | None]:
         """The distance to the mean of the changed predictions, and which way it goes."""
         wants, count = self.task.wants, len(near.nodes)
         # Several amounts have no unit in common but that of the model's own outputs.
@@ -198,6 +208,6 @@ class Explainer:
         return found
 
 
-def _note_unlisted(found: Explanation, kind: str, total: int, reason: str) -> None:
+def note_unlisted(found: Explanation, kind: str, total: int, reason: str) -> None:
     if unlisted := total - sum(cause.kind == kind for cause in found.causes):
         found.notes.append(f"{unlisted:,} of the {total:,} {kind}s are not listed: they {reason}.")

@@ -8,6 +8,7 @@ from torch import nn
 from datamodules.batching.batch import Needs
 from datamodules.errors import UsageError, check_choice, check_range
 from datamodules.graphs.spec import GraphSpec
+from zoo.models.linked import linked_encoder
 from zoo.models.suggestions import suggest
 from zoo.module import GraphModule
 from zoo.nn import Encoder, Layer, Linear
@@ -95,6 +96,11 @@ class FeatureModel(GraphModule):
             settings = {name: settings[name] for name in settings.keys() - {"layers", "head"}}
         return settings
 
+    def run_default(self, name: str) -> Any:
+        # An epoch of linked tables has many steps.
+        short = {"max_epochs": 50, "patience": 8}
+        return short[name] if self.task.spec.schema else super().run_default(name)
+
     def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
         if not self.hparams["degree_features"]:
             return ()
@@ -175,6 +181,8 @@ class StackedModel(FeatureModel):
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         settings = self.hparams
+        if spec.schema and (linked := linked_encoder(self, spec, out_width)):
+            return linked
         has_head = settings["head"] or settings["jump"] is not None
         widths = self._widths(None if has_head else out_width)
         check_size(widths)

@@ -16,6 +16,16 @@ def suggest(spec: GraphSpec, amounts: bool) -> dict[str, Any]:
     """Nothing, if the spec has no profile."""
     if not (profile := spec.profile):
         return {}
+    if spec.schema:
+        shape: dict[str, Any] = {"layers": max(2, len(spec.schema["fanout"])), "norm": "layer"}
+        rates = {
+            "dropout": 0.1,
+            "lr": 0.002,
+            "weight_decay": 0.0,
+            "input_dropout": 0.0,
+            "attention_dropout": 0.0,
+        }
+        return {"hidden": 64, **shape, **rates, "residual": True, "head": True}
     if profile["wide"] and profile["labels"] < FEW_LABELS and not spec.scaling.get("measured"):
         # Each model's own defaults were made for a few labels on bags of words.
         return {"degree_features": False}

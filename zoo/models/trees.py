@@ -14,6 +14,7 @@ from zoo.models.direct import DirectModel
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
+from zoo.nn.path_aggregates import PathAggregates
 from zoo.tasks.labels import Labels
 
 ROUNDS_PER_EPOCH = 10
@@ -35,7 +36,8 @@ class Forest(Offset):
     def __init__(self, num_features: int, hops: int, basis: Tensor) -> None:
         super().__init__(basis.shape[1])
         self.needs = replace(self.needs, hops=hops, degrees=True, features=True)
-        self.aggregates, self.basis = Aggregates(num_features, hops), basis
+        self.aggregates: Any = Aggregates(num_features, hops)
+        self.basis = basis
         self.groves: dict[str, lightgbm.Booster] = {}
 
     def get_extra_state(self) -> list[str]:
@@ -66,6 +68,20 @@ class Forest(Offset):
 
     def moves(self, leaves: Any) -> Tensor:
         return torch.from_numpy(leaves).float().reshape(-1, len(self.basis)) @ self.basis
+
+
+class LinkedForest(Forest):
+    """For linked tables."""
+
+    typed, layerwise, prunable = True, False, True
+
+    def __init__(self, schema: dict[str, Any], hops: int, basis: Tensor) -> None:
+        super().__init__(0, hops, basis)
+        self.aggregates = PathAggregates(schema, hops)
+
+    def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
+        table = self.aggregates(graph)
+        return self.end(table, table, embed)
 
 
 class Trees(DirectModel):
@@ -114,6 +130,8 @@ class Trees(DirectModel):
             )
         binary = self.task.wants.classes and spec.num_classes == 2
         basis = torch.tensor([[-0.5, 0.5]]) if binary else torch.eye(out_width)
+        if spec.schema and self.hparams["hops"]:
+            return LinkedForest(spec.schema, self.hparams["hops"], basis)
         return Forest(spec.num_features, self.hparams["hops"], basis)
 
     def begin_learning(self, labels: Labels) -> None:

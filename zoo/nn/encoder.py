@@ -35,6 +35,7 @@ class Encoder(nn.Module):
         foreign: Whether it holds code that the zoo does not know.
         differentiable: Whether it computes with torch alone, so that it can be traced.
         tied_to_nodes: Whether it runs only on graphs with as many nodes as that of its training.
+        typed: Whether it reads linked tables, whose batches are of the type `History`.
     """
 
     needs: Needs
@@ -47,6 +48,7 @@ class Encoder(nn.Module):
     foreign = False
     differentiable = True
     tied_to_nodes = False
+    typed = False
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         """The output nodes' scores or, with `embed`, their last hidden vectors."""

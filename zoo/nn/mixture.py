@@ -27,6 +27,7 @@ class Mixture(Offset):
             self.needs, **{name: max(values) for name, values in asked.items() if any(values)}
         )
         self.differentiable = all(member.differentiable for member in members)
+        self.typed = any(member.typed for member in members)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         count = _last_hops(graph, 0).nodes.shape[0]
@@ -60,7 +61,7 @@ def _without_last_columns(graph: Subgraph, count: int) -> Subgraph:
 
 def _last_hops(graph: Subgraph, hops: int) -> Subgraph:
     """The part of `graph` that a shallower member needs for the same outputs."""
-    if hops == len(graph.blocks):
+    if hops == len(graph.blocks) or not graph.blocks:
         return graph
     blocks = graph.blocks[len(graph.blocks) - hops :]
     if graph.blocks[0].indptr is None:  # An exported model's blocks are all the whole graph.

@@ -58,6 +58,7 @@ def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.
     """`node_id`, any `kind`, then `columns` (by node number), in the order of the user's rows."""
     graph = datamodule.graph
     kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
+    kinds |= graph.linked.shown if graph.linked else {}
     ordered = {}
     for name, values in {"node_id": own_ids(graph), **kinds, **columns}.items():
         if not isinstance(values, pa.Array | pa.ChunkedArray):

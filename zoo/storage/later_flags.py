@@ -13,6 +13,7 @@ LATER_FLAGS: dict[str, Any] = {
     "calibrate": False,
     "coverage": None,
     "data.positive": None,
+    "data.edge_target": None,
     "data.adapt": False,
     "model.degree_features": False,
     "data.node_header": None,

@@ -133,7 +133,7 @@ class Task(nn.Module):
     def fit_calibration(
         self, scores: Tensor, target: Tensor, data: GraphDataModule
     ) -> dict[str, Any]:
-        """Plain values from the validation items, on the CPU. They must change no decision."""
+        """Plain values from the validation items, on the CPU."""
         return {}
 
     def calibration_changes(self, names: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """Node classification by cross entropy."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_tempera
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
 _FEW_POSITIVES = 10
+_OF_ORDER = ("val/auroc", "val/ap")
 
 
 def _telling_monitor(spec: GraphSpec) -> str:
@@ -69,12 +71,12 @@ class Classification(Task):
     @Metric(higher_is_better=True, percent=True)
     def acc(self, scores: Tensor, target: Tensor) -> Tensor:
         # torchmetrics averages over classes unless told otherwise.
-        labels = (scores.argmax(1), target, self.spec.num_classes)
+        labels = (self._chosen(scores), target, self.spec.num_classes)
         return measure.multiclass_accuracy(*labels, "micro", validate_args=False)
 
     @Metric(higher_is_better=True, percent=True)
     def f1_macro(self, scores: Tensor, target: Tensor) -> Tensor:
-        labels = (scores.argmax(1), target, self.spec.num_classes)
+        labels = (self._chosen(scores), target, self.spec.num_classes)
         return measure.multiclass_f1_score(*labels, "macro", validate_args=False)
 
     @Metric(higher_is_better=True, percent=True)
@@ -90,6 +92,9 @@ class Classification(Task):
         confidence, chosen = self.predictions(scores).max(1)
         return calibration_error(confidence, chosen == target).to(scores)
 
+    def _chosen(self, scores: Tensor) -> Tensor:
+        return (self.calibrated(scores) if "shifts" in self.calibration else scores).argmax(1)
+
     def _mean_area(self, area: Callable, scores: Tensor, target: Tensor) -> Tensor | None:
         present = target.unique().tolist()
         positives = present if self.positive is None else [self.positive]
@@ -102,7 +107,13 @@ class Classification(Task):
     def fit_calibration(
         self, scores: Tensor, target: Tensor, data: GraphDataModule
     ) -> dict[str, Any]:
-        return fit_temperature(scores.numpy(), target.numpy(), data.weight_of_class)
+        fit = partial(fit_temperature, scores.numpy(), target.numpy())
+        weights, spec = data.weight_of_class, self.spec
+        if spec.profile and spec.num_classes == 2 and self.monitor in _OF_ORDER and weights is None:
+            # An epoch that was kept for its order of the nodes may draw the line anywhere in it.
+            fitted = fit(np.ones(2))
+            return {"temperature": fitted["temperature"], "shifts": fitted["offsets"]}
+        return fit(weights)
 
     def calibration_changes(self, names: Collection[str]) -> bool:
         # A temperature keeps each node's order of classes, and of two classes the order of nodes.
@@ -112,7 +123,7 @@ class Classification(Task):
     def calibrated(self, output: Tensor) -> Tensor:
         if temperature := self.calibration.get("temperature"):
             output = output / temperature
-        if offsets := self.calibration.get("offsets"):
+        if offsets := self.calibration.get("offsets") or self.calibration.get("shifts"):
             output = output + output.new_tensor(offsets)
         return output
 

@@ -106,9 +106,10 @@ def _all_layers_at_once(
     """On the whole graph or, if that is large and the encoder allows it, in pruned batches."""
     source, nodes, needs = request.source, request.nodes, encoder.needs
     # Such code usually holds a vector for each edge.
-    width = max(widest(encoder), source.features.shape[1])
+    width = max(widest(encoder), 0 if encoder.typed else source.features.shape[1])
     whole_bytes = 4 * width * (source.num_nodes + len(source.adjacency.cols))
-    if needs.whole_graph or whole_bytes <= SPILL_SHARE * free_bytes(device):
+    is_small = not encoder.typed and whole_bytes <= SPILL_SHARE * free_bytes(device)
+    if needs.whole_graph or is_small:
         output = encoder(source.whole(needs).to(device, dtype), embed)
         return output.index_select(0, as_tensor(nodes).to(device)).cpu()
     parts = (nodes[rows] for rows in source.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)))

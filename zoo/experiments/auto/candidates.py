@@ -34,7 +34,8 @@ class Candidate:
 
 
 def is_large(data: GraphDataModule) -> bool:
-    return data.graph.num_nodes + len(data.adjacency.cols) > LARGE
+    graph = data.graph
+    return graph.linked is None and graph.num_nodes + len(data.adjacency.cols) > LARGE
 
 
 def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
@@ -42,6 +43,8 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
     once: dict[str, Any] = {"first_epochs": 1, "max_epochs": 1, "is_random": False}
     boosted: dict[str, Any] = {"patience": 8, "max_epochs": 200}
     paced: dict[str, Any] = {"first_epochs": 3, "patience": 5} if data.fanout else {}
+    if data.spec.schema:
+        paced = {"first_epochs": 3, "patience": 8}
     hops = max(2, len(data.fanout or ()))
     first, *networks = (
         Candidate(name, model, settings, **paced) for name, model, settings in _networks(data)
@@ -59,7 +62,8 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
     return [
         each
         for each in candidates
-        if (each.model != "Trees" or outputs <= MAX_OUTPUTS)
+        if not (each.model == "LabelPropagation" and data.spec.schema)
+        and (each.model != "Trees" or outputs <= MAX_OUTPUTS)
         and (alone or each.name not in ("Trees, columns alone", "MLP"))
     ]
 
@@ -70,6 +74,9 @@ def _networks(data: GraphDataModule) -> list[tuple[str, str, dict[str, Any]]]:
     if spec.num_edge_features:
         # The only one that reads them, so it goes first.
         found.insert(0, ("GATv2", "GATv2", {"heads": 4, "layers": max(2, len(data.fanout or ()))}))
+    if spec.schema:
+        further = {"layers": max(2, len(spec.schema["fanout"])) + 1}
+        return [*found, ("GAT", "GAT", {}), ("GraphSAGE, a hop further", "GraphSAGE", further)]
     if data.fanout:
         pooled = {"aggregator": "pool", "layers": len(data.fanout)}
         return [*found, ("GCN", "GCN", {}), ("GraphSAGE, pool", "GraphSAGE", pooled)]

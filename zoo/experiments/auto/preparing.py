@@ -26,10 +26,9 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
     if config.trainer["devices"] == "auto":
         config = config.derive({"trainer.devices": 1})
     data = config.build("data")
-    if data.wants.pairs:
-        raise UsageError(
-            f"zoo auto predicts a target, so it cannot do {data.task}. Use `zoo bench`."
-        )
+    task = data.task or data.usual_task
+    if data.wants.pairs or task != data.task:
+        raise UsageError(f"zoo auto predicts a target, so it cannot do {task}. Use `zoo bench`.")
     data.prepare_data()
     if data.fanout is None and is_large(data):
         config = config.derive({k: v for k, v in SAMPLING.items() if config.given.get(k) is None})
@@ -40,6 +39,7 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
 def identity(data: GraphDataModule) -> list[str | int]:
     """Changes with anything that the candidates have learnt from, or were scored on."""
     graph = data.graph
-    values = graph.features if isinstance(graph.features, np.ndarray) else graph.features.data
-    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (values, graph.target))
+    tables = graph.linked.features if graph.linked else [graph.features]
+    arrays = [each if isinstance(each, np.ndarray) else each.data for each in tables]
+    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (*arrays, graph.target))
     return [data.fingerprint, data.split_key, data.evaluation_digest, *checksums]

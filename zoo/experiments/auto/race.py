@@ -124,7 +124,7 @@ class Race:
             "ckpt_path": str(folder) if resumes else None,
             "wandb": None,
         }
-        if self.data.fanout and "trainer.limit_train_batches" not in given:
+        if self.validation.data.fanout and "trainer.limit_train_batches" not in given:
             changes["trainer.limit_train_batches"] = STEPS_PER_EPOCH
         config = self.config.derive(changes)
         # A weak candidate is no news. The closing run says what is wrong with the data.

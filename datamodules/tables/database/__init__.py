@@ -1,0 +1,1 @@
+"""Several tables with links and times."""

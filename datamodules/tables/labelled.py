@@ -1,0 +1,149 @@
+"""The target and the split of a data set that finds them in a table."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
+from datamodules.graphs.graph import Split
+from datamodules.graphs.kinds import known, strata
+from datamodules.graphs.splits import random_split, time_borders, time_split
+from datamodules.tables import parts
+from datamodules.tables.table import Column, Table, quoted
+from datamodules.tables.target import Target, fit_target, reuse_target
+from datamodules.tables.targets import fit_targets, in_trained_order, reuse_targets
+from datamodules.tables.values import Notation
+
+
+class LabelledTables(GraphDataModule):
+    """`state` is the stored preprocessing, and `taken` the role of each column in use, by index."""
+
+    splits = ("random", "column", "time")
+    split_column: str | None
+
+    def default(self, option: str) -> Any:
+        if option == "split" and self.split_column is not None:
+            return "column"
+        return super().default(option)
+
+    def _check_ranges(self) -> None:
+        super()._check_ranges()
+        if self.split == "column" and self.split_column is None:
+            raise UsageError("--data.split column needs --data.split_column.")
+        one = {
+            "time": "--data.split time",
+            "column": "" if self.wants.links else "--data.split_column",
+        }
+        if self.split_index and one.get(self.split):
+            raise UsageError(f"{one[self.split]} gives one split, so --data.split_index must be 0.")
+
+    def read_target(
+        self,
+        table: Table | None,
+        names: list[str],
+        taken: dict[int, str],
+        state: dict[str, Any],
+        notation: Notation,
+    ) -> Target | None:
+        def claimed(name: str) -> Column | None:
+            if table is None or (self.fitted and table.find(name) is None):
+                return None
+            return table.column(_claim(table, name, "target", "--data.target", taken))
+
+        if self.fitted is not None:
+            if isinstance(trained := state["target"], list):
+                columns = list(map(claimed, in_trained_order(names, trained)))
+                return reuse_targets(columns, trained, state["label_classes"], notation)
+            column = trained and claimed(names[0] if len(names) == 1 else trained)
+            return reuse_target(column, self.fitted.class_names, notation) if column else None
+
+        state["target"] = names[0] if names else None
+        if not (found := [column for name in names if (column := claimed(name))]):
+            return None
+        if len(found) == 1:
+            target = fit_target(found[0], self._target_wants, notation)
+        else:
+            target = fit_targets(found, self._target_wants, notation)
+            state["target"], state["label_classes"] = target.names, target.label_classes
+        if self.log_target:
+            for column, values in zip(found, np.atleast_2d(target.values.T), strict=True):
+                negative = known(values) & (values < 0)
+                column.refuse(negative, "is negative. Train without --data.log_target.")
+        return target
+
+    def read_split(
+        self,
+        table: Table | None,
+        taken: dict[int, str],
+        ids: pa.Array | None,
+        target: Target | None,
+        state: dict[str, Any],
+        notation: Notation,
+        times: np.ndarray | None = None,
+    ) -> tuple[Split | None, np.ndarray | None, list[str]]:
+        """The split, the nodes that a column marks as held out, and notes."""
+        name = self.split_column or state.get("split_column")
+        column, held_out = None, None
+        if table and name is not None and (not self.fitted or table.find(name) is not None):
+            column = table.column(_claim(table, name, "split", "--data.split_column", taken))
+        if self.fitted is None:
+            state["split_column"] = name if self.split == "column" else None
+            state["random_split"] = None
+            if target and self.split == "time" and not self.wants.pairs:
+                if times is None:
+                    raise UsageError("--data.split time needs a time for the rows to predict.")
+                state["borders"] = time_borders(
+                    times[target.labelled], self.val_size, self.test_size
+                )
+            elif target and self.split != "column":
+                # For links the sizes are shares of the edges.
+                sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
+                state["random_split"] = [*sizes, self.split_seed + self.split_index]
+                state["labels"] = parts.label_digest(ids, target)
+
+        if column and (self.split == "column" or state["split_column"]):
+            split, held_out = parts.split_from_column(column, target, notation)
+            how = f"column {quoted(column.name)}"
+        elif target is None:
+            return None, None, []
+        elif "borders" in state and times is not None:
+            split, how = time_split(target.labelled, times, state["borders"]), "by time"
+        elif state["random_split"] and (
+            not self.fitted or state["labels"] == parts.label_digest(ids, target)
+        ):
+            nodes = target.labelled
+            classes = strata(target.values[nodes])
+            split = random_split(nodes, classes, *state["random_split"])
+            how = (
+                f"{'random' if classes is None else 'stratified'}, seed {state['random_split'][2]}"
+            )
+        else:
+            nobody = np.zeros(0, np.int64)
+            note = (
+                f"Split: none, since these are not the labels of training. A test scores all "
+                f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
+            )
+            return Split(nobody, nobody, target.labelled), None, [note]
+        count = len(table or ()) if ids is None else len(ids)
+        if kind := state.get("target_kind"):
+            count = pc.sum(pc.starts_with(ids, kind)).as_py()
+        notes = [parts.describe(split, how, count)]
+        if table and target and self.fitted is None:
+            notes += parts.check_training_part(split, target, table.origin)
+        return split, held_out, notes
+
+
+def _claim(table: Table, name: str, role: str, flag: str, taken: dict[int, str]) -> int:
+    index = table.require(name, flag)
+    if taken.get(index) == role:
+        raise UsageError(f"{flag} names the column {quoted(name)} twice.")
+    if index in taken:
+        raise UsageError(
+            f"Column {quoted(name)} of {table.origin} cannot be both the {taken[index]} and the "
+            f"{role}. Check {flag} and --data.id_column."
+        )
+    taken[index] = role
+    return index

@@ -1,0 +1,103 @@
+"""Message passing over linked tables, with weights for each table and each relation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batching.batch import Needs, Subgraph
+from datamodules.batching.history import History
+from datamodules.graphs.linked import AGE_INPUTS, counted_relations, paths
+from zoo.nn.encoder import Encoder
+from zoo.nn.layer import Linear
+from zoo.ops import as_rows
+
+
+class RowEncoder(nn.Module):
+    """A table's rows as vectors. Its columns are read once, however often a row comes."""
+
+    def __init__(self, schema: dict[str, Any], table: int, width: int) -> None:
+        super().__init__()
+        self.columns = Linear(schema["tables"][table]["width"], width)
+        self.context = Linear(AGE_INPUTS + len(counted_relations(schema, table)), width, bias=False)
+
+
+class Relational(Encoder):
+    """`h ← finish(h + mean over relations of layer(h, the linked rows' h))`, down each row's tree.
+
+    Args:
+        layer: Makes one layer from `width` to `width`.
+        finish: Makes what follows the layers for one table: a norm, an activation and dropout.
+    """
+
+    typed, layerwise, prunable = True, False, True
+
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        hops: int,
+        width: int,
+        out_width: int,
+        layer: Callable[[], nn.Module],
+        finish: Callable[[], nn.Module],
+        residual: bool,
+    ) -> None:
+        super().__init__()
+        self.needs, self.out_width, self.residual = Needs(hops), out_width, residual
+        self.paths = paths(schema, hops)
+        self.children_of = [
+            [place for place, path in enumerate(self.paths) if path.parent == parent]
+            for parent in range(len(self.paths))
+        ]
+
+        def one_each(numbers: set[int], make: Callable[[int], nn.Module]) -> nn.ModuleDict:
+            return nn.ModuleDict({str(number): make(number) for number in sorted(numbers)})
+
+        def tables_within(depth: int) -> set[int]:
+            return {path.table for path in self.paths if path.depth <= depth}
+
+        # Each round serves a hop less, so only what some row can reach gets weights.
+        self.inputs = one_each(tables_within(hops), lambda table: RowEncoder(schema, table, width))
+        self.layers = nn.ModuleList(
+            one_each({p.relation for p in self.paths[1:] if p.depth <= reach}, lambda _: layer())
+            for reach in range(hops, 0, -1)
+        )
+        self.finishes = nn.ModuleList(
+            one_each(tables_within(reach), lambda _: finish()) for reach in range(hops, -1, -1)
+        )
+        self.head = Linear(width, out_width)
+
+    def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
+        assert isinstance(graph, History)
+        inputs: Any = self.inputs
+        columns = {
+            key: each.columns(as_rows(graph.tables[int(key)].x)) for key, each in inputs.items()
+        }
+        h = [
+            columns[str(path.table)].index_select(0, branch.index)
+            + inputs[str(path.table)].context(branch.x)
+            for path, branch in zip(self.paths, graph.branches, strict=False)
+        ]
+        h = self._finished(0, h)
+        for hop in range(self.needs.hops):
+            count = sum(path.depth < self.needs.hops - hop for path in self.paths)
+            h = self._finished(hop + 1, [self._heard(hop, own, h, graph) for own in range(count)])
+        return h[0] if embed else self.head(h[0])
+
+    def _heard(self, hop: int, own: int, h: list[Tensor], graph: History) -> Tensor:
+        layers: Any = self.layers[hop]
+        messages = [
+            layers[str(self.paths[child].relation)](
+                torch.cat([h[own], h[child]]), graph.branches[child].block
+            )
+            for child in self.children_of[own]
+        ]
+        if not messages:
+            return h[own]
+        heard = torch.stack(messages).mean(0) if len(messages) > 1 else messages[0]
+        return heard + h[own] if self.residual else heard
+
+    def _finished(self, stage: int, h: list[Tensor]) -> list[Tensor]:
+        finishes: Any = self.finishes[stage]
+        return [finishes[str(p.table)](each, None) for p, each in zip(self.paths, h, strict=False)]
