@@ -470,6 +470,7 @@ class GraphModule(LightningModule):
         from zoo.outputs.plain_module import PlainModule
 
         self.check_is_function()
+        assert self.spec is not None
         return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
 
     def check_is_function(self) -> None:

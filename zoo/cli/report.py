@@ -9,7 +9,11 @@ from zoo.cli.parser import Parser
 def main(args: list[str]) -> None:
     parser = Parser("zoo report", description="Write report.html in a run or benchmark folder.")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    folder = parser.parse_args(args).folder
+    parser.add_argument(
+        "--safe", action="store_true", help="refuse a folder that names unregistered code"
+    )
+    options = parser.parse_args(args)
+    folder = options.folder
     is_benchmark = (folder / "results.csv").is_file()
     if not is_benchmark and not any((folder / n).is_file() for n in ("result.json", "metrics.csv")):
         raise UsageError(
@@ -20,6 +24,6 @@ def main(args: list[str]) -> None:
     from zoo.reports import page
     from zoo.storage.atomic import write_text
 
-    html = page.of_benchmark(folder) if is_benchmark else page.of_run(folder)
+    html = (page.of_benchmark if is_benchmark else page.of_run)(folder, options.safe)
     write_text(folder / "report.html", html)
     print(f"Wrote {folder / 'report.html'}.")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from lightning.pytorch import Callback, Trainer
 
 from datamodules.errors import FORMAT_VERSION, UsageError, check_range, did_you_mean
 from zoo import registry
@@ -60,6 +61,22 @@ class Entry:
         return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
 
 
+class NeedsScores(Callback):
+    """Refuses, before it trains, a run that would leave the benchmark nothing to compare."""
+
+    def __init__(self, test: bool) -> None:
+        self.stages = ("val", "test") if test else ("val",)
+
+    def on_fit_start(self, trainer: Trainer, model: Any) -> None:
+        examples = trainer.datamodule.examples  # type: ignore[attr-defined]
+        if not any(len(examples.evaluation(stage).nodes) for stage in self.stages):
+            empty = "and test splits are" if "test" in self.stages else "split is"
+            raise UsageError(
+                f"The validation {empty} empty, so there is nothing to compare. Hold some nodes "
+                "out: with --data.val_size, in the split column, or in a Data's val_mask."
+            )
+
+
 @dataclass(frozen=True)
 class Cell:
     """One run."""
@@ -89,7 +106,8 @@ class Cell:
             shutil.rmtree(self.folder)
         config = self.entry.config.derive(self.own)
         experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
-        run_once(config, self.seed, self.folder, device, test=self.test, experiment=experiment)
+        options = {"test": self.test, "callbacks": [NeedsScores(self.test)]}
+        run_once(config, self.seed, self.folder, device, experiment=experiment, **options)
 
     def record(self, failure: Failure) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ class Spreading(Offset):
         """Find the training nodes in `graph`, and count them."""
         rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(graph))
         self.rows = torch.from_numpy(rows)
-        return np.count_nonzero(rows >= 0)
+        return int(np.count_nonzero(rows >= 0))
 
     def begin(self, graph: Subgraph) -> State:
         rows = self.rows[graph.nodes.cpu()]

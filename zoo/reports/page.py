@@ -16,6 +16,7 @@ from zoo.experiments import render, results, summary
 from zoo.reports.template import render_page
 from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
+from zoo.storage.named_code import Unsafe, admit, named_code
 from zoo.tasks import Metric, Task
 from zoo.tasks.lists import BASELINE
 from zoo.tracking.diagnostics import constant_scores, diagnose
@@ -24,20 +25,23 @@ from zoo.tracking.figures import Picture
 _SAVED = "diagnostics.json"
 
 
-def of_run(folder: Path) -> str:
+def of_run(folder: Path, safe: bool = False) -> str:
     notes = []
     if (folder / "result.json").exists():
         result = results.read_versioned(folder / "result.json")
     else:
         result = {"metrics": {}}
         notes.append("This run has not finished, so it has no scores yet.")
+    admit(named_code({"data.task": result.get("task")}), safe, "folder")
     notes += result.get("warnings") or []
     metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
     constant = {}
     try:
-        found = _diagnostics(folder, tested, result.get("evaluation_digest"))
+        found = _diagnostics(folder, tested, result.get("evaluation_digest"), safe)
         pictures, constant = list(found["pictures"].values()), found.get("constant", {})
+    except Unsafe:
+        raise
     except (UsageError, OSError) as error:
         notes.append(f"The pictures that need the model and its data are left out. {error}")
     pictures += _curves(folder / "metrics.csv", result.get("best_epoch"))
@@ -62,8 +66,9 @@ def of_run(folder: Path) -> str:
     )
 
 
-def of_benchmark(folder: Path) -> str:
+def of_benchmark(folder: Path, safe: bool = False) -> str:
     runs = results.read_runs(folder / results.RESULTS)
+    admit(named_code({"data.task": runs["task"].tolist()}), safe, "folder")
     plan = results.read_versioned(folder / results.PLAN) if (folder / results.PLAN).exists() else {}
     sections, chosen = [], plan.get("metric")
     for setting, metric, methods in summary.by_setting(runs, chosen):
@@ -97,7 +102,7 @@ def of_benchmark(folder: Path) -> str:
     )
 
 
-def _diagnostics(folder: Path, tested: bool, digest: str | None) -> dict[str, Any]:
+def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> dict[str, Any]:
     """They are saved beside the checkpoint, so that a later report needs no data."""
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
@@ -106,7 +111,7 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None) -> dict[str, An
     if content.get("key") == key and "constant" in content:
         return content
     try:
-        found = _diagnose(checkpoint, tested, digest)
+        found = _diagnose(checkpoint, tested, digest, safe)
     except (UsageError, OSError):
         if content.get("key") != key:
             raise
@@ -116,8 +121,9 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None) -> dict[str, An
     return content
 
 
-def _diagnose(checkpoint: Path, tested: bool, digest: str | None) -> dict[str, Any]:
-    model, data, _ = restore([f"--ckpt_path={checkpoint}", "--trainer.devices=1"])
+def _diagnose(checkpoint: Path, tested: bool, digest: str | None, safe: bool) -> dict[str, Any]:
+    flags = [f"--ckpt_path={checkpoint}", "--trainer.devices=1"]
+    model, data, _ = restore([*flags, "--safe"] if safe else flags)
     if data.fingerprint != data.spec.fingerprint:
         raise UsageError("The graph has changed since the run.")
     unsplit = len(data.parts.train) == 0 < len(data.parts.test)

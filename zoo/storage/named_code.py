@@ -28,17 +28,21 @@ def named_task(checkpoint: Mapping[str, Any]) -> list[Named]:
     return named_code({"data.task": checkpoint["graph_spec"].get("task")})
 
 
-def admit(named: Iterable[Named], safe: bool) -> None:
+class Unsafe(UsageError):
+    """What `--safe` refuses."""
+
+
+def admit(named: Iterable[Named], safe: bool, source: str = "checkpoint") -> None:
     """Call this before anything that a checkpoint names is imported or built."""
     listed = ", ".join(dict.fromkeys(f"{name!r:.200} for {_tame(flag)}" for flag, name in named))
     if listed and safe:
-        raise UsageError(
-            f"--safe allows only registered names, but the checkpoint asks for {listed}. "
+        raise Unsafe(
+            f"--safe allows only registered names, but the {source} asks for {listed}. "
             "If you trust the file, leave out --safe."
         )
     if listed:
         warnings.warn(
-            f"The checkpoint names code, which will be imported and run: {listed}. "
+            f"The {source} names code, which will be imported and run: {listed}. "
             "For a file that you do not trust, use --safe.",
             stacklevel=1,
         )

@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class Race:
     def enter(self, candidates: list[Candidate], progress: list[dict[str, Any]]) -> None:
         """`progress` is what `self.progress()` gave before an interruption."""
         earlier = [
-            Entrant(**each | {"candidate": Candidate(**each["candidate"])}) for each in progress
+            replace(Entrant(**each), candidate=Candidate(**each["candidate"])) for each in progress
         ]
         self.entrants = earlier or [Entrant(candidate) for candidate in candidates]
 

@@ -152,17 +152,16 @@ class Search:
         ]
         for name in FILES:
             (self.home / name).unlink(missing_ok=True)
-        changes = {"model": "Blend", "model.members": members, "monitor": self.metric.name}
-        changes |= {"run_dir": str(self.home), "trainer.max_epochs": 1}
+        changes: dict[str, Any] = {"model": "Blend", "model.members": members}
+        changes |= {"monitor": self.metric.name, "run_dir": str(self.home), "trainer.max_epochs": 1}
         result = run(self.config.derive(changes), data=self.data, quiet=True)
 
         stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
         labels = Labels(self.task, self.view, stage)
         outputs = {n: race.outputs(standing[n], labels) for n in {"Constant", *weights, *rival}}
         metric = self.task.metric(f"{stage}/{self._telling_metric()}")
-        added = gain(
-            labels, metric, *(mixed(outputs["Constant"], outputs, w) for w in (weights, rival))
-        )
+        ours, rivals = (mixed(outputs["Constant"], outputs, w) for w in (weights, rival))
+        added = gain(labels, metric, ours, rivals)
         if len(alone) > 1 or self.view.graph.features_from_edges:
             without = "from the columns alone" if len(alone) > 1 else "from a constant"
             text = verdict.sentence(added, metric, without, len(labels.nodes))

@@ -18,7 +18,7 @@ def leaderboard(race: Race, weights: dict[str, float], result: dict[str, Any]) -
     total = sum(weights.values()) or 1
     rows = [{"model": "Blend", "status": "kept", "run": ".", **result["metrics"]}]
     for entrant in race.standing + [each for each in race.entrants if each.score is None]:
-        row = {"model": entrant.name, "status": "not tried", "error": entrant.error}
+        row: dict[str, Any] = {"model": entrant.name, "status": "not tried", "error": entrant.error}
         if entrant.error:
             row["status"] = "failed"
         elif entrant.epochs:
