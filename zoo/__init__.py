@@ -25,7 +25,7 @@ if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
 from datamodules import wants
 from zoo.registry import TASKS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The data never imports zoo, so it is told how to find registered tasks.
 wants.find_task = lambda name: (TASKS.find(name).name, TASKS.load(name).wants)

@@ -179,7 +179,7 @@ class GraphModule(LightningModule):
         needs = self.encoder.needs
         if spec.schema and not self.encoder.typed and (needs.hops or not self.inductive):
             raise UsageError(
-                f"{type(self).__name__} cannot read linked tables. Use GraphSAGE, GCN, GAT or Trees."
+                f"{type(self).__name__} cannot read linked tables. Use GraphSAGE or Trees."
             )
         if degrees:
             self.encoder.needs = replace(self.encoder.needs, degree_inputs=degrees)

@@ -42,8 +42,8 @@ def time_borders(times: np.ndarray, val_size: float, test_size: float) -> list[f
     val = ordered[max(int(np.searchsorted(ordered, test)) - _count(val_size, total), 0)]
     if val == ordered[0]:
         raise UsageError(
-            f"The rows have {len(np.unique(ordered)) - 1:,} different times, and holding the latest "
-            "out leaves none for training, since rows of one time stay together. Lower "
+            f"The rows have {len(np.unique(ordered)) - 1:,} different times, and holding the "
+            "latest out leaves none for training, since rows of one time stay together. Lower "
             "--data.val_size and --data.test_size, or use finer times."
         )
     return [float(val), float(test)]

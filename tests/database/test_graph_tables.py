@@ -44,9 +44,9 @@ def test_an_amount_on_edges_is_learnt_and_predicted_for_new_edges(flags, cli):
     if "--data.time_column=day" in flags:
         days = edges.day.groupby(table.split)
         assert days.max()["train"] < days.min()["val"] <= days.max()["val"] < days.min()["test"]
-    edges[:200].drop(columns=["fee", "part"]).to_csv("new.csv", index=False)
+    edges[::-1].drop(columns=["fee", "part"]).to_csv("new.csv", index=False)
     cli("predict", "--ckpt_path=run", "--data.edges=new.csv", "--output=p.csv")
-    assert r2_score(edges.fee[:200], pd.read_csv("p.csv").prediction) > 0.9
+    assert r2_score(edges.fee[::-1], pd.read_csv("p.csv").prediction) > 0.9
 
 
 def test_a_label_on_edges_needs_no_node_table_and_is_no_feature(cli):

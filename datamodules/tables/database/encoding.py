@@ -90,9 +90,10 @@ def _choice(rows: Rows, table: Table) -> Choice:
         if words.any() and not words.all() and schema.notation.kind(column) == "numeric":
             few = len(pc.unique(text)) <= _MAX_MIXED_CATEGORIES
             (choice.categorical if few else choice.ignore).append(column.name)
+            outcome = "a category" if few else "left out"
             rows.warnings.append(
                 f"{rows.name}.{column.name} mixes numbers with values such as "
-                f"{quoted(text[int(words.argmax())])}, so it is {'a category' if few else 'left out'}"
-                ". If those mean a gap, list them under `missing`."
+                f"{quoted(text[int(words.argmax())])}, so it is {outcome}. "
+                "If those mean a gap, list them under `missing`."
             )
     return choice

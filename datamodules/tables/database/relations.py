@@ -62,7 +62,8 @@ def doubts(tables: dict[str, Rows], target: str, relations: list[dict[str, Any]]
             yield f"No links lead from {target} to {name}, so that table is not used."
         elif rows.times is not None and (unknown := int(np.isnan(rows.times).sum())):
             alone = ", and such a row itself sees only tables without a time" * (name == target)
-            yield f"{name} has {counted(unknown, 'row')} without a time. No other row sees one{alone}."
+            count = counted(unknown, "row")
+            yield f"{name} has {count} without a time. No other row sees one{alone}."
         elif rows.times is None and tables[target].times is not None:
             dated = (c for c, other in rows.schema.links.items() if tables[other].times is not None)
             if column := next(dated, None):

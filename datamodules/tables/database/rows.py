@@ -46,7 +46,8 @@ class Rows:
         if self.times is not None and not np.isnan(self.times).all():
             first, last = (shown_time(f(self.times), self.dates) for f in (np.nanmin, np.nanmax))
             span = f", {first} to {last}"
-        yield f"Table {self.name}: {counted(len(self.table), 'row')}{span}, from {self.table.origin}"
+        count = counted(len(self.table), "row")
+        yield f"Table {self.name}: {count}{span}, from {self.table.origin}"
         yield from (*self.table.skipped(), *self.notes)
 
     def roles(self) -> Iterator[str]:
