@@ -19,6 +19,7 @@ _HOMES = {
     "GraphSpec": "graphs.spec",
     "KarateClub": "datasets.karate",
     "Minesweeper": "datasets.heterophilous",
+    "Molecules": "tables.molecules.module",
     "Planetoid": "datasets.planetoid",
     "PubMed": "datasets.planetoid",
     "PyGDataset": "datasets.pyg",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from datamodules import wants
+from datamodules import packing, wants
+from datamodules.batching import packs
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.history import BATCH_SIZE, HistorySource
@@ -26,7 +27,7 @@ from datamodules.graphs.listed import adjacency_of
 from datamodules.graphs.profile import profile_of
 from datamodules.graphs.scaling import fit_scaling, fit_target
 from datamodules.graphs.spec import GraphSpec
-from datamodules.graphs.splits import random_split
+from datamodules.graphs.splits import fold_split, random_split
 from datamodules.graphs.taming import is_skewed_amount
 from datamodules.graphs.targets import fit_targets
 from datamodules.options import DataOptions
@@ -111,6 +112,8 @@ class GraphDataModule(DataOptions):
         self.needs, self.log_target = needs, self.spec.log_target
         if self.spec.schema:
             self.fanout, self.batch_size = self.spec.schema["fanout"], self.batch_size or BATCH_SIZE
+        if self.spec.packed:
+            self.batch_size = self.batch_size or packs.BATCH_SIZE
 
     @cached_property
     def graph(self) -> Graph:
@@ -127,7 +130,13 @@ class GraphDataModule(DataOptions):
         nodes = np.flatnonzero(graph.labelled)
         if len(nodes) == 0:
             return Split(nodes, nodes, nodes)
-        classes = None if graph.target is None else strata(graph.target[nodes])
+        return self.draw_split(nodes, None if graph.target is None else strata(graph.target[nodes]))
+
+    def draw_split(self, nodes: np.ndarray, classes: np.ndarray | None) -> Split:
+        """A seeded split of `nodes`, stratified by any `classes`."""
+        if self.split == "kfold":
+            fold = self.split_seed, self.folds, self.split_index
+            return fold_split(nodes, classes, self.val_size, *fold)
         sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
         return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
 
@@ -144,8 +153,8 @@ class GraphDataModule(DataOptions):
     def fingerprint(self) -> str:
         """Identifies this graph's edges and node ids."""
         digest = hashlib.sha256(self.adjacency.checksum().encode())
-        if self.graph.linked is not None:
-            digest.update(self.graph.linked.checksum().encode())
+        if within := self.graph.linked or self.graph.packed:
+            digest.update(within.checksum().encode())
         if self.graph.node_ids is not None:
             digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
         return digest.hexdigest()[:16]
@@ -195,12 +204,12 @@ class GraphDataModule(DataOptions):
         """Sentences on what was dropped, makes scores meaningless, or is unlike training."""
         graph, found = self.graph, list(self.graph.warnings)
         if not self.wants.links:
-            found += checks.overlaps(self.parts)
+            found += map(graph.worded, checks.overlaps(self.parts))
         if self.fitted is not None:
             now = drift.of_graph(graph, self.parts.train)
             found += drift.changes(self.fitted, now, self.fingerprint == self.fitted.fingerprint)
         elif not self.wants.pairs:
-            found += checks.constant_targets(graph, self.parts.train)
+            found += map(graph.worded, checks.constant_targets(graph, self.parts.train))
         return found
 
     def outline(self) -> list[str] | None:
@@ -215,11 +224,14 @@ class GraphDataModule(DataOptions):
     @cached_property
     def spec(self) -> GraphSpec:
         graph = self.graph
+        if graph.packed is not None:
+            packing.check_options(self)
         if self.fitted is not None:
-            if graph.features.shape[1] != self.fitted.num_features:
+            packing.check_level(self.fitted, graph)
+            if (width := (graph.packed or graph).features.shape[1]) != self.fitted.num_features:
                 raise UsageError(
                     f"The model was trained on {self.fitted.num_features} features, "
-                    f"but this graph has {graph.features.shape[1]}."
+                    f"but this graph has {width}."
                 )
             if self.fitted.schema and graph.linked is None:
                 raise UsageError("The model was trained on linked tables, and needs them now.")
@@ -233,7 +245,7 @@ class GraphDataModule(DataOptions):
             mean, std = fit_target(graph.target, train, log, self.scale_target)
         visible = self.visible_nodes
         seen = graph.features if visible is None else self._features_among(visible)
-        return GraphSpec(
+        spec = GraphSpec(
             task=task,
             num_nodes=graph.num_nodes,
             num_features=graph.features.shape[1],
@@ -257,12 +269,15 @@ class GraphDataModule(DataOptions):
             num_edge_features=graph.num_edge_features,
             edge_scaling=fit_edge_scaling(self),
         )
+        return spec if graph.packed is None else packing.about_nodes(spec, self)
 
     @cached_property
     def source(self) -> BatchSource:
         """Cuts subgraphs out of the whole graph."""
         if self.graph.linked is not None:
             return HistorySource(self.adjacency, self.graph.linked)
+        if self.graph.packed is not None:
+            return packs.PackedSource(self.graph.packed, self.graph.features, self.spec)
         edges = EdgeFeatures.of(self.graph, self.spec.edge_scaling)
         return BatchSource(self.adjacency, self.graph.features, self.spec.scaling, None, edges)
 

@@ -60,14 +60,15 @@ class DataOptions(PairOptions):
         direction: How messages travel: undirected, forward (along the edges) or reverse.
         scaling: Feature scaling: none, row (rows sum to 1), l2, standard, or tamed (standard,
             after straightening each skewed column).
-        split: Which split to use. `random` is seeded and stratified.
+        split: Which split to use. `random` is seeded and stratified, and so is `kfold`.
         split_index: Which of the data set's numbered splits to use.
         split_seed: Seeds random splits, apart from the weights' seed.
         val_size: Validation share (below 1) or count in a random split.
         test_size: Test share (below 1) or count in a random split.
         fanout: Neighbours sampled per node at each hop from the scored nodes, -1 for all.
             Giving it turns sampling on.
-        batch_size: Items per step, over all devices. With `fanout` the default is 1024.
+        batch_size: Items per step, over all devices. With `fanout` the default is 1024, and
+            with a target per graph 64.
         inductive: Hide validation and test nodes entirely during training.
         class_weights: Weigh classes by the inverse of their training frequency.
         log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
@@ -76,6 +77,7 @@ class DataOptions(PairOptions):
         positive: The class that auroc, ap and a threshold are about. By default the rarer of two.
         adapt: Let unset settings follow from what the training data is like. It is on, except for
             the benchmarks that each model's own defaults were made for.
+        folds: How many folds `kfold` has. `split_index` names the one to test on.
     """
 
     #: The names that `split` takes, the default first.
@@ -104,6 +106,7 @@ class DataOptions(PairOptions):
         scale_target: bool = True,
         positive: str | int | None = None,
         adapt: bool | None = None,
+        folds: int = 10,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -114,7 +117,7 @@ class DataOptions(PairOptions):
         )
         self.scaling = check_choice("--data.scaling", scaling or self.default("scaling"), SCALINGS)
         self.split = check_choice("--data.split", split or self.default("split"), self.splits)
-        self.split_index, self.split_seed = split_index, split_seed
+        self.split_index, self.split_seed, self.folds = split_index, split_seed, folds
         self.val_size = self.default("val_size") if val_size is None else val_size
         self.test_size = self.default("test_size") if test_size is None else test_size
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
@@ -134,6 +137,8 @@ class DataOptions(PairOptions):
 
     def default(self, option: str) -> Any:
         """The value of an option that the user left unset. `self.wants` is already known."""
+        if option == "val_size" and self.split == "kfold":
+            return 0.1
         return {
             "direction": "undirected",
             "scaling": "tamed" if self.adapts else "none",
@@ -165,6 +170,11 @@ class DataOptions(PairOptions):
         for name in ("val_size", "test_size"):
             if (size := getattr(self, name)) > 1 and size % 1:
                 raise UsageError(f"--data.{name} takes a share below 1 or a count, not {size}.")
+        check_range("--data.folds", self.folds, at_least=2)
+        if self.split == "kfold":
+            check_range("--data.split_index", self.split_index, below=self.folds)
+            if self.wants.links:
+                raise UsageError("Links cannot be split into folds. Use --data.split random.")
         check_range("--data.batch_size", self.batch_size, at_least=1)
         fanout = self.fanout
         if fanout is not None and (

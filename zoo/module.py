@@ -26,6 +26,7 @@ from zoo.training import accumulation, compiled, internals, locality, optimizers
 from zoo.training.distributed import gather_rows, refusing_together, touch_every_weight
 from zoo.training.layerwise import layer_by_layer
 from zoo.training.memory import check_full_batch_fits, check_no_size_finder
+from zoo.training.pooling import Pooling
 
 
 class NonFiniteLoss(RuntimeError):
@@ -45,6 +46,9 @@ class GraphModule(LightningModule):
         consistency: Weight of GRAND's loss, which makes noisy passes agree on all nodes.
         consistency_samples: Noisy passes in a step, when consistency is on.
         consistency_temperature: Below 1, sharpens the class probabilities that they must meet.
+        readout: With a target per graph, how its nodes are pooled: sum, mean, max, or another
+            name from `zoo list aggregators`.
+        readout_args: Arguments for that aggregator's constructor.
     """
 
     #: The tasks that the model supports, with any that extend them.
@@ -94,6 +98,8 @@ class GraphModule(LightningModule):
         consistency: float = 0.0,
         consistency_samples: int = 2,
         consistency_temperature: float = 0.5,
+        readout: str = "sum",
+        readout_args: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         check_range("--model.lr", lr, above=0)
@@ -101,6 +107,8 @@ class GraphModule(LightningModule):
         check_range("--model.consistency", consistency, at_least=0)
         check_range("--model.consistency_samples", consistency_samples, at_least=1)
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
+        # Apart from the settings, where an older plug-in may keep an argument of the same name.
+        self._pooling = Pooling(readout, readout_args)
         self.spec: GraphSpec | None = None
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
         self.predicts = "predictions"
@@ -172,21 +180,35 @@ class GraphModule(LightningModule):
                     f"Use --data.task {' or '.join(self.tasks)}."
                 )
             self._settle_arguments(spec)
-            degrees = self.degree_inputs(spec)
-            widened = replace(spec, num_features=spec.num_features + len(degrees))
-            self.encoder = self.build_encoder(widened, self.task.out_width)
-            locality.settle(self.encoder, widened)
+            degrees, steps = self.degree_inputs(spec), self.walk_steps(spec)
+            widened = replace(spec, num_features=spec.num_features + len(degrees) + steps)
+            if spec.packed:
+                self.encoder = self._encoder_of_graphs(widened)
+            elif self._pooling != Pooling():
+                raise UsageError("--model.readout needs a target per graph. Leave it out.")
+            else:
+                self.encoder = self.build_encoder(widened, self.task.out_width)
+                locality.settle(self.encoder, widened)
         needs = self.encoder.needs
         if spec.schema and not self.encoder.typed and (needs.hops or not self.inductive):
             raise UsageError(
                 f"{type(self).__name__} cannot read linked tables. Use GraphSAGE or Trees."
             )
-        if degrees:
-            self.encoder.needs = replace(self.encoder.needs, degree_inputs=degrees)
+        if degrees or steps:
+            self.encoder.needs = replace(needs, degree_inputs=degrees, walk_steps=steps)
         if self.hparams["consistency"]:
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
         self.to(self.device, self.dtype).train(self.training)
         self.spec = spec
+
+    def _encoder_of_graphs(self, spec: GraphSpec) -> Encoder:
+        name = self.method_name(type(self).__name__, self.settings)
+        nodes = self.build_encoder(spec, None) if self.inductive else None
+        if nodes is None or not self.inductive:
+            raise UsageError(f"{name} is tied to the nodes of one graph. For many, use GIN.")
+        locality.settle(nodes, spec)
+        assert self.task.out_width is not None
+        return self._pooling.around(nodes, spec, self.task.out_width, name)
 
     def _settle_arguments(self, spec: GraphSpec) -> None:
         self._unset = [name for name, value in self.hparams.items() if value is None]
@@ -200,6 +222,10 @@ class GraphModule(LightningModule):
     def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
         """The degrees that the encoder gets as further features."""
         return ()
+
+    def walk_steps(self, spec: GraphSpec) -> int:
+        """How many return probabilities of random walks the encoder gets as further features."""
+        return 0
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         """This model's view of the data. A model without weights gets them from it."""
@@ -242,6 +268,8 @@ class GraphModule(LightningModule):
             _warn_if_split_differs(datamodule)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if datamodule.spec.packed:
+            return
         if datamodule.fanout is None:
             check_full_batch_fits(self.encoder, datamodule, self.trainer.strategy.root_device)
         elif self.encoder.needs.whole_graph:
@@ -446,10 +474,10 @@ class GraphModule(LightningModule):
     def predict(
         self, data: Any, probabilities: bool = False, threshold: float | None = None
     ) -> Tensor:
-        """Each node's class number (or class probabilities), value, or vector.
+        """Each node's or graph's class number (or class probabilities), value, or vector.
 
         Args:
-            data: A PyG `Data` with unscaled features, or a data module.
+            data: A PyG `Data` with unscaled features, a list of them, or a data module.
             threshold: Choose the positive class wherever its probability reaches this.
         """
         output = self._all_outputs(data, embed=False)
@@ -482,6 +510,11 @@ class GraphModule(LightningModule):
             raise UsageError(
                 f"This {name} reads linked tables, so it is no function of features and edges. "
                 "Use `zoo predict`, or `zoo explain`."
+            )
+        if self.spec.packed and (self.spec.packed["width"] or self.encoder.needs.walk_steps):
+            raise UsageError(
+                f"This {name} reads columns of the whole graph or a walk encoding, so it is no "
+                "function of features and edges. Use `zoo predict`, or train it without those."
             )
         if not self.encoder.differentiable:
             raise UsageError(

@@ -61,6 +61,11 @@ class Registry:
         """Whether `name` means the same built-in class whatever is installed."""
         return name in _RESERVED[self.group].split()
 
+    def own_name(self, name: str) -> str:
+        """What names this built-in class, even where the name has given way to a plug-in."""
+        own = next(entry for entry in self.built_in if entry.name == name)
+        return name if self._named(name) == [own] else own.target.replace(":", ".")
+
     def find(self, name: str) -> Entry:
         """The entry for a name in any letter case, or for a class path."""
         matches = self._named(name)
@@ -186,6 +191,7 @@ MODELS = Registry(
         "Node2Vec": "zoo.models.node2vec:Node2Vec",
         "GAT": "zoo.models.gat:GAT",
         "GATv2": "zoo.models.gatv2:GATv2",
+        "GIN": "zoo.models.gin:GIN",
         "APPNP": "zoo.models.appnp:APPNP",
         "LightGCN": "zoo.models.lightgcn:LightGCN",
         "GCNII": "zoo.models.gcnii:GCNII",
@@ -216,6 +222,7 @@ DATA = Registry(
         "Synthetic": "datamodules.datasets.synthetic:Synthetic",
         "TableGraph": "datamodules.tables:TableGraph",
         "Database": "datamodules.tables.database.module:Database",
+        "Molecules": "datamodules.tables.molecules.module:Molecules",
         "PyGDataset": "datamodules.datasets.pyg:PyGDataset",
     },
 )

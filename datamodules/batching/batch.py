@@ -25,6 +25,7 @@ class Needs:
         whole_graph: Whether it is right on the whole graph only, in evaluation too.
         degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
         edge_features: Whether it reads `Block.listed`.
+        walk_steps: How many return probabilities of random walks follow the features.
     """
 
     hops: int
@@ -38,6 +39,7 @@ class Needs:
     whole_graph: bool = False
     degree_inputs: tuple[tuple[float, ...], ...] = ()
     edge_features: bool = False
+    walk_steps: int = 0
 
     @property
     def prunable(self) -> bool:
@@ -110,9 +112,11 @@ class Block(Movable):
         listed: The block of the same nodes with the edges as they were listed: parallel ones are
             apart, even in an undirected graph, and each has its own weight and features.
         edge_attr: In a `listed` block, each edge's scaled features.
+        members: In a batch of whole graphs, the block that leads from the nodes to their graphs.
     """
 
     listed: "Block | None" = None
+    members: "Block | None" = None
     edge_attr: Tensor | None = None
 
     def __init__(
@@ -138,6 +142,7 @@ class Block(Movable):
         indptr = torch.nn.functional.pad(keep.cumsum(0), (1, 0)).int().index_select(0, self.indptr)
         kept = Block(indptr, self.cols[keep], self.num_dst, self.num_src)
         kept.degrees, kept.scale, kept.dtype = self.degrees, self.scale, self.dtype
+        kept.members = self.members
         kept.weight = None if self.weight is None else self.weight[keep]
         kept.edge_attr = None if self.edge_attr is None else self.edge_attr[keep]
         return kept

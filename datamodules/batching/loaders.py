@@ -108,7 +108,7 @@ class TrainingLoader:
         source, needs = self.source, self.needs
         everyone = self.examples.training(self.seed, epoch, step)
         items, scale = self.share.of(everyone)
-        if self.fanout is None and self._uses_whole_graph(everyone):
+        if self.fanout is None and not source.always_cuts and self._uses_whole_graph(everyone):
             visible = source.visible
             rows = items.nodes if visible is None else np.searchsorted(visible, items.nodes)
             return _batch(source.whole(needs), rows, items, scale)
@@ -162,6 +162,6 @@ class EvaluationLoader:
     def batch(self) -> Batch:
         items, scale = self.share.of(self.items)
         nodes, index = _distinct(items.nodes)
-        if self.layerwise or self.needs.whole_graph:
+        if self.layerwise or self.needs.whole_graph or self.source.always_cuts:
             return _batch(Layerwise(self.source, nodes), index, items, scale)
         return _batch(self.source.subgraph(nodes, self.needs, reused=True), index, items, scale)

@@ -36,6 +36,13 @@ def _offsets(indptr: np.ndarray) -> Tensor:
     return as_tensor(indptr.astype(np.int32, copy=False))
 
 
+def stretches(cost: np.ndarray, size: int) -> Iterator[slice]:
+    """Consecutive items whose `cost`, which is overwritten, adds up to about `size`."""
+    total = np.cumsum(cost, out=cost)
+    cuts = np.unique(np.searchsorted(total, np.arange(0, total[-1], size), side="right"))
+    return map(slice, cuts.tolist(), [*cuts[1:].tolist(), len(cost)])
+
+
 class EdgeFeatures(NamedTuple):
     """Each edge's unscaled features and its weight, in the order of reading."""
 
@@ -69,7 +76,10 @@ class BatchSource:
 
     Attributes:
         visible: The nodes that count as the whole graph, or `None` for all.
+        always_cuts: Whether there is no whole graph to run on, only batches of whole graphs.
     """
+
+    always_cuts = False
 
     def __init__(
         self,
@@ -222,9 +232,7 @@ class BatchSource:
             if needs.edge_features and side.spans is not None:
                 bounds = np.append(0, np.cumsum(np.diff(side.spans)))[bounds]
             cost += np.diff(bounds)[nodes]
-        total = np.cumsum(cost, out=cost)
-        cuts = np.unique(np.searchsorted(total, np.arange(0, total[-1], size), side="right"))
-        return map(slice, cuts.tolist(), [*cuts[1:].tolist(), len(nodes)])
+        return stretches(cost, size)
 
     def _sides(self, needs: Needs) -> list[Adjacency]:
         adjacency = self.adjacency

@@ -11,22 +11,23 @@ import torch
 from datamodules.base import GraphDataModule
 from datamodules.datasets.pyg_data import as_released, read_data
 from datamodules.datasets.pyg_data import graph_from_pyg as graph_from_pyg
+from datamodules.datasets.pyg_many import read_many
 from datamodules.errors import UsageError, check_choice
 from datamodules.graphs.graph import Graph
 from datamodules.storage.cache import cache_dir, locked
 
 
 class PyGDataset(GraphDataModule):
-    """Any PyG data set that holds one homogeneous graph.
+    """Any PyG data set of homogeneous graphs: one, or many with a target per graph or node.
 
     Args:
         name: A class in `torch_geometric.datasets`, or a class path. In Python, also a data set
-            object or a `Data`.
+            object, a `Data` or a list of them.
         args: The class's arguments. Its `root` is a folder in the cache unless given here.
     """
 
     #: `public` is the data set's own masks, or a random split if it has none.
-    splits = ("public", "random")
+    splits = ("public", "random", "kfold")
     name: Any
 
     def __init__(self, name: Any = None, args: dict[str, Any] | None = None, **kwargs: Any) -> None:
@@ -43,11 +44,10 @@ class PyGDataset(GraphDataModule):
         from torch_geometric.data.data import BaseData
 
         data = self._build() if isinstance(self.name, str) else self.name
-        if not isinstance(data, BaseData) and hasattr(data, "__len__"):
-            if len(data) != 1:
-                raise UsageError(f"PyGDataset takes a data set of one graph, not {len(data)}.")
-            data = data[0]
-        return read_data(self, data, self.split_index if self.split == "public" else None)
+        many = data if not isinstance(data, BaseData) and hasattr(data, "__len__") else [data]
+        if len(many) != 1 or (self.fitted and self.fitted.packed):
+            return read_many(self, many)
+        return read_data(self, many[0], self.split_index if self.split == "public" else None)
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target)

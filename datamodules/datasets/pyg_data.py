@@ -20,7 +20,7 @@ from datamodules.wants import Wants
 
 # Below this share of non-zero entries, the sparse product beats the dense one.
 _SPARSE_BELOW = 0.15
-_MASKS = ("train_mask", "val_mask", "test_mask")
+MASKS = ("train_mask", "val_mask", "test_mask")
 
 
 def read_data(
@@ -80,7 +80,7 @@ def graph_from_pyg(
 
     if not isinstance(data, Data):
         raise UsageError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
-    edges = _array(data.edge_index, "edge_index")
+    edges = as_array(data.edge_index, "edge_index")
     if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
         raise UsageError(
             "The graph needs an integer edge_index of shape (2, edges). If it has a row per "
@@ -100,7 +100,7 @@ def graph_from_pyg(
     if weight_key:
         graph.preprocessing["weight_key"] = weight_key
     if data.y is not None:
-        y, count = _array(data.y, "y"), graph.num_nodes
+        y, count = as_array(data.y, "y"), graph.num_nodes
         several = y.ndim == 2 and len(y) == count and y.shape[1] > 1
         width = len(fitted.targets) if fitted and fitted.targets else 1
         # Vectors and predictions do not need a target, and it may be one of the whole graph.
@@ -108,7 +108,7 @@ def graph_from_pyg(
             graph = with_labels(graph, y if several else _one_each(y, count, "y"), wants, fitted)
     used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
     if split_index is None or "train_mask" in data:
-        used |= set(_MASKS)
+        used |= set(MASKS)
     if split_index is not None and "train_mask" in data:
         _take_masks(data, graph, split_index)
     elif split_index is not None and graph.target is not None:
@@ -122,7 +122,7 @@ def as_released(target: np.ndarray) -> np.ndarray:
     return target.astype(np.float32) if target.dtype.kind == "f" else target
 
 
-def _array(value: Any, name: str) -> np.ndarray:
+def as_array(value: Any, name: str) -> np.ndarray:
     if isinstance(value, Tensor):
         # NumPy has no bfloat16.
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
@@ -138,18 +138,18 @@ def _count(data: Any, edges: np.ndarray) -> int:
     """PyG would guess from the edges alone, and so lose the last nodes if they have none."""
     if "num_nodes" in data:
         return int(data.num_nodes)
-    sizes = [np.shape(data[key])[:1] for key in ("y", *_MASKS) if key in data]
+    sizes = [np.shape(data[key])[:1] for key in ("y", *MASKS) if key in data]
     return max(int(edges.max(initial=-1)) + 1, 0, *map(sum, sizes))
 
 
 def _one_each(value: Any, count: int, name: str) -> np.ndarray:
-    array = _array(value, name)
+    array = as_array(value, name)
     if array.shape not in ((count,), (count, 1)):
         raise UsageError(f"{name} must have the shape ({count},), not {array.shape}.")
     return array.reshape(-1)
 
 
-def _numbers(values: np.ndarray, name: str) -> np.ndarray:
+def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             values = np.ascontiguousarray(values, np.float32)
@@ -161,7 +161,7 @@ def _numbers(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _weights(values: np.ndarray, name: str) -> np.ndarray:
-    weights = _numbers(values, name)
+    weights = as_numbers(values, name)
     if (weights < 0).any():
         raise UsageError(f"{name} holds the negative weight {weights.min():g}. Make all 0 or more.")
     return weights
@@ -170,16 +170,16 @@ def _weights(values: np.ndarray, name: str) -> np.ndarray:
 def _features(x: Any) -> Features:
     if isinstance(x, Tensor) and x.layout != torch.strided and x.ndim == 2:
         entries = x.to_sparse_coo().coalesce()
-        where = tuple(_array(entries.indices(), "x"))
-        x = scipy.sparse.csr_array((_array(entries.values().float(), "x"), where), x.shape)
-    x = x if scipy.sparse.issparse(x) else _array(x, "x")
+        where = tuple(as_array(entries.indices(), "x"))
+        x = scipy.sparse.csr_array((as_array(entries.values().float(), "x"), where), x.shape)
+    x = x if scipy.sparse.issparse(x) else as_array(x, "x")
     if x.ndim != 2 or 0 in x.shape:
         raise UsageError(f"x must have the shape (nodes, features), not {x.shape}.")
     if isinstance(x, np.ndarray):
-        x = _numbers(x, "x")
+        x = as_numbers(x, "x")
         return scipy.sparse.csr_array(x) if np.count_nonzero(x) < _SPARSE_BELOW * x.size else x
     x = scipy.sparse.csr_array(x)
-    return scipy.sparse.csr_array((_numbers(x.data, "x"), x.indices, x.indptr), x.shape)
+    return scipy.sparse.csr_array((as_numbers(x.data, "x"), x.indices, x.indptr), x.shape)
 
 
 def _take_edge_features(
@@ -216,20 +216,20 @@ def _take_edge_features(
 
 
 def _edge_rows(value: Any, count: int, name: str) -> np.ndarray:
-    rows = _array(value.to_dense() if isinstance(value, Tensor) else value, name)
+    rows = as_array(value.to_dense() if isinstance(value, Tensor) else value, name)
     rows = rows[:, None] if rows.ndim == 1 else rows
     if rows.ndim != 2 or len(rows) != count or not 0 < rows.shape[1] <= MAX_EDGE_FEATURES:
         raise UsageError(
             f"{name} must have the shape ({count}, features), with 1 to {MAX_EDGE_FEATURES:,} "
             f"features, not {rows.shape}."
         )
-    return _numbers(rows, name)
+    return as_numbers(rows, name)
 
 
 def _take_masks(data: Any, graph: Graph, index: int) -> None:
     masks = []
-    for name in _MASKS:
-        mask = _array(data[name], name) if name in data else np.zeros(graph.num_nodes)
+    for name in MASKS:
+        mask = as_array(data[name], name) if name in data else np.zeros(graph.num_nodes)
         if mask.ndim == 2:
             check_range("--data.split_index", index, below=mask.shape[1])
             mask = mask[:, index]

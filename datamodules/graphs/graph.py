@@ -7,11 +7,13 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.graphs.kinds import TargetKind, labelled
+from datamodules.graphs.wording import about_graphs
 
 if TYPE_CHECKING:
     import pyarrow
 
     from datamodules.graphs.linked import Linked
+    from datamodules.graphs.packed import Packed
 
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
 
@@ -60,6 +62,9 @@ class Graph:
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
+        packed: Each row's own nodes and edges, if the rows are whole graphs and not nodes. Then
+            there are no `edges`, and `features` are the graphs' own columns.
+        shown: Columns that say more about each row than its id, for the tables of results.
     """
 
     edges: np.ndarray
@@ -84,6 +89,8 @@ class Graph:
     num_sources: int | None = None
     edge_time: np.ndarray | None = None
     linked: "Linked | None" = None
+    packed: "Packed | None" = None
+    shown: "dict[str, pyarrow.Array]" = field(default_factory=dict)
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:
@@ -95,7 +102,18 @@ class Graph:
 
     @property
     def num_edge_features(self) -> int:
+        if self.packed is not None:
+            return self.packed.num_edge_features
         return 0 if self.edge_features is None else self.edge_features.shape[1]
+
+    @property
+    def noun(self) -> str:
+        """What a row is."""
+        return "node" if self.packed is None else "graph"
+
+    def worded(self, sentence: str) -> str:
+        """A sentence about rows as nodes, with the right word for these."""
+        return sentence if self.packed is None else about_graphs(sentence)
 
     @property
     def kind(self) -> TargetKind | None:

@@ -1,7 +1,7 @@
 """Tables whose rows link to each other, and may each have a time."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,6 @@ class Linked:
         ids: Each table's ids, if it has any.
         links: Each relation's links.
         times: For each row of the target's table, the time that it sees up to.
-        shown: Columns that tell those rows apart in predictions, besides their ids.
     """
 
     schema: dict[str, Any]
@@ -67,7 +66,6 @@ class Linked:
     ids: "list[pyarrow.Array | None]"
     links: list[Links]
     times: np.ndarray
-    shown: dict[str, Any] = field(default_factory=dict)
 
     def checksum(self) -> str:
         arrays = [self.times, *(array for links in self.links for array in links)]

@@ -38,7 +38,7 @@ def profile_of(data: "GraphDataModule") -> dict[str, Any]:
         return len(nodes) - int(np.bincount(graph.target[nodes]).max(initial=0))
 
     degrees = adjacency.degree_table[train].astype(np.float64)
-    counts, sides = degrees[:, 0], 2 if data.direction == "undirected" else 1
+    counts = degrees[:, 0]
     return {
         "labels": len(train),
         "minority": minority(train),
@@ -48,11 +48,17 @@ def profile_of(data: "GraphDataModule") -> dict[str, Any]:
         "neighbour_degree": float(counts @ counts / max(counts.sum(), 1)),
         "sampled_hops": len(data.fanout or ()),
         "batched": bool(data.fanout or data.batch_size),
-        "degree_inputs": [
-            [column, *_degree_terms(degrees[:, column], degrees[:, column % 2])]
-            for column in range(0, degrees.shape[1], sides)
-        ],
+        "degree_inputs": degree_inputs(degrees, data.direction),
     }
+
+
+def degree_inputs(table: np.ndarray, direction: str) -> list[list[float]]:
+    """Fitted on these rows of an `Adjacency.degree_table`."""
+    degrees = table.astype(np.float64)
+    return [
+        [column, *_degree_terms(degrees[:, column], degrees[:, column % 2])]
+        for column in range(0, degrees.shape[1], 2 if direction == "undirected" else 1)
+    ]
 
 
 def _degree_terms(degrees: np.ndarray, counts: np.ndarray) -> list[float]:

@@ -25,6 +25,9 @@ class GraphSpec:
         schema: For linked tables, as in `Linked`.
         summaries: What each input of training held, for checking later ones. See `drift`.
         edge_scaling: As `scaling`, for the edge features.
+        packed: For a target per graph, the `width` and the `scaling` of the graphs' own columns,
+            and their `mean_size`. The features and edges above are then those within the graphs,
+            and `num_nodes` counts the graphs.
     """
 
     task: str
@@ -49,6 +52,7 @@ class GraphSpec:
     summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
     num_edge_features: int = 0
     edge_scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
+    packed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def num_classes(self) -> int:

@@ -1,9 +1,12 @@
 """Seeded train, validation and test splits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from datamodules.errors import UsageError
 from datamodules.graphs.graph import Split
+from datamodules.graphs.wording import about_graphs
 
 
 def random_split(
@@ -32,6 +35,65 @@ def random_split(
         order = order[np.argsort(position, kind="stable")]
     parts = np.split(nodes[order].astype(np.int64), [num_train, num_train + num_val])
     return Split(*map(np.sort, parts))
+
+
+def fold_split(
+    nodes: np.ndarray,
+    classes: np.ndarray | None,
+    val_size: float,
+    seed: int,
+    folds: int,
+    index: int,
+) -> Split:
+    """Fold `index` is the test part, and validation is drawn from the rest. Both are stratified."""
+    if len(nodes) < folds:
+        raise UsageError(
+            f"{len(nodes)} labelled nodes cannot make {folds} folds. Lower --data.folds."
+        )
+    order = np.random.default_rng(seed).permutation(len(nodes))
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    tested = np.zeros(len(nodes), bool)
+    tested[order[index::folds]] = True
+    others = None if classes is None else classes[~tested]
+    inner = random_split(nodes[~tested], others, val_size, 0, seed + index)
+    return inner._replace(test=np.sort(nodes[tested]).astype(np.int64))
+
+
+def split_by_group(
+    nodes: np.ndarray, groups: np.ndarray, draw: Callable[[np.ndarray, None], Split]
+) -> Split:
+    """`draw` splits the numbers of the groups, and each of the sorted `nodes` follows its own."""
+    if len(nodes) == 0:
+        return Split(nodes, nodes, nodes)
+    try:
+        parts = draw(np.unique(groups[nodes]), None)
+    except UsageError as error:
+        raise UsageError(about_graphs(str(error))) from None
+    return Split(*(nodes[np.isin(groups[nodes], part)] for part in parts))
+
+
+def scaffold_split(
+    nodes: np.ndarray, scaffolds: np.ndarray, val_size: float, test_size: float, seed: int
+) -> Split:
+    """Whole scaffolds fill training, validation and test in turn, the commonest first.
+
+    With seed 0, of equally common ones the latest in the table goes first, as in MoleculeNet.
+    """
+    _, first, group, sizes = np.unique(scaffolds[nodes], True, True, True)
+    ties = -first if seed == 0 else np.random.default_rng(seed).permutation(len(sizes))
+    wanted = [_count(size, len(nodes)) for size in (val_size, test_size)]
+    room, part = [len(nodes) - sum(wanted), wanted[0], len(nodes)], np.zeros(len(sizes), int)
+    for index in np.lexsort((ties, -sizes)).tolist():
+        part[index] = next(place for place in range(3) if sizes[index] <= room[place])
+        room[part[index]] -= sizes[index]
+    split = Split(*(nodes[part[group] == place] for place in range(3)))
+    if 2 * len(split.train) < len(nodes) - sum(wanted) or (wanted[0] and not len(split.val)):
+        raise UsageError(
+            f"The {len(nodes):,} molecules have {len(sizes):,} scaffolds, and the commonest has "
+            f"{sizes.max():,}, so whole ones cannot fill the parts. Use --data.split random."
+        )
+    return split
 
 
 def time_borders(times: np.ndarray, val_size: float, test_size: float) -> list[float]:

@@ -1,5 +1,7 @@
 """The target and the split of a data set that finds them in a table."""
 
+import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,9 @@ import pyarrow.compute as pc
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from datamodules.graphs import splits
 from datamodules.graphs.graph import Split
 from datamodules.graphs.kinds import known, strata
-from datamodules.graphs.splits import random_split, time_borders, time_split
 from datamodules.tables import parts
 from datamodules.tables.table import Column, Table, quoted
 from datamodules.tables.target import Target, fit_target, reuse_target
@@ -21,7 +23,7 @@ from datamodules.tables.values import Notation
 class LabelledTables(GraphDataModule):
     """`state` is the stored preprocessing, and `taken` the role of each column in use, by index."""
 
-    splits = ("random", "column", "time")
+    splits = ("random", "column", "time", "kfold")
     split_column: str | None
 
     def default(self, option: str) -> Any:
@@ -83,8 +85,13 @@ class LabelledTables(GraphDataModule):
         state: dict[str, Any],
         notation: Notation,
         times: np.ndarray | None = None,
+        graphs: np.ndarray | None = None,
+        scaffolds: np.ndarray | None = None,
     ) -> tuple[Split | None, np.ndarray | None, list[str]]:
-        """The split, the nodes that a column marks as held out, and notes."""
+        """The split, the nodes that a column marks as held out, and notes.
+
+        With each node's number in `graphs`, a drawn split keeps each graph whole.
+        """
         name = self.split_column or state.get("split_column")
         column, held_out = None, None
         if table and name is not None and (not self.fitted or table.find(name) is not None):
@@ -95,7 +102,7 @@ class LabelledTables(GraphDataModule):
             if target and self.split == "time" and not self.wants.pairs:
                 if times is None:
                     raise UsageError("--data.split time needs a time for the rows to predict.")
-                state["borders"] = time_borders(
+                state["borders"] = splits.time_borders(
                     times[target.labelled], self.val_size, self.test_size
                 )
             elif target and self.split != "column":
@@ -103,6 +110,8 @@ class LabelledTables(GraphDataModule):
                 sizes = (0.2, 0.2) if self.wants.links else (self.val_size, self.test_size)
                 state["random_split"] = [*sizes, self.split_seed + self.split_index]
                 state["labels"] = parts.label_digest(ids, target)
+                if self.split == "kfold":
+                    state["fold"] = [self.split_seed, self.folds, self.split_index]
 
         if column and (self.split == "column" or state["split_column"]):
             split, held_out = parts.split_from_column(column, target, notation)
@@ -110,16 +119,11 @@ class LabelledTables(GraphDataModule):
         elif target is None:
             return None, None, []
         elif "borders" in state and times is not None:
-            split, how = time_split(target.labelled, times, state["borders"]), "by time"
+            split, how = splits.time_split(target.labelled, times, state["borders"]), "by time"
         elif state["random_split"] and (
             not self.fitted or state["labels"] == parts.label_digest(ids, target)
         ):
-            nodes = target.labelled
-            classes = strata(target.values[nodes])
-            split = random_split(nodes, classes, *state["random_split"])
-            how = (
-                f"{'random' if classes is None else 'stratified'}, seed {state['random_split'][2]}"
-            )
+            split, how = _drawn(target, state, graphs, scaffolds)
         else:
             nobody = np.zeros(0, np.int64)
             note = (
@@ -134,6 +138,38 @@ class LabelledTables(GraphDataModule):
         if table and target and self.fitted is None:
             notes += parts.check_training_part(split, target, table.origin)
         return split, held_out, notes
+
+
+def _drawn(
+    target: Target, state: dict[str, Any], graphs: np.ndarray | None, scaffolds: np.ndarray | None
+) -> tuple[Split, str]:
+    """The seeded split that `state` describes, and what to call it."""
+    nodes, (val_size, test_size, seed) = target.labelled, state["random_split"]
+    if scaffolds is not None:
+        return splits.scaffold_split(nodes, scaffolds, val_size, test_size, seed), "by scaffold"
+    draw = partial(splits.random_split, val_size=val_size, test_size=test_size, seed=seed)
+    how = f"seed {seed}"
+    if "fold" in state:
+        seed, folds, index = state["fold"]
+        draw = partial(splits.fold_split, val_size=val_size, seed=seed, folds=folds, index=index)
+        how = f"fold {index} of {folds}, seed {seed}"
+    if graphs is not None:
+        return splits.split_by_group(nodes, graphs, draw), f"by graph, {how}"
+    classes = strata(target.values[nodes])
+    return draw(nodes, classes), f"{'random' if classes is None else 'stratified'}, {how}"
+
+
+def column_names(value: Any, table: Table | None = None) -> list[str]:
+    """A list of names from a list, one name, or names joined by commas."""
+    if value is None:
+        return []
+    if isinstance(value, os.PathLike):
+        return [str(value)]
+    if not isinstance(value, str):
+        return [str(name) for name in value]
+    if table is not None and table.find(value) is not None:
+        return [value]
+    return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
 
 
 def _claim(table: Table, name: str, role: str, flag: str, taken: dict[int, str]) -> int:

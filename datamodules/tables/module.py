@@ -22,7 +22,9 @@ from datamodules.tables.database.reading import read_linked
 from datamodules.tables.edge_columns import EdgeFeatureMaker
 from datamodules.tables.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.tables.features import FeatureMaker
-from datamodules.tables.labelled import LabelledTables
+from datamodules.tables.labelled import LabelledTables, column_names
+from datamodules.tables.many import ManyGraphs
+from datamodules.tables.membership import Membership, with_last
 from datamodules.tables.nodes import (
     UNKNOWN_NODES,
     Numbering,
@@ -38,7 +40,7 @@ from datamodules.tables.sources import read_side_tables, read_tables
 from datamodules.tables.summaries import summarise
 from datamodules.tables.table import Table, counted, folded, positions, quoted
 from datamodules.tables.tokens import read_tokens
-from datamodules.tables.values import Notation
+from datamodules.tables.values import Notation, check_marks
 
 # The command line reads the annotations at run time, and there a source is only ever a path.
 if TYPE_CHECKING:
@@ -55,6 +57,7 @@ class _Tables(NamedTuple):
     """`nodes` is by node number, and `taken` has the role of each of its columns in use.
 
     With two kinds of node, those are of the kind that has the target, and `sides` has both.
+    With many graphs, `graph_ids` has each node's.
     """
 
     numbering: Numbering
@@ -66,6 +69,7 @@ class _Tables(NamedTuple):
     edge_time: np.ndarray | None
     of_edges: EdgeFeatureMaker
     sides: list[Side] | None = None
+    graph_ids: pa.Array | None = None
 
     def of_nodes(self, names: list[str]) -> list[str]:
         """Without those that only the edges have."""
@@ -113,9 +117,11 @@ class TableGraph(LabelledTables):
         edge_target: The edge column to predict, in place of a node column.
         edge_features: The edge columns to use as features, for models such as GATv2. By default
             none, or the edge_attr of a PyG Data.
+        graph_column: For many graphs, the node column that names each node's graph.
+        graphs: A table with a row for each graph, which holds the target and further features.
     """
 
-    path_arguments = ("edges", "nodes", "tokens", "destination_nodes")
+    path_arguments = ("edges", "nodes", "tokens", "destination_nodes", "graphs")
 
     def __init__(
         self,
@@ -146,22 +152,25 @@ class TableGraph(LabelledTables):
         time_column: str | None = None,
         edge_features: list[str] | str | None = None,
         edge_target: str | None = None,
+        graph_column: str | None = None,
+        graphs: Source | None = None,
         **kwargs: Any,
     ) -> None:
         self.edge_target = _name(edge_target)
+        self.graph_column, self.graphs = _name(graph_column), graphs
         self.split_column, self.time_column = _name(split_column), _name(time_column)
         self.bipartite = bipartite or destination_nodes is not None
         self.destination_nodes = destination_nodes
         super().__init__(**kwargs)
         if edges is None:
             raise UsageError("TableGraph needs an edge table. Pass its path as --data.edges.")
-        names = _names(features)
+        names = column_names(features)
         if files := [name for name in names if name.lower().endswith((".json", ".json.gz"))]:
             # This replaces `tokens`, which may be left over from a checkpoint's settings.
             tokens = files[0]
             features = [name for name in names if name != tokens] or None
         self.edges, self.nodes, self.tokens = edges, nodes, tokens
-        self.target = _names(target) if isinstance(target, list | tuple) else _name(target)
+        self.target = column_names(target) if isinstance(target, list | tuple) else _name(target)
         self.usual_task = "ranking" if self.bipartite and not (self.target or edge_target) else None
         self.id_column = _name(id_column)
         self.features, self.ignore, self.categorical = features, ignore, categorical
@@ -174,17 +183,17 @@ class TableGraph(LabelledTables):
         self.encoding = check_encoding(encoding)
         self.decimal, self.thousands = decimal, thousands
         self.date_format, self.missing = date_format, missing
-        if decimal not in (".", ","):
-            raise UsageError(f"--data.decimal must be '.' or ',', not {decimal!r}.")
-        if thousands not in (None, ",", ".", " ", "'", "’", "_") or thousands == decimal:
-            raise UsageError(
-                f"--data.thousands must be a comma, point, space, apostrophe or underscore, and "
-                f"differ from --data.decimal, so it cannot be {thousands!r}."
-            )
+        check_marks(decimal, thousands)
         if self.split == "time" and time_column is None:
             raise UsageError("--data.split time needs --data.time_column.")
         if self.edge_target and self.target:
             raise UsageError("Give --data.target for nodes or --data.edge_target, but not both.")
+        if graphs is not None and graph_column is None:
+            raise UsageError("--data.graphs needs --data.graph_column, which names a node's graph.")
+        if graph_column is not None and (self.bipartite or time_column or edge_target):
+            raise UsageError(
+                "--data.graph_column does not go with bipartite, time_column or edge_target."
+            )
         if self.bipartite and tokens is not None:
             raise UsageError(
                 "--data.tokens cannot say which kind of node an id is, so it does not go with "
@@ -201,7 +210,7 @@ class TableGraph(LabelledTables):
         return super().default(option)
 
     def source_key(self) -> str | None:
-        if self._is_linked:
+        if self._is_linked or self.graph_column:
             return None
         digests = {}
         for name in self.path_arguments:
@@ -223,12 +232,12 @@ class TableGraph(LabelledTables):
         found = read_all(state)
         if self._is_linked:
             return self._as_linked(found, state)
-        numbering, table, taken, notes, warnings, unused, edge_time, of_edges, sides = found
+        numbering, table, taken, notes, warnings, unused, edge_time, of_edges, sides, _ = found
         tokens = None
         takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
         if self.tokens is not None and takes_tokens:
             tokens = read_tokens(self.tokens)
-            if table is None:
+            if table is None and not self.graph_column:
                 numbering = with_isolated(numbering, tokens.ids)
         num_nodes = len(numbering.ids)
         if sides:
@@ -238,21 +247,29 @@ class TableGraph(LabelledTables):
             notes += table.skipped() if table else []
 
         notation = self._notation()
-        target = self.read_target(table, _names(self.target, table), taken, state, notation)
-        split, held_out, split_notes = self.read_split(
-            table, taken, numbering.ids, target, state, notation
-        )
+        many = None if found.graph_ids is None else ManyGraphs(self, found.graph_ids, table, state)
+        if many and many.per_graph:
+            target, held_out, split_notes = None, None, list[str]()
+            split = many.read_rows(notation)
+        else:
+            target = self.read_target(
+                table, column_names(self.target, table), taken, state, notation
+            )
+            split, held_out, split_notes = self.read_split(
+                table, taken, numbering.ids, target, state, notation, graphs=many and many.of_node
+            )
         directed = self.direction != "undirected"
         whole = FeatureMaker(numbering, table, taken, tokens, notation, directed)
         maker = SideFeatures(whole, sides) if sides else whole
-        categorical, text = _names(self.categorical, table), _names(self.text, table)
+        categorical, text = column_names(self.categorical, table), column_names(self.text, table)
         if self.fitted is None:
             choice = Choice(
-                None if self.features is None else _names(self.features, table),
-                _names(self.ignore, table),
+                None if self.features is None else column_names(self.features, table),
+                column_names(self.ignore, table),
                 found.of_nodes(categorical),
                 found.of_nodes(text),
             )
+            choice = many.of_nodes(choice) if many else choice
             train, visible = self._fitting_nodes(split, num_nodes, held_out)
             state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
             warnings += self._dropped(unused, state["features"]["omitted"])
@@ -278,15 +295,20 @@ class TableGraph(LabelledTables):
             num_sources=sides[0].size if sides else None,
             edge_time=edge_time,
         )
-        if not of_edges.columns:
-            return graph
-        if self.fitted is None:
-            state["edge_features"] = of_edges.fit(seen_in_training(self, graph), categorical, text)
-        return of_edges.add_to(graph, state["edge_features"])
+        if of_edges.columns:
+            if self.fitted is None:
+                seen = many.training_edges(graph) if many else seen_in_training(self, graph)
+                state["edge_features"] = of_edges.fit(seen, categorical, text)
+            graph = of_edges.add_to(graph, state["edge_features"])
+        return many.finish(graph) if many else graph
 
     def node_column(self, name: str) -> pa.Array:
         if self.bipartite:
             return self._column_of_two_kinds(name)
+        if self.graph_column:
+            found = self._read_tables(dict(self.graph.preprocessing))
+            many = ManyGraphs(self, found.graph_ids, found.nodes, dict(self.graph.preprocessing))
+            return many.column(name)
         table, ids = self._tables(self.graph.preprocessing)[1], self.graph.node_ids
         if table is None or ids is None:
             return super().node_column(name)
@@ -316,16 +338,17 @@ class TableGraph(LabelledTables):
         return bool(self.edge_target or (self.time_column and self.target and not self.wants.pairs))
 
     def _as_linked(self, found: _Tables, state: dict[str, Any]) -> Graph:
-        chosen = [_names(each, found.nodes) for each in (self.ignore, self.categorical, self.text)]
-        features = None if self.features is None else _names(self.features, found.nodes)
+        chosen = [
+            column_names(each, found.nodes) for each in (self.ignore, self.categorical, self.text)
+        ]
+        features = None if self.features is None else column_names(self.features, found.nodes)
         schema = schema_of_graph(self, found, Choice(features, *chosen), self._notation())
         table, names = (EDGES, self.edge_target) if state["on_edges"] else (NODES, self.target)
-        graph = read_linked(self, schema, table, _names(names))
+        graph = read_linked(self, schema, table, column_names(names))
         graph.preprocessing |= {key: state[key] for key in _OF_THE_FILES if key in state}
-        assert graph.linked is not None
         if state["on_edges"]:
             ends = schema.tables[EDGES].source.columns[:2]
-            graph.linked.shown = dict(zip(("source", "destination"), ends, strict=True))
+            graph.shown = dict(zip(("source", "destination"), ends, strict=True))
         else:
             graph.input_order = found.numbering.input_order
         return replace(
@@ -357,7 +380,7 @@ class TableGraph(LabelledTables):
                 "The model was trained without weights. Leave --data.weight_column out."
             )
         known = [folded(plan["name"]) for plan in state.get("edge_features", ())]
-        for name in [] if self._is_linked else _names(self.edge_features):
+        for name in [] if self._is_linked else column_names(self.edge_features):
             # A position, or a name with a comma or a type in it, is stored in another spelling.
             if not (known and name.isdecimal()) and folded(name) not in ",".join(known):
                 raise UsageError(
@@ -374,19 +397,27 @@ class TableGraph(LabelledTables):
 
     def _read_tables(self, state: dict[str, Any]) -> _Tables:
         edge_table, table, warnings = self._tables(state)
-        ids, taken = None, {}
+        ids, taken, members = None, {}, None
+        if name := self.graph_column:
+            members = Membership.of(name, edge_table, table)
+            by_place = (self.id_column, self.source_column, self.destination_column)
+            if not any(each and each.isdecimal() for each in (*by_place, self.weight_column)):
+                edge_table, table = with_last(edge_table, name), table and with_last(table, name)
+            taken = {table.require(name, "--data.graph_column"): "graph"} if table else {}
         if table is not None:
             index = id_index(table, self.id_column, state["id_column"], edge_table)
-            ids, taken[index] = node_ids(table.column(index)), "id"
+            ids = (members.node_ids if members else node_ids)(table.column(index))
+            taken[index] = "id"
             state["id_column"] = table.column(index).name
-        elif self.fitted is None:
+        elif self.fitted is None and self.graphs is None:
             for name in _NODE_COLUMNS:
-                names = set(map(folded, _names(getattr(self, name))))
+                names = set(map(folded, column_names(getattr(self, name))))
                 if name in ("categorical", "text"):
-                    names -= set(map(folded, _names(self.edge_features)))
+                    names -= set(map(folded, column_names(self.edge_features)))
                 if names and not (self.edge_target and name == "split_column"):
                     raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
-        edges = self._edge_list(edge_table, [table], ids, state)
+        edges = self._edge_list(edge_table, [table], None if members else ids, state)
+        edges = members.edges(edges) if members else edges
         del edge_table  # Frees the columns that are not used.
         heading = state["id_column"] if table and self.node_header is None else ""
         origin = table.origin if table else ""
@@ -398,7 +429,8 @@ class TableGraph(LabelledTables):
         table = numbering.aligned(table) if table else None
         time = numbering.of_kept(edges.time)
         of_edges = EdgeFeatureMaker.of(edges, numbering, self._notation())
-        return _Tables(numbering, table, taken, notes, warnings, edges.unused, time, of_edges)
+        found = _Tables(numbering, table, taken, notes, warnings, edges.unused, time, of_edges)
+        return found._replace(graph_ids=members and members.graph_of_nodes(numbering, edges))
 
     def _read_two_kinds(self, state: dict[str, Any]) -> _Tables:
         sources = self.edges, self.nodes, self.destination_nodes
@@ -431,7 +463,7 @@ class TableGraph(LabelledTables):
         """The kind of node that has the target, or else the split column."""
         if self.target:
             table = next((side.table for side in sides if side.has(str(self.target))), None)
-            return side_with(sides, _names(self.target, table), "--data.target").kind
+            return side_with(sides, column_names(self.target, table), "--data.target").kind
         if self.split_column and not self.edge_target:
             return side_with(sides, [self.split_column], "--data.split_column").kind
         return None
@@ -453,10 +485,10 @@ class TableGraph(LabelledTables):
         features = [plan["name"] for plan in state.get("edge_features", ())]
         if self.fitted is None or self._is_linked:
             whole = self.edge_features and self.edge_features in names
-            features = [str(self.edge_features)] if whole else _names(self.edge_features)
+            features = [str(self.edge_features)] if whole else column_names(self.edge_features)
         if state.get("on_edges"):
             # New files need neither labels nor a split.
-            labels = [*_names(self.edge_target), *filter(None, [self.split_column])]
+            labels = [*column_names(self.edge_target), *filter(None, [self.split_column])]
             features += [n for n in labels if not self.fitted or folded(n) in map(folded, names)]
         edges = edge_list(
             table, wanted, remembered, self.edge_header, ids, self._notation(), features
@@ -472,11 +504,11 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "bipartite, time_column and edge_target need an edge table, and not a PyG Data."
             )
-        for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens"):
+        for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens", "graph_column"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
         stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2
-        keys = None if self.edge_features is None else _names(self.edge_features)
+        keys = None if self.edge_features is None else column_names(self.edge_features)
         return read_data(self, self.edges, self.split_index * stacked, self.weight_column, keys)
 
     def _dropped(self, edge_columns: list[str], omitted: dict[str, str]) -> Iterator[str]:
@@ -496,7 +528,9 @@ class TableGraph(LabelledTables):
         return Dialect(self.delimiter, self.encoding, self.decimal)
 
     def _notation(self) -> Notation:
-        return Notation(self.decimal, self.thousands, self.date_format, tuple(_names(self.missing)))
+        return Notation(
+            self.decimal, self.thousands, self.date_format, tuple(column_names(self.missing))
+        )
 
 
 _OF_THE_FILES = ("edge_columns", "id_column", "id_columns", "target_kind", "on_edges")
@@ -504,7 +538,7 @@ _OF_THE_FILES = ("edge_columns", "id_column", "id_columns", "target_kind", "on_e
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
-    *("class_weights", "log_target", "inductive"),
+    *("class_weights", "log_target", "inductive", "folds"),
 )
 
 
@@ -520,16 +554,3 @@ def _is_path(source: Any) -> bool:
 def _name(column: object) -> str | None:
     """In Python a column may be given as a number."""
     return None if column is None else str(column)
-
-
-def _names(value: Any, table: Table | None = None) -> list[str]:
-    """A list of names from a list, one name, or names joined by commas."""
-    if value is None:
-        return []
-    if isinstance(value, os.PathLike):
-        return [str(value)]
-    if not isinstance(value, str):
-        return [str(name) for name in value]
-    if table is not None and table.find(value) is not None:
-        return [value]
-    return [name.strip() for name in value.strip("[]").split(",") if name.strip()]

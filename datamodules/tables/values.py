@@ -209,3 +209,13 @@ def look_alikes(labels: list[str]) -> str | None:
 
 def _has_numbers(column: Column) -> bool:
     return pa.types.is_integer(column.values.type) or pa.types.is_floating(column.values.type)
+
+
+def check_marks(decimal: str, thousands: str | None) -> None:
+    if decimal not in (".", ","):
+        raise UsageError(f"--data.decimal must be '.' or ',', not {decimal!r}.")
+    if thousands not in (None, ",", ".", " ", "'", "’", "_") or thousands == decimal:
+        raise UsageError(
+            f"--data.thousands must be a comma, point, space, apostrophe or underscore, and "
+            f"differ from --data.decimal, so it cannot be {thousands!r}."
+        )

@@ -79,16 +79,17 @@ def _data(data: Any) -> Any:
         graph = _data(data["class_path"]) if "class_path" in data else {}
         rest = {key: value for key, value in data.items() if key != "class_path"}
         chosen = graph if isinstance(graph, dict) else {"class_path": graph}
-        implied = {"edges": "TableGraph", "schema": "Database"}
+        implied = {"edges": "TableGraph", "schema": "Database", "smiles": "Molecules"}
         name = next((implied[key] for key in implied if key in data), None)
         return ({"class_path": name} if name else {}) | chosen | rest
     if isinstance(data, str | type | GraphDataModule):
         return data
     if isinstance(data, pd.DataFrame | networkx.Graph | os.PathLike):
         return {"class_path": "TableGraph", "edges": data, "nodes": None}
-    if not isinstance(data, BaseData | Dataset):
+    is_list = isinstance(data, list | tuple) and any(isinstance(each, BaseData) for each in data)
+    if not (is_list or isinstance(data, BaseData | Dataset)):
         raise UsageError(
-            "--data takes a name, a data module, a PyG Data, a NetworkX graph, a data frame of "
-            f"edges or a mapping of settings, not a {type(data).__name__}."
+            "--data takes a name, a data module, a PyG Data or a list of them, a NetworkX graph, "
+            f"a data frame of edges or a mapping of settings, not a {type(data).__name__}."
         )
     return {"class_path": "PyGDataset", "name": data, "args": None}

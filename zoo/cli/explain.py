@@ -11,7 +11,8 @@ MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
 def main(args: list[str]) -> None:
     parser = checkpoint_parser("explain", "Show which columns and neighbours drive predictions.")
     add = parser.add_argument
-    add("--nodes", nargs="+", action="extend", metavar="ID", help="without it, the model overall")
+    about = "the nodes or graphs to explain; without it, the model overall"
+    add("--nodes", "--graphs", nargs="+", action="extend", metavar="ID", help=about)
     add("--output", type=Path, required=True, help="a .csv, .parquet or .html file")
     options, rest = parser.parse_known_args(args)
     output, is_page = options.output, options.output.suffix.lower() == ".html"
@@ -25,13 +26,16 @@ def main(args: list[str]) -> None:
 
     from zoo.explanations.importance import Explainer
     from zoo.explanations.linked import LinkedExplainer
+    from zoo.explanations.packed import PackedExplainer
     from zoo.outputs import tables
     from zoo.runs.assembly import restore
 
     tables.check_output(output, (".csv", ".parquet", ".html"))
     model, data, _ = restore(["--ckpt_path", options.ckpt_path, *rest, "--trainer.devices=1"])
     tables.check_spares_inputs(output, data)
-    explainer = (LinkedExplainer if data.spec.schema else Explainer)(model, data)
+    of_rows = LinkedExplainer if data.spec.schema else Explainer
+    explainer = (PackedExplainer if data.spec.packed else of_rows)(model, data)
+    noun = data.graph.noun
     if options.nodes:
         nodes = tqdm(explainer.find(options.nodes), unit="node", leave=False, disable=None)
         explanations = [explainer.of_node(node) for node in nodes]
@@ -46,7 +50,8 @@ def main(args: list[str]) -> None:
     else:
         tables.write_table(explainer.table(explanations), output)
     for each in explanations:
-        subject = "" if each.node is None else f"Node {explainer.id_of(each.node)!r}: "
+        subject = "" if each.node is None else f"{noun.title()} {explainer.id_of(each.node)!r}: "
         for note in each.notes:
             print(subject + note)
-    print(f"An importance is the {explainer.unit} without that column or link.\nWrote {output}")
+    part = "node" if data.spec.packed else "link"
+    print(f"An importance is the {explainer.unit} without that column or {part}.\nWrote {output}")

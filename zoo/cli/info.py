@@ -73,8 +73,8 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
             f"scaling {data.scaling}",
         ),
     ]
-    if graph.linked is not None:
-        rows[2:] = []  # The notes describe its tables.
+    if graph.linked or graph.packed:
+        rows[1:] = [(f"{graph.noun}s", rows[1][1])]  # The notes describe what lies within.
     elif stats.homophily is not None:
         meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
         rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
@@ -82,8 +82,8 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
         held = (int(data.examples.evaluation(stage).target.sum()) for stage in ("val", "test"))
         rows.append(("split", "{:,} validation and {:,} test links held out".format(*held)))
     elif stats.labelled:
-        sizes = "{:,} train, {:,} validation, {:,} test nodes".format(*map(len, data.parts))
-        rows.append(("split", f"{sizes} ({data.split})"))
+        sizes = "{:,} train, {:,} validation, {:,} test".format(*map(len, data.parts))
+        rows.append(("split", f"{sizes} {graph.noun}s ({data.split})"))
     if stats.target:
         rows.append(("target", _AMOUNTS.format(*stats.target)))
     if stats.class_counts and spec and spec.class_names:

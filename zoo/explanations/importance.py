@@ -76,9 +76,10 @@ class Explainer:
         first, stop = self.predicted.start, self.predicted.stop
         nodes = find_ids(pa.array(ids, pa.string()), self.ids[first:stop].cast(pa.string()))
         if (nodes < 0).any():
+            whole = "data" if self.data.spec.packed else "graph"
             raise UsageError(
-                f"This graph has no node {ids[nodes.argmin()]!r}. --nodes takes ids such as "
-                f"{self.id_of(first)!r}, with spaces between them."
+                f"This {whole} has no {self.data.graph.noun} {ids[nodes.argmin()]!r}. "
+                f"--nodes takes ids such as {self.id_of(first)!r}, with spaces between them."
             )
         return list(dict.fromkeys((first + nodes).tolist()))
 
@@ -107,7 +108,8 @@ class Explainer:
         unseen = np.setdiff1d(everyone, self.data.parts.train)
         nodes = np.random.default_rng(0).permutation(unseen if len(unseen) else everyone)
         near = self.field(nodes[:OVERALL_NODES])
-        found = Explanation(None, notes=[f"Importances are means over {len(near.nodes):,} nodes."])
+        count = f"{len(near.nodes):,} {self.data.graph.noun}s"
+        found = Explanation(None, notes=[f"Importances are means over {count}."])
         self.try_columns(near, found)
         return self._finished(near, found)
 
@@ -116,7 +118,7 @@ class Explainer:
         causes = [cause for each in explanations for cause in each.causes]
         return pa.table(
             {
-                "node_id": self.ids.take(pa.array(nodes, pa.int64())),
+                f"{self.data.graph.noun}_id": self.ids.take(pa.array(nodes, pa.int64())),
                 "kind": pa.array([cause.kind for cause in causes], pa.string()),
                 "name": pa.array([cause.name for cause in causes], pa.string()),
                 "importance": pa.array([cause.importance for cause in causes], pa.float32()),
@@ -167,6 +169,12 @@ class Explainer:
 
         search(neighbours, effect, max(near.cuts, _LEAST_CUTS))
         note_unlisted(found, "neighbour", len(neighbours), "were tried only in groups")
+
+    def links_among(self, node: int, others: list[int]) -> list[list[int]]:
+        """The pairs of places in `others`, which are among the node's causes, that are joined."""
+        indptr, cols = self.data.adjacency.indptr, self.data.adjacency.cols
+        joined = np.array([np.isin(others, cols[indptr[n] : indptr[n + 1]]) for n in others])
+        return np.argwhere(np.triu(joined | joined.T, 1)).tolist()
 
     def change(self, near: Field, outputs: list[Tensor]) -> tuple[float, bool | None]:
         """The distance to the mean of the changed predictions, and which way it goes."""

@@ -74,6 +74,7 @@ def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> dict[str, A
     if spec.weighted:
         inputs["edge_weight"] = "float32 (edges,)"
     output, shape = task.output
+    shape = shape.replace("nodes", "1") if spec.packed else shape
     return {
         "format_version": FORMAT_VERSION,
         "model": name,
@@ -185,7 +186,7 @@ def _compare(model: GraphModule, inputs: Inputs, output: Tensor) -> None:
         output, expected, rtol=_TOLERANCE, atol=_TOLERANCE * typical
     ):
         raise UsageError(
-            f"This {type(model).__name__} cannot be exported: on a graph of {len(expected)} nodes "
-            "the file's outputs differ from the checkpoint's, so it was not kept. "
+            f"This {type(model).__name__} cannot be exported: on a graph of {len(inputs['x'])} "
+            "nodes the file's outputs differ from the checkpoint's, so it was not kept. "
             "Use `zoo predict` or `zoo.load`."
         )

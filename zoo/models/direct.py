@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import Batch
+from datamodules.errors import UsageError
+from datamodules.graphs.spec import GraphSpec
 from zoo.module import GraphModule
+from zoo.nn import Encoder
 from zoo.nn.offset import Offset
 from zoo.tasks.labels import Labels
 
@@ -22,6 +25,13 @@ class DirectModel(GraphModule):
     def __init__(self) -> None:
         super().__init__()
         self._labels: Labels | None = None
+
+    def _encoder_of_graphs(self, spec: GraphSpec) -> Encoder:
+        """It needs no readout, since `build_encoder` pools in its own way."""
+        encoder = self.build_encoder(spec, self.task.out_width)
+        if not encoder.typed and (encoder.needs.hops or not self.inductive):
+            raise UsageError(f"{type(self).__name__} predicts for nodes only. Use Trees or GIN.")
+        return encoder
 
     def begin_learning(self, labels: Labels) -> None:
         """Runs before the first epoch, and again when training resumes."""

@@ -15,9 +15,11 @@ from zoo.nn import Encoder, Layer, Linear
 from zoo.nn.encoder import Noise
 from zoo.nn.layer import BothDirections
 from zoo.nn.stack import ACTIVATIONS, NORMS, Stack, Stage
+from zoo.nn.virtual import VirtualNode
 
 MAX_WIDTH = 2**16
 MAX_LAYERS = 1024
+MAX_WALK_STEPS = 64
 MAX_HIDDEN_WEIGHTS = 500_000_000
 
 
@@ -46,6 +48,8 @@ class FeatureModel(GraphModule):
         edge_dropout: The share of edges left out of each training step.
         node_dropout: The share of nodes whose features are zeroed in each training step.
         degree_features: Add the logarithm of each node's degree to its features.
+        walk_encoding: With a target per graph, add to each node's features its chances of being
+            back after up to this many random steps, which show the cycles around it.
     """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
@@ -71,12 +75,15 @@ class FeatureModel(GraphModule):
         edge_dropout: float | None = None,
         node_dropout: float = 0.0,
         degree_features: bool | None = None,
+        walk_encoding: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         for width in _each(hidden):
             check_range("--model.hidden", width, at_least=1, at_most=MAX_WIDTH)
         check_range("--model.layers", layers, at_least=1, at_most=MAX_LAYERS)
+        check_range("--model.walk_encoding", walk_encoding, at_least=0, at_most=MAX_WALK_STEPS)
+        self._walk_steps = walk_encoding
         rates = {
             "dropout": dropout,
             "input_dropout": input_dropout,
@@ -94,12 +101,22 @@ class FeatureModel(GraphModule):
         if any(isinstance(self.hparams[name], list | tuple) for name in ("hidden", "dropout")):
             # A list counts the hidden layers, which these two would change.
             settings = {name: settings[name] for name in settings.keys() - {"layers", "head"}}
+        if self.hparams["lr_scheduler"] is not None:
+            settings.pop("lr_scheduler_args", None)
         return settings
 
     def run_default(self, name: str) -> Any:
-        # An epoch of linked tables has many steps.
-        short = {"max_epochs": 50, "patience": 8}
-        return short[name] if self.task.spec.schema else super().run_default(name)
+        # An epoch of linked tables, or of many graphs, has many steps.
+        if self.task.spec.schema:
+            return {"max_epochs": 50, "patience": 8}[name]
+        if self.task.spec.packed:
+            return {"max_epochs": 100, "patience": 40}[name]
+        return super().run_default(name)
+
+    def walk_steps(self, spec: GraphSpec) -> int:
+        if self._walk_steps and not spec.packed:
+            raise UsageError("--model.walk_encoding needs a target per graph. Leave it out.")
+        return self._walk_steps
 
     def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
         if not self.hparams["degree_features"]:
@@ -140,6 +157,8 @@ class StackedModel(FeatureModel):
         l2: Scale each hidden layer's rows to length 1.
         jump: Jumping knowledge: a head over the max or the cat of all hidden layers.
         directed: Separate weights for messages along and against the edges (Dir-GNN).
+        virtual_node: With a target per graph, let each node hear a summary of its whole graph
+            between the layers.
     """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
@@ -155,9 +174,11 @@ class StackedModel(FeatureModel):
         l2: bool = False,
         jump: str | None = None,
         directed: bool = False,
+        virtual_node: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._virtual_node = virtual_node
         self._without_norm = norm is not None and norm.lower() == "none"
         norm, jump = (None if str(value).lower() == "none" else value for value in (norm, jump))
         self.remember(
@@ -181,9 +202,11 @@ class StackedModel(FeatureModel):
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         settings = self.hparams
+        if self._virtual_node and not spec.packed:
+            raise UsageError("--model.virtual_node needs a target per graph. Leave it out.")
         if spec.schema and (linked := linked_encoder(self, spec, out_width)):
             return linked
-        has_head = settings["head"] or settings["jump"] is not None
+        has_head = settings["head"] or settings["jump"] is not None or bool(spec.packed)
         widths = self._widths(None if has_head else out_width)
         check_size(widths)
         rates = self.per_layer("dropout", len(widths) - (not has_head))
@@ -211,7 +234,14 @@ class StackedModel(FeatureModel):
             batch_statistics=settings["norm"] == "batch",
             edge_features=any(layer.uses_edge_features for layer in layers),
         )
-        head = Linear(joined, final) if has_head else None
+        if self._virtual_node:
+            if needs.hops < 2:
+                raise UsageError("--model.virtual_node needs two layers that pass messages.")
+            for stage, width in zip(stages[1:], widths, strict=False):
+                stage.virtual_node = VirtualNode(width)
+        # A readout brings its own head.
+        final = joined if spec.packed else final
+        head = Linear(joined, final) if has_head and not spec.packed else None
         stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)
         stack.noise = self.noise(spec)
         return stack

@@ -26,6 +26,22 @@ def suggest(spec: GraphSpec, amounts: bool) -> dict[str, Any]:
             "attention_dropout": 0.0,
         }
         return {"hidden": 64, **shape, **rates, "residual": True, "head": True}
+    if spec.packed:
+        return {
+            "hidden": 128 if spec.num_edge_features else 64,
+            "layers": 4,
+            "norm": "batch",
+            "residual": True,
+            "head": True,
+            "degree_features": True,
+            "dropout": 0.0 if amounts else 0.1,
+            "input_dropout": 0.0,
+            "attention_dropout": 0.0,
+            "lr": 0.003,
+            "weight_decay": 0.0,
+            "lr_scheduler": "ExponentialLR",
+            "lr_scheduler_args": {"gamma": 0.96},
+        }
     if profile["wide"] and profile["labels"] < FEW_LABELS and not spec.scaling.get("measured"):
         # Each model's own defaults were made for a few labels on bags of words.
         return {"degree_features": False}

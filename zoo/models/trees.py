@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 import lightgbm
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.batching.packs import PackedSource
 from datamodules.errors import UsageError, check_range
 from datamodules.graphs.scaling import apply_scaling
 from datamodules.graphs.spec import GraphSpec
@@ -15,6 +16,7 @@ from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
 from zoo.nn.path_aggregates import PathAggregates
+from zoo.nn.pooled_aggregates import PooledAggregates
 from zoo.tasks.labels import Labels
 
 ROUNDS_PER_EPOCH = 10
@@ -70,14 +72,14 @@ class Forest(Offset):
         return torch.from_numpy(leaves).float().reshape(-1, len(self.basis)) @ self.basis
 
 
-class LinkedForest(Forest):
-    """For linked tables."""
+class WholeForest(Forest):
+    """For linked tables or whole graphs, whose `aggregates` make a batch's table in one call."""
 
     typed, layerwise, prunable = True, False, True
 
-    def __init__(self, schema: dict[str, Any], hops: int, basis: Tensor) -> None:
+    def __init__(self, aggregates: nn.Module, hops: int, basis: Tensor) -> None:
         super().__init__(0, hops, basis)
-        self.aggregates = PathAggregates(schema, hops)
+        self.aggregates = aggregates
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         table = self.aggregates(graph)
@@ -130,9 +132,13 @@ class Trees(DirectModel):
             )
         binary = self.task.wants.classes and spec.num_classes == 2
         basis = torch.tensor([[-0.5, 0.5]]) if binary else torch.eye(out_width)
-        if spec.schema and self.hparams["hops"]:
-            return LinkedForest(spec.schema, self.hparams["hops"], basis)
-        return Forest(spec.num_features, self.hparams["hops"], basis)
+        hops = self.hparams["hops"]
+        if spec.packed:
+            pooled = PooledAggregates(spec.num_features, hops, spec.packed["width"])
+            return WholeForest(pooled, hops, basis)
+        if spec.schema and hops:
+            return WholeForest(PathAggregates(spec.schema, hops), hops, basis)
+        return Forest(spec.num_features, hops, basis)
 
     def begin_learning(self, labels: Labels) -> None:
         forest, source = self.encoder, labels.source
@@ -140,8 +146,11 @@ class Trees(DirectModel):
         if not forest.groves:
             super().begin_learning(labels)
             residuals = labels.slopes(forest.offset.float(), forest.basis)[0].numpy()
-            rows = apply_scaling(source.scaling, source.features[labels.nodes])
-            forest.aggregates.fit(rows, residuals)
+            if isinstance(source, PackedSource):
+                forest.aggregates.fit(source, labels.nodes, residuals)
+            else:
+                rows = apply_scaling(source.scaling, source.features[labels.nodes])
+                forest.aggregates.fit(rows, residuals)
         table = self.outputs_of(source, labels.nodes, embed=True).float()
         self._scores = forest.scores(table)
         count, settings = len(table), self.hparams

@@ -131,7 +131,7 @@ class GraphCall:
             "edge_weight": weight,
             "edge_attr": edge_attr,
             "edge_type": edges.new_zeros(edges.shape[1]) if "edge_type" in self.named else None,
-            "batch": edges.new_zeros(x.shape[0]),
+            "batch": edges.new_zeros(x.shape[0]) if block.members is None else block.members.rows,
         }
 
     def __call__(self, module: nn.Module, x: Tensor, block: Block, *more: Tensor) -> Tensor:

@@ -40,7 +40,11 @@ NORMS: dict[str, Callable[[int], nn.Module]] = {"batch": BatchNorm, "layer": nn.
 
 
 class Stage(nn.Module):
-    """A layer, then in order and each optional: residual, norm, activation, L2 step, dropout."""
+    """A layer, then in order and each optional: residual, norm, activation, L2 step, dropout.
+
+    Attributes:
+        virtual_node: Acts on the input first, in a batch of whole graphs.
+    """
 
     def __init__(
         self,
@@ -54,8 +58,11 @@ class Stage(nn.Module):
         super().__init__()
         self.layer, self.residual, self.norm, self.activation = layer, residual, norm, activation
         self.l2, self.dropout = l2, dropout
+        self.virtual_node: nn.Module | None = None
 
     def forward(self, x: Any, block: Block | None, *more: Any) -> Tensor:
+        if self.virtual_node is not None and block is not None and block.members is not None:
+            x = self.virtual_node(x, block.members)
         h = self.layer(x) if block is None else self.layer(x, block, *more)
         if self.residual is not None:
             h = h + self.residual(x if block is None else first_rows(x, block.num_dst))

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from datamodules.batching.batch import Block, Needs
+from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.batching.packs import Graphs
 from datamodules.graphs.taming import tame, tame_degrees, terms_of
 
 
@@ -123,3 +124,14 @@ def block_of(src: Tensor, dst: Tensor, weight: Tensor | None, size: int) -> Bloc
     block = Block(None, src, size, size, weight, torch.stack(degrees, 1))
     block.rows = dst
     return block
+
+
+def as_graphs(inner: Subgraph, graph_of_node: Tensor, count: int) -> Graphs:
+    """The batch of `count` graphs without columns of their own, whose nodes stand in order."""
+    members = Block(None, inner.nodes, count, inner.nodes.shape[0])
+    members.rows = graph_of_node
+    numbers = torch.arange(count + 1, device=graph_of_node.device)
+    if not torch.compiler.is_compiling():
+        members.indptr = torch.searchsorted(graph_of_node, numbers, out_int32=True)
+        members.cols = members.cols.int()
+    return Graphs(Subgraph(numbers[:count], numbers[:count, None], []), inner, members)

@@ -17,7 +17,7 @@ from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
 from zoo.nn.layer import BothDirections
 from zoo.nn.mixture import Mixture
-from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
+from zoo.nn.whole import Scaling, as_graphs, block_of, directed, listed_edges, with_degrees
 
 
 class EdgeMask(MessagePassing):
@@ -51,8 +51,12 @@ class PlainModule(nn.Module):
         edge_index: Tensor,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
     ) -> Tensor:
-        """Each node's raw class scores, value or vector, from unscaled features."""
+        """Each node's raw class scores, value or vector, from unscaled features.
+
+        With a target per graph, it gives a row for each graph that `batch` names, or just one.
+        """
         self._check(x, edge_index)
         x, size = self.scaling(x.to_dense().to(self.scaling.mean.dtype)), len(x)
         mask = given_mask = self.edge_mask(x, edge_index)
@@ -75,6 +79,12 @@ class PlainModule(nn.Module):
             sides = listed + sides
         blocks, masks = zip(*sides, strict=True)
         graph = Subgraph(torch.arange(size, device=x.device), x, [first] * self.encoder.needs.hops)
+        if self.spec.packed:
+            batch = graph.nodes * 0 if batch is None else batch.long()
+            if batch.shape != (size,) or (batch.diff() < 0).any():
+                raise UsageError("batch must hold each node's graph, in rising order.")
+            graph = as_graphs(graph, batch, int(batch[-1]) + 1 if size else 1)
+            graph.members.dtype = x.dtype
         output = self.encoder(graph) if mask is None else self._masked(graph, blocks, masks)
         return self.task.plain_output(output)
 

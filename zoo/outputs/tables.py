@@ -55,14 +55,16 @@ def check_spares_inputs(output: Path | None, data: "GraphDataModule", *others: o
 
 
 def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
-    """`node_id`, any `kind`, then `columns` (by node number), in the order of the user's rows."""
+    """The id, any `kind`, then `columns` (by node number), in the order of the user's rows."""
     graph = datamodule.graph
     kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
-    kinds |= graph.linked.shown if graph.linked else {}
-    ordered = {}
-    for name, values in {"node_id": own_ids(graph), **kinds, **columns}.items():
+    named = {f"{graph.noun}_id": own_ids(graph), **kinds, **graph.shown}
+    blank, ordered = graph.packed and graph.packed.blank, {}
+    for name, values in (named | dict(columns)).items():
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(np.asarray(values))
+        if blank is not None and name in columns and blank.any():
+            values = values.take(pa.array(np.arange(len(blank)), mask=blank))
         ordered[name] = values if graph.input_order is None else values.take(graph.input_order)
     return pa.table(ordered)
 

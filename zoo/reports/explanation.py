@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from zoo.experiments.render import Table
 from zoo.explanations.importance import Explainer, Explanation
 from zoo.outputs.pictures import Picture
@@ -11,13 +9,17 @@ from zoo.reports.template import render_page
 
 #: How many columns, and how many neighbours, a picture shows.
 SHOWN = 12
+_PICTURES = {"column": "importance", "neighbour": "neighbourhood", "node": "node_importance"}
 
 
 def page(explainer: Explainer, explanations: list[Explanation]) -> str:
     model, wants = explainer.model, explainer.task.wants
     guide = f"A column's bar is the {explainer.unit} when its values are swapped for other nodes'."
     if explanations[0].node is not None:
-        guide += " A neighbour's line is as thick as the change when that link is cut."
+        if explainer.task.spec.packed:
+            guide += " A node's bar is the change when it is taken out of its graph."
+        else:
+            guide += " A neighbour's line is as thick as the change when that link is cut."
         if not wants.several:
             raised = "the predicted class's probability" if wants.classes else "the value"
             guide += f" Blue raises {raised}, and orange lowers it."
@@ -31,7 +33,7 @@ def page(explainer: Explainer, explanations: list[Explanation]) -> str:
 
 def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
     drawn = []
-    for kind, picture_kind in (("column", "importance"), ("neighbour", "neighbourhood")):
+    for kind, picture_kind in _PICTURES.items():
         causes = [cause for cause in found.causes if cause.kind == kind]
         if not (shown := causes[:SHOWN]):
             continue
@@ -44,7 +46,7 @@ def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
             "x_label": explainer.unit,
         }
         if kind == "neighbour" and found.node is not None:
-            links = _links_among(explainer, [cause.number for cause in shown])
+            links = explainer.links_among(found.node, [cause.number for cause in shown])
             picture |= {"node": explainer.id_of(found.node), "links": links}
         drawn.append(picture)
     return drawn
@@ -53,7 +55,7 @@ def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
 def _section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
     title, lines = "The columns that matter overall", found.notes
     if found.node is not None:
-        title = f"Node {explainer.id_of(found.node)}"
+        title = f"{explainer.data.graph.noun.title()} {explainer.id_of(found.node)}"
         lines = [f"The prediction is {found.prediction}.", *lines]
     # The pictures shorten names, so the table has them whole.
     rows = [[cause.name, cause.kind, f"{cause.importance:.3g}"] for cause in found.causes[:SHOWN]]
@@ -63,9 +65,3 @@ def _section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
         "pictures": _pictures(explainer, found),
         "tables": [Table("Most important first", ["name", "kind", "importance"], rows)],
     }
-
-
-def _links_among(explainer: Explainer, nodes: list[int]) -> list[list[int]]:
-    indptr, cols = explainer.data.adjacency.indptr, explainer.data.adjacency.cols
-    joined = np.array([np.isin(nodes, cols[indptr[n] : indptr[n + 1]]) for n in nodes])
-    return np.argwhere(np.triu(joined | joined.T, 1)).tolist()

@@ -29,10 +29,11 @@ def about_scores(data: GraphDataModule, metrics: Mapping[str, float | None]) -> 
             sizes = np.unique(target, return_counts=True)[1] if discrete else None
             found = _too_small(len(target), sizes, "pairs" if data.wants.links else "nodes")
             scores = {name: value for name, value in own.items() if value is not None}
-            return [
+            sentences = [
                 *(f"The {split} split {fault}" for fault in found),
                 *(f"On the {split} split, {fault}" for fault in _weak(scores, target, sizes)),
             ]
+            return list(map(data.graph.worded, sentences))
     return []
 
 

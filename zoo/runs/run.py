@@ -171,7 +171,8 @@ def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> No
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
     print(
         f"{action} {name} ({weights:,} weights) on {type(datamodule).__name__} "
-        f"({datamodule.graph.num_nodes:,} nodes, {datamodule.spec.task}) in {run_dir}",
+        f"({datamodule.graph.num_nodes:,} {datamodule.graph.noun}s, {datamodule.spec.task}) "
+        f"in {run_dir}",
         flush=True,
     )
 

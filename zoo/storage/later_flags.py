@@ -22,6 +22,13 @@ LATER_FLAGS: dict[str, Any] = {
     "data.destination_nodes": None,
     "data.time_column": None,
     "data.edge_features": None,
+    "data.folds": 10,
+    "data.graph_column": None,
+    "data.graphs": None,
+    "model.readout": "sum",
+    "model.readout_args": None,
+    "model.virtual_node": False,
+    "model.walk_encoding": 0,
 }
 
 

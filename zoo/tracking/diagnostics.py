@@ -22,12 +22,12 @@ MAX_ITEMS = 20_000
 
 def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[str, Picture]:
     """The pictures by name. Unless the run was `tested`, no test node or link is in them."""
-    pictures = {}
+    pictures, rows = {}, f"{data.graph.noun}s"
     for stage in ("test", "val") if tested else ("val",):
         items = data.examples.evaluation(stage)
         if total := len(items.nodes):
             kept = sample(total, MAX_ITEMS)
-            scope = _scope(len(kept), total, stage, "nodes" if items.nodes.ndim == 1 else "pairs")
+            scope = _scope(len(kept), total, stage, rows if items.nodes.ndim == 1 else "pairs")
             scored = _score(model, data, Items(items.nodes[kept], items.target[kept]))
             pictures = {name: picture | {"scope": scope} for name, picture in scored.items()}
             break
@@ -37,7 +37,7 @@ def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[st
     shown = nodes[sample(len(nodes), MAX_POINTS)]
     vectors = _outputs(model, data, shown, embed=True).double().numpy()
     pictures["embedding"] = _projection(vectors, data, shown)
-    pictures["embedding"]["scope"] = _scope(len(shown), data.graph.num_nodes, "", "nodes")
+    pictures["embedding"]["scope"] = _scope(len(shown), data.graph.num_nodes, "", rows)
     return {name: pictures[name] for name in (*NAMES, *pictures) if name in pictures}
 
 
@@ -63,8 +63,12 @@ def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str,
     nodes, rows = np.unique(items.nodes, return_inverse=True)
     batch = Batch(None, torch.tensor(rows.reshape(items.nodes.shape)), torch.tensor(items.target))
     scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
-    degrees = np.diff(data.examples.adjacency.indptr)[items.nodes]
-    return model.task.pictures(scores, batch.target, degrees)
+    if (packed := data.graph.packed) is None:
+        degrees = np.diff(data.examples.adjacency.indptr)[items.nodes]
+        return model.task.pictures(scores, batch.target, degrees)
+    pictures = model.task.pictures(scores, batch.target, packed.sizes(items.nodes))
+    by_size = {"kind": "size", "x_label": "nodes in the graph"}
+    return {name: p | by_size if p["kind"] == "degree" else p for name, p in pictures.items()}
 
 
 def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -> Picture:

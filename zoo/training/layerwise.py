@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from datamodules.batching.batch import Subgraph
 from datamodules.batching.source import Layerwise, as_tensor
@@ -112,6 +113,10 @@ def _all_layers_at_once(
     if needs.whole_graph or is_small:
         output = encoder(source.whole(needs).to(device, dtype), embed)
         return output.index_select(0, as_tensor(nodes).to(device)).cpu()
-    parts = (nodes[rows] for rows in source.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)))
-    graphs = (source.subgraph(part, needs).to(device, dtype) for part in parts)
-    return torch.cat([encoder(graph, embed).cpu() for graph in graphs])
+    outputs = []
+    with tqdm(None, "Scoring", len(nodes), False, unit=" rows", delay=5, disable=None) as bar:
+        for rows in source.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)):
+            graph = source.subgraph(nodes[rows], needs).to(device, dtype)
+            outputs.append(encoder(graph, embed).cpu())
+            bar.update(len(outputs[-1]))
+    return torch.cat(outputs)

@@ -88,6 +88,14 @@ def probing() -> Iterator[None]:
             yield
 
 
+def shaken(encoder: Encoder) -> Encoder:
+    """A weight that starts at zero could hide what training will switch on."""
+    for weight in encoder.parameters():
+        spread = float(weight.std()) if weight.numel() > 1 else 0.0
+        weight.add_(torch.randn_like(weight), alpha=0.5 * (spread or 0.5))
+    return encoder
+
+
 def _probe(encoder: Encoder, spec: GraphSpec) -> str:
     """Why the encoder needs the whole graph, or nothing if it does not."""
     is_net = isinstance(encoder, NetEncoder)
@@ -116,11 +124,7 @@ class Probe:
     def __init__(self, encoder: Encoder, spec: GraphSpec, hops: int) -> None:
         size = spec.num_nodes if encoder.tied_to_nodes or encoder.needs.adjacency_rows else None
         self.source, self.seeds = small_graph(spec, hops, size)
-        self.encoder = copy_of(encoder).to(_CPU, torch.float64).eval()
-        for weight in self.encoder.parameters():
-            # A weight that starts at zero could hide what training will switch on.
-            spread = float(weight.std()) if weight.numel() > 1 else 0.0
-            weight.add_(torch.randn_like(weight), alpha=0.5 * (spread or 0.5))
+        self.encoder = shaken(copy_of(encoder).to(_CPU, torch.float64).eval())
         self.dtype, self.tolerance = torch.float64, 1e-6
         try:
             self.whole()

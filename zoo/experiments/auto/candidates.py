@@ -35,7 +35,7 @@ class Candidate:
 
 def is_large(data: GraphDataModule) -> bool:
     graph = data.graph
-    return graph.linked is None and graph.num_nodes + len(data.adjacency.cols) > LARGE
+    return not (graph.linked or graph.packed) and graph.num_nodes + len(data.adjacency.cols) > LARGE
 
 
 def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
@@ -45,6 +45,8 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
     paced: dict[str, Any] = {"first_epochs": 3, "patience": 5} if data.fanout else {}
     if data.spec.schema:
         paced = {"first_epochs": 3, "patience": 8}
+    if data.spec.packed:
+        paced = {"first_epochs": 15, "patience": 30, "max_epochs": 120}
     hops = max(2, len(data.fanout or ()))
     first, *networks = (
         Candidate(name, model, settings, **paced) for name, model, settings in _networks(data)
@@ -62,7 +64,7 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
     return [
         each
         for each in candidates
-        if not (each.model == "LabelPropagation" and data.spec.schema)
+        if not (each.model == "LabelPropagation" and (data.spec.schema or data.spec.packed))
         and (each.model != "Trees" or outputs <= MAX_OUTPUTS)
         and (alone or each.name not in ("Trees, columns alone", "MLP"))
     ]
@@ -71,6 +73,13 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
 def _networks(data: GraphDataModule) -> list[tuple[str, str, dict[str, Any]]]:
     spec = data.spec
     found: list[tuple[str, str, dict[str, Any]]] = [("GraphSAGE", "GraphSAGE", {})]
+    if spec.packed:
+        return [
+            ("GIN", "GIN", {}),
+            ("GIN, virtual node", "GIN", {"virtual_node": True}),
+            ("GIN, walks", "GIN", {"walk_encoding": 12}),
+            ("GraphSAGE, max readout", "GraphSAGE", {"readout": "max", "layers": 3}),
+        ]
     if spec.num_edge_features:
         # The only one that reads them, so it goes first.
         found.insert(0, ("GATv2", "GATv2", {"heads": 4, "layers": max(2, len(data.fanout or ()))}))

@@ -9,6 +9,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.experiments.auto.candidates import SAMPLING, is_large
 from zoo.experiments.runner import takes_one_device
+from zoo.registry import MODELS
 from zoo.runs.config import Config, resolve
 from zoo.runs.flags import Flag, flag_names
 
@@ -20,7 +21,7 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
             raise UsageError(f"zoo auto chooses the model. Leave {name} out, or use `zoo fit`.")
         if name == "--ckpt_path":
             raise UsageError("--ckpt_path does not apply here. To resume, repeat the command.")
-    config = resolve([*flags, "--model=Constant"])
+    config = resolve([*flags, f"--model={MODELS.own_name('Constant')}"])
     if not takes_one_device(config):
         raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
     if config.trainer["devices"] == "auto":
@@ -40,6 +41,8 @@ def identity(data: GraphDataModule) -> list[str | int]:
     """Changes with anything that the candidates have learnt from, or were scored on."""
     graph = data.graph
     tables = graph.linked.features if graph.linked else [graph.features]
+    if graph.packed is not None:
+        tables = [*tables, graph.packed.features]
     arrays = [each if isinstance(each, np.ndarray) else each.data for each in tables]
     checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (*arrays, graph.target))
     return [data.fingerprint, data.split_key, data.evaluation_digest, *checksums]

@@ -19,6 +19,7 @@ from zoo.checkpoint import load
 from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
+from zoo.registry import MODELS
 from zoo.runs.config import Config
 from zoo.runs.run import run
 from zoo.tasks import Metric
@@ -115,7 +116,7 @@ class Race:
         if not resumes:
             shutil.rmtree(folder, ignore_errors=True)
         changes = {f"model.{name}": value for name, value in candidate.settings.items()} | {
-            "model": candidate.model,
+            "model": MODELS.own_name(candidate.model),
             "seed_everything": self.config.seed_everything + entrant.repeat,
             "monitor": self.metric.name,
             "patience": patience,

@@ -22,6 +22,7 @@ from zoo.experiments.auto.race import Race
 from zoo.experiments.results import read_versioned, write_frame
 from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
+from zoo.registry import MODELS
 from zoo.runs import cautions, display
 from zoo.runs import result as results
 from zoo.runs.errors import Interrupted, RunFailed
@@ -152,7 +153,7 @@ class Search:
         ]
         for name in FILES:
             (self.home / name).unlink(missing_ok=True)
-        changes: dict[str, Any] = {"model": "Blend", "model.members": members}
+        changes: dict[str, Any] = {"model": MODELS.own_name("Blend"), "model.members": members}
         changes |= {"monitor": self.metric.name, "run_dir": str(self.home), "trainer.max_epochs": 1}
         result = run(self.config.derive(changes), data=self.data, quiet=True)
 
@@ -164,7 +165,7 @@ class Search:
         added = gain(labels, metric, ours, rivals)
         if len(alone) > 1 or self.view.graph.features_from_edges:
             without = "from the columns alone" if len(alone) > 1 else "from a constant"
-            text = verdict.sentence(added, metric, without, len(labels.nodes))
+            text = verdict.sentence(added, metric, without, len(labels.nodes), self.data.graph.noun)
         else:
             text = "The time ran out before a model of the columns alone was tried."
         if untried := [each.name for each in race.entrants if not (each.epochs or each.error)]:

@@ -51,13 +51,13 @@ def as_table(board: pd.DataFrame, metric: Metric) -> render.Table:
     return render.Table("Leaderboard", header, rows)
 
 
-def sentence(gain: Gain, metric: Metric, rival: str, count: int) -> str:
+def sentence(gain: Gain, metric: Metric, rival: str, count: int, noun: str = "node") -> str:
     """`rival` says what the model without the graph had."""
     stage, _, name = metric.name.partition("/")
     unit, points = ("%", " points") if metric.percent else ("", "")
     with_it, without = (render.number(value, metric) + unit for value in gain[:2])
     scores = f"{name} is {with_it} with the graph and {without} {rival}"
-    nodes = f"{count:,} {'test' if stage == 'test' else 'validation'} nodes"
+    nodes = f"{count:,} {'test' if stage == 'test' else 'validation'} {noun}s"
     if math.isnan(gain.low):
         return f"The {nodes} are too few to say what the graph adds."
     verdict = "The graph helped" if gain.low > 0 else "The graph gave no clear gain"
