@@ -130,6 +130,8 @@ class GraphDataModule(DataOptions):
         nodes = np.flatnonzero(graph.labelled)
         if len(nodes) == 0:
             return Split(nodes, nodes, nodes)
+        if graph.packed and self.fitted and self.fingerprint != self.fitted.fingerprint:
+            return Split(nodes[:0], nodes[:0], nodes)  # Of other graphs, a test scores all.
         return self.draw_split(nodes, None if graph.target is None else strata(graph.target[nodes]))
 
     def draw_split(self, nodes: np.ndarray, classes: np.ndarray | None) -> Split:

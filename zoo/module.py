@@ -313,8 +313,9 @@ class GraphModule(LightningModule):
             checkpoint["calibration"] = self.task.calibration
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
-        aggregator = self.settings.get("aggregator")
-        checkpoint.update(stamp(self, datamodule, aggregator=aggregator, task=self.spec.task))
+        names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
+        names |= {"readout": self._pooling.readout} if self.spec.packed else {}
+        checkpoint.update(stamp(self, datamodule, **names))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         spec = GraphSpec(**checkpoint["graph_spec"])

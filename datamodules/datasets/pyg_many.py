@@ -14,7 +14,7 @@ from datamodules.datasets.pyg_data import MASKS, as_array, as_numbers, read_data
 from datamodules.datasets.pyg_labels import with_labels
 from datamodules.errors import UsageError
 from datamodules.graphs import drift
-from datamodules.graphs.graph import Graph
+from datamodules.graphs.graph import Graph, Split
 from datamodules.graphs.splits import split_by_group
 from datamodules.graphs.wording import about_graphs
 
@@ -79,7 +79,10 @@ def _per_node(
         labelled = with_labels(
             Graph(union.edge_index, owners), union.y, module._target_wants, module.fitted
         ).labelled
-        split = split_by_group(np.flatnonzero(labelled), owners, module.draw_split)
+        nodes = np.flatnonzero(labelled)
+        split = Split(nodes[:0], nodes[:0], nodes)  # Of other graphs, a test scores all.
+        if module.fitted is None or module.fitted.num_nodes == len(owners):
+            split = split_by_group(nodes, owners, module.draw_split)
         for key, nodes in zip(MASKS, split, strict=True):
             union[key] = np.bincount(nodes, minlength=len(owners)) > 0
         graph = read_data(module, union, 0)
@@ -108,9 +111,13 @@ def _per_graph(module: GraphDataModule, union: Any, items: list[Any], owners: np
             raise UsageError(about_graphs(str(error))) from None
         said = [list(map(about_graphs, each)) for each in (rows.notes, rows.warnings)]
         rows.notes, rows.warnings = said
-    rows.split = module._split_of(rows)
-    # Structural features are fitted on the nodes that this mask marks.
-    union.train_mask = np.isin(owners, rows.split.train)
+    if module.fitted is None:
+        try:
+            rows.split = module._split_of(rows)
+        except UsageError as error:
+            raise UsageError(about_graphs(str(error))) from None
+        # Structural features are fitted on the nodes that this mask marks.
+        union.train_mask = np.isin(owners, rows.split.train)
     return packing.holding(rows, replace(read_data(module, union, 0), split=None), owners)
 
 

@@ -57,6 +57,8 @@ def _cached(cls: type[T], key: str | None, build: Callable[[], T]) -> T:
         if (found := _intact(cls, entry)) is not None:
             return found
         built = build()
+        if isinstance(built, Graph) and (built.linked or built.packed or built.shown):
+            return built  # Only one graph's arrays can be mapped.
         arrays, manifest = _flatten(built)
         size = sum(array.nbytes for array in arrays.values())
         if size < MIN_BYTES:

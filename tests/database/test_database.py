@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from torch_geometric.data import HeteroData
 
 import zoo
-from datamodules import Database
+from datamodules import Database, UsageError
 from datamodules.batching.batch import Needs
 from datamodules.graphs.linked import paths
 from tests.runs.support import epochs, result
@@ -250,7 +250,7 @@ def test_a_cycle_of_borrowed_times_is_named():
     links = {"a": {"file": "x", "id": "id", "time": {"from": "to"}, "links": {"to": "b"}}}
     links["b"] = links["a"] | {"links": {"to": "a"}}
     Path("x").touch()
-    with pytest.raises(zoo.UsageError, match=r"cycle \(a to b to a\)"):
+    with pytest.raises(UsageError, match=r"cycle \(a to b to a\)"):
         Database({"tables": links}, "a.y")
 
 
@@ -283,3 +283,15 @@ def test_info_proposes_the_schema_and_describes_it(cli):
         shown = cli("info", *flags).stdout
         assert "Table orders: 2,000 rows, 2024-01-01 to 2025-12-30" in shown
         assert "'product_id': link to products" in shown
+
+
+def test_a_few_words_among_later_numbers_are_gaps_and_many_are_an_error():
+    def with_words(count):
+        tables = shop()
+        reviews = tables["reviews"] = tables["reviews"].sort_values("date").astype({"stars": str})
+        reviews.iloc[-count:, reviews.columns.get_loc("stars")] = "withdrawn"
+        return database(tables)
+
+    assert any("3 words elsewhere, such as 'withdrawn'" in w for w in with_words(3).warnings)
+    with pytest.raises(zoo.UsageError, match="'withdrawn' is not a number"):
+        _ = with_words(len(shop()["reviews"]) // 10).graph

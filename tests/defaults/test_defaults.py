@@ -171,7 +171,9 @@ def test_hidden_nodes_shape_neither_the_choices_nor_the_weights():
     for each in (data, other):
         torch.manual_seed(0)
         models.append(fitted(GraphSAGE(), each, inductive=True))
-    assert models[0].spec == replace(models[1].spec, fingerprint=models[0].spec.fingerprint)
+    # These two only describe the files, for the checks of later ones.
+    first, second = (replace(each.spec, fingerprint="", summaries={}) for each in models)
+    assert first == second
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
 
 

@@ -40,8 +40,8 @@ def test_a_planted_node_is_learnt_predicted_explained_and_exported(cli):
     assert "Graph g001" in Path("why.html").read_text()
     cli("embed", "--ckpt_path=run", "--group_by=y", "--output=z.csv")
     assert pd.read_csv("z.csv").num_nodes.tolist() == [100, 100]
-    cli("report", "run", "--output=r.html")
-    assert "Error by graph size" in Path("r.html").read_text()
+    cli("report", "run")
+    assert "Error by graph size" in Path("run/report.html").read_text()
     assert "Graphs: 200" in cli("info", *CLASSES).stdout
 
     cli("export", "--ckpt_path=run", "--output=m.pt2")
@@ -55,7 +55,7 @@ def test_a_planted_node_is_learnt_predicted_explained_and_exported(cli):
 def test_the_graphs_own_columns_are_features_and_new_files_are_checked(cli):
     write_tables(graphs(100))
     flags = [*TABLES, "--data.target=amount", "--data.ignore=y"]
-    cli("fit", "--model=Trees", "--model.lr=0.3", *flags, *epochs(6), "--run_dir=run")
+    cli("fit", "--model=Trees", "--model.lr=0.3", "--model.column_share=1", *flags, *epochs(6), "--run_dir=run")
     assert result("run")["metrics"]["test/r2"] > 0.95
     Path("new").mkdir()
     write_tables(graphs(100, seed=1), folder="new")
@@ -109,7 +109,7 @@ def test_two_processes_train_the_model_of_one(cli):
 def test_bench_tune_and_auto_take_a_list_of_graphs():
     items, trainer = graphs(100), {"max_epochs": 2}
     data = {"class_path": items, "split": "kfold"}
-    table = zoo.bench(["GIN", "Trees"], [data], seeds=1, splits=2, output="b", trainer=trainer)
+    table = zoo.bench(["GIN", "Trees"], [data], splits=2, output="b", trainer=trainer)
     assert len(pd.read_csv("b/results.csv")) == 4 and len(table)
     zoo.tune("GIN", items, trials=2, output="t", trainer=trainer)
     run = zoo.auto(items, minutes=0.12, run_dir="auto")

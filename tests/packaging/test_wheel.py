@@ -69,7 +69,8 @@ def test_every_requirement_has_a_pin_within_its_range():
 
 def test_everything_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"]["onnx"]
+    extras = project["optional-dependencies"]
+    wanted = project["dependencies"] + extras["chem"] + extras["onnx"]
     declared = {canonicalize_name(Requirement(line).name) for line in wanted}
     own, imported = {"zoo", "datamodules"}, set()
     for file in (file for top in own for file in (ROOT / top).rglob("*.py")):

@@ -47,6 +47,7 @@ IN_THE_MODEL = [
     {"model": ("Module", {"net": "marker.Net@a/b c"})},
     {"model": ("PyG", {"conv": "marker.Net"})},
     {"model": ("GraphSAGE", {"aggregator": "marker.Thing"})},
+    {"model": ("GIN", {"readout": "marker.Thing"})},
     {"model": ("Blend", member("PyG", conv="marker.Net"))},
     {"model": ("Blend", member("Blend", **member("Module", net="marker:Net")))},
     {"model": ("GCN", {"optimizer": "marker.Thing"})},

@@ -99,7 +99,7 @@ def test_a_large_graph_keeps_its_kinds_and_times_in_the_cache(monkeypatch):
         ({"task": "link", "time_column": "day", "edges": EDGES + "2,2,soon\n"}, "is not a date"),
         ({"task": "link", "time_column": "day", "split_index": 1}, "gives one split"),
         ({"task": "link", "split": "time"}, "needs --data.time_column"),
-        ({"target": "y", "time_column": "day"}, "needs --data.task link"),
+        ({"target": "y", "time_column": "day"}, "does not go with two kinds of node"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -30,6 +30,7 @@ _DEPENDENT = {
     "optimizer": "optimizer_args",
     "lr_scheduler": "lr_scheduler_args",
     "aggregator": "aggregator_args",
+    "readout": "readout_args",
     "conv": "conv_args",
     "net": "net_args",
 }

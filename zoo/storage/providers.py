@@ -5,6 +5,8 @@ from typing import Any
 from datamodules.errors import FORMAT_VERSION, UsageError
 from zoo.registry import KINDS, OWN, PYG, Entry, Registry
 
+_KINDS = KINDS | {"readout": KINDS["aggregator"]}
+
 
 def class_path(registry: Registry, cls: type) -> str:
     """The name that finds `cls` here: its registered name, unless another class has it too."""
@@ -21,14 +23,14 @@ def stamp(model: object, datamodule: object, **names: object) -> dict[str, Any]:
             provider = registry.entry_of(cls).provider
             providers[kind] = {"class_path": class_path(registry, cls), "provider": provider}
     for kind, name in names.items():
-        for entry in _named(KINDS[kind], name) if isinstance(name, str) else ():
+        for entry in _named(_KINDS[kind], name) if isinstance(name, str) else ():
             providers[kind] = {"class_path": str(name), "provider": entry.provider}
     return {"format_version": FORMAT_VERSION, "providers": providers}
 
 
 def find_again(kind: str, class_path: str, provider: str) -> str:
     """What to load for a name that `provider` gave, whoever has the name here."""
-    registry, name = KINDS[kind], class_path
+    registry, name = _KINDS[kind], class_path
     own = [entry for entry in registry.built_in if entry.name.lower() == name.lower()]
     if own and provider == OWN:
         return own[0].target
@@ -43,8 +45,8 @@ def find_again(kind: str, class_path: str, provider: str) -> str:
 def stored_model(checkpoint: dict[str, Any]) -> str:
     """What to load as the checkpoint's model, after a check of the names that the model uses."""
     providers = checkpoint["providers"]
-    for kind in providers.keys() & {"aggregator", "task"}:
-        registry, recorded = KINDS[kind], providers[kind]
+    for kind in providers.keys() & {"aggregator", "readout", "task"}:
+        registry, recorded = _KINDS[kind], providers[kind]
         name, provider = recorded["class_path"], recorded["provider"]
         find_again(kind, name, provider)
         # A model looks these up by name, and a name that gives way can mean another formula.

@@ -1,9 +1,11 @@
 """One table's features, fitted on the rows that training may see."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
@@ -17,7 +19,7 @@ from datamodules.tables.database.rows import Rows
 from datamodules.tables.features import Made
 from datamodules.tables.limits import check_memory
 from datamodules.tables.summaries import summary_of
-from datamodules.tables.table import Table, among, matches, quoted
+from datamodules.tables.table import NO_TEXT, Table, among, counted, matches, quoted
 from datamodules.tables.values import GAPS
 
 #: How many of a table's features `Trees` sums up over links.
@@ -25,6 +27,8 @@ MAIN_FEATURES = 40
 _FITTED_ROWS = 500_000
 _MAX_MIXED_CATEGORIES = 100
 _NARROW = 32
+# More words than this share among numbers suggest another notation, and are an error.
+_MOST_STRAY = 0.05
 
 
 def fit_table(rows: Rows, seen: np.ndarray, scaling: str) -> tuple[Plan, Made]:
@@ -44,6 +48,7 @@ def fit_table(rows: Rows, seen: np.ndarray, scaling: str) -> tuple[Plan, Made]:
 
 
 def encode_table(rows: Rows, plan: Plan) -> Made:
+    _blank_stray_words(rows, plan)
     blocks, notes = ChosenColumns(rows.table, rows.taken, rows.schema.notation).encode(plan)
     sources = [
         f"{rows.name}.{column['name']}"
@@ -86,7 +91,7 @@ def _choice(rows: Rows, table: Table) -> Choice:
             continue
         text = schema.notation.text(column).drop_null()
         text = text.filter(~among(pc.utf8_lower(text), GAPS))
-        words = matches(text, r"[\pL:]") & ~matches(text, r"(?i)\de[-+]?\d+$")
+        words = _words(text)
         if words.any() and not words.all() and schema.notation.kind(column) == "numeric":
             few = len(pc.unique(text)) <= _MAX_MIXED_CATEGORIES
             (choice.categorical if few else choice.ignore).append(column.name)
@@ -97,3 +102,28 @@ def _choice(rows: Rows, table: Table) -> Choice:
                 "If those mean a gap, list them under `missing`."
             )
     return choice
+
+
+def _words(text: pa.Array) -> np.ndarray:
+    return matches(text, r"[\pL:]") & ~matches(text, r"(?i)\de[-+]?\d+$")
+
+
+def _blank_stray_words(rows: Rows, plan: Plan) -> None:
+    """A column that held only numbers in training may hold a few words in later rows."""
+    columns = list(rows.table.columns)
+    for name in (each["name"] for each in plan["columns"] if each["kind"] == "numeric"):
+        index = rows.table.find(name)
+        if index is None or columns[index].type != "string":
+            continue
+        text = rows.schema.notation.text(column := rows.table.column(index))
+        if 0 < (stray := _words(text)).sum() <= _MOST_STRAY * len(text):
+            stray[stray] = ~among(pc.utf8_lower(text.filter(stray)), GAPS)
+        if 0 < stray.sum() <= _MOST_STRAY * len(text):
+            columns[index] = pc.if_else(stray, NO_TEXT, columns[index])
+            first = int(stray.argmax())
+            rows.warnings.append(
+                f"{rows.name}.{name} holds numbers in the rows of training, but "
+                f"{counted(int(stray.sum()), 'word')} elsewhere, such as {quoted(text[first])} in "
+                f"row {column.rows[first]}. They count as gaps."
+            )
+    rows.table = replace(rows.table, columns=columns)
