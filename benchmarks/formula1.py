@@ -10,6 +10,7 @@ import argparse
 import json
 import statistics
 import warnings
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,14 @@ import yaml
 import zoo
 
 METRICS = {"dnf": "auroc", "position": "mae"}
-#: For each protocol, its data flags and each task's model.
-PROTOCOLS: dict[str, tuple[dict[str, Any], dict[str, str]]] = {
-    "history": ({}, {"dnf": "Trees", "position": "Trees"}),
-    "frozen": ({"until": "2010-01-01"}, {"dnf": "GraphSAGE", "position": "GraphSAGE"}),
+PROTOCOLS: dict[str, dict[str, Any]] = {"history": {}, "frozen": {"until": "2010-01-01"}}
+MODELS = ("Trees", "GraphSAGE")
+HELD_BACK = {"dropout": 0.3, "lr": 0.001, "weight_decay": 0.001}
+#: The fanout and the model's settings where validation chose others than the defaults.
+CHOSEN: dict[tuple[str, str, str], tuple[list[int], dict[str, Any]]] = {
+    ("history", "dnf", "Trees"): ([32, 4], {}),
+    ("frozen", "dnf", "GraphSAGE"): ([48, 4], HELD_BACK),
+    ("frozen", "position", "Trees"): ([48, 4], {}),
 }
 
 
@@ -43,8 +48,25 @@ def schema(folder: Path, task: str) -> dict[str, Any]:
         "labels": {"time": "date", "links": {"driverId": "drivers"}},
     }
     for name, table in tables.items():
-        table["file"] = str(folder.resolve() / f"{f'driver_{task}' if name == 'labels' else name}.csv")
+        stem = f"driver_{task}" if name == "labels" else name
+        table["file"] = str(folder.resolve() / f"{stem}.csv")
     return {"missing": ["\\N"], "tables": tables}
+
+
+def run(folder: Path, model: str, protocol: str, task: str, seed: int) -> dict[str, Any]:
+    if not (folder / "result.json").exists():
+        fanout, settings = CHOSEN.get((protocol, task, model), (None, {}))
+        data = {"schema": folder.parent / f"{task}.yaml", "target": f"labels.{task}"}
+        data |= {"split_column": "split", "fanout": fanout, **PROTOCOLS[protocol]}
+        zoo.fit(
+            {"class_path": model, **settings},
+            data,
+            trainer={"max_epochs": 15} if model == "GraphSAGE" else None,
+            seed_everything=seed,
+            run_dir=folder,
+            quiet=True,
+        )
+    return json.loads((folder / "result.json").read_text())
 
 
 def main() -> None:
@@ -56,23 +78,17 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     args.output.mkdir(parents=True, exist_ok=True)
-    for protocol in args.protocols:
-        flags, models = PROTOCOLS[protocol]
-        for task, metric in METRICS.items():
-            (file := args.output / f"{task}.yaml").write_text(yaml.dump(schema(args.tables, task)))
-            data = {"schema": file, "target": f"labels.{task}", "split_column": "split", **flags}
-            results = []
-            for seed in range(args.seeds):
-                folder = args.output / f"{protocol}-{task}-{seed}"
-                if not (folder / "result.json").exists():
-                    zoo.fit(models[task], data, seed_everything=seed, run_dir=folder, quiet=True)
-                results.append(json.loads((folder / "result.json").read_text()))
-            values = [each["metrics"][f"test/{metric}"] for each in results]
-            print(
-                f"{task}, {protocol}, {models[task]}: test/{metric} {statistics.mean(values):.3f} "
-                f"± {statistics.stdev(values):.3f}, at most {max(r['seconds'] for r in results):.0f} s",
-                flush=True,
-            )
+    for protocol, (task, metric), model in product(args.protocols, METRICS.items(), MODELS):
+        (args.output / f"{task}.yaml").write_text(yaml.dump(schema(args.tables, task)))
+        results = [
+            run(args.output / f"{protocol}-{task}-{model}-{seed}", model, protocol, task, seed)
+            for seed in range(args.seeds)
+        ]
+        values = [each["metrics"][f"test/{metric}"] for each in results]
+        score = f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
+        longest = max(each["seconds"] for each in results)
+        line = f"{task}, {protocol}, {model}: test/{metric} {score}, at most {longest:.0f} s"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

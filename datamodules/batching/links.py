@@ -43,7 +43,7 @@ class HeldOutLinks(NodePairs):
     def __init__(self, data: "GraphDataModule") -> None:
         super().__init__(data)
         #: When validation and test begin, in a split by time.
-        self.borders: tuple[float, float] | None = None
+        self.borders: list[float] | None = None
         self.two_kinds = data.graph.num_sources is not None
         whole = undirected_adjacency(data)
         links = whole.edges().T

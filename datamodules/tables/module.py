@@ -255,8 +255,9 @@ class TableGraph(LabelledTables):
             target = self.read_target(
                 table, column_names(self.target, table), taken, state, notation
             )
+            owners = many.of_node if many else None
             split, held_out, split_notes = self.read_split(
-                table, taken, numbering.ids, target, state, notation, graphs=many and many.of_node
+                table, taken, numbering.ids, target, state, notation, graphs=owners
             )
         directed = self.direction != "undirected"
         whole = FeatureMaker(numbering, table, taken, tokens, notation, directed)

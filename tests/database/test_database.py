@@ -4,6 +4,8 @@ import copy
 import json
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ import zoo
 from datamodules import Database, UsageError
 from datamodules.batching.batch import Needs
 from datamodules.graphs.linked import paths
-from tests.runs.support import epochs, result
+from tests.runs.support import epochs, read, result
 from zoo.models import GAT, GCN, GraphSAGE, Trees
 
 SHOP = Path(__file__).parents[2] / "examples/shop"
@@ -295,3 +297,25 @@ def test_a_few_words_among_later_numbers_are_gaps_and_many_are_an_error():
     assert any("3 words elsewhere, such as 'withdrawn'" in w for w in with_words(3).warnings)
     with pytest.raises(zoo.UsageError, match="'withdrawn' is not a number"):
         _ = with_words(len(shop()["reviews"]) // 10).graph
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda settings: Database(**settings)])
+def test_a_mapping_of_paths_is_the_same_schema_as_its_file(wrap):
+    tables = {name: each | {"file": f"shop/{each['file']}"} for name, each in LAYOUT.items()}
+    predictions = [
+        zoo.predict(zoo.fit("Trees", data, trainer={"max_epochs": 1}, quiet=True))
+        for schema in ({"tables": tables}, "shop/shop.yaml")
+        for data in [wrap({"schema": schema, "target": "orders.returned"})]
+    ]
+    pd.testing.assert_frame_equal(*predictions)
+
+
+def test_two_processes_train_the_model_of_one(cli):
+    fit = ["fit", *DATA, "--model=GraphSAGE", "--model.dropout=0", "--model.optimizer=SGD"]
+    fit += [*epochs(1), "--trainer.accelerator=cpu"]
+    cli(*fit, "--run_dir=one")
+    command = [sys.executable, "-m", "zoo", *fit, "--trainer.devices=2", "--run_dir=two"]
+    subprocess.run(command, check=True, timeout=200)
+    one, two = (read(f"{run}/last.ckpt")["state_dict"] for run in ("one", "two"))
+    torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
+    assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)

@@ -55,7 +55,15 @@ def test_a_planted_node_is_learnt_predicted_explained_and_exported(cli):
 def test_the_graphs_own_columns_are_features_and_new_files_are_checked(cli):
     write_tables(graphs(100))
     flags = [*TABLES, "--data.target=amount", "--data.ignore=y"]
-    cli("fit", "--model=Trees", "--model.lr=0.3", "--model.column_share=1", *flags, *epochs(6), "--run_dir=run")
+    cli(
+        "fit",
+        "--model=Trees",
+        "--model.lr=0.3",
+        "--model.column_share=1",
+        *flags,
+        *epochs(6),
+        "--run_dir=run",
+    )
     assert result("run")["metrics"]["test/r2"] > 0.95
     Path("new").mkdir()
     write_tables(graphs(100, seed=1), folder="new")

@@ -1,6 +1,7 @@
 """Turns a function's keywords into the flags that they stand for."""
 
 import os
+from collections import UserDict
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -47,6 +48,9 @@ def output_folder(output: str | os.PathLike | None, command: str) -> Path:
 
 def _value(key: str, value: Any) -> Any:
     """Plain where a config can hold it. Only graphs, modules and a Trainer's parts stay objects."""
+    if key == "data.schema" and isinstance(value, Mapping):
+        # Also one that names only files, which the parser would take for a wrong path.
+        return UserDict(value)
     if not is_object(value):
         return plain(value)
     if compiled.is_wrapped(value):

@@ -71,7 +71,7 @@ class PackedExplainer(Explainer):
             total += len(columns.names)
 
             def effect(group: np.ndarray, given: Any = (columns, rows, run)) -> float:
-                size, raises = self.change(near, list(_swapped(*given, group)))
+                size, raises = self.change(near, list(_swapped(group, *given)))
                 if len(group) == 1:
                     found.causes.append(Cause("column", given[0].names[group[0]], 0, size, raises))
                 return size
@@ -106,7 +106,7 @@ class PackedExplainer(Explainer):
         return self.model.outputs_of(source, np.arange(own.shape[0])).double()
 
 
-def _swapped(columns: Columns, rows: Features, run: Any, group: np.ndarray) -> Iterator[Tensor]:
+def _swapped(group: np.ndarray, columns: Columns, rows: Features, run: Any) -> Iterator[Tensor]:
     rng, count = np.random.default_rng(0), rows.shape[0]
     stretches = rng.permuted(np.tile(np.arange(_DRAWS), (count, 1)), axis=1).T
     for quantiles in (stretches + rng.random(stretches.shape)) / _DRAWS:

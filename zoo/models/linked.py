@@ -16,8 +16,8 @@ from zoo.training import locality
 if TYPE_CHECKING:
     from zoo.models.stacked import StackedModel
 
-_UNSUPPORTED = ("jump", "directed", "l2", "degree_features", "consistency")
-_UNSUPPORTED += ("edge_dropout", "node_dropout", "input_dropout")
+_UNSUPPORTED = ["jump", "directed", "l2", "degree_features", "consistency"]
+_UNSUPPORTED += ["edge_dropout", "node_dropout", "input_dropout"]
 
 
 def linked_encoder(

@@ -59,7 +59,7 @@ def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.
     graph = datamodule.graph
     kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
     named = {f"{graph.noun}_id": own_ids(graph), **kinds, **graph.shown}
-    blank, ordered = graph.packed and graph.packed.blank, {}
+    blank, ordered = graph.packed.blank if graph.packed else None, {}
     for name, values in (named | dict(columns)).items():
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(np.asarray(values))

@@ -11,8 +11,10 @@ from zoo.runs.config import Config
 from zoo.storage.later_flags import later_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
-_FITTED = ("scale_target", "features", "ignore", "categorical", "positive", "text")
-_FITTED += ("edge_target", "time_column", "until", "lag")
+_FITTED = (
+    *("scale_target", "features", "ignore", "categorical", "positive", "text"),
+    *("edge_target", "time_column", "until", "lag"),
+)
 # The embedding task validates on pairs that these settings draw.
 _PAIRS = ("pairs", "walk_length", "window", "p", "q", "hops", "negatives", "inductive")
 # Any other setting of a model, a plug-in's included, may change what its weights compute.

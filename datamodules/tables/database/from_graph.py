@@ -46,9 +46,9 @@ def schema_of_graph(data: Any, found: Any, choice: Choice, notation: Notation) -
         def own(names: list[str]) -> list[str]:
             return [name for name in names if table.find(name) is not None]
 
-        lists = {key: own(getattr(choice, key)) for key in ("ignore", "categorical", "text")}
+        more |= {key: own(getattr(choice, key)) for key in ("ignore", "categorical", "text")}
         features = None if features is None else own(features)
-        return TableSchema(table, notation=notation, features=features, **lists, **more)
+        return TableSchema(table, notation=notation, features=features, **more)
 
     tables = {name: described(table, choice.features, id=_ID) for name, table in kinds.items()}
     if not data.edge_target:

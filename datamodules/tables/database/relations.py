@@ -22,7 +22,7 @@ def relate(
     tables: dict[str, Rows], edges: tuple[Edges, ...], times: dict[str, np.ndarray], until: float
 ) -> tuple[list[dict[str, Any]], list[Links]]:
     """Each link gives a relation along it, and then one against it."""
-    names, relations, links = list(tables), [], []
+    names, relations, links = list(tables), list[dict[str, Any]](), []
     for each, many in sorted(_all_links(tables, edges), key=lambda pair: pair[0].name):
         own = None if each.times is None else np.where(each.times < until, each.times, np.nan)
         sides = (each.source, each.destination)

@@ -161,8 +161,8 @@ def _check_links(tables: dict[str, TableSchema], origin: str) -> None:
             )
     for name in tables:
         chain = [name]
-        while (column := tables[chain[-1]].time_from) is not None:
-            chain.append(tables[chain[-1]].links[column])
+        while (lender := tables[chain[-1]].time_from) is not None:
+            chain.append(tables[chain[-1]].links[lender])
             if chain[-1] in chain[:-1]:
                 raise UsageError(
                     f"{origin}: `time: {{from}}` goes in a cycle ({' to '.join(chain)}). "
