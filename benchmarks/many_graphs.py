@@ -48,6 +48,15 @@ main()
 """
 
 
+def unpacked(archives: Path, name: str, root: Path) -> Path:
+    """`root`, with the data set's files where PyG's `TUDataset` looks for them."""
+    with zipfile.ZipFile(archives / f"{name}.zip") as archive:
+        (raw := root / name / "raw").mkdir(parents=True, exist_ok=True)
+        for member in (each for each in archive.namelist() if each.endswith(".txt")):
+            (raw / Path(member).name).write_bytes(archive.read(member))
+    return root
+
+
 def runs_of(name: str, args: argparse.Namespace) -> tuple[str, list[dict[str, Any]]]:
     """The metric, and each run's keywords."""
     if name in MOLECULES:
@@ -58,11 +67,8 @@ def runs_of(name: str, args: argparse.Namespace) -> tuple[str, list[dict[str, An
         else:
             varied = [{"split_index": index} for index in range(REPEATS)]
     else:
-        name, metric, root = name.upper(), "acc", args.output / "tu"
-        with zipfile.ZipFile(args.tu / f"{name}.zip") as archive:
-            (raw := root / name / "raw").mkdir(parents=True, exist_ok=True)
-            for member in (each for each in archive.namelist() if each.endswith(".txt")):
-                (raw / Path(member).name).write_bytes(archive.read(member))
+        name, metric = name.upper(), "acc"
+        root = unpacked(args.tu, name, args.output / "tu")
         data = {"class_path": "PyGDataset", "name": "TUDataset", "split": "kfold"}
         data["args"] = {"name": name, "root": str(root)}
         varied = [{"split_index": index} for index in range(FOLDS)]

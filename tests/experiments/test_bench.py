@@ -225,3 +225,9 @@ def test_a_mistake_that_failed_every_run_can_be_corrected_in_place(cli):
     cli(*flags, "[2,2,2,2]", expect=2)
     cli(*flags, "[2,2]")
     assert read_csv("out/results.csv")["status"].tolist() == ["ok"]
+
+
+def test_a_benchmark_with_nothing_held_out_says_so(cli):
+    nothing = ["--data.val_size=0", "--data.test_size=0"]
+    done = cli(*BENCH, "--models", "GCN", "--seeds", 1, *nothing, expect=None)
+    assert done.returncode != 0 and "nothing to compare" in done.stderr + done.stdout

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -175,3 +176,12 @@ def test_registered_names_and_dotted_columns_pass_in_silence(cli):
     cli("fit", "--ckpt_path", "run", "--safe", "--trainer.max_epochs", 2)
     assert len(zoo.predict("run", safe=True)) == 30 and zoo.load("run", safe=True).spec
     assert "needs --ckpt_path" in cli("fit", "--config=run/config.yaml", "--safe", expect=2).stderr
+
+
+@pytest.mark.parametrize("changes", [IN_THE_MODEL[0], IN_THE_CONFIG[0]], ids=str)
+def test_a_report_takes_safe(cli, honest, changes):
+    shutil.copytree(honest.dir, "theirs")
+    cli("report", "theirs", "--safe")
+    shutil.copy(altered(honest, changes)[1], "theirs/best.ckpt")
+    assert "--safe allows only" in cli("report", "theirs", "--safe", expect=2).stderr
+    assert "marker" not in sys.modules
