@@ -14,8 +14,9 @@ class UsageError(ValueError):
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or else lists them."""
     by_lower = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    if close:
+    # Among short names, difflib takes swapped letters (GNC) for another name (GIN).
+    swapped = [option for option in by_lower if sorted(option) == sorted(name.lower())]
+    if close := swapped or difflib.get_close_matches(name.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[close[0]]}?"
     options = list(by_lower.values())
     return f"Choose from {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."
