@@ -10,6 +10,8 @@ FEW_LABELS = 500
 HUBS = 16
 #: Past this many nodes and messages, depth costs too much time and memory.
 LARGE = 3_000_000
+#: With fewer labelled graphs than this, a wider network only costs time.
+MANY_GRAPHS = 2000
 
 
 def suggest(spec: GraphSpec, amounts: bool) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def suggest(spec: GraphSpec, amounts: bool) -> dict[str, Any]:
         return {"hidden": 64, **shape, **rates, "residual": True, "head": True}
     if spec.packed:
         return {
-            "hidden": 128 if spec.num_edge_features else 64,
+            "hidden": 128 if spec.num_edge_features and profile["labels"] >= MANY_GRAPHS else 64,
             "layers": 4,
             "norm": "batch",
             "residual": True,

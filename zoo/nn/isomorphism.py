@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, dense, first_rows, propagation
+from zoo.ops.sums import can_sum, sum_with_own
 
 
 class GINLayer(Layer):
@@ -25,25 +26,33 @@ class GINLayer(Layer):
 
     def forward(self, x: Rows, block: Block) -> Tensor:
         if self.edges is not None:
-            x = dense(x)
-            h = self.first(self._with_own(self._with_edges(x, block), x))
+            assert block.listed is not None
+            h = self.first(self._sum_with_edges(dense(x), block.listed, self.edges))
         elif isinstance(x, Tensor) and x.shape[1] <= self.first.weight.shape[1]:
-            h = self.first(self._with_own(propagation(block, "sum") @ x, x))
+            h = self.first(self._sum(x, block))
         else:
             # The first weights commute with the sum, and make wide rows narrow.
-            x = x @ self.first.weight
-            h = self.first.add_bias(self._with_own(propagation(block, "sum") @ x, x))
-        return self.second(self.activation(h))
+            h = self.first.add_bias(self._sum(x @ self.first.weight, block))
+        return self.second(h.relu_() if type(self.activation) is nn.ReLU else self.activation(h))
 
-    def _with_own(self, heard: Tensor, x: Tensor) -> Tensor:
-        return torch.addcmul(heard, first_rows(x, heard.shape[0]), 1 + self.eps.to(x.dtype))
+    def _sum(self, x: Tensor, block: Block) -> Tensor:
+        # The operator uses every core, which pays once its transpose serves many steps.
+        if not block.reused and can_sum(block, x):
+            return sum_with_own(block, x, 1 + self.eps)
+        return self._with_own(propagation(block, "sum") @ x, x)
 
-    def _with_edges(self, x: Tensor, block: Block) -> Tensor:
-        listed = block.listed
-        assert listed is not None and self.edges is not None
-        messages = (self.edges(listed.edge_attr) + x.index_select(0, listed.cols)).relu_()
+    def _sum_with_edges(self, x: Tensor, listed: Block, edges: Linear) -> Tensor:
+        if can_sum(listed, x):
+            assert edges.bias is not None
+            return sum_with_own(listed, x, 1 + self.eps, torch.vstack([edges.weight, edges.bias]))
+        messages = (edges(listed.edge_attr) + x.index_select(0, listed.cols)).relu_()
         if listed.weight is not None:
             messages = messages * listed.weight[:, None].to(messages.dtype)
         index = listed.rows[:, None].expand_as(messages)
         heard = messages.new_zeros(listed.num_dst, x.shape[1]).scatter_add(0, index, messages)
-        return heard if listed.scale is None else heard * listed.scale[:, None].to(heard.dtype)
+        if listed.scale is not None:
+            heard = heard * listed.scale[:, None].to(heard.dtype)
+        return self._with_own(heard, x)
+
+    def _with_own(self, heard: Tensor, x: Tensor) -> Tensor:
+        return torch.addcmul(heard, first_rows(x, heard.shape[0]), 1 + self.eps.to(x.dtype))
