@@ -67,7 +67,7 @@ def _backward(
         for k in range(width):
             product += gradient[row, k] * x[row, k]
             of_x[row, k] += factor * gradient[row, k]
-        of_own += product
+        of_own += float(product)
         for e in range(indptr[row], indptr[row + 1]):
             col = np.uint32(cols[e])
             if not len(table):
