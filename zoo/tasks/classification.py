@@ -124,7 +124,7 @@ class Classification(Task):
         if temperature := self.calibration.get("temperature"):
             output = output / temperature
         if offsets := self.calibration.get("offsets") or self.calibration.get("shifts"):
-            output = output + output.new_tensor(offsets)
+            output = output + torch.tensor(offsets).to(output)
         return output
 
     def constant(self, target: Tensor) -> Tensor:
@@ -156,7 +156,7 @@ class Classification(Task):
         if not (offsets := self.calibration.get("offsets")):
             return predictions.argmax(1)
         # The encoder's own choice. Its ties go to the first class, whatever the rounding.
-        leaning = predictions / predictions.new_tensor(offsets).exp()
+        leaning = predictions / torch.tensor(offsets).to(predictions).exp()
         return (leaning >= leaning.amax(1, keepdim=True) * (1 - 1e-6)).byte().argmax(1)
 
     def _thresholded(self, threshold: float) -> int:

@@ -42,8 +42,8 @@ class MultiLabel(SeveralTargets):
         return target >= 0
 
     def entry_losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        holds = (target == target.new_tensor(self.positive)).to(scores.dtype)
-        weight = scores.new_tensor(self.weights).T.gather(0, target)
+        holds = (target == self._positive(target)).to(scores.dtype)
+        weight = torch.tensor(self.weights).to(scores).T.gather(0, target)
         return binary_cross_entropy_with_logits(scores, holds, weight, reduction="none")
 
     @Metric(higher_is_better=True, percent=True)
@@ -56,7 +56,7 @@ class MultiLabel(SeveralTargets):
 
     @Metric(higher_is_better=True, percent=True)
     def f1_micro(self, scores: Tensor, target: Tensor) -> Tensor:
-        known, holds = self.known(target), target == target.new_tensor(self.positive)
+        known, holds = self.known(target), target == self._positive(target)
         return measure.binary_f1_score((scores > 0)[known].long(), holds[known].long())
 
     @Metric(higher_is_better=True, percent=True)
@@ -100,14 +100,17 @@ class MultiLabel(SeveralTargets):
             offsets.append(float(np.diff(fitted["offsets"])[0]))
         return {"temperatures": temperatures, "offsets": offsets}
 
+    def _positive(self, beside: Tensor) -> Tensor:
+        return torch.tensor(self.positive, device=beside.device)
+
     def calibrated(self, output: Tensor) -> Tensor:
         if not self.calibration:
             return output
         temperatures, offsets = self.calibration["temperatures"], self.calibration["offsets"]
-        return output / output.new_tensor(temperatures) + output.new_tensor(offsets)
+        return output / torch.tensor(temperatures).to(output) + torch.tensor(offsets).to(output)
 
     def constant(self, target: Tensor) -> Tensor:
-        holds = (target == target.new_tensor(self.positive)).sum(0)
+        holds = (target == self._positive(target)).sum(0)
         return (holds.clamp(0.5) / (self.known(target).sum(0) - holds).clamp(0.5)).log()
 
     def remarks(self) -> list[str]:
@@ -126,7 +129,7 @@ class MultiLabel(SeveralTargets):
             holds = predictions > self.predictions(torch.zeros_like(predictions))
         else:
             holds = predictions >= threshold
-        positive = predictions.new_tensor(self.positive).long()
+        positive = self._positive(predictions)
         return positive.where(holds, 1 - positive)
 
     def check_options(self, threshold: float | None = None, **options: Any) -> list[str]:
@@ -150,7 +153,7 @@ class MultiLabel(SeveralTargets):
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         auroc = partial(self._of_order, measure.binary_auroc)
-        known, holds = self.known(target), target == target.new_tensor(self.positive)
+        known, holds = self.known(target), target == self._positive(target)
         stated = self.predictions(scores)[known].double().numpy()
         return self._pictures("AUROC", auroc, scores, target, degrees) | {
             "reliability": reliability(stated, holds[known].numpy(), "a label's positive class")
