@@ -9,6 +9,11 @@ import zoo
 from datamodules import Synthetic
 from datamodules.batching.batch import Subgraph
 from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
+from zoo.aggregators import buckets
+from zoo.aggregators.lstm import LSTM
+from zoo.ops import backends
+from zoo.ops.operator import SparseOperator
+from zoo.ops.pattern import Pattern
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MODELS = [
@@ -59,6 +64,32 @@ def test_float16_autocast(name, options):
     loss.backward()
     assert loss.item() == pytest.approx(model.loss(batch).item(), rel=0.01)
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_half_precision_without_a_kernel_borrows_that_of_single_precision(dtype, monkeypatch):
+    """As on CUDA, whose fallback would hold edges × width and round after each term."""
+    monkeypatch.setattr(backends, "has_kernel", lambda _, kind, __: kind == torch.float32)
+    monkeypatch.setattr(backends, "scattered", None)
+    degree = 1900
+    hub = Pattern(torch.tensor([0, degree]).int(), torch.arange(degree).int(), (1, degree))
+    attention = torch.full((degree,), 1 / degree, requires_grad=True)
+    x = torch.ones(degree, 2, dtype=dtype, requires_grad=True)
+    total = SparseOperator(hub, attention) @ x
+    greatest = SparseOperator(hub).max(x * torch.arange(degree).eq(7)[:, None])
+    torch.testing.assert_close([total, greatest], [torch.ones(1, 2, dtype=dtype)] * 2)
+    (total + greatest).sum().backward()
+    assert attention.grad.eq(2).all() and x.grad.argmax(0).tolist() == [7, 7]
+
+
+def test_an_lstm_reads_a_long_sequence_in_parts(monkeypatch):
+    torch.manual_seed(0)
+    lstm, x, lengths = LSTM(3, 4).eval(), torch.randn(11, 3), []
+    expected = lstm.lstm(x[None])[0][:, -1]
+    monkeypatch.setattr(buckets, "MAX_STEPS", 4)
+    lstm.lstm.register_forward_pre_hook(lambda _, given: lengths.append(given[0].shape[1]))
+    torch.testing.assert_close(lstm(x, torch.zeros(11, dtype=torch.long), dim_size=1), expected)
+    assert lengths == [4, 4, 3]
 
 
 @every_model

@@ -21,6 +21,8 @@ from datamodules.errors import UsageError
 BUCKET_SIZE = 2**15
 # Past this many edges × width, the backward pass recomputes each bucket and stores none.
 RECOMPUTE_ABOVE = 2**23
+# cuDNN's RNNs fail on a longer sequence.
+MAX_STEPS = 2**16 - 1
 
 
 class Bucket(NamedTuple):
@@ -99,7 +101,11 @@ def read_sequences(rnn: nn.RNNBase, x: Tensor, block: Block) -> Tensor:
     def last_output(sequences: Tensor, degree: Tensor) -> Tensor:
         # Autocast would pick a half-precision LSTM kernel that many CPUs lack.
         with torch.autocast(x.device.type, enabled=False):
-            outputs, _ = rnn(sequences.to(next(rnn.parameters()).dtype))
+            parts, state = [], None
+            for steps in sequences.to(next(rnn.parameters()).dtype).split(MAX_STEPS, 1):
+                part, state = rnn(steps, state)
+                parts.append(part)
+        outputs = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         return outputs[torch.arange(len(degree), device=degree.device), degree - 1]
 
     return reduce_buckets(last_output, x, block, padded=True, shuffle=rnn.training)

@@ -10,6 +10,9 @@ from datamodules.batching.batch import SparseRows
 from zoo.ops import backends, maximum
 from zoo.ops.pattern import Pattern
 
+# Where these lack a kernel, single precision may have one, and its sums keep a hub's small terms.
+_HALVES = (torch.bfloat16, torch.float16)
+
 
 class SparseOperator:
     """`values` holds one number per entry of `pattern`, or is `None` for all ones.
@@ -42,6 +45,8 @@ class SparseOperator:
     def __matmul__(self, x: Tensor) -> Tensor:
         learned = self.values is not None and self.values.requires_grad
         if not self._has_kernel(x, "learned" if learned else "sum"):
+            if x.dtype in _HALVES:
+                return (self @ x.float()).to(x.dtype)
             return backends.scattered(self.pattern, self._values_as(x.dtype), x)
         if x.requires_grad and not learned and torch.is_grad_enabled():
             return _Product.apply(x, self)
@@ -59,8 +64,11 @@ class SparseOperator:
         """Each row's element-wise maximum over its columns' rows of `x`, and 0 for an empty row."""
         if self.pattern.indptr is not None and x.is_cpu and x.dtype == torch.float32:
             return maximum.row_maximum(self.pattern, x)
-        backend = backends.fused if self._has_kernel(x, "max") else backends.scattered
-        return backend(self.pattern, None, x, "max")
+        if self._has_kernel(x, "max"):
+            return backends.fused(self.pattern, None, x, "max")
+        if x.dtype in _HALVES:
+            return self.max(x.float()).to(x.dtype)
+        return backends.scattered(self.pattern, None, x, "max")
 
     def head(self, height: int) -> "SparseOperator":
         """The first `height` rows."""
