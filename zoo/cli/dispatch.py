@@ -10,7 +10,7 @@ from pathlib import Path
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
 from zoo.runs import signals
-from zoo.runs.errors import Interrupted, RunFailed, lost_process
+from zoo.runs.errors import Interrupted, RunFailed, broken_job
 from zoo.runs.library_noise import without_noise
 
 COMMANDS = {
@@ -48,11 +48,9 @@ def main(argv: list[str] | None = None) -> int:
     except (RunFailed, OSError) as error:
         return _fail(f"error: {error}", 1)
     except RuntimeError as error:
-        if not lost_process(error):
+        if not (broken := broken_job(error)):
             raise
-        return _fail(
-            f"error: Another process of this job has ended. {str(error).splitlines()[0]}", 1
-        )
+        return _fail(f"error: {broken}", 1)
     return 0
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
+from zoo.runs import devices
 from zoo.runs.config import Config, resolve
 from zoo.runs.flags import Flag, flag_names
 from zoo.runs.run import run
@@ -37,8 +38,8 @@ def configure(flags: Sequence[str | Flag]) -> Config:
 
 
 def takes_one_device(config: Config) -> bool:
-    devices = config.trainer["devices"]
-    single = devices in (1, "1", "auto") or (isinstance(devices, list) and len(devices) == 1)
+    asked = config.trainer["devices"]
+    single = asked in (1, "1", "auto") or (isinstance(asked, list) and len(asked) == 1)
     return single and config.trainer.get("num_nodes", 1) == 1
 
 
@@ -52,7 +53,10 @@ def run_once(
         changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
-    return run(config.derive(changes), quiet=True, **options)
+    try:
+        return run(config.derive(changes), quiet=True, **options)
+    finally:
+        devices.free_memory()
 
 
 def claim(folder: Path, marker: str, flag: str = "--output") -> None:

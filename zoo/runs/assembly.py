@@ -16,7 +16,7 @@ from datamodules.errors import UsageError
 from zoo.checkpoint import load_weights
 from zoo.module import GraphModule
 from zoo.registry import TASKS
-from zoo.runs import cautions, display, processes
+from zoo.runs import cautions, devices, display, processes
 from zoo.runs.config import Config
 from zoo.runs.flags import Flag, split, take_switch, take_value
 from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
@@ -80,6 +80,7 @@ def assemble(
     options["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in chosen)
     if options["enable_progress_bar"]:
         options["callbacks"] = [each for each in chosen if not isinstance(each, display.Progress)]
+    options["accelerator"] = devices.usable(options["accelerator"])
     with trainer_mistakes():
         trainer = Trainer(**options)
     processes.check_strategy(trainer)

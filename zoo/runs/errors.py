@@ -15,7 +15,11 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
-def lost_process(error: BaseException | None) -> bool:
-    """Whether `error` is how torch reports that another process of the job has gone."""
-    pattern = r"gloo|NCCL|Connection (closed|reset) by peer"
-    return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))
+def broken_job(error: BaseException | None) -> str | None:
+    """What to tell the user, if `error` is torch's report of a fault between the processes."""
+    if not isinstance(error, RuntimeError):
+        return None
+    if re.search("Connection (closed|reset) by peer|Broken pipe", cause := str(error).strip()):
+        return "Another process of this job has ended."
+    # NCCL names the real cause, such as a lack of memory, on its last line.
+    return f"The processes cannot communicate: {cause}" if re.search("gloo|NCCL", cause) else None

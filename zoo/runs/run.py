@@ -17,12 +17,12 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
-from zoo.runs import cautions, display, signals
+from zoo.runs import cautions, devices, display, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
 from zoo.runs.config import Config
-from zoo.runs.errors import Interrupted, RunFailed, lost_process
+from zoo.runs.errors import Interrupted, RunFailed, broken_job
 from zoo.runs.finished import Run
 from zoo.runs.folder import RunFolder
 from zoo.runs.library_noise import without_noise
@@ -163,7 +163,7 @@ def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Ite
 
 
 def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> None:
-    model, datamodule, _ = parts
+    model, datamodule, trainer = parts
     display.show_notes(datamodule)
     display.show_choices(model)
     weights = sum(weight.numel() for weight in model.parameters())
@@ -172,7 +172,7 @@ def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> No
     print(
         f"{action} {name} ({weights:,} weights) on {type(datamodule).__name__} "
         f"({datamodule.graph.num_nodes:,} {datamodule.graph.noun}s, {datamodule.spec.task}) "
-        f"in {run_dir}",
+        f"in {run_dir}, using {devices.described(trainer)}",
         flush=True,
     )
 
@@ -203,8 +203,8 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
             checkpointer.write(finished=failure is None)
     resume = f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
     resume = resume if checkpointer.latest else ""
-    lost, alone = lost_process(failure), trainer.world_size == 1
-    if isinstance(failure, KeyboardInterrupt) or (stop.signal and (lost or alone)):
+    broken, alone = broken_job(failure), trainer.world_size == 1
+    if isinstance(failure, KeyboardInterrupt) or (stop.signal and (broken or alone)):
         number = stop.signal or getattr(failure, "signal", 2)
         raise Interrupted(number, f"Interrupted. {resume}".strip()) from None
     if isinstance(failure, NonFiniteLoss):
@@ -213,8 +213,8 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         raise RunFailed(f"{failure}{saved}") from failure
     if isinstance(failure, MisconfigurationException) or re.search(_MISTAKES, str(failure)):
         raise UsageError(" ".join(str(failure).split())) from failure
-    if lost:
-        raise RunFailed(f"Another process of this job has ended. {resume}".strip()) from failure
+    if broken:
+        raise RunFailed(f"{broken}\n{resume}".strip()) from failure
     if failure is not None:
         raise failure
 
