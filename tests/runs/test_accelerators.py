@@ -52,5 +52,5 @@ def test_a_benchmark_lets_go_of_finished_runs_graphs(cli, monkeypatch, request):
     gc.disable()
     request.addfinalizer(gc.enable)
     before = graphs_alive()
-    cli("bench", "--models=GCN", "--datasets=KarateClub", "--seeds=2", "--output=b", *epochs(1))
-    assert graphs_alive() == before
+    cli("bench", "--models=GCN", "--datasets=KarateClub", "--seeds=3", "--output=b", *epochs(1))
+    assert graphs_alive() - before <= 2  # The last run's, for training and validation.

@@ -53,10 +53,8 @@ def run_once(
         changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
-    try:
-        return run(config.derive(changes), quiet=True, **options)
-    finally:
-        devices.free_memory()
+    devices.free_memory()
+    return run(config.derive(changes), quiet=True, **options)
 
 
 def claim(folder: Path, marker: str, flag: str = "--output") -> None:
