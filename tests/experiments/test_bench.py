@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 from pathlib import Path
@@ -35,7 +36,9 @@ def test_a_cell_is_the_run_that_fit_makes(cli):
     runs = read_csv("out/results.csv").set_index(["model", "data", "seed"])
     assert runs.index.tolist() == [(m, "Synthetic", s) for m in ("GCN", "MLP") for s in (0, 1)]
     metrics = json.loads(Path("alone/result.json").read_text())["metrics"]
-    assert runs.loc["MLP", "Synthetic", 1][list(metrics)].to_dict() == metrics
+    # pandas 2 rounds a number's last digit as it reads.
+    *_, last = csv.DictReader(Path("out/results.csv").read_text().splitlines())
+    assert {name: float(last[name]) for name in metrics} == metrics
     assert runs["test/loss"].nunique() == 4
     accuracy = 100 * runs.loc["GCN"]["test/acc"]
     assert f"{accuracy.mean():.1f} ± {accuracy.std():.1f}" in shown

@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 import torch
 from torch_geometric.nn import aggr
@@ -23,7 +25,10 @@ NAMES = [entry.name for entry in AGGREGATORS.entries() if entry.provider in (OWN
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_offered_aggregator_conforms(name):
+def test_every_offered_aggregator_conforms(name, request):
+    if name == "power_mean" and version("torch-geometric").startswith("2.7."):
+        reason = "PyG 2.7's gradient of p is NaN for a node without neighbours"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     check_aggregator(name, **ARGUMENTS.get(name, {}))
 
 

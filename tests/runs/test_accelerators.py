@@ -15,6 +15,7 @@ def old_driver(monkeypatch):
     def refuse():
         raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
 
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "init", refuse)
 

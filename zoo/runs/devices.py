@@ -1,6 +1,7 @@
 """Checks that the chosen accelerator works, names it, and frees its memory."""
 
 import gc
+import os
 import warnings
 from typing import Any
 
@@ -25,6 +26,8 @@ def usable(accelerator: Any) -> Any:
         if accelerator != "auto":
             raise UsageError(fault) from error
         warnings.warn(f"The CPU is used, since {fault}", stacklevel=1)
+        # Under Lightning's "1", torch goes by the same count, and its optimisers call the driver.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
         return "cpu"
     return accelerator
 
