@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from datamodules.base import GraphDataModule
@@ -185,3 +186,7 @@ class Task(nn.Module):
     def disagreement(self, outputs: Tensor, temperature: float) -> Tensor:
         """How far several noisy passes (the first axis) lie from their consensus."""
         return (outputs - outputs.mean(0).detach()).square().sum(-1).mean()
+
+
+def tensor_like(values: Any, other: Tensor) -> Tensor:
+    return torch.tensor(values, dtype=other.dtype, device=other.device)

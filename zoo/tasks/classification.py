@@ -17,7 +17,7 @@ from datamodules.graphs.spec import GraphSpec
 from datamodules.wants import CLASSES
 from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
-from zoo.tasks.base import Metric, Task
+from zoo.tasks.base import Metric, Task, tensor_like
 from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
@@ -124,7 +124,7 @@ class Classification(Task):
         if temperature := self.calibration.get("temperature"):
             output = output / temperature
         if offsets := self.calibration.get("offsets") or self.calibration.get("shifts"):
-            output = output + torch.tensor(offsets).to(output)
+            output = output + tensor_like(offsets, output)
         return output
 
     def constant(self, target: Tensor) -> Tensor:
@@ -156,7 +156,7 @@ class Classification(Task):
         if not (offsets := self.calibration.get("offsets")):
             return predictions.argmax(1)
         # The encoder's own choice. Its ties go to the first class, whatever the rounding.
-        leaning = predictions / torch.tensor(offsets).to(predictions).exp()
+        leaning = predictions / tensor_like(offsets, predictions).exp()
         return (leaning >= leaning.amax(1, keepdim=True) * (1 - 1e-6)).byte().argmax(1)
 
     def _thresholded(self, threshold: float) -> int:

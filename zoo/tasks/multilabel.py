@@ -18,7 +18,7 @@ from datamodules.graphs.targets import says_yes_or_no
 from datamodules.wants import LABELS
 from zoo.outputs.pictures import Picture, reliability
 from zoo.outputs.tables import prediction_table
-from zoo.tasks.base import Metric
+from zoo.tasks.base import Metric, tensor_like
 from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
 from zoo.tasks.link import ranked_area
 from zoo.tasks.several import SeveralTargets
@@ -42,8 +42,8 @@ class MultiLabel(SeveralTargets):
         return target >= 0
 
     def entry_losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        holds = (target == self._positive(target)).to(scores.dtype)
-        weight = torch.tensor(self.weights).to(scores).T.gather(0, target)
+        holds = (target == tensor_like(self.positive, target)).to(scores.dtype)
+        weight = tensor_like(self.weights, scores).T.gather(0, target)
         return binary_cross_entropy_with_logits(scores, holds, weight, reduction="none")
 
     @Metric(higher_is_better=True, percent=True)
@@ -56,7 +56,7 @@ class MultiLabel(SeveralTargets):
 
     @Metric(higher_is_better=True, percent=True)
     def f1_micro(self, scores: Tensor, target: Tensor) -> Tensor:
-        known, holds = self.known(target), target == self._positive(target)
+        known, holds = self.known(target), target == tensor_like(self.positive, target)
         return measure.binary_f1_score((scores > 0)[known].long(), holds[known].long())
 
     @Metric(higher_is_better=True, percent=True)
@@ -100,17 +100,14 @@ class MultiLabel(SeveralTargets):
             offsets.append(float(np.diff(fitted["offsets"])[0]))
         return {"temperatures": temperatures, "offsets": offsets}
 
-    def _positive(self, beside: Tensor) -> Tensor:
-        return torch.tensor(self.positive, device=beside.device)
-
     def calibrated(self, output: Tensor) -> Tensor:
         if not self.calibration:
             return output
         temperatures, offsets = self.calibration["temperatures"], self.calibration["offsets"]
-        return output / torch.tensor(temperatures).to(output) + torch.tensor(offsets).to(output)
+        return output / tensor_like(temperatures, output) + tensor_like(offsets, output)
 
     def constant(self, target: Tensor) -> Tensor:
-        holds = (target == self._positive(target)).sum(0)
+        holds = (target == tensor_like(self.positive, target)).sum(0)
         return (holds.clamp(0.5) / (self.known(target).sum(0) - holds).clamp(0.5)).log()
 
     def remarks(self) -> list[str]:
@@ -129,7 +126,7 @@ class MultiLabel(SeveralTargets):
             holds = predictions > self.predictions(torch.zeros_like(predictions))
         else:
             holds = predictions >= threshold
-        positive = self._positive(predictions)
+        positive = tensor_like(self.positive, predictions).long()
         return positive.where(holds, 1 - positive)
 
     def check_options(self, threshold: float | None = None, **options: Any) -> list[str]:
@@ -153,7 +150,7 @@ class MultiLabel(SeveralTargets):
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         auroc = partial(self._of_order, measure.binary_auroc)
-        known, holds = self.known(target), target == self._positive(target)
+        known, holds = self.known(target), target == tensor_like(self.positive, target)
         stated = self.predictions(scores)[known].double().numpy()
         return self._pictures("AUROC", auroc, scores, target, degrees) | {
             "reliability": reliability(stated, holds[known].numpy(), "a label's positive class")
