@@ -17,9 +17,10 @@ class Interrupted(KeyboardInterrupt):
 
 def broken_job(error: BaseException | None) -> str | None:
     """What to tell the user, if `error` is torch's report of a fault between the processes."""
-    if not isinstance(error, RuntimeError):
+    cause, closed = str(error).strip(), "Connection (closed|reset) by peer"
+    if not isinstance(error, RuntimeError) or not re.search(f"gloo|NCCL|{closed}", cause):
         return None
-    if re.search("Connection (closed|reset) by peer|Broken pipe", cause := str(error).strip()):
+    if re.search(f"{closed}|Broken pipe", cause):
         return "Another process of this job has ended."
     # NCCL names the real cause, such as a lack of memory, on its last line.
-    return f"The processes cannot communicate: {cause}" if re.search("gloo|NCCL", cause) else None
+    return f"The processes cannot communicate: {cause}"
