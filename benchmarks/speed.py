@@ -1,4 +1,4 @@
-"""Prints the tables of docs/scaling.md. Run `python -m benchmarks.speed` on an idle machine."""
+"""Prints the tables of docs/speed.md. Run `python -m benchmarks.speed` on an idle machine."""
 
 import argparse
 import platform
