@@ -16,7 +16,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
 
     from zoo.outputs.tables import check_spares_run
-    from zoo.runs import cautions, display, result
+    from zoo.runs import cautions, closing, display, result
     from zoo.runs.assembly import restore_with_origin
 
     if output:
@@ -31,7 +31,8 @@ def score(command: str, stage: str, args: list[str]) -> None:
         )
     if not trainer.is_global_zero:
         return
-    display.show_metrics(metrics, model.task)
+    scored = closing.counts(model.task, datamodule, metrics)
+    display.show_metrics(metrics, model.task, scored)
     cautions.show(doubts := cautions.about_scores(datamodule, metrics))
     if output:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
@@ -40,6 +41,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
             "resumed": run.get("resumed", False),
             "epochs": epoch + 1,
             "best_epoch": epoch,
+            "scored": scored,
             "metrics": metrics,
             "warnings": datamodule.warnings + doubts,
         }

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -76,17 +77,60 @@ def _digits(value: float) -> str:
     return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
-def show_metrics(metrics: dict[str, float | None], task: Task) -> None:
-    """A row for each metric, and a column for each split."""
+def show_kept(result: dict[str, Any], by_monitor: bool) -> None:
+    """How long training took, and whose weights the scores are of."""
+    epochs, seconds = result["epochs"], result["seconds"]
+    if epochs == 1:
+        print(f"Trained 1 epoch in {seconds:.1f} s.\n")
+        return
+    which = f"the one with the best {result['monitor']}" if by_monitor else "the last"
+    kept = f"kept epoch {result['best_epoch']}, {which}"
+    print(
+        f"Trained {epochs} epochs in {seconds:.1f} s, and {kept}."
+        "\nAn epoch is one pass over the training data; the first is number 0."
+        "\nThe kept epoch's weights are saved, and scored here.\n"
+    )
+
+
+def show_metrics(
+    metrics: dict[str, float | None], task: Task, scored: dict[str, dict[str, int]] | None = None
+) -> None:
+    """A row for each metric and for each unit of `scored`, and a column for each split."""
     stages = [stage for stage in _STAGES if any(key.startswith(f"{stage}/") for key in metrics)]
-    names = list(dict.fromkeys(key.partition("/")[2] for key in metrics))
-    rows = [["metric", *stages]]
-    for name in names:
+    if not stages:
+        return
+    rows = [["metric", *stages, ""]]
+    for name in dict.fromkeys(key.partition("/")[2] for key in metrics):
         values = (metrics.get(f"{stage}/{name}") for stage in stages)
-        rows.append([name, *("-" if value is None else _digits(value) for value in values)])
+        meaning = task.metrics[name].meaning if name in task.metrics else ""
+        rows.append([name, *("-" if v is None else _digits(v) for v in values), meaning])
+    rows += count_rows(scored or {}, stages, "-")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows if stages else []:
-        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        print("  ".join([name.ljust(widths[0]), *padded]))
-    for remark in task.remarks() if stages else []:
+    for name, *cells, meaning in rows:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:-1], strict=True))
+        print("  ".join([name.ljust(widths[0]), *padded, meaning]).rstrip())
+    for remark in [*about_training(metrics, type(task)), *task.remarks()]:
         print(remark)
+
+
+def count_rows(
+    scored: dict[str, dict[str, int]], stages: Iterable[str], missing: str
+) -> list[list[str]]:
+    """For each unit: its name, a cell for each stage, and what the row means."""
+    rows = []
+    for unit, counts in scored.items():
+        cells = [f"{counts[stage]:,}" if stage in counts else missing for stage in stages]
+        total = counts.get("train_total")
+        sampled = f"; for train, a sample of the {total:,}" if total else ""
+        rows.append([unit, *cells, f"how many were scored{sampled}"])
+    return rows
+
+
+def about_training(metrics: Collection[str], task: type[Task]) -> list[str]:
+    """Why the training column differs from the others."""
+    if "train/loss" not in metrics:
+        return []
+    lines = ["The train loss was taken while the epoch ran, with any dropout on."]
+    if task.wants.pairs:
+        lines.append("Training draws new pairs in each step, so it has no other scores.")
+    return lines

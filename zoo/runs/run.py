@@ -17,7 +17,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
-from zoo.runs import cautions, devices, display, signals
+from zoo.runs import cautions, closing, devices, display, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
@@ -108,11 +108,10 @@ def train(
                 stored = settled.stored()
                 tracking.finish(trainer, model, datamodule, stored, result, run_dir, experiment)
     if speaks:
-        print(
-            f"Trained {result['epochs']} epochs in {result['seconds']:.1f} s, "
-            f"and kept epoch {result['best_epoch']}.\n"
+        display.show_kept(
+            result, config.keep == "best" and checkpointer.record.best_epoch is not None
         )
-        display.show_metrics(result["metrics"], model.task)
+        display.show_metrics(result["metrics"], model.task, result["scored"])
         print(f"\nSaved in {run_dir}")
     if trainer.is_global_zero and test:
         cautions.show(doubts)
@@ -234,5 +233,9 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> dict[str, An
     metrics: dict[str, Any] = {name: row[name] for name in row if name.startswith("train/")}
     for stage in ("val", "test") if test else ("val",):
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
+    if test:
+        for name, value in closing.training_scores(trainer, model, datamodule).items():
+            metrics.setdefault(name, value)  # A user's callback may have logged its own.
     outcome = {"run_id": checkpointer.run_id, "epochs": epochs, "best_epoch": best_epoch}
+    outcome["scored"] = closing.counts(model.task, datamodule, metrics)
     return results.describe(trainer, model, datamodule, seed) | outcome | {"metrics": metrics}

@@ -30,6 +30,7 @@ class Metric:
         percent: Whether it is a fraction that tables show as a percentage.
         name: What it is called, if no attribute can be called so.
         calibrated: Whether calibration changes it. An epoch that measures it calibrates first.
+        about: A few plain words on what it measures, which tables show beside it.
     """
 
     higher_is_better: bool
@@ -37,9 +38,17 @@ class Metric:
     measure: Callable[[Any, Tensor, Tensor], Tensor | float | None] | None = None
     name: str = ""
     calibrated: bool = False
+    about: str = ""
 
     def __call__(self, measure: Callable[[Any, Tensor, Tensor], Tensor | float | None]) -> "Metric":
         return replace(self, measure=measure)
+
+    @property
+    def meaning(self) -> str:
+        """`about`, and which way is better if that is down."""
+        return "; ".join(
+            filter(None, [self.about, "lower is better" * (not self.higher_is_better)])
+        )
 
 
 class Task(nn.Module):
@@ -58,7 +67,7 @@ class Task(nn.Module):
     """
 
     wants: ClassVar[Wants]
-    loss = Metric(higher_is_better=False)
+    loss = Metric(higher_is_better=False, about="the error that training lowers")
     metrics: ClassVar[dict[str, Metric]] = {"loss": loss}
     monitor = "val/loss"
     curves: tuple[str, ...] = ()
@@ -107,6 +116,12 @@ class Task(nn.Module):
     def headline(self, data: GraphDataModule) -> str:
         """The metric that will rank runs on this data."""
         return self.headlines[0]
+
+    def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
+        """How many items a stage's metrics cover, by their unit."""
+        nodes = data.examples.evaluation(stage).nodes
+        unit = "rows" if data.graph.linked else f"{data.graph.noun}s"
+        return {unit if nodes.ndim == 1 else "pairs": len(nodes)}
 
     def scores(self, output: Tensor, batch: Batch) -> Tensor:
         """One row per item."""

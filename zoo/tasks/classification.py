@@ -68,26 +68,38 @@ class Classification(Task):
             return cross_entropy(scores.t()[None], target[None], reduction="none")[0]
         return cross_entropy(scores, target, reduction="none")
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(higher_is_better=True, percent=True, about="accuracy: share predicted right")
     def acc(self, scores: Tensor, target: Tensor) -> Tensor:
         # torchmetrics averages over classes unless told otherwise.
         labels = (self._chosen(scores), target, self.spec.num_classes)
         return measure.multiclass_accuracy(*labels, "micro", validate_args=False)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="balance of precision and recall, each class counting alike",
+    )
     def f1_macro(self, scores: Tensor, target: Tensor) -> Tensor:
         labels = (self._chosen(scores), target, self.spec.num_classes)
         return measure.multiclass_f1_score(*labels, "macro", validate_args=False)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="chance that a class's member outscores a non-member",
+    )
     def auroc(self, scores: Tensor, target: Tensor) -> Tensor | None:
         return self._mean_area(measure.binary_auroc, scores, target)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="average precision: how pure a class's top scores are",
+    )
     def ap(self, scores: Tensor, target: Tensor) -> Tensor | None:
         return self._mean_area(measure.binary_average_precision, scores, target)
 
-    @Metric(higher_is_better=False, calibrated=True)
+    @Metric(higher_is_better=False, calibrated=True, about="gap between confidence and accuracy")
     def ece(self, scores: Tensor, target: Tensor) -> Tensor:
         confidence, chosen = self.predictions(scores).max(1)
         return calibration_error(confidence, chosen == target).to(scores)

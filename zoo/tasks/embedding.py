@@ -16,14 +16,26 @@ class Embedding(PairTask):
 
     wants = PAIRS
     headlines = ("probe_acc", "probe_mse", "loss")
-    probe_acc = Metric(higher_is_better=True, percent=True)
-    probe_mse = Metric(higher_is_better=False)
-    probe_r2 = Metric(higher_is_better=True)
+    probe_acc = Metric(
+        higher_is_better=True, percent=True, about="accuracy of a linear model on the vectors"
+    )
+    probe_mse = Metric(
+        higher_is_better=False, about="squared error of a linear model on the vectors"
+    )
+    probe_r2 = Metric(
+        higher_is_better=True, about="variance explained by a linear model on the vectors"
+    )
 
     def headline(self, data: GraphDataModule) -> str:
         if not can_probe(data.graph, data.parts, "val"):
             return "loss"
         return "probe_acc" if data.graph.kind and data.graph.kind.discrete else "probe_mse"
+
+    def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
+        counts = super().count(data, stage)
+        if can_probe(data.graph, data.parts, stage):
+            counts["probe nodes"] = int(data.graph.labelled[getattr(data.parts, stage)].sum())
+        return counts
 
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str

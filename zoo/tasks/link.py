@@ -25,20 +25,37 @@ class Link(PairTask):
     pair_names = ("held-out links", "non-links")
     #: Otherwise all candidates are ranked only with two kinds of node, or for `--monitor`.
     always_ranks = False
-    recall = Metric(higher_is_better=True, percent=True, name="recall@10")
-    ndcg = Metric(higher_is_better=True, percent=True, name="ndcg@10")
-    mrr = Metric(higher_is_better=True)
-    hits = Metric(higher_is_better=True, percent=True, name="hits@100")
+    recall = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="recall@10",
+        about="share of a node's held-out links in its top 10",
+    )
+    ndcg = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="ndcg@10",
+        about="like recall@10, but higher places count more",
+    )
+    mrr = Metric(higher_is_better=True, about="mean of 1 / rank of a node's best-placed link")
+    hits = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="hits@100",
+        about="share of held-out links in their node's top 100",
+    )
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         self._remarks: dict[str, str] = {}
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(higher_is_better=True, percent=True, about="chance that a link outscores a non-link")
     def auroc(self, scores: Tensor, target: Tensor) -> Tensor:
         return ranked_area(binary_auroc, scores, target)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True, percent=True, about="average precision: how pure the top scores are"
+    )
     def ap(self, scores: Tensor, target: Tensor) -> Tensor:
         return ranked_area(binary_average_precision, scores, target)
 
@@ -58,6 +75,10 @@ class Link(PairTask):
             )
         vectors = embed()
         return lists.measure(vectors, vectors) | lists.baseline
+
+    def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
+        linked = data.examples.evaluation(stage).target > 0
+        return {"links": int(linked.sum()), "non-links": int((~linked).sum())}
 
     def remarks(self) -> list[str]:
         return list(self._remarks.values())

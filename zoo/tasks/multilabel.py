@@ -46,28 +46,42 @@ class MultiLabel(SeveralTargets):
         weight = tensor_like(self.weights, scores).T.gather(0, target)
         return binary_cross_entropy_with_logits(scores, holds, weight, reduction="none")
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(higher_is_better=True, percent=True, about="accuracy: share predicted right")
     def acc(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._of_decisions, measure.binary_accuracy), scores, target)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="balance of precision and recall, each label counting alike",
+    )
     def f1_macro(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._of_decisions, measure.binary_f1_score), scores, target)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="balance of precision and recall, over all labels at once",
+    )
     def f1_micro(self, scores: Tensor, target: Tensor) -> Tensor:
         known, holds = self.known(target), target == tensor_like(self.positive, target)
         return measure.binary_f1_score((scores > 0)[known].long(), holds[known].long())
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True, percent=True, about="chance that a positive outscores a negative"
+    )
     def auroc(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._of_order, measure.binary_auroc), scores, target)
 
-    @Metric(higher_is_better=True, percent=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        about="average precision: how pure a label's top scores are",
+    )
     def ap(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._of_order, measure.binary_average_precision), scores, target)
 
-    @Metric(higher_is_better=False, calibrated=True)
+    @Metric(higher_is_better=False, calibrated=True, about="gap between confidence and accuracy")
     def ece(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(self._calibration_error, self.predictions(scores), target)
 

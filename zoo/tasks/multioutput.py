@@ -44,27 +44,32 @@ class MultiOutput(SeveralTargets):
         columns = zip(self.singles, scores.split(1, dim=1), target.T, strict=True)
         return torch.stack([single.losses(*column) for single, *column in columns], dim=1)
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="mean squared error")
     def mse(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "mse"), scores, target)
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="root of mse, in the target's units")
     def rmse(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "rmse"), scores, target)
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="mean absolute error")
     def mae(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "mae"), scores, target)
 
-    @Metric(higher_is_better=True)
+    @Metric(higher_is_better=True, about="share of variance explained; the mean scores 0")
     def r2(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "r2"), scores, target)
 
-    @Metric(higher_is_better=True, percent=True, calibrated=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        calibrated=True,
+        about="share of true values inside their intervals",
+    )
     def coverage(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "coverage"), scores, target)
 
-    @Metric(higher_is_better=False, calibrated=True)
+    @Metric(higher_is_better=False, calibrated=True, about="mean width of the intervals")
     def interval_width(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "interval_width"), scores, target)
 

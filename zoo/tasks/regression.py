@@ -61,24 +61,24 @@ class Regression(Task):
         wanted = (target - spec.target_mean) / spec.target_std
         return (scores[:, 0] - wanted.to(scores.dtype)).square()
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="mean squared error")
     def mse(self, scores: Tensor, target: Tensor) -> Tensor:
         return mean_squared_error(*self._exact(scores, target))
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="root of mse, in the target's units")
     def rmse(self, scores: Tensor, target: Tensor) -> Tensor:
         return mean_squared_error(*self._exact(scores, target), squared=False)
 
-    @Metric(higher_is_better=False)
+    @Metric(higher_is_better=False, about="mean absolute error")
     def mae(self, scores: Tensor, target: Tensor) -> Tensor:
         predicted, true = self._exact(scores, target)
         return (predicted - true).abs().mean()
 
-    @Metric(higher_is_better=True)
+    @Metric(higher_is_better=True, about="share of variance explained; the mean scores 0")
     def r2(self, scores: Tensor, target: Tensor) -> Tensor | None:
         return _r2(*self._exact(scores, target))
 
-    @Metric(higher_is_better=True)
+    @Metric(higher_is_better=True, about="r2 of log(1 + target)")
     def r2_log(self, scores: Tensor, target: Tensor) -> Tensor | None:
         """R² of log(1 + target), if that is what the model learnt."""
         if not self.spec.log_target:
@@ -89,11 +89,16 @@ class Regression(Task):
         """The predicted and the true values, in double precision."""
         return self.predictions(scores.cpu().double()), target.cpu().double()
 
-    @Metric(higher_is_better=True, percent=True, calibrated=True)
+    @Metric(
+        higher_is_better=True,
+        percent=True,
+        calibrated=True,
+        about="share of true values inside their intervals",
+    )
     def coverage(self, scores: Tensor, target: Tensor) -> float | None:
         return self._covered(self._errors(scores, target), self.level)
 
-    @Metric(higher_is_better=False, calibrated=True)
+    @Metric(higher_is_better=False, calibrated=True, about="mean width of the intervals")
     def interval_width(self, scores: Tensor, target: Tensor) -> Tensor | None:
         ends = self.intervals(self.predictions(scores))
         return (ends["upper"] - ends["lower"]).mean() if ends else None

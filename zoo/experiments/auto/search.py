@@ -191,5 +191,5 @@ class Search:
     def _show(self, board: pd.DataFrame, result: dict[str, Any]) -> None:
         print()
         render.show(verdict.as_table(board, self.metric))
-        display.show_metrics(result["metrics"], self.task)
+        display.show_metrics(result["metrics"], self.task, result.get("scored"))
         print(f"\n{result['graph_gain']['sentence']}\n\nSaved in {self.home}")

@@ -1,0 +1,62 @@
+"""What a run adds to its validation and test scores: training scores, and how much was scored."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from lightning.pytorch import Trainer
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.examples import Items
+from datamodules.batching.loaders import EvaluationLoader, Share
+from zoo.module import GraphModule
+from zoo.outputs.pictures import sample
+from zoo.tasks import Task
+from zoo.training.distributed import gather_rows
+
+#: Of more training items than this, a fixed sample is scored.
+MAX_TRAINING_ITEMS = 10_000
+
+
+def training_scores(
+    trainer: Trainer, model: GraphModule, data: GraphDataModule
+) -> dict[str, float | None]:
+    """The metrics of the training items, measured as in a test. `train/loss` stays the epoch's.
+
+    Pairs have none: training draws them afresh, and its links are the model's own input.
+    """
+    task = model.task
+    if task.wants.pairs:
+        return {}
+    items = data.examples.evaluation("train")
+    rows = sample(len(items.nodes), MAX_TRAINING_ITEMS)
+    source = data.source.with_adjacency(data.examples.adjacency)
+    share = Share(trainer.global_rank, trainer.world_size)
+    scored = Items(items.nodes[rows], items.target[rows])
+    batch = EvaluationLoader(source, scored, model.encoder.needs, True, share).batch
+    # A stage of the Trainer would pass these to loggers and callbacks as validation scores.
+    home, device = model.device, trainer.strategy.root_device
+    try:
+        batch = batch.to(device, model.dtype)
+        with torch.no_grad():
+            with trainer.precision_plugin.test_step_context():
+                scores = task.scores(model.to(device).eval()(batch).to(device), batch)
+            scores, target = gather_rows(trainer.world_size, batch, scores, batch.target)
+            metrics = task.measure(scores, target, task.metrics)
+    finally:
+        model.to(home)
+    values = {f"train/{name}": float(value) for name, value in metrics.items()}
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}
+
+
+def counts(task: Task, data: GraphDataModule, metrics: Iterable[str]) -> dict[str, dict[str, int]]:
+    """For each unit, how many each stage scored. A sample's size has `train_total` beside it."""
+    found: dict[str, dict[str, int]] = {}
+    for stage in dict.fromkeys(key.partition("/")[0] for key in metrics if key != "train/loss"):
+        if stage not in ("val", "test") and (stage != "train" or task.wants.pairs):
+            continue  # A user's callback has logged it.
+        for unit, count in task.count(data, stage).items():
+            found.setdefault(unit, {})[stage] = count
+            if stage == "train" and count > MAX_TRAINING_ITEMS:
+                found[unit] |= {"train": MAX_TRAINING_ITEMS, "train_total": count}
+    return found
