@@ -10,6 +10,7 @@ from zoo.api.keywords import as_flags, output_folder
 from zoo.experiments.auto.search import Search
 from zoo.experiments.auto.verdict import LEADERBOARD
 from zoo.runs.finished import Run
+from zoo.runs.guesses import offering
 from zoo.runs.wording import in_python
 
 
@@ -23,6 +24,7 @@ class AutoRun(Run):
 
 
 @in_python()
+@offering("minutes", "metric")
 def auto(
     data: Any = None,
     *,

@@ -11,11 +11,13 @@ from zoo.api.keywords import as_flags, output_folder
 from zoo.experiments import results
 from zoo.experiments.bench import Benchmark, Choice
 from zoo.experiments.workers import places
+from zoo.runs.guesses import offering
 from zoo.runs.library_noise import without_noise
 from zoo.runs.wording import in_python
 
 
 @in_python()
+@offering("datasets", "seeds", "devices", "output")
 @without_noise()
 def bench(
     models: Any = (),

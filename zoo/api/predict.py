@@ -9,12 +9,14 @@ import pandas as pd
 
 from zoo.api.keywords import as_flags
 from zoo.runs.finished import Run
+from zoo.runs.guesses import offering
 from zoo.runs.library_noise import without_noise
 from zoo.runs.predicting import prediction_table
 from zoo.runs.wording import in_python
 
 
 @in_python()
+@offering("threshold", "top_k", "output")
 @without_noise()
 def predict(
     ckpt_path: str | os.PathLike,

@@ -9,11 +9,13 @@ import pandas as pd
 from zoo.api.keywords import as_flags, output_folder
 from zoo.experiments.tune import Search
 from zoo.experiments.workers import places
+from zoo.runs.guesses import offering
 from zoo.runs.library_noise import without_noise
 from zoo.runs.wording import in_python
 
 
 @in_python()
+@offering("trials", "seeds", "devices", "output")
 @without_noise()
 def tune(
     model: Any = None,

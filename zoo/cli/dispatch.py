@@ -9,7 +9,7 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
-from zoo.runs import signals
+from zoo.runs import guesses, signals
 from zoo.runs.errors import Interrupted, RunFailed, broken_job
 from zoo.runs.library_noise import without_noise
 
@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "Write one HTML page for a run or a benchmark",
     "dashboard": "Build a Weights & Biases workspace",
 }
+_OTHER_NAMES = {"train": "fit", "run": "fit", "eval": "test", "evaluate": "test", "plot": "report"}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -61,12 +62,14 @@ def _dispatch(args: list[str]) -> None:
         print(_usage())
     elif args[0] == "--version":
         print(f"zoo {__version__}")
+    elif meant := _OTHER_NAMES.get(args[0].lower()):
+        raise UsageError(f"The command cannot be {args[0]!r}. Did you mean {meant}?")
     else:
         command = check_choice("The command", args[0], COMMANDS)
         # Last on the path: class paths find the user's files, and those hide no installed package.
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
-        with without_noise(), signals.handling():
+        with without_noise(), signals.handling(), guesses.offering():
             warnings.showwarning = _show_warning  # Until `without_noise` ends.
             import_module(f"zoo.cli.{command}").main(args[1:])
 

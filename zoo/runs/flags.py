@@ -40,6 +40,8 @@ def split(args: Sequence[str | Flag]) -> list[Flag]:
             flags[-1] = Flag(flags[-1].key, arg)
         else:
             hint = "A flag takes one value; write a list as '[16,16]'."
+            if not flags or re.match(r"-[A-Za-z]|[\w.]+=", arg):
+                hint = "Each value follows a flag with two dashes, as in --data Cora."
             raise UsageError(f"Unexpected argument {arg!r}. {hint}")
     return flags
 

@@ -1,6 +1,5 @@
 """LightningCLI for one model class and one data class, with one-line errors."""
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
+from zoo.runs import guesses
 from zoo.training import internals
 
 #: A small graph's epoch is shorter than Lightning's own callbacks, so a run brings cheap ones.
@@ -100,16 +100,11 @@ class ZooCLI(LightningCLI):
         head = ".".join(key.removesuffix("+").split(".")[:2])
         if head in known:
             return
-        group, _, name = head.rpartition(".")
+        group = head.rpartition(".")[0]
         owner = {"model": self.model_class, "data": self.datamodule_class}.get(group)
         subject = f"{owner.__name__} has" if owner else "There is"
-        # By the last word alone, or the shared prefix would make any two flags look alike.
-        others = tuple(other for other in others if other != head)
-        options = sorted([*known, *others], key=lambda option: option.rpartition(".")[0] == group)
-        by_name = {option.rpartition(".")[2]: option for option in options}
-        close = difflib.get_close_matches(name.lower(), by_name, n=1)
         listing = f"--{group}.help" if group in ("model", "data", "trainer") else "--help"
-        hint = f"Did you mean --{by_name[close[0]]}?" if close else f"See {listing}."
+        hint = guesses.hint(head, [*known, *others]) or f"See {listing}."
         raise UsageError(f"{subject} no flag --{head}. {hint}")
 
     def parse(self, settings: dict[str, Any], flags: list[str]) -> Namespace:

@@ -24,7 +24,7 @@ from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import find_again, stored_model
 
 CLASSES = {"model": MODELS, "data": DATA}
-_OWN_FLAGS = ("config", "recipe", "ckpt_path", "safe", "print_config", "output")
+_OWN_FLAGS = ("config", "recipe", "ckpt_path", "safe", "print_config")
 # Settings that only make sense with the value that another setting had.
 _DEPENDENT = {
     "optimizer": "optimizer_args",

@@ -17,6 +17,7 @@ _PHRASES = re.compile(
     r"(?P<quoted>(?<=\s)'[^']*'(?!\w))"
     r"|zoo fit --(?P<argument>ckpt_path|config) (?P<path>'[^']*'|[^\s`']+)"
     r"|`zoo (?!fit --ckpt_path |fit --config )(?P<command>\w+)(?P<flags>[^`]*)`"
+    r"|(?<=Did you mean )--(?P<group>model|data|trainer)\.(?P<entry>\w+)"
     r"|(?P<again>[Rr]epeat(ing)? (the|its) )command"
     r"|(?<![^\s(`])--(?P<flag>[a-z]\w*(\.\w+)*)"
     r"|(?<=\s)(?P<article>a )?flag(?=s?[\s.,])"
@@ -53,6 +54,9 @@ def _in_python(found: re.Match) -> str:
         return found["quoted"]
     if found["command"]:
         return _as_call(found["command"], found["flags"].split()) or found[0]
+    if group := found["group"]:
+        chosen = '"class_path": ..., ' * (group != "trainer")
+        return f'`{group}={{{chosen}"{found["entry"]}": ...}}`'
     if found["again"]:
         return f"{found['again']}call"
     if found["path"]:
