@@ -194,6 +194,7 @@ MODELS = Registry(
         "GIN": "zoo.models.gin:GIN",
         "APPNP": "zoo.models.appnp:APPNP",
         "LightGCN": "zoo.models.lightgcn:LightGCN",
+        "GRAND": "zoo.models.grand:GRAND",
         "GCNII": "zoo.models.gcnii:GCNII",
         "Constant": "zoo.models.constant:Constant",
         "LabelPropagation": "zoo.models.label_propagation:LabelPropagation",

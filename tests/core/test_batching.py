@@ -39,6 +39,8 @@ OPTIONS = {
     "GAT": [{"heads": 2}],
     "GATv2": [{"heads": 2}],
     "APPNP": [{"steps": 3}],
+    # The consistency loss reads every node, so it would rule pruning out.
+    "GRAND": [{"steps": 3, "consistency": 0.0, "input_dropout": rate} for rate in (0.0, 0.5)],
     "GCNII": [{"layers": 3}],
 }
 MODELS = [

@@ -21,6 +21,7 @@ MODELS = [
     ("GraphSAGE", {"aggregator": "pool"}),
     ("GAT", {"attention_dropout": 0.0}),
     ("APPNP", {"steps": 2}),
+    ("GRAND", {"steps": 2, "norm": "batch", "node_dropout": 0.0, "consistency_samples": 1}),
     ("GCNII", {"layers": 2}),
     ("AdjacencyMLP", {"norm": "batch"}),
 ]

@@ -129,6 +129,7 @@ CASES = {
     "GCN": {},
     "GAT": {"degree_features": True},
     "APPNP": {},
+    "GRAND": {"steps": 2, "norm": "batch"},
     "AdjacencyMLP": {},
     "PyG": {"conv": "ChebConv", "conv_args": {"K": 3}},
     "Module": {},

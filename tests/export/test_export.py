@@ -27,6 +27,7 @@ CASES = {
     "max": ("GraphSAGE", {"aggregator": "max"}, {"direction": "forward"}, False),
     "pool": ("GraphSAGE", {"aggregator": "pool"}, {"task": "embedding"}, False),
     "gat": ("GAT", {"heads": 2}, {}, True),
+    "grand": ("GRAND", {"steps": 2, "norm": "batch"}, {}, False),
     "appnp": ("APPNP", {"steps": 2}, {"direction": "reverse"}, False),
     "gcnii": ("GCNII", {"layers": 2}, {"direction": "forward"}, True),
 }

@@ -20,6 +20,7 @@ MODELS = [
     ("GraphSAGE", {"aggregator": "lstm"}),
     ("GAT", {"heads": 2}),
     ("APPNP", {"steps": 2}),
+    ("GRAND", {"steps": 2}),
     ("GCNII", {"layers": 2}),
     ("PyG", {"conv": "ChebConv"}),
     ("PyG", {"conv": "GATConv"}),

@@ -63,7 +63,7 @@ def test_gin_on_wide_sparse_features_is_the_dense_formula():
     ("name", "settings"),
     [
         *((name, {}) for name in ("GCN", "GraphSAGE", "GAT", "GATv2", "VanillaGNN", "MLP")),
-        *((name, {}) for name in ("APPNP", "GCNII")),
+        *((name, {}) for name in ("APPNP", "GCNII", "GRAND")),
         ("GIN", {"virtual_node": True, "walk_encoding": 4, "jump": "cat"}),
         *(("GIN", {"readout": name}) for name in ("pool", "lstm", "attentional", "median")),
         ("GIN", {"readout": "set2set", "readout_args": {"processing_steps": 2}}),

@@ -133,6 +133,15 @@ class FeatureModel(GraphModule):
             self.remember(input_dropout=first if spec.sparse_features else 0.0)
         return Noise(settings["input_dropout"], settings["node_dropout"], settings["edge_dropout"])
 
+    def _widths(self, last_width: int | None) -> list[int]:
+        """Each layer's output width. Without `last_width`, `hidden` gives all of them."""
+        fixed = [] if last_width is None else [last_width]
+        hidden = self.hparams["hidden"]
+        if self.hparams["layers"] is None:
+            listed = isinstance(hidden, list | tuple)
+            self.remember(layers=max(1, len(hidden) + len(fixed)) if listed else 2)
+        return self.per_layer("hidden", self.hparams["layers"] - len(fixed)) + fixed
+
     def per_layer(self, name: str, count: int) -> list:
         """A setting's value for each of `count` hidden layers."""
         value = self.hparams[name]
@@ -245,15 +254,6 @@ class StackedModel(FeatureModel):
         stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)
         stack.noise = self.noise(spec)
         return stack
-
-    def _widths(self, last_width: int | None) -> list[int]:
-        """Each layer's output width. Without `last_width`, `hidden` gives all of them."""
-        fixed = [] if last_width is None else [last_width]
-        hidden = self.hparams["hidden"]
-        if self.hparams["layers"] is None:
-            listed = isinstance(hidden, list | tuple)
-            self.remember(layers=max(1, len(hidden) + len(fixed)) if listed else 2)
-        return self.per_layer("hidden", self.hparams["layers"] - len(fixed)) + fixed
 
     def _hidden_stage(
         self, layer: nn.Module, in_width: int, width: int, rate: float, first: bool

@@ -171,7 +171,14 @@ class Checkpointer(Checkpoint):
         validated = [row for row in self.record.history[-1:] if self._model.task.monitor in row]
         long_enough = epochs >= (trainer.min_epochs or 0)
         if patience and validated and long_enough and best is not None and epochs > best + patience:
-            trainer.should_stop = True
+            others = map(self._epoch_of_best, self._model.task.also_resets_patience)
+            if all(epochs > epoch + patience for epoch in others):
+                trainer.should_stop = True
+
+    def _epoch_of_best(self, key: str) -> float:
+        best = max if self._model.task.metric(key).higher_is_better else min
+        rows = (row for row in self.record.history if key in row)
+        return best(rows, key=lambda row: row[key], default={"epoch": 0})["epoch"]
 
     def _snapshot(self, trainer: Trainer) -> None:
         for weight in self._model.parameters():

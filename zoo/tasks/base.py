@@ -58,6 +58,7 @@ class Task(nn.Module):
         wants: What the data must provide, the examples of each step included.
         metrics: Every `Metric` of the class, by name. It fills itself.
         monitor: The validation metric that picks the kept epoch.
+        also_resets_patience: Measured metrics whose new best also puts early stopping off.
         curves: The metrics that every epoch measures, besides the monitored one.
         headlines: The first of these metrics that a run has ranks it among others.
         out_width: The width that the encoder must give, or `None` for one of its own choice.
@@ -70,6 +71,7 @@ class Task(nn.Module):
     loss = Metric(higher_is_better=False, about="the error that training lowers")
     metrics: ClassVar[dict[str, Metric]] = {"loss": loss}
     monitor = "val/loss"
+    also_resets_patience: tuple[str, ...] = ()
     curves: tuple[str, ...] = ()
     headlines: tuple[str, ...] = ("loss",)
     out_width: int | None = None

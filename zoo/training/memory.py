@@ -34,6 +34,7 @@ def widest(encoder: Encoder) -> int:
     """The greatest width of a hidden layer."""
     linears = [module for module in encoder.modules() if isinstance(module, Linear)]
     declared = [getattr(module, "out_width", 0) for module in encoder.modules()]
+    declared += [getattr(module, "hop_width", 0) for module in encoder.modules()]
     widths = [*declared, *(linear.weight.shape[1] for linear in linears)]
     return max(width for width in widths if isinstance(width, int))
 
