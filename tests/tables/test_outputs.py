@@ -56,3 +56,9 @@ def test_unwritable_outputs_are_refused_early(path):
     Path("file").touch()
     with pytest.raises(UsageError, match=path):
         check_output(path)
+
+
+@pytest.mark.parametrize("chunks", [[[], ["x", "y"]], [["x"], [], ["y"]], [[]]], ids=str)
+def test_empty_chunks_leave_nothing_in_a_csv_file(chunks):
+    write_table(pa.table({"a": pa.chunked_array(chunks, pa.string())}), "out.csv")
+    assert rows("out.csv") == [["a"], *([text] for chunk in chunks for text in chunk)]

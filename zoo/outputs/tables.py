@@ -114,7 +114,11 @@ def _write_csv(table: pa.Table, file: io.BufferedWriter) -> None:
     # Arrow quotes either all text or none.
     style = "needed" if quoted else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
-    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
+    table = pa.table(columns, names=table.column_names)
+    with pyarrow.csv.CSVWriter(file, table.schema, write_options=options) as writer:
+        # For an empty first batch Arrow writes out its uninitialised buffer.
+        for batch in filter(len, table.to_batches()):
+            writer.write_batch(batch)
 
 
 def _inert(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
