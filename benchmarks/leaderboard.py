@@ -5,6 +5,7 @@ python benchmarks/leaderboard.py write              # regenerate the tables from
 """
 
 import argparse
+import math
 import re
 import shlex
 import sys
@@ -20,33 +21,42 @@ from zoo.tasks import Metric
 ROOT = Path(__file__).resolve().parents[1]
 RUNS, PAGE = ROOT / "benchmarks" / "results.csv", ROOT / "docs" / "results.md"
 START, END = "<!-- leaderboard -->", "<!-- /leaderboard -->"
+SUMMARY_START, SUMMARY_END = "<!-- summary -->", "<!-- /summary -->"
 
+#: Runs share a table if they agree on these. `metric` is empty for the task's own.
+TABLE = [*summary.SETTING, "metric"]
 #: New runs replace all earlier ones that agree with them on these.
-ROW = [*summary.SETTING, "model", "recipe", "options"]
-DATA_ORDER = ["Cora", "CiteSeer", "PubMed", "Chameleon", "Squirrel"]
-MODEL_ORDER = ["GCN", "GraphSAGE", "VanillaGNN", "AdjacencyMLP", "MLP"]
+ROW = [*TABLE, "model", "recipe", "options"]
+DATA_ORDER = ["Cora", "CiteSeer", "PubMed", "Chameleon", "Squirrel", "Minesweeper", "Tolokers"]
+MODEL_ORDER = ["GCN", "GraphSAGE", "GAT", "VanillaGNN", "AdjacencyMLP", "MLP"]
 SECTIONS = {
     "classification": "Node classification",
     "regression": "Node regression",
     "link": "Link prediction",
     "embedding": "Embeddings, by linear probe",
 }
-#: By data set, task and the split's source, then by model or `best`. Other splits cannot compare.
+#: By data set, task, the split's source and metric, then by model or `best`. No others compare.
 PUBLISHED = {
-    ("Cora", "classification", "public"): {"GCN": "81.5†", "best": "85.5 (GCNII)"},
-    ("CiteSeer", "classification", "public"): {"GCN": "70.3†", "best": "75.4† (GRAND)"},
-    ("PubMed", "classification", "public"): {"GCN": "79.0†", "best": "82.7† (GRAND)"},
-    ("Chameleon", "classification", "geom-gcn"): {"best": "79.7 (Dir-GNN)"},
-    ("Squirrel", "classification", "geom-gcn"): {"best": "74.7 (Dir-GNN)"},
-    ("Chameleon", "classification", "filtered"): {"GCN": "40.9†", "best": "46.3 (tuned GCN)"},
-    ("Squirrel", "classification", "filtered"): {"GCN": "39.5†", "best": "45.0 (tuned GCN)"},
-    ("Chameleon", "regression", "random"): {"best": "0.700 (textbook GCN, one run)"},
-    ("Cora", "embedding", "public"): {
+    ("Cora", "classification", "public", "acc"): {"GCN": "81.5†", "best": "85.5 (GCNII)"},
+    ("CiteSeer", "classification", "public", "acc"): {"GCN": "70.3†", "best": "75.4† (GRAND)"},
+    ("PubMed", "classification", "public", "acc"): {"GCN": "79.0†", "best": "82.7† (GRAND)"},
+    ("Chameleon", "classification", "geom-gcn", "acc"): {"best": "79.7 (Dir-GNN)"},
+    ("Squirrel", "classification", "geom-gcn", "acc"): {"best": "74.7 (Dir-GNN)"},
+    ("Chameleon", "classification", "filtered", "acc"): {
+        "GCN": "40.9†",
+        "best": "46.3 (tuned GCN)",
+    },
+    ("Squirrel", "classification", "filtered", "acc"): {"GCN": "39.5†", "best": "45.0 (tuned GCN)"},
+    ("Minesweeper", "classification", "", "auroc"): {"best": "97.9 (tuned GCN)"},
+    ("Tolokers", "classification", "", "auroc"): {"GCN": "83.6†", "best": "85.9† (Polynormer)"},
+    ("Chameleon", "regression", "random", "mse"): {"best": "0.700 (textbook GCN, one run)"},
+    ("Cora", "embedding", "public", "probe_acc"): {
         "DeepWalk": "67.2†",
         "GraphSAGE": "78.2†",
-        "best": "82.3† (DGI)",
+        "best": "84.2 (GraphMAE)",
     },
-    ("Cora", "link", "random"): {"GCN": "91.0† (GAE)", "best": "91.4† (VGAE)"},
+    ("Cora", "link", "random", "auroc"): {"GCN": "91.0† (GAE)", "best": "91.4† (VGAE)"},
+    ("Cora", "link", "random", "hits@100"): {"best": "89.7† (NCNC)"},
 }
 #: Labonne, Hands-On Graph Neural Networks Using Python, chapters 5 and 6.
 TEXTBOOK = {
@@ -55,10 +65,6 @@ TEXTBOOK = {
     ("Cora", "MLP"): "53.4",
     ("Chameleon", "GCN"): "0.700",
 }
-NOTES = (
-    "Scores are on the test split: mean ± sample standard deviation over the runs. "
-    "† marks a figure quoted from another project's results table."
-)
 LEAK = (
     "**Duplicate nodes leak between this graph's splits** (Platonov et al. 2023), which inflates "
     "every score here, the published one too."
@@ -70,11 +76,16 @@ def add(folders: list[Path], path: Path = RUNS) -> None:
     for folder in folders:
         new = _finished_runs(folder)
         if runs is not None:
-            replaced = runs.set_index(ROW).index.isin(new.set_index(ROW).index)
+            replaced = _rows(runs).isin(_rows(new))
             new = pd.concat([runs[~replaced], new])
         runs = new
     assert runs is not None
     results.write_frame(runs.sort_values([*ROW, "seed"]), path)
+
+
+def _rows(runs: pd.DataFrame) -> pd.Index:
+    """A recipe keeps its row when it moves to another model."""
+    return runs.assign(model=runs["model"].where(runs["recipe"] == "", "")).set_index(ROW).index
 
 
 def write(path: Path = RUNS, page: Path = PAGE) -> None:
@@ -83,16 +94,23 @@ def write(path: Path = RUNS, page: Path = PAGE) -> None:
 
 def regenerated(page: str, path: Path = RUNS) -> str:
     """The page, with the tables of `path` between its markers."""
-    before, _, rest = page.partition(START)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise UsageError(f"The page needs the lines {START} and {END}, in that order.")
-    return f"{before}{START}\n\n{_leaderboard(_read(path))}\n{END}{after}"
+    runs = _read(path)
+    page = _between(page, SUMMARY_START, SUMMARY_END, _best_recipes(runs))
+    return _between(page, START, END, _leaderboard(runs))
+
+
+def _between(page: str, start: str, end: str, text: str) -> str:
+    before, _, rest = page.partition(start)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise UsageError(f"The page needs the lines {start} and {end}, in that order.")
+    return f"{before}{start}\n\n{text}\n\n{end}{after}"
 
 
 def _read(path: Path) -> pd.DataFrame:
     runs = results.read_runs(path)
-    return runs.assign(options=runs["options"].astype(object).fillna("").astype(str))
+    texts = ("options", "metric")
+    return runs.assign(**{name: runs[name].astype(object).fillna("").astype(str) for name in texts})
 
 
 def _finished_runs(folder: Path) -> pd.DataFrame:
@@ -106,14 +124,17 @@ def _finished_runs(folder: Path) -> pd.DataFrame:
     if runs["recipe"].str.endswith((".yaml", ".yml", ".json")).any():
         raise UsageError(f"{folder} ran config files, which readers lack. Make them recipes.")
     repeats = [f"--{plan['repeats']}", str(plan["count"])]
+    ranking = ["--metric", plan["metric"]] if plan.get("metric") else []
+    metric = _metric(runs.assign(metric=plan.get("metric") or ""))
+    own = metric == _metric(runs.assign(metric=""))
 
     def command(run: pd.Series) -> str:
         chosen = ["--models", run["model"], "--datasets", run["data"]]
         chosen = ["--recipes", run["recipe"]] if run["recipe"] else chosen
-        return shlex.join(["zoo", "bench", *chosen, *repeats, *plan["flags"]])
+        return shlex.join(["zoo", "bench", *chosen, *repeats, *ranking, *plan["flags"]])
 
     runs = runs.assign(options=_options(plan["flags"]), command=runs.apply(command, axis="columns"))
-    return runs.assign(torch=plan["versions"]["torch"])
+    return runs.assign(torch=plan["versions"]["torch"], metric="" if own else metric.name)
 
 
 def _options(flags: list[str]) -> str:
@@ -123,25 +144,47 @@ def _options(flags: list[str]) -> str:
     return ", ".join(sorted(f"{k.rpartition('.')[2]} {v}" for k, v in pairs if k not in shown))
 
 
+def _tables(runs: pd.DataFrame, task: str) -> list[tuple[dict[str, str], pd.DataFrame]]:
+    """Each setting of the task with its runs, in the page's order."""
+    groups = runs[runs["task"] == task].groupby(TABLE)
+    ordered = sorted(groups, key=lambda item: (_place(item[0][0], DATA_ORDER), item[0]))
+    return [(dict(zip(TABLE, key, strict=True)), group) for key, group in ordered]
+
+
+def _published(setting: dict[str, str], metric: Metric) -> dict[str, str]:
+    name = metric.name.partition("/")[2]
+    return PUBLISHED.get((setting["data"], setting["task"], _source(setting), name), {})
+
+
+def _best_recipes(runs: pd.DataFrame) -> str:
+    best = runs[runs["recipe"].str.startswith("best/") & (runs["options"] == "")]
+    rows = []
+    for setting, group in (table for task in SECTIONS for table in _tables(best, task)):
+        for (recipe, model), own in group.groupby(["recipe", "model"]):
+            metric = _metric(own)
+            name = f"`{recipe}`" + " ‡" * _leaks(setting)
+            figure = _published(setting, metric).get("best", "")
+            score = [render.with_unit(metric), _score(own, metric), _runs(own)]
+            rows.append([name, model, *score, figure])
+    return _table(["recipe", "model", "metric", "score", "runs", "best published"], rows)
+
+
 def _leaderboard(runs: pd.DataFrame) -> str:
     textbook = runs["recipe"].str.startswith("textbook/")
-    blocks = [NOTES]
+    blocks = []
     for task, title in SECTIONS.items():
-        own = runs[~textbook & (runs["task"] == task)]
-        settings = own.groupby(summary.SETTING)
-        blocks += [f"### {title}"] if len(own) else []
-        for key, group in sorted(
-            settings, key=lambda item: (_place(item[0][0], DATA_ORDER), item[0])
-        ):
-            blocks += _setting(dict(zip(summary.SETTING, key, strict=True)), group)
+        tables = _tables(runs[~textbook], task)
+        blocks += [f"### {title}"] if tables else []
+        for setting, group in tables:
+            blocks += _setting(setting, group)
     if textbook.any():
         blocks += ["### Textbook recipes", _textbook(runs[textbook])]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(blocks)
 
 
 def _setting(setting: dict[str, str], runs: pd.DataFrame) -> list[str]:
-    published = PUBLISHED.get((setting["data"], setting["task"], _source(setting)), {})
     metric = _metric(runs)
+    published = _published(setting, metric)
     rows = []
     for (recipe, model, options), own in sorted(
         runs.groupby(["recipe", "model", "options"]),
@@ -150,7 +193,8 @@ def _setting(setting: dict[str, str], runs: pd.DataFrame) -> list[str]:
         name = (f"`{recipe}` ({model})" if recipe else model) + (options and f", {options}")
         figure = published.get("best" if recipe.startswith("best/") else model, "")
         rows.append([name, _score(own, metric), _runs(own), figure, _command(own)])
-    blocks = [f"#### {render.describe(setting | {'task': ''})}"]
+    by = setting["metric"] and f", by {metric.name.partition('/')[2]}"
+    blocks = [f"#### {render.describe(setting | {'task': ''})}{by}"]
     if _leaks(setting):
         blocks.append(LEAK)
     blocks.append(
@@ -169,10 +213,10 @@ def _textbook(runs: pd.DataFrame) -> str:
         setting = render.describe({**first, "task": ""})
         setting += ", duplicate nodes leak" if _leaks(first) else ""
         figure = TEXTBOOK.get((first["data"], first["model"]), "")
-        score = [render.with_unit(metric), _score(own, metric), _runs(own)]
+        score = [render.with_unit(metric), _score(own, metric), _range(own, metric), _runs(own)]
         rows.append([name, setting, *score, figure, _command(own)])
-    header = ["recipe", "data", "metric", "score", "runs", "published, one run", "command"]
-    return _table(header, rows)
+    header = ["recipe", "data", "metric", "score", "range", "runs", "published, one run"]
+    return _table([*header, "command"], rows)
 
 
 def _source(setting: dict[str, str]) -> str:
@@ -188,13 +232,19 @@ def _leaks(setting: dict[str, str] | pd.Series) -> bool:
 
 
 def _metric(runs: pd.DataFrame) -> Metric:
-    metric = summary.headline(runs["task"].iloc[0], runs.dropna(axis="columns", how="all").columns)
+    first, measured = runs.iloc[0], runs.dropna(axis="columns", how="all").columns
+    metric = summary.headline(first["task"], measured, first["metric"] or None)
     assert metric is not None
     return metric
 
 
 def _score(runs: pd.DataFrame, metric: Metric) -> str:
     return render.mean_and_sd(runs[metric.name].mean(), runs[metric.name].std(), metric)
+
+
+def _range(runs: pd.DataFrame, metric: Metric) -> str:
+    ends = runs[metric.name].agg(["min", "max"])
+    return " to ".join(render.mean_and_sd(end, math.nan, metric) for end in ends)
 
 
 def _runs(runs: pd.DataFrame) -> str:

@@ -9,16 +9,17 @@ from datamodules.errors import UsageError
 from tests.experiments.support import TINY, read_csv, runs_of
 from zoo.experiments import results
 
-PAGE = f"Before\n{leaderboard.START}\nstale\n{leaderboard.END}\nAfter\n"
+SUMMARY = f"{leaderboard.SUMMARY_START}\nstale\n{leaderboard.SUMMARY_END}"
+PAGE = f"Before\n{SUMMARY}\n{leaderboard.START}\nstale\n{leaderboard.END}\nAfter\n"
 RUNS = Path("runs.csv")
 
 
-def bench_folder(name, scores, flags=(), validation_only=False, **columns):
+def bench_folder(name, scores, flags=(), validation_only=False, ranking=None, **columns):
     folder = Path(name)
     results.write_results(runs_of(scores, **columns), folder)
     plan = {"format_version": 1, "repeats": "seeds", "count": 2, "entries": list(scores)}
     plan |= {"flags": flags, "validation_only": validation_only, "versions": {"torch": "2.13.0"}}
-    (folder / "bench.json").write_text(json.dumps(plan))
+    (folder / "bench.json").write_text(json.dumps(plan | {"metric": ranking}))
     return folder
 
 
@@ -40,6 +41,12 @@ def test_new_runs_replace_only_their_own_row():
     assert leaderboard.regenerated(page, RUNS) == page
 
 
+def test_a_recipe_with_another_model_replaces_its_old_row():
+    for model in ("APPNP", "GRAND"):
+        leaderboard.add([bench_folder(model, {model: [0.7, 0.8]}, recipe="best/x")], RUNS)
+    assert read_csv(RUNS)["model"].tolist() == ["GRAND", "GRAND"]
+
+
 @pytest.mark.parametrize(
     ("variant", "split", "published", "leaks"),
     [
@@ -58,13 +65,30 @@ def test_published_figures_and_the_leak_follow_the_setting(variant, split, publi
 
 def test_textbook_recipes_and_links_have_their_own_tables():
     folders = [
-        bench_folder("a", {"GCN": [0.8, 0.8]}, recipe="textbook/gcn-cora"),
+        bench_folder("a", {"GCN": [0.7, 0.9]}, recipe="textbook/gcn-cora"),
         bench_folder("b", {"GCN": [0.9, 0.9]}, metric="test/auroc", task="link", split="random"),
     ]
     leaderboard.add(folders, RUNS)
     _, links, textbook = leaderboard.regenerated(PAGE, RUNS).split("\n### ")
     assert "| 90.0 ± 0.0 | 2 seeds | 91.0† (GAE) |" in links
-    assert "| 80.0 ± 0.0 | 2 seeds | 79.7 |" in textbook
+    assert "| 80.0 ± 14.1 | 70.0 to 90.0 | 2 seeds | 79.7 |" in textbook
+
+
+def test_a_benchmarks_metric_gets_a_table_and_the_summary_has_only_best_recipes():
+    link = {"task": "link", "split": "random"}
+    best = bench_folder(
+        "a", {"GCN": [0.5, 0.7]}, ranking="test/hits@100", metric="test/hits@100", **link
+    )
+    runs = read_csv(best / "results.csv").assign(recipe="best/x", **{"test/auroc": 0.99})
+    runs.to_csv(best / "results.csv", index=False)
+    plain = bench_folder("b", {"GCN": [0.9, 0.9]}, metric="test/auroc", **link)
+    leaderboard.add([best, plain], RUNS)
+    opening, by_auroc, by_hits = leaderboard.regenerated(PAGE, RUNS).split("\n#### ")
+    assert (
+        "| `best/x` | GCN | test/hits@100 (%) | 60.0 ± 14.1 | 2 seeds | 89.7† (NCNC) |" in opening
+    )
+    assert "90.0" not in opening and "best/x" not in by_auroc
+    assert "| 60.0 ± 14.1 |" in by_hits and "--seeds 2 --metric test/hits@100" in by_hits
 
 
 def test_partial_benchmarks_are_not_published():
