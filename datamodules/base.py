@@ -178,6 +178,8 @@ class GraphDataModule(DataOptions):
     def evaluation_digest(self) -> str:
         """Identifies what validation and test score, so that unlike scores are kept apart."""
         digest = hashlib.sha256(str(self.graph.num_nodes).encode())
+        if self.rank_against != "all":
+            digest.update(self.rank_against.encode())
         for stage in ("val", "test"):
             if self.wants.links:
                 digest.update(self.examples.evaluation(stage).nodes.tobytes())
@@ -285,7 +287,7 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def examples(self) -> Examples:
-        return resolve_name(self.wants.examples)(self)
+        return resolve_name((self.needs and self.needs.examples) or self.wants.examples)(self)
 
     @cached_property
     def weight_of_class(self) -> np.ndarray | None:
@@ -434,6 +436,8 @@ class GraphDataModule(DataOptions):
                     raise UsageError(
                         f"--data.{option} needs --data.task embedding or link, not {task}."
                     )
+        if self.rank_against != "all" and not asked.links:
+            raise UsageError(f"--data.rank_against needs --data.task link, not {task}.")
         for option in ("class_weights", "positive"):
             if getattr(self, option) and not asked.classes:
                 raise UsageError(f"--data.{option} needs classification, not {task}.")

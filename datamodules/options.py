@@ -27,6 +27,8 @@ class PairOptions(LightningDataModule):
         hops: The k of khop.
         negatives: Random pairs drawn for each similar pair or training link. By default 1, and 8
             for ranking.
+        rank_against: What mrr and hits@100 rank a held-out link against: all nodes, or the
+            sampled non-links that auroc reads, which all links share as in OGB.
     """
 
     def __init__(
@@ -39,12 +41,14 @@ class PairOptions(LightningDataModule):
         q: float | None = None,
         hops: int = 2,
         negatives: int | None = None,
+        rank_against: str = "all",
     ) -> None:
         super().__init__()
         self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops = p, q, hops
         self.negatives = 1 if negatives is None else negatives
+        self.rank_against = check_choice("--data.rank_against", rank_against, ("all", "sampled"))
         for name in ("walks_per_node", "window", "hops", "negatives"):
             check_range(f"--data.{name}", getattr(self, name), at_least=1)
         check_range("--data.walk_length", walk_length, at_least=2)

@@ -1,6 +1,8 @@
 """The one LightningModule with step logic. A model only says how to build its encoder."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
@@ -18,10 +20,10 @@ from datamodules.errors import UsageError, check_range
 from datamodules.graphs.checks import oversized_inputs
 from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
-from zoo.registry import TASKS
 from zoo.storage.arguments import Record, recording
 from zoo.storage.providers import stamp
 from zoo.tasks.base import Task
+from zoo.tasks.methods import Method, task_for
 from zoo.training import accumulation, compiled, internals, locality, optimizers
 from zoo.training.distributed import gather_rows, refusing_together, touch_every_weight
 from zoo.training.layerwise import layer_by_layer
@@ -49,6 +51,12 @@ class GraphModule(LightningModule):
         readout: With a target per graph, how its nodes are pooled: sum, mean, max, or another
             name from `zoo list aggregators`.
         readout_args: Arguments for that aggregator's constructor.
+        embedding_loss: How the embedding task learns: pairs (of similar nodes), cca (CCA-SSG) or
+            dgi (Deep Graph Infomax).
+        embedding_loss_args: For cca: decorrelation, drop_edges and drop_columns.
+        link_decoder: How the link task scores a pair: dot (the product of its vectors) or ncn (a
+            network that also reads its common neighbours).
+        link_decoder_args: For ncn: hidden and dropout.
     """
 
     #: The tasks that the model supports, with any that extend them.
@@ -63,17 +71,21 @@ class GraphModule(LightningModule):
         "lr": {"low": 1e-3, "high": 5e-2, "log": True},
         "weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
     }
-    #: Values of unset arguments, for all tasks (`*`) or one. Subclasses add to them.
+    #: Values of unset arguments, for all tasks (`*`), one, or one method. Subclasses add to them.
     defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "*": {"lr": 0.01, "weight_decay": 5e-4},
         "embedding": {"lr": 0.005, "weight_decay": 0.0},
         "link": {"weight_decay": 0.0},
+        "cca": {"lr": 0.001},
+        "dgi": {"lr": 0.001},
     }
     run_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "*": {"max_epochs": 500, "patience": 100},
         "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
         "ranking": {"max_epochs": 200, "patience": 20},
+        "cca": {"max_epochs": 20},
+        "ncn": {"max_epochs": 100, "patience": 30},
     }
 
     encoder: Encoder
@@ -100,6 +112,10 @@ class GraphModule(LightningModule):
         consistency_temperature: float = 0.5,
         readout: str = "sum",
         readout_args: dict[str, Any] | None = None,
+        embedding_loss: str = "pairs",
+        embedding_loss_args: dict[str, Any] | None = None,
+        link_decoder: str = "dot",
+        link_decoder_args: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         check_range("--model.lr", lr, above=0)
@@ -109,6 +125,10 @@ class GraphModule(LightningModule):
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
         # Apart from the settings, where an older plug-in may keep an argument of the same name.
         self._pooling = Pooling(readout, readout_args)
+        self._task_method = Method.chosen(
+            embedding_loss=(embedding_loss, embedding_loss_args),
+            link_decoder=(link_decoder, link_decoder_args),
+        )
         self.spec: GraphSpec | None = None
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
         self.predicts = "predictions"
@@ -162,7 +182,8 @@ class GraphModule(LightningModule):
         classes = reversed(type(self).__mro__)
         chosen = (c for c in classes if not (plug_ins_only and c.__module__.startswith("zoo.")))
         tables = [vars(cls).get(attribute, {}) for cls in chosen]
-        keys = ("*", self.task.wants.family, self.task.spec.task)
+        keys: tuple[str, ...] = ("*", self.task.wants.family, self.task.spec.task)
+        keys += (self._task_method.name,) if self._task_method else ()
         parts = [table.get(key, {}) for key in keys for table in tables]
         return {name: value for part in parts for name, value in part.items()}
 
@@ -173,7 +194,7 @@ class GraphModule(LightningModule):
         if self.spec is not None:
             return
         with torch.inference_mode(False):
-            self.task = TASKS.load(spec.task)(spec)
+            self.task = task_for(spec, self._task_method)
             if not {spec.task, self.task.wants.family} & set(self.tasks):
                 raise UsageError(
                     f"{type(self).__name__} cannot do {spec.task}. "
@@ -189,6 +210,7 @@ class GraphModule(LightningModule):
             else:
                 self.encoder = self.build_encoder(widened, self.task.out_width)
                 locality.settle(self.encoder, widened)
+            self._introduce_encoder()
         needs = self.encoder.needs
         if spec.schema and not self.encoder.typed and (needs.hops or not self.inductive):
             raise UsageError(
@@ -200,6 +222,10 @@ class GraphModule(LightningModule):
             self.encoder.needs = replace(self.encoder.needs, unscored_nodes=True)
         self.to(self.device, self.dtype).train(self.training)
         self.spec = spec
+
+    def _introduce_encoder(self) -> None:
+        if self._task_method is not None:
+            self.encoder.needs = self.task.meet_encoder(self.encoder.needs, self.encoder.out_width)
 
     def _encoder_of_graphs(self, spec: GraphSpec) -> Encoder:
         name = self.method_name(type(self).__name__, self.settings)
@@ -327,7 +353,9 @@ class GraphModule(LightningModule):
             self.spec = None
         self.build(spec)
         if earlier not in (None, spec):
-            self.spec, self.task = spec, TASKS.load(spec.task)(spec)
+            self.spec, self.task = spec, task_for(spec, self._task_method)
+            self._introduce_encoder()
+            self.task.to(self.device, self.dtype).train(self.training)
             if internals.trainer_of(self) is not None:
                 self.attach(self._datamodule())
         self.task.calibration = checkpoint.get("calibration", {})
@@ -344,10 +372,17 @@ class GraphModule(LightningModule):
 
     def outputs_of(self, source: BatchSource, nodes: np.ndarray, embed: bool = False) -> Tensor:
         """The exact raw outputs of some sorted nodes, as in evaluation, on the CPU."""
+        with self.evaluating():
+            return self(Batch(Layerwise(source, nodes), None, torch.empty(0)), embed)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Without noise and without gradients, for a while."""
         was_training = self.training
         try:
             with torch.no_grad():
-                return self.eval()(Batch(Layerwise(source, nodes), None, torch.empty(0)), embed)
+                self.eval()
+                yield
         finally:
             self.train(was_training)
 
@@ -355,8 +390,9 @@ class GraphModule(LightningModule):
         """This process's part of a training step's loss."""
         consistency = self.hparams["consistency"]
         if not consistency:
-            return self._task_loss(self(batch), batch)
-        outputs = [self(batch) for _ in range(self.hparams["consistency_samples"])]
+            return self._task_loss(self.task.run_encoder(self, batch), batch)
+        samples = self.hparams["consistency_samples"]
+        outputs = [self.task.run_encoder(self, batch) for _ in range(samples)]
         loss = torch.stack([self._task_loss(output, batch) for output in outputs]).mean()
         temperature = self.hparams["consistency_temperature"]
         return loss + consistency * self.task.disagreement(torch.stack(outputs), temperature)
@@ -423,7 +459,7 @@ class GraphModule(LightningModule):
 
     def _evaluate(self, stage: str, batch: Batch) -> None:
         """A stage is one batch per process, so its metrics are complete here."""
-        scores = self.task.scores(self(batch).to(self.device), batch)
+        scores = self.task.scores(self.task.run_encoder(self, batch).to(self.device), batch)
         scores, target, weight = gather_rows(
             self.trainer.world_size, batch, scores, batch.target, batch.weight
         )
@@ -517,6 +553,8 @@ class GraphModule(LightningModule):
                 f"This {name} reads columns of the whole graph or a walk encoding, so it is no "
                 "function of features and edges. Use `zoo predict`, or train it without those."
             )
+        if self.task.why_not_plain:
+            raise UsageError(f"This {name} {self.task.why_not_plain}. Use `zoo predict`.")
         if not self.encoder.differentiable:
             raise UsageError(
                 f"This {name} is no torch function, since it holds trees or labels. "
@@ -540,12 +578,8 @@ class GraphModule(LightningModule):
             warnings.warn(sentence, stacklevel=3)
         layerwise = data.fanout is not None
         loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
-        was_training = self.training
-        try:
-            with torch.no_grad():
-                return self.eval()(loader.batch.to(self.device, self.dtype), embed).cpu()
-        finally:
-            self.train(was_training)
+        with self.evaluating():
+            return self(loader.batch.to(self.device, self.dtype), embed).cpu()
 
 
 def _warn_if_split_differs(data: GraphDataModule) -> None:

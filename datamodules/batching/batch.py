@@ -26,6 +26,9 @@ class Needs:
         degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
         edge_features: Whether it reads `Block.listed`.
         walk_steps: How many return probabilities of random walks follow the features.
+        examples: The class path of the `Examples` that it learns from, if not the task's own.
+        common_neighbours: Whether it reads `Batch.common`. A training step's links then pass no
+            messages in that step.
     """
 
     hops: int
@@ -40,6 +43,8 @@ class Needs:
     degree_inputs: tuple[tuple[float, ...], ...] = ()
     edge_features: bool = False
     walk_steps: int = 0
+    examples: str = ""
+    common_neighbours: bool = False
 
     @property
     def prunable(self) -> bool:
@@ -180,7 +185,10 @@ class Batch(Movable):
         weight: Each item's weight in the loss, or `None` for all ones.
         loss_scale: Multiplies the weighted sum of the items' losses, so that DDP's average over
             processes is the mean over the whole step, however uneven the shares are.
+        common: Leads from the model's output to each pair whose common neighbour that row is.
     """
+
+    common: Block | None = None
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.batching.walks import has_edges
 from datamodules.errors import UsageError
 from datamodules.graphs.adjacency import Adjacency
 from datamodules.graphs.graph import Graph
@@ -40,6 +41,12 @@ def per_source(sources: np.ndarray, count: int, rng: np.random.Generator) -> np.
     # Without a random offset, sources with few links would never reach the last tenth.
     place = (rank + np.repeat(rng.random(len(sizes)), sizes)) / np.repeat(sizes, sizes)
     return order[np.argsort(np.where(rank > 0, place, 0), kind="stable")[len(order) - count :]]
+
+
+def without_links(adjacency: Adjacency, links: np.ndarray) -> Adjacency:
+    """Without any edge between the two nodes of a row of `links`."""
+    hidden = Adjacency.build(links.T, adjacency.num_nodes, None, "undirected")
+    return adjacency.keeping(~has_edges(hidden, adjacency.edges().T))
 
 
 def first_times(graph: Graph, links: np.ndarray) -> np.ndarray:

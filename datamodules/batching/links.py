@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from datamodules.batching.common import check_searchable
 from datamodules.batching.examples import Items
 from datamodules.batching.link_splits import (
     adjacency_before,
     first_times,
     held_out_counts,
     per_source,
+    without_links,
 )
 from datamodules.batching.pairs import STEP_PAIRS, NodePairs, SimilarPairs, check_unbiased, contrast
 from datamodules.batching.unlinked import Unlinked
@@ -23,6 +25,8 @@ from datamodules.graphs.splits import time_borders
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
 
+#: A step that hides its links copies all others, so an epoch grows with the square of their number.
+MAX_HIDDEN_LINKS = 5_000_000
 _ALL_LINKED = "Every node is linked to all its candidates, so there is no non-link to learn from."
 
 
@@ -74,8 +78,7 @@ class HeldOutLinks(NodePairs):
             chosen = per_source(links[:, 0], count, rng)
         else:
             chosen = rng.choice(len(links), count, replace=False)
-        hidden = Adjacency.build(links[chosen].T, self.num_nodes, None, "undirected")
-        self.adjacency = self.adjacency.keeping(~has_edges(hidden, self.adjacency.edges().T))
+        self.adjacency = without_links(self.adjacency, links[chosen])
         return chosen
 
     def _hide_latest(
@@ -204,6 +207,34 @@ class RankedLinks(HeldOutLinks):
         links = self.links[units]
         others = self._unlinked.draw(np.repeat(links[:, :1], self.data.negatives, axis=1), rng)
         return Items(np.hstack([links, others], dtype=np.int64), np.ones(len(links), np.float32))
+
+
+class HiddenLinks(HeldOutLinks):
+    """For a model whose batches hide the links that they score, and so must leave it others."""
+
+    def __init__(self, data: "GraphDataModule") -> None:
+        super().__init__(data)
+        quarter = -(-len(self._training_links) // 4)
+        self.unsampled_batch_size = min(quarter, STEP_PAIRS // 4)
+        self.sampled_batch_size = min(quarter, self.sampled_batch_size)
+
+    def num_steps(self) -> int:
+        flag = "--model.link_decoder ncn"
+        if not self._trains_on_links:
+            raise UsageError(f"{flag} learns from the links themselves. Leave --data.pairs out.")
+        if (count := self.num_units) > MAX_HIDDEN_LINKS:
+            raise UsageError(
+                f"{flag} trains on at most {MAX_HIDDEN_LINKS:,} links, and this graph has "
+                f"{count:,}. Leave the option out."
+            )
+        if (steps := super().num_steps()) == 1:
+            raise UsageError(
+                f"{flag} hides the links of a step from the model, and a step would take all "
+                f"{count:,}. Lower --data.batch_size."
+            )
+        for stage, items in self._held_out.items():
+            check_searchable(self.adjacency, items.nodes, f"--data.{stage}_size")
+        return steps
 
 
 def _non_links(

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from lightning.pytorch import Trainer
 
-from datamodules.batching.batch import Batch, Needs, Subgraph
+from datamodules.batching.batch import Batch, Block, Needs, Subgraph
+from datamodules.batching.common import CommonNeighbours
 from datamodules.batching.examples import Examples, Items
+from datamodules.batching.link_splits import without_links
 from datamodules.batching.source import BatchSource, Layerwise, as_tensor
 
 # Past this many nodes and edges, predicting for every node goes layer by layer.
@@ -41,24 +43,41 @@ class Share(NamedTuple):
         return Items(items.nodes[mine], items.target[mine], weight), scale
 
 
-def _distinct(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def _common(source: BatchSource, items: Items, needs: Needs) -> CommonNeighbours | None:
+    """From the edges that pass messages, so a link that is hidden there is hidden here too."""
+    wanted = needs.common_neighbours and items.nodes.ndim == 2
+    return CommonNeighbours.of(source.adjacency, items.nodes) if wanted else None
+
+
+def _distinct(
+    nodes: np.ndarray, common: CommonNeighbours | None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The nodes to compute, and each item's rows among them."""
     if nodes.ndim == 1:
         return nodes, None
+    if common is not None:
+        distinct = np.union1d(nodes, common.nodes)
+        return distinct, np.searchsorted(distinct, nodes)
     distinct, index = np.unique(nodes, return_inverse=True)
     return distinct, index.reshape(nodes.shape)
 
 
 def _batch(
-    graph: Subgraph | Layerwise, index: np.ndarray | None, items: Items, scale: float
+    graph: Subgraph | Layerwise,
+    index: np.ndarray | None,
+    items: Items,
+    scale: float,
+    common: Block | None,
 ) -> Batch:
-    return Batch(
+    batch = Batch(
         graph,
         None if index is None else as_tensor(index.astype(np.int64, copy=False)),
         as_tensor(items.target),
         None if items.weight is None else as_tensor(items.weight),
         scale,
     )
+    batch.common = common
+    return batch
 
 
 class TrainingLoader:
@@ -108,17 +127,23 @@ class TrainingLoader:
         source, needs = self.source, self.needs
         everyone = self.examples.training(self.seed, epoch, step)
         items, scale = self.share.of(everyone)
+        if needs.common_neighbours:
+            links = everyone.nodes[everyone.target > 0]
+            source = source.with_adjacency(without_links(source.adjacency, links))
+        common = _common(source, items, needs)
         if self.fanout is None and not source.always_cuts and self._uses_whole_graph(everyone):
             visible = source.visible
             rows = items.nodes if visible is None else np.searchsorted(visible, items.nodes)
-            return _batch(source.whole(needs), rows, items, scale)
-        nodes, index = _distinct(items.nodes)
+            whole = source.whole(needs)
+            return _batch(whole, rows, items, scale, common and common.block(whole.nodes.numpy()))
+        nodes, index = _distinct(items.nodes, common)
         key = (self.seed, epoch, step)
         if needs.unscored_nodes:
             index = np.arange(len(nodes)) if index is None else index
             nodes = np.concatenate([nodes, self._others(nodes, key)])
         reused = self.examples.constant and self.fanout is None
-        return _batch(source.subgraph(nodes, needs, self.fanout, key, reused), index, items, scale)
+        graph = source.subgraph(nodes, needs, self.fanout, key, reused)
+        return _batch(graph, index, items, scale, common and common.block(nodes))
 
     def _uses_whole_graph(self, items: Items) -> bool:
         if not self.needs.prunable:
@@ -161,7 +186,10 @@ class EvaluationLoader:
     @cached_property
     def batch(self) -> Batch:
         items, scale = self.share.of(self.items)
-        nodes, index = _distinct(items.nodes)
+        common = _common(self.source, items, self.needs)
+        nodes, index = _distinct(items.nodes, common)
+        block = common and common.block(nodes)
         if self.layerwise or self.needs.whole_graph or self.source.always_cuts:
-            return _batch(Layerwise(self.source, nodes), index, items, scale)
-        return _batch(self.source.subgraph(nodes, self.needs, reused=True), index, items, scale)
+            return _batch(Layerwise(self.source, nodes), index, items, scale, block)
+        graph = self.source.subgraph(nodes, self.needs, reused=True)
+        return _batch(graph, index, items, scale, block)

@@ -96,6 +96,10 @@ class NodePairs(Examples):
         rng = np.random.default_rng([seed, epoch, step + 1])
         return self.draw(shuffled[1][positions % self.num_units], rng)
 
+    def evaluation_rng(self, stage: str) -> np.random.Generator:
+        # The fourth number keeps these streams apart from every training step's.
+        return np.random.default_rng([self.data.split_seed, 0, 0, 1 + (stage == "test")])
+
     def random_nodes(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Uniform draws from the nodes that training may see."""
         return rng.choice(self.num_nodes if self.pool is None else self.pool, count)
@@ -155,8 +159,7 @@ class SimilarPairs(NodePairs):
         return len(self.successors.cols if self.kind == "adjacency" else self.starts)
 
     def evaluation(self, stage: str) -> Items:
-        # The fourth number keeps these streams apart from every training step's.
-        rng = np.random.default_rng([self.data.split_seed, 0, 0, 1 + (stage == "test")])
+        rng = self.evaluation_rng(stage)
         count = max(1, _EVALUATION_PAIRS // self.pairs_per_unit)
         return self.draw(rng.integers(self.num_units, size=count), rng)
 

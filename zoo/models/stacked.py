@@ -58,6 +58,8 @@ class FeatureModel(GraphModule):
         "regression": {"input_dropout": 0.0},
         "embedding": {"hidden": 256, "dropout": 0.5},
         "link": {"dropout": 0.5, "edge_dropout": 0.3},
+        "cca": {"hidden": 512, "dropout": 0.0},
+        "dgi": {"hidden": 512, "dropout": 0.0},
     }
     search_space: ClassVar[dict[str, Any]] = GraphModule.search_space | {
         "hidden": [16, 32, 64, 128, 256],

@@ -17,17 +17,23 @@ from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import Dialect, existing_file, read_table
 from datamodules.tables.values import Notation
 from zoo.ops.dots import pair_dots
-from zoo.outputs.ranks import candidate_scores
+from zoo.outputs.ranks import PairScorer, candidate_scores
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
 
 DEFAULT_TOP_K = 10
 MAX_ROWS = 200_000_000
+#: A decoder with weights runs on every pair of nodes for `top_k`, so their number is limited.
+MAX_DECODED_NODES = 10_000
 
 
 def link_table(
-    vectors: Tensor, datamodule: "GraphDataModule", pairs: Path | None, top_k: int | None
+    vectors: Tensor,
+    datamodule: "GraphDataModule",
+    pairs: Path | None,
+    top_k: int | None,
+    scorer: PairScorer | None = None,
 ) -> pa.Table:
     """The pairs in the file `pairs`, or else each node's `top_k` new links, with their scores."""
     if pairs is not None and top_k is not None:
@@ -40,10 +46,11 @@ def link_table(
     if pairs is not None:
         found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
         sources, targets = found.T
-        scores = pair_dots(vectors, torch.from_numpy(found))
+        scores = pair_dots(vectors, torch.from_numpy(found)) if scorer is None else scorer(found)
     else:
         known = undirected_adjacency(datamodule)
-        best, chosen = best_new_links(vectors, known, top_k or DEFAULT_TOP_K, end_ranges(graph))
+        count = top_k or DEFAULT_TOP_K
+        best, chosen = best_new_links(vectors, known, count, end_ranges(graph), scorer)
         order = np.arange(graph.num_nodes) if graph.input_order is None else graph.input_order
         order = order[order < len(best)]
         rows, ranks = np.nonzero(best.isfinite().numpy()[order])
@@ -78,7 +85,11 @@ def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.n
 
 
 def best_new_links(
-    vectors: Tensor, known: Adjacency, count: int, ranges: tuple[range, range] | None = None
+    vectors: Tensor,
+    known: Adjacency,
+    count: int,
+    ranges: tuple[range, range] | None = None,
+    scorer: PairScorer | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out.
 
@@ -91,9 +102,14 @@ def best_new_links(
             f"{count:,} links for each of {len(starts):,} nodes exceed the limit of {MAX_ROWS:,} "
             "rows. Lower --top_k, or score chosen pairs with --pairs."
         )
+    if scorer is not None and len(vectors) > MAX_DECODED_NODES:
+        raise UsageError(
+            f"This model's decoder can list new links for at most {MAX_DECODED_NODES:,} nodes, and "
+            f"the graph has {len(vectors):,}. Score chosen pairs with --pairs."
+        )
     best = vectors.new_empty(len(starts), count)
     chosen = torch.empty(len(starts), count, dtype=torch.long)
     nodes = np.arange(len(starts))
-    for rows, scores in candidate_scores(vectors, vectors, nodes, candidates, known):
+    for rows, scores in candidate_scores(vectors, vectors, nodes, candidates, known, scorer):
         best[rows], chosen[rows] = scores.topk(count)
     return best, chosen + candidates.start

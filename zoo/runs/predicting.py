@@ -33,7 +33,8 @@ def prediction_table(
     gathered: Any = trainer.predict(model, datamodule=datamodule)
     if not trainer.is_global_zero:
         return None
-    table = model.task.table(datamodule, gathered[0], **given)
+    with model.evaluating():
+        table = model.task.table(datamodule, gathered[0], **given)
     for remark in remarks:
         print(worded(remark))
     if output:

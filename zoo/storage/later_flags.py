@@ -29,6 +29,11 @@ LATER_FLAGS: dict[str, Any] = {
     "model.readout_args": None,
     "model.virtual_node": False,
     "model.walk_encoding": 0,
+    "model.embedding_loss": "pairs",
+    "model.embedding_loss_args": None,
+    "model.link_decoder": "dot",
+    "model.link_decoder_args": None,
+    "data.rank_against": "all",
 }
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.base import GraphDataModule
-from datamodules.batching.batch import Batch
+from datamodules.batching.batch import Batch, Needs
 from datamodules.errors import UsageError, check_choice
 from datamodules.graphs.spec import GraphSpec
 from datamodules.wants import Wants
@@ -64,6 +64,7 @@ class Task(nn.Module):
         out_width: The width that the encoder must give, or `None` for one of its own choice.
         output: The name and shape of `predictions`, for an exported model.
         table_options: The options of `zoo predict` that `table` takes.
+        why_not_plain: Why the encoder's output alone would mislead outside the zoo, if it would.
         calibration: What `fit_calibration` gave for the kept weights, or nothing.
     """
 
@@ -77,6 +78,7 @@ class Task(nn.Module):
     out_width: int | None = None
     output = ("vectors", "(nodes, {width})")
     table_options: tuple[str, ...] = ()
+    why_not_plain = ""
 
     def __init_subclass__(cls) -> None:
         members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
@@ -89,6 +91,10 @@ class Task(nn.Module):
         super().__init__()
         self.spec = spec
         self.calibration: dict[str, Any] = {}
+
+    def meet_encoder(self, needs: Needs, width: int) -> Needs:
+        """Make any weights that read the encoder's output, and add to what batches must hold."""
+        return needs
 
     def follow(self, data: GraphDataModule) -> None:
         """Take up those options of the data that may change after training."""
@@ -124,6 +130,10 @@ class Task(nn.Module):
         nodes = data.examples.evaluation(stage).nodes
         unit = "rows" if data.graph.linked else f"{data.graph.noun}s"
         return {unit if nodes.ndim == 1 else "pairs": len(nodes)}
+
+    def run_encoder(self, encode: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        """What `scores` reads in training and evaluation."""
+        return encode(batch)
 
     def scores(self, output: Tensor, batch: Batch) -> Tensor:
         """One row per item."""

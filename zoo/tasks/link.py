@@ -1,16 +1,19 @@
 """Link prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
+import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.links import HeldOutLinks
+from datamodules.errors import UsageError
 from datamodules.graphs.spec import GraphSpec
 from datamodules.wants import LINKS
+from zoo.outputs.ranks import PairScorer
 from zoo.tasks.base import Metric
 from zoo.tasks.lists import NAMES, lists_of
 from zoo.tasks.pairs import PairTask
@@ -48,6 +51,12 @@ class Link(PairTask):
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         self._remarks: dict[str, str] = {}
+        self._sampled = False
+
+    def follow(self, data: GraphDataModule) -> None:
+        self._sampled = data.rank_against == "sampled"
+        if self._sampled and self.always_ranks:
+            raise UsageError(f"--data.rank_against needs --data.task link, not {self.spec.task}.")
 
     @Metric(higher_is_better=True, percent=True, about="chance that a link outscores a non-link")
     def auroc(self, scores: Tensor, target: Tensor) -> Tensor:
@@ -59,13 +68,26 @@ class Link(PairTask):
     def ap(self, scores: Tensor, target: Tensor) -> Tensor:
         return ranked_area(binary_average_precision, scores, target)
 
+    def measure(self, scores: Tensor, target: Tensor, names: Collection[str]) -> dict[str, Any]:
+        found = super().measure(scores, target, names)
+        if self._sampled and {"mrr", "hits@100"} & set(names):
+            ranked = among_non_links(scores, target)
+            found |= {name: value for name, value in ranked.items() if name in names}
+        return found
+
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
         links = data.examples
         asked = self.always_ranks or self.monitor.partition("/")[2] in NAMES
-        if not isinstance(links, HeldOutLinks) or not (asked or links.two_kinds):
+        if self._sampled or not isinstance(links, HeldOutLinks) or not (asked or links.two_kinds):
             return {}
+        return self.measure_lists(embed, links, stage)
+
+    def measure_lists(
+        self, embed: Callable[[], Tensor], links: HeldOutLinks, stage: str
+    ) -> dict[str, float]:
+        """The metrics of each node's list of all candidates."""
         lists = lists_of(links, stage)
         self._remarks[""] = "The popularity rows rank the candidates by their links in training."
         if len(lists.nodes) < lists.num_eligible:
@@ -81,12 +103,35 @@ class Link(PairTask):
         return {"links": int(linked.sum()), "non-links": int((~linked).sum())}
 
     def remarks(self) -> list[str]:
+        if self._sampled:
+            return [
+                "mrr and hits@100 rank each held-out link among all the sampled non-links of its "
+                "split; hits@100 needs 100 of them."
+            ]
         return list(self._remarks.values())
+
+    def scorer(self, vectors: Tensor, data: GraphDataModule) -> PairScorer | None:
+        """What scores pairs of nodes in `table`, if not their dot product."""
+        return None
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
 
-        return link_table(predictions, data, options.get("pairs"), options.get("top_k"))
+        scorer = self.scorer(predictions, data)
+        return link_table(predictions, data, options.get("pairs"), options.get("top_k"), scorer)
+
+
+def among_non_links(scores: Tensor, target: Tensor) -> dict[str, float]:
+    """As OGB counts them: a tie costs `mrr` half a place, and `hits@100` a whole one."""
+    scores, linked = scores.cpu().double(), target.cpu() > 0
+    links = scores[linked].nan_to_num(nan=-torch.inf)
+    others = scores[~linked].sort().values
+    level, above = (len(others) - torch.searchsorted(others, links, right=r) for r in (False, True))
+    found = {"mrr": (1 / (1 + (level + above).double() / 2)).mean().item()}
+    # Among fewer, every link would be a hit.
+    return found | (
+        {"hits@100": (level < 100).double().mean().item()} if len(others) >= 100 else {}
+    )
 
 
 def ranked_area(area: Callable, scores: Tensor, target: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.examples import Items
+from datamodules.batching.loaders import EvaluationLoader, Share
 from zoo.module import GraphModule
 from zoo.outputs.pictures import MAX_POINTS, Picture, merge_rare, sample
 
@@ -62,7 +63,12 @@ def constant_scores(model: GraphModule, data: GraphDataModule, tested: bool) -> 
 def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str, Picture]:
     nodes, rows = np.unique(items.nodes, return_inverse=True)
     batch = Batch(None, torch.tensor(rows.reshape(items.nodes.shape)), torch.tensor(items.target))
-    scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
+    if (needs := model.encoder.needs).common_neighbours:
+        source = data.source.with_adjacency(data.examples.adjacency)
+        batch = EvaluationLoader(source, items, needs, True, Share(0, 1)).batch
+        nodes = batch.graph.nodes
+    with model.evaluating():
+        scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
     if (packed := data.graph.packed) is None:
         degrees = np.diff(data.examples.adjacency.indptr)[items.nodes]
         return model.task.pictures(scores, batch.target, degrees)

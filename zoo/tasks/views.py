@@ -1,0 +1,66 @@
+"""Embedding by a loss on two views of the graph, and not on pairs of nodes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch, Needs, Subgraph
+from datamodules.batching.source import Layerwise, as_tensor
+from datamodules.errors import UsageError
+from zoo.outputs.pictures import Picture
+from zoo.tasks.base import Task
+from zoo.tasks.embedding import Embedding
+
+
+class Views(Embedding):
+    """A subclass implements `views`, and `losses` of scores with the shape (nodes, 2, width)."""
+
+    def views(self, graph: Subgraph) -> list[Subgraph]:
+        raise NotImplementedError
+
+    def meet_encoder(self, needs: Needs, width: int) -> Needs:
+        if not needs.features:
+            raise UsageError(
+                "This --model.embedding_loss alters the features, and the model reads none. "
+                "Use a model such as GCN, or leave the option out."
+            )
+        return replace(needs, examples="datamodules.batching.nodes:EveryNode")
+
+    def follow(self, data: GraphDataModule) -> None:
+        self._needs, self._fanout = data.needs, data.fanout
+
+    def run_encoder(self, encode: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        rows = slice(None)
+        if self.training:
+            views = self.views(batch.graph)
+        else:
+            views, rows = batch.cached("views", lambda: self._fixed_views(batch))
+        outputs = [encode(Batch(view, None, batch.target))[rows] for view in views]
+        return torch.stack(outputs, dim=1)
+
+    def _fixed_views(self, batch: Batch) -> tuple[list[Subgraph], slice | Tensor]:
+        """The same in every epoch and on every device, and the rows of the batch's nodes."""
+        graph, needs, device = batch.graph, self._needs, batch.target.device
+        assert needs is not None
+        rows: slice | Tensor = slice(None)
+        # Altered features cannot go layer by layer, which reads them from the whole graph.
+        if isinstance(graph, Layerwise):
+            source, nodes = graph.source, graph.nodes
+            if needs.whole_graph:
+                graph, rows = source.whole(needs), as_tensor(nodes).to(device)
+            else:
+                graph = source.subgraph(nodes, needs, self._fanout, key=[0])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            views = self.views(graph.to(torch.device("cpu")))
+        return [view.to(device, batch.dtype) for view in views], rows
+
+    def scores(self, output: Tensor, batch: Batch) -> Tensor:
+        return Task.scores(self, output, batch)
+
+    def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
+        return {}
