@@ -8,10 +8,16 @@ from numba import njit
 from numba.core.caching import FunctionCache
 
 
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`njit` that releases the GIL, and caches the compiled code wherever the disk allows it."""
+def kernel(variant: tuple[int, ...] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`njit` that releases the GIL, and caches the compiled code wherever the disk allows it.
+
+    Args:
+        variant: The constants that a nested function is compiled for. Each variant gets its own
+            cache file, since processes that add to one file at once can mix its entries up.
+    """
 
     def compiled(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += "".join(f"_{int(constant)}" for constant in variant)
         dispatcher: Any = njit(nogil=True, **options)(function)
         with suppress(RuntimeError, OSError):  # numba finds no folder that it can write to.
             dispatcher._cache = _OptionalCache(function)

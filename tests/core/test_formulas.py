@@ -28,7 +28,7 @@ def backend(request, monkeypatch):
         monkeypatch.setattr(backends, "has_kernel", lambda *_: False)
         monkeypatch.setattr(backends, "embedding_bag", None)
     if request.param != "kernel, kept product":
-        monkeypatch.setattr(layer_module, "_MAX_DENSIFIED", 0)
+        monkeypatch.setattr(layer_module, "_MAX_KEPT", 0)
 
 
 def normalised(graph, kind, self_loops=True):

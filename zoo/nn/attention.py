@@ -7,14 +7,14 @@ from torch.nn.functional import leaky_relu
 from datamodules.batching.batch import Block
 from zoo.nn.dropout import dropout
 from zoo.nn.layer import Layer, Linear
-from zoo.ops import Rows, first_rows, propagation
+from zoo.ops import Rows, SparseOperator, first_rows, propagation
+from zoo.ops.attention import SLOPE, attend, can_attend
+from zoo.ops.dynamic_attention import attend_dynamically
+from zoo.ops.normalise import loop_merger
 
 
 class GraphAttention(Layer):
-    """Heads of `head_width` each, joined or averaged. An edge's weight multiplies its attention.
-
-    Only the attention, edges × heads, is held per edge. Messages go through the sparse operator.
-    """
+    """Heads of `head_width` each, joined or averaged. An edge's weight multiplies its attention."""
 
     uses_degrees = True
 
@@ -29,28 +29,28 @@ class GraphAttention(Layer):
         self.bias = nn.Parameter(torch.zeros(heads * head_width if join else head_width))
 
     def forward(self, x: Rows, block: Block) -> Tensor:
-        operator = propagation(block, "sum", self_loops=True)
-        assert operator.values is not None
-        rows, cols = operator.pattern.rows, operator.pattern.cols.long()
-        h = self.linear(x).unflatten(1, (self.heads, -1))
+        operator, h = propagation(block, "sum", self_loops=True), self.linear(x)
+        rate = self.attention_dropout if self.training else 0.0
+        if can_attend(operator, self.source.shape[1], h, self.source):
+            output = attend(operator, h, self.source, self.destination, rate)
+        else:
+            output = self._by_edge(operator, h.unflatten(1, (self.heads, -1)), rate)
+        return _joined(output, self.heads, self.join) + self.bias
+
+    def _by_edge(self, operator: SparseOperator, h: Tensor, rate: float) -> Tensor:
+        """Only the attention, edges × heads, is held. Messages go through the sparse operator."""
+        rows, cols = operator.pattern.rows, operator.pattern.cols
         sent = (h * self.source).sum(2).index_select(0, cols)
-        received = (h[: block.num_dst] * self.destination).sum(2).index_select(0, rows)
-        # In half precision a hub's sum of exponentials would lose its small terms.
-        score = leaky_relu(sent + received, 0.2).to(operator.values.dtype)
-        attention = _softmax(score + operator.values.log()[:, None], rows, block.num_dst)
-        if self.training:
-            attention = dropout(attention, self.attention_dropout)
-        outputs = [
-            operator.with_values(weights) @ messages
-            for weights, messages in zip(attention.t().contiguous(), h.unbind(1), strict=True)
-        ]
-        return (torch.cat(outputs, 1) if self.join else torch.stack(outputs).mean(0)) + self.bias
+        received = (h[: operator.shape[0]] * self.destination).sum(2).index_select(0, rows)
+        attention = dropout(_attention(leaky_relu(sent + received, SLOPE), operator), rate)
+        heads = zip(attention.t().contiguous(), h.unbind(1), strict=True)
+        return torch.cat([operator.with_values(weights) @ each for weights, each in heads], 1)
 
 
 class DynamicAttention(Layer):
     """As `GraphAttention`, but a score bends the sum of both nodes' and the edge's vectors.
 
-    That takes a vector for each edge. A self-loop has the mean features of its node's other edges.
+    A self-loop has the mean features of its node's other edges.
 
     Args:
         edge_width: The number of edge features, or 0.
@@ -79,42 +79,50 @@ class DynamicAttention(Layer):
 
     def forward(self, x: Rows, block: Block) -> Tensor:
         block = (self.edge and block.listed) or block
-        rows, cols, log_weight, edge_attr = block.cached("with loops", lambda: _with_loops(block))
-        messages = self.source(x).index_select(0, cols)
-        sent = messages if self.edge is None else messages + self.edge(edge_attr)
-        messages = (sent if self.edge_messages else messages).unflatten(1, self.score.shape)
-        received = self.destination(first_rows(x, block.num_dst)).index_select(0, rows)
-        score = (leaky_relu(sent + received, 0.2).unflatten(1, self.score.shape) * self.score).sum(
-            2
-        )
-        attention = _softmax(score.to(log_weight.dtype) + log_weight, rows, block.num_dst)
-        if self.training:
-            attention = dropout(attention, self.attention_dropout)
-        output = _sum((messages * attention[:, :, None]).flatten(1), rows, block.num_dst)
-        output = output if self.join else output.unflatten(1, self.score.shape).mean(1)
-        return output.to(messages.dtype) + self.bias
+        operator = propagation(block, "sum", self_loops=True)
+        sent, received = self.source(x), self.destination(first_rows(x, block.num_dst))
+        rate, edges = self.attention_dropout if self.training else 0.0, None
+        if self.edge is not None:
+            edges = block.cached("with loops", lambda: _edge_features(block)), self.edge.weight
+        heads, head_width = self.score.shape
+        learned = edges is not None and edges[0].requires_grad
+        if not learned and can_attend(operator, head_width, sent, self.score, *(edges or ())):
+            inputs = (sent, received, self.score, rate, edges, self.edge_messages)
+            output = attend_dynamically(operator, *inputs)
+        else:
+            output = self._by_edge(operator, sent, received, rate, edges)
+        return _joined(output, heads, self.join).to(sent.dtype) + self.bias
+
+    def _by_edge(
+        self,
+        operator: SparseOperator,
+        sent: Tensor,
+        received: Tensor,
+        rate: float,
+        edges: tuple[Tensor, Tensor] | None,
+    ) -> Tensor:
+        """Holds a vector for each edge."""
+        rows, heads = operator.pattern.rows, self.score.shape
+        messages = sent.index_select(0, operator.pattern.cols)
+        sent = messages if edges is None else messages + edges[0] @ edges[1]
+        messages = (sent if self.edge_messages else messages).unflatten(1, heads)
+        bent = leaky_relu(sent + received.index_select(0, rows), SLOPE).unflatten(1, heads)
+        attention = dropout(_attention((bent * self.score).sum(2), operator), rate)
+        return _sum((messages * attention[:, :, None]).flatten(1), rows, operator.shape[0])
 
 
-def _with_loops(block: Block) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-    """Destinations, sources, log weights and features of the edges, and then of a loop per node."""
-    assert block.degrees is not None
-    dtype = torch.float64 if block.dtype == torch.float64 else torch.float32
-    rows, cols, count = block.rows, block.cols.long(), block.num_dst
-    # Listed loops stay, with no weight, since a trace must not depend on how many there are.
-    proper = (rows != cols).to(dtype)
-    weight = proper if block.weight is None else proper * block.weight.to(dtype)
-    if block.scale is not None:
-        weight = weight * block.scale.to(dtype).index_select(0, rows)
-    loop = block.degrees[:count, 2].to(dtype)
-    weight = torch.cat([weight, torch.where(loop > 0, loop, 1)])[:, None]
-    # The inner choice keeps the gradient of an explainer's mask finite at 0.
-    log_weight = torch.where(weight > 0, torch.where(weight > 0, weight, 1).log(), -torch.inf)
-    if (edge_attr := block.edge_attr) is not None:
-        totals = _sum(edge_attr * proper[:, None], rows, count)
-        means = totals / _sum(proper[:, None], rows, count).clamp(min=1)
-        edge_attr = torch.cat([edge_attr, means.to(edge_attr.dtype)])
-    own = torch.arange(count, device=rows.device)
-    return torch.cat([rows, own]), torch.cat([cols, own]), log_weight, edge_attr
+def _joined(output: Tensor, heads: int, join: bool) -> Tensor:
+    return output if join or heads == 1 else output.unflatten(1, (heads, -1)).mean(1)
+
+
+def _edge_features(block: Block) -> Tensor:
+    """For each entry of the operator. Listed loops stay in it, with no weight."""
+    assert block.edge_attr is not None
+    dtype = torch.promote_types(block.edge_attr.dtype, torch.float32)
+    proper = (block.rows != block.cols).to(dtype)[:, None]
+    totals = _sum(block.edge_attr * proper, block.rows, block.num_dst)
+    means = totals / _sum(proper, block.rows, block.num_dst).clamp(min=1)
+    return loop_merger(block)(block.edge_attr, means.to(block.edge_attr.dtype))
 
 
 def _sum(values: Tensor, rows: Tensor, count: int) -> Tensor:
@@ -122,8 +130,14 @@ def _sum(values: Tensor, rows: Tensor, count: int) -> Tensor:
     return zeros.scatter_add(0, rows[:, None].expand_as(values), values)
 
 
-def _softmax(score: Tensor, rows: Tensor, count: int) -> Tensor:
-    """Over each destination's edges."""
+def _attention(score: Tensor, operator: SparseOperator) -> Tensor:
+    """The softmax over each destination's edges, which the operator's values multiply."""
+    assert operator.values is not None
+    weight, rows, count = operator.values[:, None], operator.pattern.rows, operator.shape[0]
+    # The inner choice keeps the gradient of an explainer's mask finite at 0.
+    log_weight = torch.where(weight > 0, torch.where(weight > 0, weight, 1).log(), -torch.inf)
+    # In half precision a hub's sum of exponentials would lose its small terms.
+    score = score.to(weight.dtype) + log_weight
     lowest = score.new_zeros(count, score.shape[1]) - torch.inf
     peak = lowest.scatter_reduce(0, rows[:, None].expand_as(score), score.detach(), "amax")
     attention = (score - peak.index_select(0, rows)).exp()

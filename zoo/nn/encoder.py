@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
 from zoo.nn.dropout import drop_edges, drop_nodes, dropout
 from zoo.ops import Rows, as_rows, first_rows
+from zoo.ops.operator import mark_constant
 
 #: What neighbours read, and what only the node itself reads later.
 State: TypeAlias = tuple[Any, Tensor | None]
@@ -71,6 +73,8 @@ class Encoder(nn.Module):
 
     def features(self, graph: Subgraph) -> Rows:
         x = as_rows(graph.x)
+        if graph.blocks and graph.blocks[0].reused and not torch.compiler.is_compiling():
+            mark_constant(x)
         if self.training:
             x = dropout(drop_nodes(x, self.noise.nodes), self.noise.entries)
         return x

@@ -12,6 +12,7 @@ from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import first_rows
+from zoo.ops.rectify import can_rectify, rectify
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -66,6 +67,8 @@ class Stage(nn.Module):
         h = self.layer(x) if block is None else self.layer(x, block, *more)
         if self.residual is not None:
             h = h + self.residual(x if block is None else first_rows(x, block.num_dst))
+        if self.training and self._fuses and can_rectify(h, self.norm):
+            return rectify(h, self.norm, self.dropout)
         if self.norm is not None:
             h = self.norm(h)
         if self.activation is not None:
@@ -74,6 +77,11 @@ class Stage(nn.Module):
             # The default epsilon is 0 in half precision, which would turn a zero row into NaN.
             h = functional.normalize(h, eps=max(1e-12, torch.finfo(h.dtype).tiny))
         return dropout(h, self.dropout) if self.training else h
+
+    @property
+    def _fuses(self) -> bool:
+        known = self.norm is None or type(self.norm) in NORMS.values()
+        return known and type(self.activation) is nn.ReLU and not self.l2
 
 
 class Stack(Encoder):

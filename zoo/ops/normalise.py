@@ -1,5 +1,7 @@
 """A block's edges as a normalised sparse operator."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -58,20 +60,28 @@ def _build(block: Block, kind: str, self_loops: bool) -> SparseOperator:
 def _with_diagonal(block: Block, values: Tensor, diagonal: Tensor) -> SparseOperator:
     shape = (block.num_dst, block.num_src)
     own = torch.arange(block.num_dst, device=values.device)
+    merged = loop_merger(block)
     if block.indptr is None:
-        cols, rows = torch.cat([block.cols.long(), own]), torch.cat([block.rows, own])
-        return SparseOperator(Pattern(None, cols, shape, rows), torch.cat([values, diagonal]))
+        pattern = Pattern(None, merged(block.cols.long(), own), shape, merged(block.rows, own))
+    else:
+        shifts = torch.arange(block.num_dst + 1, device=own.device, dtype=torch.int32)
+        pattern = Pattern(block.indptr + shifts, merged(block.cols, own.int()), shape)
+    return SparseOperator(pattern, merged(values, diagonal))
+
+
+def loop_merger(block: Block) -> Callable[[Tensor, Tensor], Tensor]:
+    """Puts the edges' rows and the loops' in the order of an operator that has self-loops."""
+    if block.indptr is None:
+        return lambda of_edges, of_loops: torch.cat([of_edges, of_loops])
     # Each row gains one entry at its end, which shifts an edge by its row number.
-    indptr = block.indptr + torch.arange(block.num_dst + 1, device=own.device, dtype=torch.int32)
-    edge_places = torch.arange(len(values), device=own.device) + block.rows
-    loop_places = indptr[1:].long() - 1
+    edge_places = torch.arange(len(block.cols), device=block.cols.device) + block.rows
+    loop_places = torch.arange(block.num_dst, device=block.cols.device) + block.indptr[1:]
 
     def merged(of_edges: Tensor, of_loops: Tensor) -> Tensor:
-        result = of_edges.new_empty(len(of_edges) + len(of_loops))
-        return result.scatter_(0, edge_places, of_edges).scatter_(0, loop_places, of_loops)
+        result = of_edges.new_empty(len(of_edges) + len(of_loops), *of_edges.shape[1:])
+        return result.index_copy_(0, edge_places, of_edges).index_copy_(0, loop_places, of_loops)
 
-    pattern = Pattern(indptr, merged(block.cols, own.int()), shape)
-    return SparseOperator(pattern, merged(values, diagonal))
+    return merged
 
 
 def _row_totals(block: Block, values: Tensor | None, dtype: torch.dtype) -> Tensor:

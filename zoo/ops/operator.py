@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import SparseRows
-from zoo.ops import backends, maximum
+from zoo.ops import backends, maximum, narrow
 from zoo.ops.pattern import Pattern
 
 # Where these lack a kernel, single precision may have one, and its sums keep a hub's small terms.
@@ -24,7 +24,7 @@ class SparseOperator:
         self, pattern: Pattern, values: Tensor | None = None, constant: bool = False
     ) -> None:
         self.pattern, self.values, self.constant = pattern, values, constant
-        self._products: dict[SparseOperator, Tensor] = {}
+        self._product: tuple[Rows, int, Tensor] | None = None
         self._cast: dict[torch.dtype, Tensor] = {}
         self._heads: dict[int, SparseOperator] = {}
 
@@ -50,15 +50,18 @@ class SparseOperator:
             return backends.scattered(self.pattern, self._values_as(x.dtype), x)
         if x.requires_grad and not learned and torch.is_grad_enabled():
             return _Product.apply(x, self)
+        if not learned and narrow.suits_sparse(self.pattern, x):
+            return narrow.sparse_product(self.pattern, self._values_as(x.dtype), x)
         # Given a table that needs gradients, the kernel prepares for a backward pass of its own.
         return backends.fused(self.pattern, self._values_as(x.dtype), x if learned else x.detach())
 
-    def dense_product(self, other: "SparseOperator") -> Tensor:
-        """`self @ other` for two constant operators, computed once."""
-        if other not in self._products:
+    def dense_product(self, other: "Rows") -> Tensor:
+        """`self @ other` for constant rows, computed once for as long as they stay the same."""
+        version = other._version if isinstance(other, Tensor) else 0
+        if self._product is None or self._product[0] is not other or self._product[1] != version:
             with torch.inference_mode(False):
-                self._products[other] = self @ other.to_dense()
-        return self._products[other]
+                self._product = other, version, self @ dense(other)
+        return self._product[2]
 
     def max(self, x: Tensor) -> Tensor:
         """Each row's element-wise maximum over its columns' rows of `x`, and 0 for an empty row."""
@@ -127,6 +130,16 @@ def as_rows(x: Tensor | SparseRows) -> Rows:
         return SparseOperator(pattern, x.values, constant=True)
 
     return x.cached("operator", build)
+
+
+def mark_constant(x: Rows) -> None:
+    """Declare that later steps bring these same rows again."""
+    if isinstance(x, Tensor) and not (x.requires_grad or x.is_inference()):
+        x.constant = True  # type: ignore[attr-defined]
+
+
+def is_constant(x: Rows) -> bool:
+    return getattr(x, "constant", False) and not getattr(x, "requires_grad", False)
 
 
 def first_rows(x: Any, count: int) -> Any:

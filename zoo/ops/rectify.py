@@ -1,0 +1,233 @@
+"""Norm, ReLU and dropout as one operation on a CPU, which reads the rows fewer times."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from numpy import ndarray, sqrt
+from torch import Tensor, nn
+
+from datamodules.graphs.compiling import kernel
+from zoo.ops import threads
+from zoo.ops.lanes import add_to, full, lane, larger, load, only_where, store, totals, uniform
+
+_LANES = 8
+# Sums over rows are taken for so many at a time, which keeps them exact enough in float32.
+_CHUNK = 128
+_NONE, _BATCH, _LAYER = range(3)
+
+
+@kernel()
+def _chunks(count: int, part: int, parts: int) -> tuple[int, int]:
+    """The first row of this part and of the next, in whole chunks."""
+    chunks = -(-count // _CHUNK)
+    return chunks * part // parts * _CHUNK, min(count, chunks * (part + 1) // parts * _CHUNK)
+
+
+@kernel()
+def _column_moments(part: int, parts: int, z: ndarray, moments: ndarray) -> None:
+    """Each chunk's means, and sums of squared differences from them."""
+    (first, last), width = _chunks(len(z), part, parts), z.shape[1]
+    for start in range(first, last, _CHUNK):
+        stop, at = min(start + _CHUNK, last), start // _CHUNK * 2 * width
+        for row in range(start, stop):
+            for k in range(0, width, _LANES):
+                add_to(moments, at + k, load(z, row * width + k, _LANES))
+        for k in range(0, width, _LANES):
+            store(moments, at + k, load(moments, at + k, _LANES) / (stop - start))
+        for row in range(start, stop):
+            for k in range(0, width, _LANES):
+                off = load(z, row * width + k, _LANES) - load(moments, at + k, _LANES)
+                add_to(moments, at + width + k, off * off)
+
+
+@kernel()
+def _join_moments(
+    part: int, parts: int, moments: ndarray, count: int, eps: float, scaling: ndarray
+) -> None:
+    """The columns' means, inverse deviations and unbiased variances, summed in float64."""
+    for k in range(moments.shape[2]):
+        mean = squares = 0.0
+        for n in range(len(moments)):
+            mean += moments[n, 0, k] * (min(_CHUNK, count - n * _CHUNK) / count)
+        for n in range(len(moments)):
+            off = moments[n, 0, k] - mean
+            squares += moments[n, 1, k] + min(_CHUNK, count - n * _CHUNK) * off * off
+        scaling[0, k], scaling[1, k] = mean, 1 / sqrt(squares / count + eps)
+        scaling[2, k] = squares / (count - 1)
+
+
+@kernel(inline="always")
+def _standard(z: ndarray, scaling: ndarray, row: int, k: int, norm: int) -> Any:
+    """`scaling` starts with the mean and inverse deviation of each column, or of each row."""
+    value, width = load(z, row * z.shape[1] + k, _LANES), z.shape[1]
+    if norm == _BATCH:
+        return (value - load(scaling, k, _LANES)) * load(scaling, width + k, _LANES)
+    return (value - scaling[0, row]) * scaling[1, row]
+
+
+@cache
+def _kernels(norm: int) -> tuple[Any, Any, Any]:
+    compiled = kernel(variant=(norm,))
+
+    @compiled
+    def forward(
+        part: int,
+        parts: int,
+        inputs: tuple[ndarray, ndarray, ndarray, ndarray],
+        eps: float,
+        seed: int,
+        rate: float,
+        out: ndarray,
+    ) -> None:
+        (z, scaling, weight, bias), width, scale = inputs, out.shape[1], 1 / (1 - rate)
+        first, last = _chunks(len(z), part, parts)
+        for row in range(first, last):
+            if norm == _LAYER:
+                total = squares = full(0, _LANES)
+                for k in range(0, width, _LANES):
+                    total += load(z, row * width + k, _LANES)
+                scaling[0, row] = mean = lane(totals(total, 1) / width)
+                for k in range(0, width, _LANES):
+                    off = load(z, row * width + k, _LANES) - mean
+                    squares += off * off
+                scaling[1, row] = 1 / sqrt(lane(totals(squares, 1) / width + eps))
+            for k in range(0, width, _LANES):
+                value = load(z, row * width + k, _LANES)
+                if norm != _NONE:
+                    value = _standard(z, scaling, row, k, norm) * load(weight, k, _LANES)
+                    value += load(bias, k, _LANES)
+                value = larger(value, full(0, _LANES))
+                if rate:
+                    value *= (uniform(seed, row * width + k, _LANES) > rate) * scale
+                store(out, row * width + k, value)
+
+    @compiled
+    def of_parameters(
+        part: int, parts: int, saved: tuple[ndarray, ...], scale: float, sums: ndarray
+    ) -> None:
+        """Each chunk's gradients of the norm's weight and bias."""
+        z, scaling, out, gradient = saved
+        (first, last), width = _chunks(len(z), part, parts), z.shape[1]
+        for row in range(first, last):
+            for k in range(0, width, _LANES):
+                at, into = row * width + k, row // _CHUNK * 2 * width + k
+                passed = only_where(load(gradient, at, _LANES) * scale, load(out, at, _LANES))
+                add_to(sums, into, passed * _standard(z, scaling, row, k, norm))
+                add_to(sums, into + width, passed)
+
+    @compiled
+    def of_rows(
+        part: int,
+        parts: int,
+        saved: tuple[ndarray, ...],
+        scale: float,
+        weight: ndarray,
+        means: ndarray,
+        result: ndarray,
+    ) -> None:
+        """`means` are the parameters' gradients over the number of rows."""
+        z, scaling, out, gradient = saved
+        (first, last), width = _chunks(len(out), part, parts), out.shape[1]
+        for row in range(first, last):
+            total = along = full(0, _LANES)
+            for k in range(0, width, _LANES):
+                at = row * width + k
+                passed = only_where(load(gradient, at, _LANES) * scale, load(out, at, _LANES))
+                if norm == _BATCH:
+                    passed -= _standard(z, scaling, row, k, norm) * load(means, k, _LANES)
+                    passed -= load(means, width + k, _LANES)
+                    passed *= load(weight, k, _LANES) * load(scaling, width + k, _LANES)
+                if norm == _LAYER:
+                    passed *= load(weight, k, _LANES) * scaling[1, row]
+                    total += passed
+                    along += passed * _standard(z, scaling, row, k, norm)
+                store(result, at, passed)
+            if norm == _LAYER:
+                mean, slope = lane(totals(total, 1) / width), lane(totals(along, 1) / width)
+                for k in range(0, width, _LANES):
+                    shift = _standard(z, scaling, row, k, norm) * -slope - mean
+                    add_to(result, row * width + k, shift)
+
+    return forward, of_parameters, of_rows
+
+
+def _kind(norm: nn.Module | None) -> int:
+    return _NONE if norm is None else _LAYER if isinstance(norm, nn.LayerNorm) else _BATCH
+
+
+def _chunk_sums(z: Tensor) -> Tensor:
+    return z.new_zeros(-(-len(z) // _CHUNK), 2, z.shape[1])
+
+
+def _batch_scaling(z: Tensor, norm: Any, parts: int) -> Tensor:
+    """Also moves the running statistics, as the module itself would."""
+    moments, scaling = _chunk_sums(z), z.new_empty(3, z.shape[1])
+    threads.run(_column_moments, parts, z, moments)
+    threads.run(_join_moments, 1, moments, len(z), float(norm.eps), scaling)
+    norm.running_mean.lerp_(scaling[0], norm.momentum)
+    norm.running_var.lerp_(scaling[2], norm.momentum)
+    norm.num_batches_tracked.add_(1)
+    return scaling
+
+
+class _Rectified(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, norm: Any, rate: float, z: Tensor, *affine: Tensor) -> Tensor:
+        ctx.kind, ctx.scale = _kind(norm), 1 / (1 - rate)
+        ctx.eps, ctx.parts = float(norm.eps if affine else 0), threads.parts_for(8 * z.numel())
+        if ctx.kind == _BATCH:
+            scaling = _batch_scaling(z, norm, ctx.parts)
+        else:
+            scaling = z.new_empty(2, len(z) * (ctx.kind == _LAYER))
+        out, inputs = torch.empty_like(z), (z, scaling, *(affine or (scaling, scaling)))
+        dropout = threads.draw_seed(rate), float(rate)
+        threads.run(_kernels(ctx.kind)[0], ctx.parts, inputs, ctx.eps, *dropout, out)
+        # The zeros of the output tell what ReLU and dropout stopped.
+        ctx.save_for_backward(z if affine else out, scaling, out, *affine)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        z, scaling, out, *affine = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return None, None, *_differentiable(ctx, gradient * (out != 0) * ctx.scale, z, affine)
+        _, of_parameters, of_rows = _kernels(ctx.kind)
+        saved, result = (z, scaling, out, gradient.contiguous()), torch.empty_like(out)
+        if not affine:
+            threads.run(of_rows, ctx.parts, saved, ctx.scale, scaling, scaling, result)
+            return None, None, result
+        threads.run(of_parameters, ctx.parts, saved, ctx.scale, sums := _chunk_sums(z))
+        sums = sums.sum(0)
+        threads.run(of_rows, ctx.parts, saved, ctx.scale, affine[0], sums / len(z), result)
+        return None, None, result, sums[0], sums[1]
+
+
+def _differentiable(ctx: Any, passed: Tensor, z: Tensor, affine: list[Tensor]) -> list[Tensor]:
+    """The same gradients through torch, for a loss that holds gradients itself."""
+    if not affine:
+        return [passed]
+    axis = 0 if ctx.kind == _BATCH else 1
+    inverse = (z.var(axis, correction=0, keepdim=True) + ctx.eps).rsqrt()
+    standard, scaled = (z - z.mean(axis, keepdim=True)) * inverse, passed * affine[0]
+    along = standard * (scaled * standard).mean(axis, keepdim=True)
+    of_z = (scaled - scaled.mean(axis, keepdim=True) - along) * inverse
+    return [of_z, (passed * standard).sum(0), passed.sum(0)]
+
+
+def can_rectify(z: Tensor, norm: Any) -> bool:
+    """Whether `rectify` takes these inputs, and is worth compiling for them."""
+    affine = () if norm is None else (norm.weight, norm.bias)
+    if any(each is None for each in affine) or not threads.suits_kernels(z, *affine):
+        return False
+    if z.dim() != 2 or z.shape[1] % _LANES or len(z) < 2 or z.numel() < 4 * threads.MIN_ITEMS:
+        return False
+    if _kind(norm) == _BATCH and not (norm.training and norm.momentum and norm.track_running_stats):
+        return False
+    return all(each.shape == z.shape[1:] for each in affine)
+
+
+def rectify(z: Tensor, norm: Any, rate: float) -> Tensor:
+    """`dropout(relu(norm(z)), rate)` in training, for a batch norm, a layer norm or `None`."""
+    affine = () if norm is None else (norm.weight, norm.bias)
+    return _Rectified.apply(norm, rate, z.contiguous(), *affine)
