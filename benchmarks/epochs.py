@@ -1,26 +1,27 @@
-"""A whole epoch through `zoo fit` against plain PyG under Lightning's defaults."""
+"""A whole epoch through `zoo fit` against each library's fastest form, under Lightning."""
 
 import contextlib
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torch_geometric.data import Data
 
-import datamodules
-import zoo
-from benchmarks import harness, peers
+from benchmarks import harness, peers, steps
 from zoo.runs.config import resolve
 from zoo.runs.library_noise import without_noise
 from zoo.runs.run import run
 
-EPOCHS, ROUNDS, DROPOUT = 150, 3, 0.5
+EPOCHS, ROUNDS, DROPOUT = 100, 3, 0.5
 
 
 class Stopwatch(lightning.Callback):
@@ -34,72 +35,117 @@ class Stopwatch(lightning.Callback):
             self.per_epoch = (time.perf_counter() - self.start) / EPOCHS
 
 
-class PlainModule(lightning.LightningModule):
-    def __init__(self, peer: peers.Peer) -> None:
-        super().__init__()
-        self.peer = peer
+class Peer(lightning.LightningModule):
+    """Holds a cut of the graph for the training nodes, and one for the validation nodes."""
 
-    def training_step(self, graph: Data) -> Tensor:
-        output = self.peer(graph.x, graph.x, graph.edge_index)
-        loss = cross_entropy(output[graph.train], graph.y[graph.train])
-        self.log("train/loss", loss, batch_size=1)
+    def __init__(self, case: steps.Case, form: peers.Form) -> None:
+        super().__init__()
+        data, model = steps.load(case.graph), steps.build(case)
+        whole = peers.Whole.of(data, harness.CPU)
+        self.network = form.network(case.kind, model, DROPOUT)
+        self.training_part, self.validation_part = (
+            (form.inputs(case.kind, whole, nodes, model), whole.y[nodes])
+            for nodes in (whole.train, whole.val)
+        )
+        with torch.no_grad():
+            found = self.network.eval()(self.validation_part[0]).softmax(1)
+        torch.testing.assert_close(found, model.predict(data, probabilities=True)[whole.val])
+        self.network.train()
+
+    def loss(self) -> Tensor:
+        inputs, target = self.training_part
+        return cross_entropy(self.network(inputs), target)
+
+    def scores(self) -> dict[str, Tensor]:
+        inputs, target = self.validation_part
+        output = self.network(inputs)
+        accuracy = (output.argmax(1) == target).float().mean()
+        return {"val/loss": cross_entropy(output, target), "val/acc": accuracy}
+
+    def training_step(self, _: int) -> Tensor:
+        self.log("train/loss", loss := self.loss(), batch_size=1)
         return loss
 
-    def validation_step(self, graph: Data) -> None:
-        output, target = (
-            self.peer(graph.x, graph.x, graph.edge_index)[graph.val],
-            graph.y[graph.val],
-        )
-        self.log("val/loss", cross_entropy(output, target), batch_size=1)
-        self.log("val/acc", (output.argmax(1) == target).float().mean(), batch_size=1)
+    def validation_step(self, _: int) -> None:
+        self.log_dict(self.scores(), batch_size=1)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), 0.01, weight_decay=5e-4, fused=True)
 
 
-def ours(name: str, folder: Path) -> float:
-    flags = f"--model GCN --data {name} --model.hidden 16 --model.dropout {DROPOUT} --patience 0"
-    flags += f" --model.input_dropout 0 --trainer.max_epochs {EPOCHS} --trainer.accelerator cpu"
+def ours(case: steps.Case, folder: Path) -> float:
+    flags = f"--model {case.kind} --data {case.graph} --data.direction undirected --patience 0"
+    flags += f" --model.hidden {case.hidden} --model.dropout {DROPOUT} --model.input_dropout 0"
+    flags += f" --data.adapt false --trainer.max_epochs {EPOCHS} --trainer.accelerator cpu"
     run(resolve([*flags.split(), "--run_dir", str(folder)]), callbacks=[watch := Stopwatch()])
     return watch.per_epoch
 
 
-def theirs(name: str, folder: Path) -> float:
-    data, model = getattr(datamodules, name)(), zoo.models.GCN(hidden=16)
-    model.attach(data)
-    graph, peer = peers.to_pyg(data), peers.Peer("GCN", model, DROPOUT)
-    with torch.no_grad():
-        scores = peer.eval()(graph.x, graph.x, graph.edge_index)
-    torch.testing.assert_close(scores.softmax(1), model.predict(data, probabilities=True))
-    watch = Stopwatch()
+def under_lightning(case: steps.Case, form: peers.Form, folder: Path) -> float:
+    """Logs each epoch and keeps the best one, as `zoo fit` does."""
     trainer = lightning.Trainer(
-        max_epochs=EPOCHS, accelerator="cpu", default_root_dir=folder, callbacks=[watch]
+        max_epochs=EPOCHS,
+        accelerator="cpu",
+        logger=CSVLogger(folder),
+        enable_progress_bar=False,
+        callbacks=[watch := Stopwatch(), ModelCheckpoint(folder, monitor="val/acc", mode="max")],
     )
-    # PyG's own loader would copy the features in every epoch to collate a batch of one.
-    loader = torch.utils.data.DataLoader([graph], batch_size=None, collate_fn=lambda item: item)
-    trainer.fit(PlainModule(peer.train()), loader, loader)
+    trainer.fit(Peer(case, form), [0], [0])
     return watch.per_epoch
 
 
+def bare(case: steps.Case, form: peers.Form, _: Path) -> float:
+    """The same arithmetic in a plain loop, which records nothing."""
+    peer = Peer(case, form)
+    step, start = steps.stepper(peer.loss, peer), time.perf_counter()
+    for _epoch in range(EPOCHS):
+        peer.train()
+        step()
+        with torch.no_grad():
+            peer.eval().scores()
+    return (time.perf_counter() - start) / EPOCHS
+
+
+def fastest_forms(case: steps.Case) -> list[peers.Form]:
+    """One for each library, the fastest first."""
+    times = harness.interleaved(steps.sides(case, harness.CPU)[1], 0.2, rounds=2)
+    best: dict[str, peers.Form] = {}
+    for form in sorted(times, key=times.__getitem__):
+        best.setdefault(form.library.name, form)
+    return list(best.values())
+
+
+def milliseconds(sides: dict[str, Callable[[Path], float]], folder: Path) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    with (
+        (folder / "output").open("w") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+        without_noise(),
+    ):
+        for turn in range(ROUNDS):
+            for name, side in sides.items():
+                times[name].append(side(folder / f"{name}-{turn}"))
+    return {name: 1e3 * statistics.median(seconds) for name, seconds in times.items()}
+
+
 def compare() -> None:
+    names = [library.name for library in peers.libraries(harness.CPU)]
     harness.print_header(
-        "A whole epoch, GCN 16 wide, with validation, logging and checkpoints",
-        *("graph", "zoo ms", "PyG ms", "ratio", "peak GB of a default `zoo fit`"),
+        f"A whole epoch of a run, threads: {torch.get_num_threads()}",
+        *("model, graph, width", "zoo ms", *(f"{name} ms" for name in names), "ratio"),
+        *("bare loop ms", "peak GB of a default `zoo fit`"),
     )
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("Cora", "PubMed"):
-            times: dict[Any, list[float]] = {ours: [], theirs: []}
-            with (
-                Path(folder, "output").open("w") as log,
-                contextlib.redirect_stdout(log),
-                contextlib.redirect_stderr(log),
-                without_noise(),
-            ):
-                for turn in range(ROUNDS):
-                    for side, seconds in times.items():
-                        seconds.append(side(name, Path(folder, f"{name}-{side.__name__}-{turn}")))
-            mine, peer = (1e3 * statistics.median(seconds) for seconds in times.values())
-            default = ("fit", "--model", "GCN", "--data", name, "--run_dir", Path(folder, name))
-            _, peak = harness.run_zoo(*default)
-            ratio = f"{peer / mine:.1f}×"
-            harness.print_row([name, f"{mine:.1f}", f"{peer:.1f}", ratio, f"{peak / 1e9:.2f}"])
+    for case in (case for case in steps.TWELVE if case.kind == "GCN"):
+        forms = fastest_forms(case)
+        sides = {form.library.name: partial(under_lightning, case, form) for form in forms}
+        sides |= {"zoo": partial(ours, case), "bare": partial(bare, case, forms[0])}
+        with tempfile.TemporaryDirectory() as folder:
+            times = milliseconds(sides, Path(folder))
+            default = ("--model", case.kind, "--data", case.graph, "--run_dir", Path(folder, "run"))
+            _, peak = harness.run_zoo("fit", *default)
+        ratio = min(times[name] for name in names) / times["zoo"]
+        cells = [f"{times[name]:.1f}" for name in ("zoo", *names)]
+        harness.print_row(
+            [case, *cells, f"{ratio:.1f}×", f"{times['bare']:.1f}", f"{peak / 1e9:.2f}"]
+        )

@@ -5,20 +5,25 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce each start.
 CPU = torch.device("cpu")
+Side = TypeVar("Side")
 
 
 def interleaved(
-    sides: dict[str, Callable[[], object]], seconds: float, device: torch.device = CPU
-) -> dict[str, float]:
-    """Each side's median seconds per call. Sides take turns, so drift hits them alike."""
-    rounds = 5
-    times: dict[str, list[float]] = {name: [] for name in sides}
+    sides: dict[Side, Callable[[], object]],
+    seconds: float,
+    device: torch.device = CPU,
+    rounds: int = 5,
+    summary: Callable[[list[float]], float] = statistics.median,
+) -> dict[Side, float]:
+    """Each side's seconds per call. Sides take turns, so drift hits them alike."""
+    times: dict[Side, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, call in sides.items():
             until = time.perf_counter() + seconds / rounds
@@ -26,7 +31,7 @@ def interleaved(
                 times[name].append(timed(call, device))
                 if time.perf_counter() > until:
                     break
-    return {name: statistics.median(values) for name, values in times.items()}
+    return {name: summary(values) for name, values in times.items()}
 
 
 def timed(call: Callable[[], object], device: torch.device = CPU) -> float:
@@ -79,8 +84,3 @@ def print_header(title: str, *columns: str) -> None:
 
 def print_row(cells: Sequence[object]) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_mean(ratios: Iterable[float]) -> None:
-    ratios = list(ratios)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}×, lowest {min(ratios):.1f}×")

@@ -2,15 +2,14 @@
 
 import argparse
 import platform
-import statistics
 import warnings
 
 import torch
 import torch_geometric
 
-from benchmarks import epochs, sampling, scale, steps
+from benchmarks import epochs, peers, sampling, scale, steps
 
-PARTS = ("gcn", "every-node", "others", "epoch", "sampling", "scale", "cuda-graphs")
+PARTS = ("steps", "epoch", "sampling", "scale", "cuda-graphs")
 
 
 def main() -> None:
@@ -18,6 +17,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--device", type=torch.device, default="cpu", help="for the training steps")
     parser.add_argument("--seconds", type=float, default=1.0, help="per side of each step case")
+    parser.add_argument("--threads", type=int, nargs="+", help="repeat the steps with each")
     parser.add_argument("--pyg-lib", metavar="PYTHON", help="a Python that has pyg-lib")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse")
@@ -25,16 +25,14 @@ def main() -> None:
         f"{platform.machine()} {args.device}, {torch.get_num_threads()} threads, "
         f"torch {torch.__version__}, PyG {torch_geometric.__version__}"
     )
-    if "gcn" in args.only:
-        steps.compare("GCN", False, args.device, args.seconds)
-    if "every-node" in args.only:
-        steps.compare("GCN", True, args.device, args.seconds)
-    if "others" in args.only:
-        kinds = [kind for kind in steps.KINDS if kind != "GCN"]
-        ratios = [
-            r for kind in kinds for r in steps.compare(kind, False, args.device, args.seconds)
-        ]
-        print(f"Over all three models: {statistics.geometric_mean(ratios):.1f}×")
+    if len(peers.libraries(args.device)) < 2:
+        print("DGL is not compared: it needs the CPU and `pip install --no-deps dgl==1.1.3`.")
+    if "steps" in args.only:
+        default = torch.get_num_threads()
+        for count in args.threads or [default]:
+            torch.set_num_threads(count)
+            steps.compare(args.device, args.seconds)
+        torch.set_num_threads(default)
     if "epoch" in args.only:
         epochs.compare()
     if "sampling" in args.only:

@@ -48,7 +48,9 @@ def leaves(*shapes):
 
 def assert_agree(ours, reference, inputs, tolerance=2e-5):
     probe = torch.randn_like(ours)
-    sides = [(each, *torch.autograd.grad((each * probe).sum(), inputs)) for each in (ours, reference)]
+    sides = [
+        (each, *torch.autograd.grad((each * probe).sum(), inputs)) for each in (ours, reference)
+    ]
     for mine, theirs in zip(*sides, strict=True):
         scale = max(1.0, theirs.detach().abs().max().item())
         torch.testing.assert_close(mine.double(), theirs.double(), rtol=0, atol=tolerance * scale)

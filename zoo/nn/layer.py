@@ -24,7 +24,11 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_width)) if bias else None
 
     def forward(self, x: Rows) -> Tensor:
-        if isinstance(x, Tensor) and self.bias is not None and not narrow.suits_dense(x, self.weight):
+        if (
+            isinstance(x, Tensor)
+            and self.bias is not None
+            and not narrow.suits_dense(x, self.weight)
+        ):
             return torch.addmm(self.bias, x, self.weight)
         return self.add_bias(self.product(x))
 

@@ -53,7 +53,9 @@ def _kernels(group: int, size: int, featured: bool, in_messages: bool) -> tuple[
                 for e in range(uintp(indptr[row]), uintp(indptr[row + 1])):
                     if weights[e] > 0:
                         plain = load(sent, cols[e] * width + at, tile)
-                        both = _with_edge(plain, features, e, table, at, tile) if featured else plain
+                        both = (
+                            _with_edge(plain, features, e, table, at, tile) if featured else plain
+                        )
                         z = both + load(received, row * width + at, tile)
                         score = totals(larger(z, z * SLOPE) * load(scoring, at, tile), group)
                         if lane(totals(score > peak, 1)):
@@ -95,7 +97,9 @@ def _kernels(group: int, size: int, featured: bool, in_messages: bool) -> tuple[
                 for e in range(uintp(indptr[row]), uintp(indptr[row + 1])):
                     if weights[e] > 0:
                         plain = load(sent, cols[e] * width + at, tile)
-                        both = _with_edge(plain, features, e, table, at, tile) if featured else plain
+                        both = (
+                            _with_edge(plain, features, e, table, at, tile) if featured else plain
+                        )
                         z = both + load(received, row * width + at, tile)
                         bent, vector = larger(z, z * SLOPE), load(scoring, at, tile)
                         # Rounding may differ from the forward pass's, and must not pass the peak.
