@@ -1,6 +1,7 @@
 import ast
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -54,6 +55,15 @@ def test_the_installed_command_trains_a_recipe_from_another_folder(wheel, tmp_pa
     run(site / "bin/zoo", *fit.split(), env=os.environ | {"PYTHONPATH": str(site)})
     result = json.loads((tmp_path / "run/result.json").read_text())
     assert result["model"] == "GCN" and result["metrics"]["test/acc"] > 0.7
+
+
+def test_the_manuals_line_copies_the_examples_out_of_the_installed_package(wheel, tmp_path):
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    page = (ROOT / "docs/index.md").read_text("utf-8")
+    (code,) = re.findall(r'^python -c "(.*examples.*)"$', page, re.M)
+    run(sys.executable, "-c", code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    for file in ("examples/churn/nodes.csv", "examples/shop/shop.yaml"):
+        assert (tmp_path / file).read_bytes() == (ROOT / file).read_bytes()
 
 
 def test_every_requirement_has_a_pin_within_its_range():

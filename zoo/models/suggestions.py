@@ -1,4 +1,4 @@
-"""The settings that suit a graph, from its profile alone. docs/models.md has them as a table."""
+"""The settings that suit a graph, from its profile alone. See docs/reference/models.md."""
 
 from typing import Any
 

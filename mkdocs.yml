@@ -1,0 +1,63 @@
+site_name: zoo
+site_description: Graph neural networks on PyTorch Lightning
+# Pages then open straight from the disk.
+use_directory_urls: false
+hooks: [scripts/manual.py]
+
+theme:
+  name: readthedocs
+  highlightjs: false  # It would come from the internet.
+extra_css: [manual.css]
+
+markdown_extensions:
+  - codehilite: {guess_lang: false, noclasses: true}
+  - toc: {permalink: true, toc_depth: 3}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start here: index.md
+  - Tutorials:
+      - tutorials/first-model.md
+      - tutorials/own-data.md
+      - tutorials/notebook.md
+  - How to:
+      - how-to/best-model.md
+      - how-to/other-targets.md
+      - how-to/decisions.md
+      - how-to/explain.md
+      - how-to/linked-tables.md
+      - how-to/links.md
+      - how-to/embeddings.md
+      - how-to/molecules.md
+      - how-to/experiments.md
+      - how-to/runs.md
+      - how-to/large-graphs.md
+      - how-to/python.md
+      - how-to/own-model.md
+      - how-to/plugins.md
+      - how-to/export.md
+  - Reference:
+      - reference/glossary.md
+      - reference/commands.md
+      - reference/models.md
+      - reference/aggregators.md
+      - reference/data.md
+      - reference/tasks.md
+      - reference/python.md
+      - reference/files.md
+      - reference/databases.md
+      - reference/runs.md
+      - reference/experiments.md
+      - reference/outputs.md
+      - reference/extending.md
+      - devices.md
+  - Measurements:
+      - results.md
+      - reference/measured.md
+      - speed.md
+  - Architecture: architecture.md
