@@ -1,9 +1,11 @@
 """The one batch type, made of plain tensors so that every device and DDP can take it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -52,11 +54,36 @@ class Needs:
         return not (self.batch_statistics or self.unscored_nodes or self.whole_graph)
 
 
+# Whatever keeps a copy of itself on an accelerator, with the keys of those copies in its cache.
+_copied: WeakKeyDictionary["Movable", set[Any]] = WeakKeyDictionary()
+
+
+@contextmanager
+def leaving_devices() -> Iterator[None]:
+    """Afterwards, drop the copies on accelerators. A model or a data module may long outlive
+    its run, and would keep the run's graph there."""
+    try:
+        yield
+    finally:
+        while _copied:
+            original, keys = _copied.popitem()
+            for key in keys:
+                original.cache.pop(key, None)
+
+
 class Movable:
     """Moves its tensors to a device once, and keeps the copy for later steps.
 
     Subclasses are not dataclasses, because Lightning would copy those field by field each step.
+
+    Attributes:
+        reused: Whether it serves many steps, so that precomputing on it pays.
+        host_indptr: In a copy on an accelerator, the original `indptr`, which can be read
+            without waiting for the device.
     """
+
+    reused = False
+    host_indptr: Tensor | None = None
 
     def __init__(self) -> None:
         # Whatever a model derives from a graph is kept here, so it can never meet another graph.
@@ -72,7 +99,26 @@ class Movable:
 
     def to(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
         """A copy on `device`. `dtype` applies to features; weights and targets keep theirs."""
+        if device.type != "cpu":
+            _copied.setdefault(self, set()).add((device, dtype))
         return self.cached((device, dtype), lambda: self._moved(device, dtype))
+
+    def pin(self) -> Self:
+        """Page-lock its tensors, so that the host can go on while CUDA copies them.
+
+        What is `reused` moves only once, and is left alone.
+        """
+
+        def pinned(value: Any) -> Any:
+            if isinstance(value, list):
+                return [pinned(item) for item in value]
+            if isinstance(value, Movable):
+                return value.pin()
+            return value.pin_memory() if isinstance(value, Tensor) else value
+
+        if not self.reused:
+            vars(self).update({name: pinned(value) for name, value in vars(self).items()})
+        return self
 
     def _moved(self, device: torch.device, dtype: torch.dtype | None) -> Self:
         def move(name: str, value: Any) -> Any:
@@ -82,12 +128,17 @@ class Movable:
                 return value.to(device, dtype)
             if isinstance(value, Tensor):
                 cast = dtype if name in ("x", "values", "edge_attr") else None
+                if device.type == "mps" and value.dtype == torch.float64:
+                    value = value.float()  # MPS has no double precision.
                 return value.to(device=device, dtype=cast, non_blocking=device.type == "cuda")
             return value
 
         moved = object.__new__(type(self))
         vars(moved).update({name: move(name, value) for name, value in vars(self).items()})
         moved.cache, moved.dtype = {}, dtype
+        if (indptr := getattr(self, "indptr", None)) is not None:
+            on_host = indptr if indptr.is_cpu else self.host_indptr
+            moved.host_indptr = None if device.type == "cpu" else on_host
         return moved
 
 
@@ -113,7 +164,6 @@ class Block(Movable):
             outgoing edges (both without self-loops), and the weight of its self-loop (0 if none).
         scale: For each destination, its number of neighbours over the number sampled.
         reverse: The block of the same nodes with every edge turned round.
-        reused: Whether the block serves many steps, so that precomputing on it pays.
         listed: The block of the same nodes with the edges as they were listed: parallel ones are
             apart, even in an undirected graph, and each has its own weight and features.
         edge_attr: In a `listed` block, each edge's scaled features.
@@ -145,11 +195,13 @@ class Block(Movable):
         """Only the edges whose entry in the mask is true, without `reverse` and `listed`."""
         assert self.indptr is not None
         indptr = torch.nn.functional.pad(keep.cumsum(0), (1, 0)).int().index_select(0, self.indptr)
-        kept = Block(indptr, self.cols[keep], self.num_dst, self.num_src)
+        # Each use of the mask as an index would wait for the device.
+        places = keep.nonzero()[:, 0]
+        kept = Block(indptr, self.cols[places], self.num_dst, self.num_src)
         kept.degrees, kept.scale, kept.dtype = self.degrees, self.scale, self.dtype
         kept.members = self.members
-        kept.weight = None if self.weight is None else self.weight[keep]
-        kept.edge_attr = None if self.edge_attr is None else self.edge_attr[keep]
+        kept.weight = None if self.weight is None else self.weight[places]
+        kept.edge_attr = None if self.edge_attr is None else self.edge_attr[places]
         return kept
 
     @cached_property

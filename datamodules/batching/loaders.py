@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from lightning.pytorch import Trainer
 
 from datamodules.batching.batch import Batch, Block, Needs, Subgraph
@@ -97,6 +98,7 @@ class TrainingLoader:
         self.share, self.seed, self.trainer = share, seed, trainer
         self._steps = examples.num_steps()
         self._passes = 0
+        self._can_pin = True
 
     def __len__(self) -> int:
         return self._steps
@@ -111,13 +113,26 @@ class TrainingLoader:
         if self.examples.constant and self.fanout is None:
             yield from [self._constant] * (self._steps - first)
         elif first < self._steps:
-            batch = self.batch(epoch, first)
+            batch = self._ready(epoch, first)
             with ThreadPoolExecutor(1, "zoo-sampler") as ahead:
                 for step in range(first + 1, self._steps):
-                    coming = ahead.submit(self.batch, epoch, step)
+                    coming = ahead.submit(self._ready, epoch, step)
                     yield batch
                     batch = coming.result()
             yield batch
+
+    def _ready(self, epoch: int, step: int) -> Batch:
+        """The batch, in memory from which its device copies fastest."""
+        batch = self.batch(epoch, step)
+        device = None if self.trainer is None else self.trainer.strategy.root_device
+        if device is not None and device.type == "cuda" and self._can_pin:
+            # A new thread starts on the first GPU, where pinning would open a context of its own.
+            torch.cuda.set_device(device)
+            try:
+                batch.pin()
+            except RuntimeError:  # Some systems, such as WSL, allow little pinned memory.
+                self._can_pin = False
+        return batch
 
     @cached_property
     def _constant(self) -> Batch:

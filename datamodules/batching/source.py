@@ -134,7 +134,9 @@ class BatchSource:
         fanout = fanout or [-1]
         per_hop = [fanout[min(hop, len(fanout) - 1)] for hop in range(needs.hops)]
         inputs, blocks = self.blocks(nodes, needs, per_hop, key, reused)
-        return Subgraph(as_tensor(inputs), self.rows(inputs, needs), blocks)
+        graph = Subgraph(as_tensor(inputs), self.rows(inputs, needs), blocks)
+        graph.reused = reused
+        return graph
 
     def blocks(
         self,

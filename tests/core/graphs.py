@@ -60,6 +60,8 @@ def built(name, data, **options):
     torch.manual_seed(0)
     cls = getattr(zoo.models, name)
     small = {} if issubclass(cls, DirectModel) else {"hidden": 8, "dropout": 0.0}
+    if name in ("DeepWalk", "Node2Vec", "LightGCN"):
+        del small["dropout"]
     model = cls(**small | REQUIRED.get(name, {}) | options).double()
     model.attach(data)
     for parameter in model.parameters():  # Biases start at 0, which would hide a missing one.

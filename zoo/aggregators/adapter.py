@@ -12,6 +12,7 @@ from datamodules.batching.batch import Block
 from datamodules.errors import UsageError
 from zoo.aggregators import pyg
 from zoo.aggregators.buckets import block_of_messages, read_sequences, reduce_buckets
+from zoo.ops.backends import widened
 
 
 def build(cls: type, in_width: int, out_width: int, args: dict[str, Any]) -> Aggregation:
@@ -104,7 +105,10 @@ class Adapter(nn.Module):
         return shape[1]
 
     def _per_edge(self, x: Tensor, block: Block) -> Tensor:
-        messages, index, size = x.index_select(0, block.cols), block.rows, block.num_dst
+        messages, index, size = widened(x).index_select(0, block.cols), block.rows, block.num_dst
+        # Weights in half precision take no other input.
+        if (own := next(self.aggregator.parameters(), None)) is not None and own.dtype == x.dtype:
+            messages = messages.to(x.dtype)
         weight = block.weight
         blank = block.indptr is not None and len(index) == 0
         if blank:
@@ -113,8 +117,9 @@ class Adapter(nn.Module):
             index, size = index.new_full((1,), size), size + 1
         options = {}
         if self.uses_edge_weights:
-            options["edge_weight"] = x.new_ones(index.shape) if weight is None else weight.to(x)
-        rows = self.aggregator(messages, index, dim_size=size, **options)
+            ones = messages.new_ones(index.shape)
+            options["edge_weight"] = ones if weight is None else weight.to(messages)
+        rows = self.aggregator(messages, index, dim_size=size, **options).to(x.dtype)
         return rows[:-1] if blank else rows
 
     def _equal_degrees(self, sequences: Tensor, degree: Tensor) -> Tensor:

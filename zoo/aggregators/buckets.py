@@ -53,7 +53,8 @@ def degree_buckets(block: Block, padded: bool) -> list[Bucket]:
         )
     indptr = block.indptr.long()
     degree, nodes = indptr.diff().sort(stable=True)
-    ascending = degree.cpu().numpy()
+    on_host = block.host_indptr
+    ascending = degree.cpu().numpy() if on_host is None else np.sort(np.diff(on_host.numpy()))
     buckets, stop = [], len(ascending)
     while stop and (longest := int(ascending[stop - 1])):
         start = int(np.searchsorted(ascending, longest // 2 + 1 if padded else longest))

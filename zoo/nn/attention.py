@@ -9,6 +9,7 @@ from zoo.nn.dropout import dropout
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, SparseOperator, first_rows, propagation
 from zoo.ops.attention import SLOPE, attend, can_attend
+from zoo.ops.backends import gather
 from zoo.ops.dynamic_attention import attend_dynamically
 from zoo.ops.normalise import loop_merger
 
@@ -40,8 +41,8 @@ class GraphAttention(Layer):
     def _by_edge(self, operator: SparseOperator, h: Tensor, rate: float) -> Tensor:
         """Only the attention, edges × heads, is held. Messages go through the sparse operator."""
         rows, cols = operator.pattern.rows, operator.pattern.cols
-        sent = (h * self.source).sum(2).index_select(0, cols)
-        received = (h[: operator.shape[0]] * self.destination).sum(2).index_select(0, rows)
+        sent = gather((h * self.source).sum(2), cols)
+        received = gather((h[: operator.shape[0]] * self.destination).sum(2), rows)
         attention = dropout(_attention(leaky_relu(sent + received, SLOPE), operator), rate)
         heads = zip(attention.t().contiguous(), h.unbind(1), strict=True)
         return torch.cat([operator.with_values(weights) @ each for weights, each in heads], 1)
@@ -103,10 +104,10 @@ class DynamicAttention(Layer):
     ) -> Tensor:
         """Holds a vector for each edge."""
         rows, heads = operator.pattern.rows, self.score.shape
-        messages = sent.index_select(0, operator.pattern.cols)
+        messages = gather(sent, operator.pattern.cols)
         sent = messages if edges is None else messages + edges[0] @ edges[1]
         messages = (sent if self.edge_messages else messages).unflatten(1, heads)
-        bent = leaky_relu(sent + received.index_select(0, rows), SLOPE).unflatten(1, heads)
+        bent = leaky_relu(sent + gather(received, rows), SLOPE).unflatten(1, heads)
         attention = dropout(_attention((bent * self.score).sum(2), operator), rate)
         return _sum((messages * attention[:, :, None]).flatten(1), rows, operator.shape[0])
 

@@ -195,7 +195,7 @@ def _joined(graph: Subgraph, blocks: list[Block]) -> Block:
     if all(block.scale is None for block in blocks):
         return blocks[-1]
     reached = [0, *(block.num_dst for block in blocks)]
-    new = [block.rows >= count for block, count in zip(blocks, reached, strict=False)]
+    new = [_edges_from(block, count) for block, count in zip(blocks, reached, strict=False)]
 
     def join(name: str) -> Tensor:
         return torch.cat([getattr(each, name)[own] for each, own in zip(blocks, new, strict=True)])
@@ -205,3 +205,10 @@ def _joined(graph: Subgraph, blocks: list[Block]) -> Block:
     joined.rows = join("rows")
     joined.edge_attr = None if blocks[0].edge_attr is None else join("edge_attr")
     return joined
+
+
+def _edges_from(block: Block, destination: int) -> slice:
+    """Where the edges to this destination and all later ones stand."""
+    indptr = block.indptr if block.host_indptr is None else block.host_indptr
+    assert indptr is not None
+    return slice(int(indptr[destination]), None)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, dense, first_rows, propagation
+from zoo.ops.backends import widened
 from zoo.ops.sums import can_sum, sum_with_own
 
 
@@ -45,14 +46,14 @@ class GINLayer(Layer):
         if can_sum(listed, x):
             assert edges.bias is not None
             return sum_with_own(listed, x, 1 + self.eps, torch.vstack([edges.weight, edges.bias]))
-        messages = (edges(listed.edge_attr) + x.index_select(0, listed.cols)).relu_()
+        messages = (edges(listed.edge_attr) + widened(x).index_select(0, listed.cols)).relu_()
         if listed.weight is not None:
             messages = messages * listed.weight[:, None].to(messages.dtype)
         index = listed.rows[:, None].expand_as(messages)
         heard = messages.new_zeros(listed.num_dst, x.shape[1]).scatter_add(0, index, messages)
         if listed.scale is not None:
             heard = heard * listed.scale[:, None].to(heard.dtype)
-        return self._with_own(heard, x)
+        return self._with_own(heard.to(x.dtype), x)
 
     def _with_own(self, heard: Tensor, x: Tensor) -> Tensor:
         return torch.addcmul(heard, first_rows(x, heard.shape[0]), 1 + self.eps.to(x.dtype))

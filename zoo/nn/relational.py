@@ -12,6 +12,7 @@ from datamodules.graphs.linked import AGE_INPUTS, counted_relations, paths
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Linear
 from zoo.ops import as_rows
+from zoo.ops.backends import gather
 
 
 class RowEncoder(nn.Module):
@@ -75,7 +76,7 @@ class Relational(Encoder):
             key: each.columns(as_rows(graph.tables[int(key)].x)) for key, each in inputs.items()
         }
         h = [
-            columns[str(path.table)].index_select(0, branch.index)
+            gather(columns[str(path.table)], branch.index)
             + inputs[str(path.table)].context(branch.x)
             for path, branch in zip(self.paths, graph.branches, strict=False)
         ]

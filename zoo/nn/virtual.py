@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block
 from zoo.nn.layer import Linear
 from zoo.ops import propagation
+from zoo.ops.backends import gather
 
 
 class VirtualNode(nn.Module):
@@ -17,4 +18,4 @@ class VirtualNode(nn.Module):
 
     def forward(self, x: Tensor, members: Block) -> Tensor:
         heard = self.second(self.first(propagation(members, "mean") @ x).relu())
-        return x + heard.index_select(0, members.rows)
+        return x + gather(heard, members.rows)

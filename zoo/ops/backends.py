@@ -29,6 +29,17 @@ def has_kernel(device: torch.device, dtype: torch.dtype, mode: str) -> bool:
 
 def fused(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "sum") -> Tensor:
     """Never holds a tensor of entries × width."""
+    return (_whole_rows if x.is_cpu else in_pieces)(pattern, values, x, mode)
+
+
+def in_pieces(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "sum") -> Tensor:
+    """A GPU walks a row on one thread per column, so one long row would hold up all others."""
+    if (pieces := pattern.pieces) is None:
+        return _whole_rows(pattern, values, x, mode)
+    return _whole_rows(pieces.joins[mode], None, _whole_rows(pieces.cut, values, x, mode), mode)
+
+
+def _whole_rows(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str) -> Tensor:
     assert pattern.indptr is not None
     # The functional form's argument checks take as long as a small product.
     table, code = x.contiguous(), _MODE_CODES[mode]
@@ -47,3 +58,16 @@ def scattered(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "s
     lowest = torch.finfo(x.dtype).min
     greatest = (zeros + lowest).scatter_reduce(0, index, messages, "amax")
     return torch.where(greatest == lowest, zeros, greatest)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least single precision, before it is scattered into a sum.
+
+    A GPU rounds such a sum after every term, so in bfloat16 a sum of ones stops at 256.
+    """
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """These rows of `x`. The backward pass is a scatter, and so needs `widened` too."""
+    return (widened(x) if x.requires_grad else x).index_select(0, index).to(x.dtype)

@@ -7,15 +7,42 @@ import torch
 from torch import Tensor
 
 from datamodules.graphs.compiling import kernel
+from zoo.ops.backends import widened
+
+# How many numbers an accelerator gathers at once for each end of the pairs.
+CHUNK_VALUES = 2**24
 
 
 def pair_dots(vectors: Tensor, pairs: Tensor) -> Tensor:
     """`vectors[u] · vectors[v]` for each row `(u, v)` of `pairs`, in float32 or better."""
-    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    vectors = widened(vectors)
     if vectors.device.type == "cpu":
         return _PairDots.apply(vectors.contiguous(), pairs.long().contiguous())
-    # The backward pass of index_select is index_add, which is far faster than indexing's.
-    return (vectors.index_select(0, pairs[:, 0]) * vectors.index_select(0, pairs[:, 1])).sum(1)
+    return ChunkedDots.apply(vectors, pairs)
+
+
+class ChunkedDots(torch.autograd.Function):
+    """For any device. It gathers vectors for a few pairs at a time, and keeps none."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, pairs: Tensor) -> Tensor:
+        ctx.save_for_backward(vectors, pairs)
+        ctx.step = max(1, CHUNK_VALUES // max(1, vectors.shape[1]))
+        dots = [
+            vectors.index_select(0, some[:, 0]).mul_(vectors.index_select(0, some[:, 1])).sum(1)
+            for some in pairs.split(ctx.step)
+        ]
+        return torch.cat(dots)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        vectors, pairs = ctx.saved_tensors
+        total = torch.zeros_like(vectors)
+        for some, scale in zip(pairs.split(ctx.step), grad[:, None].split(ctx.step), strict=True):
+            for into, other in ((some[:, 0], some[:, 1]), (some[:, 1], some[:, 0])):
+                total.index_add_(0, into, vectors.index_select(0, other).mul_(scale))
+        return total, None
 
 
 class _PairDots(torch.autograd.Function):

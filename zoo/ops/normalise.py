@@ -28,8 +28,9 @@ def propagation(block: Block, kind: str, self_loops: bool = False) -> SparseOper
 def _build(block: Block, kind: str, self_loops: bool) -> SparseOperator:
     dtype = torch.float64 if block.dtype == torch.float64 else torch.float32
     rows = block.rows if block.indptr is None else None
+    shape = (block.num_dst, block.num_src)
     pattern = block.cached(
-        "pattern", lambda: Pattern(block.indptr, block.cols, (block.num_dst, block.num_src), rows)
+        "pattern", lambda: Pattern(block.indptr, block.cols, shape, rows, block.host_indptr)
     )
     values = None if block.weight is None else block.weight.to(dtype)
     if kind == "mean" and not self_loops:
@@ -66,6 +67,8 @@ def _with_diagonal(block: Block, values: Tensor, diagonal: Tensor) -> SparseOper
     else:
         shifts = torch.arange(block.num_dst + 1, device=own.device, dtype=torch.int32)
         pattern = Pattern(block.indptr + shifts, merged(block.cols, own.int()), shape)
+        if block.host_indptr is not None:
+            pattern.host_indptr = block.host_indptr + torch.arange(block.num_dst + 1)
     return SparseOperator(pattern, merged(values, diagonal))
 
 

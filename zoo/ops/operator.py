@@ -126,7 +126,7 @@ def as_rows(x: Tensor | SparseRows) -> Rows:
         return x
 
     def build() -> SparseOperator:
-        pattern = Pattern(x.indptr, x.cols, (len(x.indptr) - 1, x.width))
+        pattern = Pattern(x.indptr, x.cols, (len(x.indptr) - 1, x.width), None, x.host_indptr)
         return SparseOperator(pattern, x.values, constant=True)
 
     return x.cached("operator", build)

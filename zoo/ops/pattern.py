@@ -1,15 +1,35 @@
 """Where a sparse matrix has entries, apart from their values."""
 
+import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
+# Rows are cut into pieces of at least this many entries, if one may be over twice as long.
+PIECE = 128
+
+
+class Pieces(NamedTuple):
+    """A pattern whose rows are cut short, and what puts their results together again.
+
+    Attributes:
+        cut: The same entries in the same order, with a row for each piece.
+        joins: For `sum` and for `max`, the pattern that leads from the pieces to their rows.
+    """
+
+    cut: "Pattern"
+    joins: dict[str, "Pattern"]
+
 
 class Pattern:
-    """CSR structure as plain int32 tensors. With `indptr=None`, unsorted `rows` describe it."""
+    """CSR structure as plain int32 tensors. With `indptr=None`, unsorted `rows` describe it.
+
+    `host_indptr` is a copy of `indptr` that can be read without waiting for an accelerator.
+    """
 
     def __init__(
         self,
@@ -17,8 +37,10 @@ class Pattern:
         cols: Tensor,
         shape: tuple[int, int],
         rows: Tensor | None = None,
+        host_indptr: Tensor | None = None,
     ) -> None:
         self.indptr, self.cols, self.shape = indptr, cols, shape
+        self.host_indptr = host_indptr
         if rows is not None:
             self.rows = rows
         self._heads: dict[int, tuple[Pattern, int]] = {}
@@ -58,7 +80,41 @@ class Pattern:
         """The first rows, and how many entries they hold."""
         assert self.indptr is not None
         if height not in self._heads:
-            size = int(self.indptr[height])
-            pattern = Pattern(self.indptr[: height + 1], self.cols[:size], (height, self.shape[1]))
-            self._heads[height] = pattern, size
+            indptr, shape = self.indptr[: height + 1], (height, self.shape[1])
+            on_host = None if self.host_indptr is None else self.host_indptr[: height + 1]
+            size = int((indptr if on_host is None else on_host)[-1])
+            self._heads[height] = Pattern(indptr, self.cols[:size], shape, None, on_host), size
         return self._heads[height]
+
+    @cached_property
+    @torch.inference_mode(False)
+    def pieces(self) -> Pieces | None:
+        """`None` if no row can be long.
+
+        The cuts fall at even steps through the entries, whatever rows those belong to. So the
+        number of pieces is known without reading anything from the device.
+        """
+        assert self.indptr is not None
+        indptr, size = self.indptr, len(self.cols)
+        longest = min(size, self.shape[1])
+        if self.host_indptr is not None and size:
+            longest = int(self.host_indptr.diff().max())
+        if longest <= 2 * PIECE:
+            return None
+        # At the square root, a piece has as many entries as the longest row has pieces.
+        step = max(PIECE, math.isqrt(longest))
+
+        def numbers(*bounds: int) -> Tensor:
+            return torch.arange(*bounds, dtype=indptr.dtype, device=indptr.device)
+
+        bounds = torch.cat([indptr, numbers(step, max(step, size), step)]).sort().values
+        count, starts = len(bounds) - 1, indptr[:-1]
+        firsts = numbers(len(indptr)) + (indptr - 1).clamp(min=0) // step
+        # A cut at a row's very start gives it an empty piece, whose 0 could win a maximum.
+        # The row's next piece stands in for that one.
+        empty = (starts % step == 0) & (starts > 0) & (indptr.diff() > 0)
+        every = numbers(count)
+        filled = every.scatter_add(0, firsts[:-1].long(), empty.to(every.dtype))
+        shape = (self.shape[0], count)
+        joins = {"sum": Pattern(firsts, every, shape), "max": Pattern(firsts, filled, shape)}
+        return Pieces(Pattern(bounds, self.cols, (count, self.shape[1])), joins)

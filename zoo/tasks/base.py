@@ -216,4 +216,5 @@ class Task(nn.Module):
 
 
 def tensor_like(values: Any, other: Tensor) -> Tensor:
-    return torch.tensor(values, dtype=other.dtype, device=other.device)
+    # Made on the device, it would wait for all earlier work there.
+    return torch.tensor(values, dtype=other.dtype).to(other.device, non_blocking=other.is_cuda)
