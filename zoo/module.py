@@ -25,7 +25,12 @@ from zoo.storage.providers import stamp
 from zoo.tasks.base import Task
 from zoo.tasks.methods import Method, task_for
 from zoo.training import accumulation, compiled, internals, locality, optimizers
-from zoo.training.distributed import gather_rows, refusing_together, touch_every_weight
+from zoo.training.distributed import (
+    collect_rows,
+    gather_rows,
+    refusing_together,
+    touch_every_weight,
+)
 from zoo.training.layerwise import layer_by_layer
 from zoo.training.memory import check_full_batch_fits, check_no_size_finder
 from zoo.training.pooling import Pooling
@@ -500,8 +505,7 @@ class GraphModule(LightningModule):
         embed = self.predicts == "embeddings"
         output = self(batch, embed)
         output = output if embed else self.task.predictions(output)
-        (output,) = gather_rows(self.trainer.world_size, batch, output.cpu())
-        return output if self.trainer.is_global_zero else torch.empty(0)
+        return collect_rows(self.trainer.world_size, batch, output.cpu())
 
     def _datamodule(self) -> GraphDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]

@@ -4,8 +4,29 @@ import json
 import sys
 from pathlib import Path
 
+import torch
+
 from zoo.cli import main
+from zoo.training import distributed
+
+STAGED_BYTES = 450  # So that a few dozen rows take several rounds, the last one short.
+
+
+def note_what_arrives():
+    """A list that grows by the count of numbers that each `gather_object` brings here."""
+    received, gather = [], torch.distributed.gather_object
+
+    def noting(mine, parts, dst):
+        gather(mine, parts, dst)
+        if parts:
+            received.append(sum(part.untyped_storage().nbytes() // 4 for part in parts))
+
+    torch.distributed.gather_object, distributed.STAGED_BYTES = noting, STAGED_BYTES
+    return received
+
 
 if __name__ == "__main__":
+    received = note_what_arrives()
     for status, *args in json.loads(Path(sys.argv[1]).read_text()):
         assert main(args) == status, args
+    Path(f"received-{torch.distributed.get_rank()}").write_text(json.dumps(received))

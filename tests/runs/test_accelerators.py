@@ -1,23 +1,70 @@
 """What a run says about its device, and about faults that only a GPU machine has."""
 
 import gc
+import weakref
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.accelerators import MPSAccelerator
 
+import zoo
+from datamodules import GraphDataModule
 from datamodules.batching.batch import Subgraph
 from tests.runs.support import SMALL, epochs
+from zoo.experiments.workers import places
 from zoo.module import GraphModule
+from zoo.runs import assembly, processes
+from zoo.runs import run as runs
 
 
 @pytest.fixture
 def old_driver(monkeypatch):
-    def refuse():
+    """A CUDA build of torch. The machine lists a GPU, which the driver cannot start."""
+
+    def refuse(*_):
         raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
 
     monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_is_compiled", lambda: True)
+    monkeypatch.setattr(torch._C, "_accelerator_getAccelerator", lambda: torch.device("cuda"))
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", lambda: 0, raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "init", refuse)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", refuse)
+    monkeypatch.setattr(torch.accelerator, "current_stream", refuse)
+
+
+@pytest.fixture
+def mps(monkeypatch):
+    """A Mac, whose Trainers note what they were asked for and then use the CPU."""
+    asked = []
+
+    def trainer(accelerator, **options):
+        asked.append((accelerator, options["precision"]))
+        return Trainer(accelerator="cpu", **options)
+
+    monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
+    monkeypatch.setattr(assembly, "Trainer", trainer)
+    return asked
+
+
+@pytest.fixture
+def copies(monkeypatch, request):
+    """Weak references to a copy of each batch's graph on a device. Cycles are not collected."""
+    made, transfer = [], GraphDataModule.transfer_batch_to_device
+
+    def also_to_meta(self, batch, *args):
+        made.append(weakref.ref(batch.to(torch.device("meta")).graph))
+        return transfer(self, batch, *args)
+
+    monkeypatch.setattr(GraphDataModule, "transfer_batch_to_device", also_to_meta)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    return made
 
 
 def test_an_old_driver_gives_a_run_on_the_cpu_and_a_hint(cli, old_driver):
@@ -31,6 +78,62 @@ def test_an_old_driver_gives_a_run_on_the_cpu_and_a_hint(cli, old_driver):
 def test_an_old_driver_is_refused_if_a_gpu_was_asked_for(cli, old_driver):
     done = cli("fit", *SMALL, "--trainer.accelerator", "gpu", expect=2)
     assert "Update the driver" in done.stderr
+
+
+def test_an_old_driver_does_not_matter_to_a_run_on_the_cpu(cli, old_driver):
+    done = cli("fit", *SMALL, *epochs(1), "--trainer.accelerator", "cpu")
+    assert "using CPU" in done.stdout and "driver" not in done.stderr
+
+
+def test_an_old_driver_leaves_a_count_of_devices_to_the_cpu(old_driver):
+    with pytest.warns(match="The CPU is used"):
+        assert places(2, None) == ["cpu", "cpu"]
+
+
+def test_double_precision_on_a_mac(cli, mps):
+    double = ["--trainer.precision", "64-true"]
+    done = cli("fit", *SMALL, *epochs(1), *double, "--run_dir", "run")
+    assert "The CPU is used, since Apple's GPU (MPS) has no double" in done.stderr
+    done = cli("predict", "--ckpt_path", "run", "--output", "single.csv")
+    assert "runs in single precision" in done.stderr
+    cli("predict", "--ckpt_path", "run", "--output", "double.csv", *double)
+    assert mps == [("cpu", "64-true"), ("auto", "32-true"), ("cpu", "64-true")]
+    pd.testing.assert_frame_equal(pd.read_csv("single.csv"), pd.read_csv("double.csv"), atol=1e-5)
+    done = cli("fit", "--ckpt_path", "run", *epochs(2), "--trainer.accelerator", "mps", expect=2)
+    assert "give --trainer.precision 32-true" in done.stderr
+    cli("fit", "--ckpt_path", "run", *epochs(2), "--trainer.precision", "32-true")
+
+
+def test_a_run_that_is_kept_leaves_no_graph_on_the_device(copies):
+    run = zoo.fit("GCN", "KarateClub", trainer={"max_epochs": 1}, quiet=True)
+    assert copies and not any(each() for each in copies)
+    copies.clear()
+    assert len(zoo.predict(run, "KarateClub")) == 34
+    assert copies and not any(each() for each in copies)
+
+
+def test_auto_leaves_no_candidates_graph_on_the_device(cli, copies, monkeypatch):
+    alive, assemble = [], runs.assemble
+
+    def counting(*args):
+        alive.append(sum(each() is not None for each in copies))
+        return assemble(*args)
+
+    monkeypatch.setattr(runs, "assemble", counting)
+    cli("auto", "--data", "KarateClub", "--minutes", "0.001", *epochs(1), "--run_dir", "run")
+    assert copies and len(alive) > 2 and not any(alive)
+
+
+@pytest.mark.parametrize("has_nccl", [True, False])
+def test_gpus_talk_over_gloo_where_torch_has_no_nccl(has_nccl, monkeypatch):
+    chosen = []
+    strategy = Trainer(accelerator="cpu", devices=2, logger=False).strategy
+    strategy.parallel_devices = [torch.device("cuda", index) for index in range(2)]
+    strategy.setup_environment = lambda: chosen.append(strategy._get_process_group_backend())
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    processes.join(SimpleNamespace(strategy=strategy, num_devices=2, num_nodes=1))
+    assert chosen == ["nccl" if has_nccl else "gloo"]
 
 
 def test_an_error_of_nccl_keeps_its_cause(cli, monkeypatch):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 import torch
 
+from tests.runs.job import STAGED_BYTES
 from tests.runs.support import (
     NO_CALLBACKS,
     SAMPLED,
@@ -116,6 +118,7 @@ def jobs(tmp_path_factory):
     commands = [[0, "fit", *PLAIN, *flags, "--run_dir", name] for name, flags in CASES.items()]
     commands += [
         [0, "predict", *CPU, "--ckpt_path", "sampled", "--output", "two.parquet"],
+        [0, "embed", *CPU, "--ckpt_path", "uneven", "--output", "vectors.parquet"],
         [0, "fit", *NOISY, "--wandb", "project"],
         [143, "fit", *NOISY, *stop, "--run_dir", "stopped"],
         [0, "fit", "--ckpt_path", "stopped", *resume],
@@ -152,6 +155,14 @@ def test_ddp(jobs, subtests):
         tables = pd.read_parquet("one.parquet"), pd.read_parquet(folder / "two.parquet")
         pd.testing.assert_frame_equal(*tables, atol=1e-6)
 
+    with subtests.test("vectors go to the first process only, a few at a time"):
+        assert main(["embed", f"--ckpt_path={folder / 'uneven'}", "--output=z.parquet"]) == 0
+        tables = pd.read_parquet("z.parquet"), pd.read_parquet(folder / "vectors.parquet")
+        pd.testing.assert_frame_equal(*tables, atol=1e-6)
+        first, second = (json.loads((folder / f"received-{n}").read_text()) for n in (0, 1))
+        assert sum(first) == 80 * (8 + len(pd.read_parquet("one.parquet").filter(like="prob_").T))
+        assert 4 * max(first) <= STAGED_BYTES and second == []
+
     with subtests.test("one download, one folder, one W&B run and one voice"):
         assert (folder / "downloads").read_text() == "0\n"
         (whole,) = (folder / "runs").iterdir()
@@ -167,8 +178,14 @@ def test_ddp(jobs, subtests):
         assert_same_run(whole, folder / "died")
 
 
-def test_a_refusal_in_the_second_process_is_shown_once():
+def test_zoo_exe_starts_a_second_process_whose_refusal_is_shown_once():
+    """On Windows, pip installs a command as a launcher with this archive at its end."""
+    script = "import sys\nfrom zoo.cli import main\n"
+    script += "sys.argv[0] = sys.argv[0].removesuffix('.exe')\nsys.exit(main())\n"
+    Path("zoo.exe").write_bytes(b"MZ the launcher")
+    with zipfile.ZipFile("zoo.exe", "a") as archive:
+        archive.writestr("__main__.py", script)
     data = ["--model", "MLP", "--data", "tests.runs.support.UnreadableOnSecond"]
-    (done,) = launch([*ZOO, "fit", *data, *CPU, "--trainer.devices", "2"])
+    (done,) = launch([sys.executable, "zoo.exe", "fit", *data, *CPU, "--trainer.devices", "2"])
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert done.stderr.count("The second process cannot read this.") == 1

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
-from zoo.runs import devices
 from zoo.runs.config import Config, resolve
 from zoo.runs.flags import Flag, flag_names
 from zoo.runs.run import run
@@ -53,7 +52,6 @@ def run_once(
         changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
-    devices.free_memory()
     return run(config.derive(changes), quiet=True, **options)
 
 

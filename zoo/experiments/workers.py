@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from datamodules.errors import UsageError, check_range
+from zoo.runs.devices import usable
 from zoo.runs.errors import RunFailed
 from zoo.runs.library_noise import without_noise
 from zoo.storage.atomic import out_of_space
@@ -73,7 +74,8 @@ def places(devices: Sequence[str] | int | None, workers: int | None) -> list[str
     if len(names) == 1 and names[0].isdecimal():
         count = int(names[0])
         check_range("--devices", count, at_least=1)
-        names = [f"cuda:{n}" if torch.cuda.is_available() else "cpu" for n in range(count)]
+        has_cuda = torch.cuda.is_available() and usable("auto") != "cpu"
+        names = [f"cuda:{n}" if has_cuda else "cpu" for n in range(count)]
     for name in names:
         if not re.fullmatch(r"cpu|mps|cuda:\d+", name):
             raise UsageError(f"--devices takes a count, or cpu, mps and cuda:N, not {name!r}.")

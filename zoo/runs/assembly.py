@@ -50,6 +50,10 @@ def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(checkpoints.locate(path))
     config = Config.of(settings_of(checkpoint, flags, training=False, safe=safe))
+    trained = config.trainer["precision"]
+    if all(key != "trainer.precision" for key, _ in flags):
+        precision = devices.stored_precision(config.trainer["accelerator"], trained)
+        config = config if precision == trained else config | {"trainer.precision": precision}
     parts = assemble(config, checkpoint)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)
@@ -80,9 +84,11 @@ def assemble(
     options["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in chosen)
     if options["enable_progress_bar"]:
         options["callbacks"] = [each for each in chosen if not isinstance(each, display.Progress)]
-    options["accelerator"] = devices.usable(options["accelerator"])
+    options["accelerator"] = devices.usable(options["accelerator"], options["precision"])
     with trainer_mistakes():
         trainer = Trainer(**options)
+    devices.spare_the_driver(trainer)
+    devices.free_memory()
     processes.check_strategy(trainer)
     internals.leave_signals_alone(trainer)
     internals.print_profile(trainer)

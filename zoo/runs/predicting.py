@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from datamodules.batching.batch import leaving_devices
 from datamodules.errors import check_range
 from zoo.outputs import tables
 from zoo.runs.assembly import restore
@@ -30,7 +31,8 @@ def prediction_table(
     model, datamodule, trainer = restore(flags)
     remarks = model.task.check_options(**given)
     tables.check_spares_inputs(output, datamodule, given.get("pairs"))
-    gathered: Any = trainer.predict(model, datamodule=datamodule)
+    with leaving_devices():
+        gathered: Any = trainer.predict(model, datamodule=datamodule)
     if not trainer.is_global_zero:
         return None
     with model.evaluating():

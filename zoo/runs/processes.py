@@ -41,6 +41,9 @@ def join(trainer: Trainer) -> None:
         environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except ValueError as error:
         raise UsageError(f"{error} Set --trainer.devices and --trainer.num_nodes.") from error
+    if strategy.root_device.type == "cuda" and not torch.distributed.is_nccl_available():
+        # As on Windows. Lightning would ask for NCCL all the same.
+        internals.choose_backend(strategy, strategy.process_group_backend or "gloo")
     if not environment.creates_processes_externally:
         if trainer.num_nodes > 1 and "MASTER_ADDR" not in os.environ:
             raise UsageError(

@@ -14,6 +14,7 @@ from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
@@ -72,7 +73,7 @@ def train(
     with_bar = not quiet and config.trainer.get("enable_progress_bar") is not False
     callbacks = [*callbacks, *([display.Progress()] if with_bar else []), checkpointer]
 
-    with without_noise(), signals.handling():
+    with without_noise(), signals.handling(), leaving_devices():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config | {"trainer.logger": False} if "logger" in config.trainer else config
         model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data, in_place)

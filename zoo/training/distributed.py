@@ -10,6 +10,9 @@ from torch import Tensor
 from datamodules.batching.batch import Batch
 from datamodules.errors import UsageError
 
+# The most bytes of predictions that are on their way to the first process at once.
+STAGED_BYTES = 2**26
+
 
 def touch_every_weight(module: torch.nn.Module) -> Tensor | int:
     """A zero that gives each weight a gradient. DDP would wait for those that a step left out."""
@@ -31,6 +34,29 @@ def gather_rows(processes: int, batch: Batch, *parts: Tensor | None) -> tuple[An
         None if part is None else torch.cat(column).to(part.device)
         for part, column in zip(parts, zip(*shares, strict=True), strict=True)
     )
+
+
+def collect_rows(processes: int, batch: Batch, rows: Tensor) -> Tensor:
+    """As `gather_rows` for rows on the host, but only the first process gets any.
+
+    NCCL passes everything through the GPUs, so the rows travel a few at a time.
+    """
+    if processes == 1:
+        return rows
+    rows = rows if batch.loss_scale else rows[:0]
+    counts, is_first = _from_all(processes, len(rows)), torch.distributed.get_rank() == 0
+    row_bytes = max(1, rows.shape[1:].numel() * rows.element_size())
+    step = max(1, STAGED_BYTES // (processes * row_bytes))
+    collected = rows.new_empty(sum(counts) if is_first else 0, *rows.shape[1:])
+    for start in range(0, max(counts), step):
+        parts: list[Any] = [None] * processes
+        # A slice would be pickled with all of its storage.
+        mine = rows[start : start + step].clone()
+        torch.distributed.gather_object(mine, parts if is_first else None, dst=0)
+        if is_first:
+            for share, part in zip(collected.split(counts), parts, strict=True):
+                share[start : start + step] = part
+    return collected
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Every use of a private part of Lightning or jsonargparse, so that an upgrade has one place to
 mend. tests/runs/test_internals.py fails when one of them changes."""
 
+import sys
 from pathlib import Path
 from subprocess import Popen
 from typing import Any
@@ -76,8 +77,21 @@ def launches_scripts(launcher: object) -> bool:
 
 def start_children(launcher: Any) -> list[Popen]:
     """`launch` would add a thread that kills this process when a child fails, even mid-save."""
-    launcher._call_children_scripts()
+    main, argv = sys.modules["__main__"], sys.argv
+    spec = getattr(main, "__spec__", None)
+    # `zoo.exe` on Windows is a zip archive that Python runs. Lightning would start
+    # `python -m __main__`, and without a spec `python zoo`, as the script drops the `.exe`.
+    if spec is not None and spec.name == "__main__":
+        main.__spec__, sys.argv = None, [str(Path(spec.origin).parent), *argv[1:]]
+    try:
+        launcher._call_children_scripts()
+    finally:
+        main.__spec__, sys.argv = spec, argv
     return launcher.procs
+
+
+def choose_backend(strategy: Any, backend: str) -> None:
+    strategy._process_group_backend = backend
 
 
 def parser_actions(parser: Any) -> dict[str, Any]:
