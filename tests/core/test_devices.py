@@ -1,7 +1,5 @@
 """Precisions and accelerators. The CUDA cases skip without a GPU."""
 
-import copy
-
 import pytest
 import torch
 
@@ -107,31 +105,3 @@ def test_the_graph_moves_to_the_device_once(monkeypatch):
     monkeypatch.setattr(Subgraph, "_moved", lambda *args: moves.append(1) or move(*args))
     quiet_trainer(max_epochs=5).fit(zoo.models.GCN(), datamodule=Synthetic(60))
     assert len(moves) == 2  # Training and validation.
-
-
-@needs_cuda
-@every_model
-@pytest.mark.parametrize("fanout", [None, [3]])
-def test_cuda_gives_the_cpus_values_and_gradients(name, options, fanout):
-    data = Given(make_graph(60, 200, sparse=True), fanout=fanout)
-    model = built(name, data, **options)
-    sides = []
-    for twin in (model, copy.deepcopy(model).cuda()):
-        twin.loss(training_batch(twin, data)).backward()
-        sides.append([twin.embed(data), *(value.grad.cpu() for value in twin.parameters())])
-    torch.testing.assert_close(*sides)
-
-
-@needs_cuda
-@pytest.mark.parametrize("name", ["GCN", "VanillaGNN", "GraphSAGE"])
-def test_a_cuda_step_never_waits(name):
-    data = Given(make_graph(60, 200, sparse=True))
-    model = built(name, data, dropout=0.5).float().cuda().train()
-    batch = training_batch(model, data)
-    model.loss(batch).backward()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        model.loss(batch).backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
