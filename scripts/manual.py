@@ -24,8 +24,14 @@ from zoo.runs.library_noise import without_noise
 
 Parts = Iterator[str]
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-# A plug-in's author overrides the other methods, which the hand-written contracts describe.
-MODEL_METHODS = ("predict", "embed", "as_module", "attach")
+# The other members of these classes are internal.
+SHOWN = {
+    "GraphModule": "predict embed as_module attach",
+    "Task": "monitor headlines metrics losses table",
+    "GraphDataModule": "download read source_key parts notes warnings feature_sources",
+    "Graph": "edges features target edge_weight edge_features class_names target_names split "
+    "node_ids input_order preprocessing notes warnings",
+}
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
@@ -43,11 +49,11 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
 
 
 def commands() -> Parts:
-    for name, summary in COMMANDS.items():
+    for name in COMMANDS:
         usage = io.StringIO()
         with patch.dict(os.environ, COLUMNS="96"), redirect_stdout(usage), suppress(SystemExit):
             main([name, "--help"])
-        yield f"## zoo {name}\n\n{summary}.\n\n```text\n{usage.getvalue().strip()}\n```"
+        yield f"## zoo {name}\n\n```text\n{usage.getvalue().strip()}\n```"
 
 
 def shipped_recipes() -> Parts:
@@ -64,7 +70,7 @@ def classes_with_flags(names: registry.Registry, group: str) -> Parts:
             yield "## Shared options"
         yield f"### {named.get(cls, cls.__name__)}"
         yield prose(cls)
-        if citation := vars(cls).get("citation"):
+        if re.search(r"\d{4}", citation := vars(cls).get("citation", "")):
             yield f"Source: {citation}."
         if cls in named and (tasks := getattr(cls, "tasks", ())):
             yield f"Tasks: {code(tasks)}."
@@ -92,7 +98,7 @@ def unset_values(cls: type) -> str:
         for task, values in vars(cls).get(attribute, {}).items():
             by_task.setdefault(task, []).extend(f"{key}={value}" for key, value in values.items())
     rows = [("any" if task == "*" else task, code(values)) for task, values in by_task.items()]
-    return table(("task", "values of unset options"), rows)
+    return table(("task or method", "values of unset options"), rows)
 
 
 def aggregators() -> Parts:
@@ -143,11 +149,10 @@ def members(cls: type) -> Parts:
     yield prose(cls)
     if cls is zoo.GraphModule:
         yield "Every model extends it, and takes [its options](models.md#graphmodule)."
-        rows, names = [], list(MODEL_METHODS)
-    else:
-        rows, names = described(cls), [name for name in vars(cls) if not name.startswith("_")]
-    for name in names:
-        member = vars(cls)[name]
+    shown = SHOWN.get(cls.__name__, "").split()
+    rows = [row for row in described(cls) if not shown or row[0].strip("`") in shown]
+    for name in shown or [name for name in vars(cls) if not name.startswith("_")]:
+        member = vars(cls).get(name)
         if inspect.isfunction(member) and member.__doc__:
             rows.append((f"`{call(name, member)}`", prose(member)))
         elif hasattr(member, "__get__") and inspect.isfunction(getter(member)) and member.__doc__:
