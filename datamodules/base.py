@@ -220,6 +220,10 @@ class GraphDataModule(DataOptions):
         """What `zoo info` shows in place of a graph, if the options do not yet make one."""
         return None
 
+    def class_titles(self) -> list[str] | None:
+        """What to call each class for a reader. Tables of results use `spec.class_names`."""
+        return self.spec.class_names
+
     def feature_sources(self) -> list[str]:
         """For each feature, the name of the user's column that it comes from."""
         graph = self.graph

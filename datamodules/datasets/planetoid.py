@@ -20,6 +20,16 @@ from datamodules.storage.download import fetch, verified_bytes
 
 _PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
 _VAL_NODES, _TEST_NODES = 500, 1000
+# The files only number the classes.
+_CORA_TOPICS = (
+    "Theory",
+    "Reinforcement Learning",
+    "Genetic Algorithms",
+    "Neural Networks",
+    "Probabilistic Methods",
+    "Case Based",
+    "Rule Learning",
+)
 
 
 class Planetoid(GraphDataModule):
@@ -72,6 +82,23 @@ class Planetoid(GraphDataModule):
         pairs = {(src, dst) for src in cited for dst in cited[src] if src != dst}
         edges = np.array(sorted(pairs), dtype=np.int32).T
         return Graph(edges, features, classes, split=self._split(classes, np.sort(test_nodes)))
+
+    def class_titles(self) -> list[str] | None:
+        names = super().class_titles()
+        if not self._are_topics(names):
+            return names
+        return [f"{number} {topic}" for number, topic in enumerate(_CORA_TOPICS)]
+
+    def positive_class(self, names: list[str] | None) -> int | None:
+        for number, topic in enumerate(_CORA_TOPICS if self._are_topics(names) else ()):
+            if str(self.positive).lower() in (topic.lower(), f"{number} {topic}".lower()):
+                return number
+        return super().positive_class(names)
+
+    def _are_topics(self, names: list[str] | None) -> bool:
+        """A subclass, or a model from another graph, may have other classes."""
+        is_cora = self.name == "Cora" and type(self).read is Planetoid.read
+        return is_cora and names == [str(number) for number in range(len(_CORA_TOPICS))]
 
     def _split(self, classes: np.ndarray, test: np.ndarray) -> Split:
         if self.split == "geom-gcn":

@@ -1,11 +1,13 @@
 import base64
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+import datamodules
 from tests.experiments.support import runs_of
 from zoo.experiments import results
 
@@ -15,11 +17,12 @@ LABELS = ["<script>x</script>", r"$\oops{$", '_"a" & 日本']
 class Page(HTMLParser):
     def __init__(self, folder):
         super().__init__()
-        self.tags, self.text, self.links = set(), "", []
+        self.tags, self.text, self.links, self.guides = set(), "", [], 0
         self.feed(Path(folder, "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
+        self.guides += tag == "figcaption"
         self.links += [value for name, value in attrs if name in ("src", "href")]
 
     def handle_data(self, data):
@@ -53,13 +56,51 @@ def test_a_runs_page_is_self_contained_and_labels_stay_text(cli, run):
     accuracy = json.loads((run / "result.json").read_text())["metrics"]["test/acc"]
     assert f"{100 * accuracy:.1f}%" in page.text
     assert "script" not in page.tags
-    confusion, _, projection, precision, _, *curves = page.pictures
-    assert all(label in each for label in LABELS for each in (confusion, projection, precision))
+    graph, confusion, _, projection, precision, _, *curves = page.pictures
+    named = (graph, confusion, projection, precision)
+    assert all(label in each for label in LABELS for each in named)
+    assert page.guides == len(page.pictures) and "30 nodes, 27 linked pairs" in page.text
+    assert "average precision" in page.text and "how many were scored186" in page.text
     assert "train/loss" in "".join(curves)
 
     Path("nodes.csv").unlink()
     cli("report", run)
     assert Page(run).pictures == page.pictures
+
+
+def test_pictures_that_an_earlier_release_saved_gain_the_graph_while_the_data_is_there(cli, run):
+    cli("report", run)
+    saved = json.loads((run / "diagnostics.json").read_text())
+    del saved["sketch"], saved["pictures"]["embedding"]["legend"]
+    for has_data in (True, False):
+        (run / "diagnostics.json").write_text(json.dumps(saved))
+        cli("report", run)
+        assert ("The graph" in Page(run).text) == has_data and "Embeddings" in Page(run).text
+        Path("nodes.csv").unlink(missing_ok=True)
+
+
+def test_coras_topics_are_named_for_readers_and_numbered_in_tables(cli, mirror):
+    # The original data set names its topics. No two are of one size, so sizes identify them.
+    listed = re.findall(r"(\d+) +\S+% +\d (.+)", cli("info", "--data=Cora").stdout)
+    assert {topic: int(size) for size, topic in listed} == {
+        "Case Based": 298,
+        "Genetic Algorithms": 418,
+        "Neural Networks": 818,
+        "Probabilistic Methods": 426,
+        "Reinforcement Learning": 217,
+        "Rule Learning": 180,
+        "Theory": 351,
+    }
+    assert datamodules.Cora(positive=3).spec.positive == 3
+    assert datamodules.Cora(positive="neural networks").spec.positive == 3
+    assert datamodules.CiteSeer().class_titles() == list("012345")
+    cli("fit", "--model=GCN", "--data=Cora", "--trainer.max_epochs=1", "--run_dir=run")
+    cli("report", "run")
+    assert all("1 Reinforcement Learning" in each for each in Page("run").pictures[:2])
+    cli("predict", "--ckpt_path=run", "--output=p.csv")
+    header, first = (line.split(",") for line in Path("p.csv").read_text().splitlines()[:2])
+    assert [name.strip('"') for name in header[2:9]] == [f"prob_{n}" for n in range(7)]
+    assert first[1].strip('"').isdigit()
 
 
 def test_without_data_or_result_the_page_keeps_its_curves(cli, run):
@@ -116,7 +157,7 @@ def test_a_benchmarks_page_ranks_its_methods(cli):
     page = Page("bench")
     assert "script" not in page.tags
     assert "81.0 ± 1.4" in page.text and f"{LABELS[0]} vs {LABELS[1]}" in page.text
-    assert LABELS[1] in page.pictures[0]
+    assert LABELS[1] in page.pictures[0] and page.guides == 1
 
 
 @pytest.mark.parametrize(

@@ -86,8 +86,8 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
         rows.append(("split", f"{sizes} {graph.noun}s ({data.split})"))
     if stats.target:
         rows.append(("target", _AMOUNTS.format(*stats.target)))
-    if stats.class_counts and spec and spec.class_names:
-        rows += _class_rows(spec.class_names, stats.class_counts)
+    if stats.class_counts and spec and (names := data.class_titles()):
+        rows += _class_rows(names, stats.class_counts)
     return rows + (_target_rows(data) if graph.has_several_targets else [])
 
 

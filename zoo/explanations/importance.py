@@ -202,7 +202,8 @@ class Explainer:
             return ", ".join(parts) + " and more" * (len(spec.targets) > 10)
         if not self.task.wants.classes:
             return f"{float(chosen):.6g}"
-        return f"{(spec.class_names or [])[chosen]}, with probability {predictions[0, chosen]:.2f}"
+        name = (self.data.class_titles() or [])[chosen]
+        return f"{name}, with probability {predictions[0, chosen]:.2f}"
 
     def _finished(self, near: Field, found: Explanation) -> Explanation:
         if not np.isfinite([cause.importance for cause in found.causes]).all():

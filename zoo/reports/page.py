@@ -14,6 +14,7 @@ import pandas as pd
 from datamodules.errors import FORMAT_VERSION, UsageError
 from zoo.experiments import render, results, summary
 from zoo.reports.template import render_page
+from zoo.runs import display
 from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
 from zoo.storage.named_code import Unsafe, admit, named_code
@@ -21,6 +22,7 @@ from zoo.tasks import Metric, Task
 from zoo.tasks.lists import BASELINE
 from zoo.tracking.diagnostics import constant_scores, diagnose
 from zoo.tracking.figures import Picture
+from zoo.tracking.sketch import sketch
 
 _SAVED = "diagnostics.json"
 
@@ -36,10 +38,11 @@ def of_run(folder: Path, safe: bool = False) -> str:
     notes += result.get("warnings") or []
     metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
-    constant = {}
+    constant, drawing = {}, None
     try:
         found = _diagnostics(folder, tested, result.get("evaluation_digest"), safe)
         pictures, constant = list(found["pictures"].values()), found.get("constant", {})
+        drawing = found.get("sketch")
     except Unsafe:
         raise
     except (UsageError, OSError) as error:
@@ -48,9 +51,7 @@ def of_run(folder: Path, safe: bool = False) -> str:
     for note in notes:
         print(note, file=sys.stderr)
     config = folder / "config.yaml"
-    tables = (
-        [_metric_table(summary.task_class(result["task"]), metrics, constant)] if metrics else []
-    )
+    task = summary.task_class(result.get("task", ""))
     facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
     facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
     return render_page(
@@ -60,7 +61,10 @@ def of_run(folder: Path, safe: bool = False) -> str:
         cards=_cards(result, metrics),
         verdict=(result.get("graph_gain") or {}).get("sentence"),
         leaderboard=_leaderboard(folder / "leaderboard.csv", result.get("task")),
-        sections=[{"pictures": pictures, "tables": tables}],
+        sketch=drawing,
+        metrics=metrics and _metric_table(task, metrics, constant, result.get("scored", {})),
+        remarks=_remarks(result, task, constant),
+        sections=[{"pictures": pictures}],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
         versions=result.get("versions"),
     )
@@ -108,7 +112,7 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> 
     with checkpoint.open("rb") as file:
         key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
     content = results.read_versioned(saved) if saved.exists() else {}
-    if content.get("key") == key and "constant" in content:
+    if content.get("key") == key and "sketch" in content:
         return content
     try:
         found = _diagnose(checkpoint, tested, digest, safe)
@@ -132,6 +136,7 @@ def _diagnose(checkpoint: Path, tested: bool, digest: str | None, safe: bool) ->
     return {
         "pictures": diagnose(model, data, tested),
         "constant": constant_scores(model, data, tested),
+        "sketch": sketch(data, tested),
     }
 
 
@@ -168,8 +173,20 @@ def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
     return cards
 
 
+def _remarks(result: dict[str, Any], task: type[Task], constant: dict[str, float]) -> list[str]:
+    lines = []
+    if result.get("epochs", 1) > 1:
+        lines.append("The scores are those of the kept epoch, whose weights the run saved.")
+    if constant:
+        lines.append("The constant baseline always gives the one answer that suits training best.")
+    return lines + display.about_training(result["metrics"], task)
+
+
 def _metric_table(
-    task: type[Task], metrics: dict[str, float], constant: dict[str, float]
+    task: type[Task],
+    metrics: dict[str, float],
+    constant: dict[str, float],
+    counts: dict[str, dict[str, int]],
 ) -> render.Table:
     stages = [s for s in ("train", "val", "test") if any(m.startswith(f"{s}/") for m in metrics)]
     names = dict.fromkeys(name.partition("/")[2] for name in metrics)
@@ -187,8 +204,10 @@ def _metric_table(
             render.number(scores.get(f"{stage}/{metric.name}", math.nan), metric)
             for stage, scores in columns.values()
         ]
+        + [metric.meaning]
         for metric in (task.metric(name) for name in names if name in task.metrics)
     ]
+    rows += display.count_rows(counts, [stage for stage, _ in columns.values()], render.MISSING)
     return render.Table(title, ["metric", *columns], rows)
 
 

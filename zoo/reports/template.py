@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from zoo import __version__
+from zoo.reports.guides import guide
 from zoo.tracking import figures
 
 
@@ -17,6 +18,7 @@ def render_page(**content: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["caption"] = figures.title_of
+    environment.filters["guide"] = guide
     environment.filters["image"] = lambda picture: (
         "data:image/svg+xml;base64," + base64.b64encode(figures.draw(picture, "svg")).decode()
     )

@@ -1,6 +1,7 @@
 """Where a trained model errs. The results are plain values, which `figures` draws."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from datamodules.batching.batch import Batch
 from datamodules.batching.examples import Items
 from datamodules.batching.loaders import EvaluationLoader, Share
 from zoo.module import GraphModule
-from zoo.outputs.pictures import MAX_POINTS, Picture, merge_rare, sample
+from zoo.outputs.pictures import MAX_POINTS, Picture, sample
+from zoo.tracking.colouring import colouring
 
 #: The pictures that every task has. Its others follow them.
 NAMES = ("predictions", "error_by_degree", "embedding")
@@ -69,10 +71,12 @@ def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str,
         nodes = batch.graph.nodes
     with model.evaluating():
         scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
+    task = copy.copy(model.task)
+    task.spec = replace(task.spec, class_names=data.class_titles())
     if (packed := data.graph.packed) is None:
         degrees = np.diff(data.examples.adjacency.indptr)[items.nodes]
-        return model.task.pictures(scores, batch.target, degrees)
-    pictures = model.task.pictures(scores, batch.target, packed.sizes(items.nodes))
+        return task.pictures(scores, batch.target, degrees)
+    pictures = task.pictures(scores, batch.target, packed.sizes(items.nodes))
     by_size = {"kind": "size", "x_label": "nodes in the graph"}
     return {name: p | by_size if p["kind"] == "degree" else p for name, p in pictures.items()}
 
@@ -85,18 +89,7 @@ def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -
         vectors = normalize(vectors)
     if np.ptp(vectors, axis=0).any():
         points[:, :width] = PCA(width, random_state=0).fit_transform(vectors)
-    picture: Picture = {"kind": "projection", "points": points.tolist()}
-    graph = data.graph
-    if graph.target is None or graph.has_several_targets:
-        return picture
-    target = graph.target[nodes]
-    if not graph.has_classes:
-        return picture | {"values": [None if np.isnan(v) else v for v in target.tolist()]}
-    names = data.spec.class_names or []
-    if not names:
-        return picture
-    group, names = merge_rare(target[target >= 0], names, 10)
-    return picture | {"names": names, "classes": np.where(target < 0, -1, group[target]).tolist()}
+    return {"kind": "projection", "points": points.tolist(), **colouring(data, nodes)}
 
 
 def _scope(count: int, total: int, stage: str, noun: str) -> str:

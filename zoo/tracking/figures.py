@@ -8,6 +8,9 @@ from typing import Any, Literal
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize, SymLogNorm, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
@@ -17,6 +20,7 @@ Picture = dict[str, Any]
 _COLOURS = ["#3b6fd4", "#f08c2e", "#2fa37c", "#d9485f", "#8b62c9"]
 _COLOURS += ["#a3714f", "#e377c2", "#22b2cc", "#b5b52a", "#4a5568"]
 _MUTED = "#c4cad4"
+_NAME_LIMIT = 24
 _STYLE = {
     "text.parse_math": False,
     "text.color": "#1f2937",
@@ -47,7 +51,7 @@ def draw(picture: Picture, suffix: Literal["svg", "png"]) -> bytes:
     height = max(3.5, 0.28 * len(picture.get("methods", ())))
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure((4.6, height), layout="constrained")
+        figure = Figure((7, 5) if "parts" in picture else (4.6, height), layout="constrained")
         _KINDS[picture["kind"]][1](figure.subplots(), picture)
         file = io.BytesIO()
         figure.savefig(file, format=suffix, dpi=160, metadata={"Date": None})
@@ -64,8 +68,8 @@ def _confusion(axes: Axes, picture: Picture) -> None:
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
     axes.invert_yaxis()
-    names = [_short(name) for name in picture["names"]]
-    size = 9 if len(names) <= 10 else 6
+    names = [_short(name, _NAME_LIMIT) for name in picture["names"]]
+    size = 6 if len(names) > 10 else 8 if max(map(len, names)) > 12 else 9
     slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     centres = np.arange(len(names)) + 0.5
     axes.set_xticks(centres, names, size=size, **(slanted if max(map(len, names)) > 3 else {}))
@@ -90,7 +94,7 @@ def _precision_recall(axes: Axes, picture: Picture) -> None:
     curves = picture["curves"]
     for curve in curves:
         # A legend drops a label that starts with an underscore.
-        label = f" {_short(curve['name'])}"
+        label = f" {_short(curve['name'], _NAME_LIMIT)}"
         axes.plot(curve["recall"], curve["precision"], drawstyle="steps-post", label=label)
     if len(curves) == 1:
         axes.axhline(curves[0]["share"], color=_MUTED, linestyle="--", label=" constant")
@@ -173,27 +177,67 @@ def _side_colour(raises: bool | None) -> str:
     return _COLOURS[raises is False]
 
 
+def _node_colours(axes: Axes, picture: Picture, count: int) -> np.ndarray:
+    """A colour for each node. The key to them goes beside the axes."""
+    title = _short(picture.get("legend", ""), _NAME_LIMIT)
+    if "classes" in picture:
+        colours = to_rgba_array([*_COLOURS, _MUTED])  # An unlabelled node's -1 takes the last.
+        # A legend drops a label that starts with an underscore.
+        labels = [f" {_short(name, _NAME_LIMIT)}" for name in picture["names"]]
+        keys = [axes.scatter([], [], color=colour, s=24) for colour in colours[: len(labels)]]
+        style: dict[str, Any] = {"fontsize": 8, "title_fontsize": 8, "handletextpad": 0}
+        if "parts" not in picture and max(map(len, labels)) > 12:
+            style |= {"loc": "outside lower center", "ncols": 3 - (max(map(len, labels)) > 25)}
+            style |= {"fontsize": 7.5, "columnspacing": 0, "labelspacing": 0.3, "borderpad": 0}
+            title = ""
+        else:
+            style["loc"] = "outside right center"
+        axes.figure.legend(keys, labels, title=title, **style)
+        return colours[picture["classes"]]
+    values = np.array(picture.get("values", ()), dtype=float)
+    if np.isnan(values).all():
+        return to_rgba_array([_MUTED if len(values) else _COLOURS[0]] * count)
+    ends = np.nanmin(values), np.nanmax(values)
+    scale = SymLogNorm(1, 1, *ends) if picture.get("log") else Normalize(*ends)
+    key = ScalarMappable(scale, matplotlib.colormaps["viridis"].with_extremes(bad=_MUTED))
+    axes.figure.colorbar(key, ax=axes, label=title or "target", shrink=0.8)
+    return key.to_rgba(np.ma.masked_invalid(values))
+
+
+def _network(axes: Axes, picture: Picture) -> None:
+    """The parts lie in rows of three. A part with a centre has it as its first node."""
+    parts = picture["parts"]
+    colours = _node_colours(axes, picture, sum(len(part["points"]) for part in parts))
+    for number, part in enumerate(parts):
+        row, column = divmod(number, 3)
+        middle = np.array([2.3 * column, -2.9 * row])
+        points, edges = np.array(part["points"]) + middle, np.array(part["edges"], dtype=int)
+        own, colours = np.split(colours, [len(points)])
+        area = np.clip(16_000 / len(points) / len(parts) ** 1.4, 6, 130 / len(parts) ** 0.7)
+        width = np.clip(18 / (1 + len(edges) * len(parts)) ** 0.5, 0.25, 1)
+        dense = len(points) + len(edges) > 3_000
+        lines = points[edges.reshape(-1, 2)].tolist()
+        axes.add_collection(
+            LineCollection(lines, color="#98a2b3", linewidth=width, alpha=0.6, rasterized=dense)
+        )
+        x, y = points.T
+        axes.scatter(x, y, s=area, c=own, ec="white", lw=area / 80, zorder=2, rasterized=dense)
+        if picture["kind"] in ("neighbourhoods", "linked_rows"):
+            axes.scatter(x[0], y[0], s=90, c=own[:1], ec="#1f2937", lw=1.5, zorder=3)
+        if "name" in part:
+            label = f"{_short(part['name'], 20)}\n{part['note']}"
+            axes.text(middle[0], middle[1] + 1.62, label, ha="center", va="top", size=8)
+            axes.update_datalim(middle + np.array([[-1, -1], [1, 1.5]]))
+    axes.margins(0.03)
+    axes.set_aspect("equal", "datalim")
+    axes.set_axis_off()
+
+
 def _projection(axes: Axes, picture: Picture) -> None:
     x, y = np.array(picture["points"]).T
     style: dict[str, Any] = {"s": 7 if len(x) > 300 else 24, "linewidths": 0}
     style |= {"alpha": 0.8, "rasterized": True}
-    if "classes" in picture:
-        colours = np.array([*_COLOURS, _MUTED])  # An unlabelled node's -1 takes the last.
-        axes.scatter(x, y, c=colours[picture["classes"]], **style)
-        names = [_short(name) for name in picture["names"]]
-        keys = [axes.scatter([], [], color=colour, s=24) for colour in colours[: len(names)]]
-        # A legend drops a label that starts with an underscore.
-        labels = [f" {name}" for name in names]
-        axes.legend(
-            keys, labels, loc="center left", bbox_to_anchor=(0.98, 0.5), fontsize=8, handletextpad=0
-        )
-    elif "values" in picture:
-        values = np.array(picture["values"], dtype=float)
-        colour_map = matplotlib.colormaps["viridis"].with_extremes(bad=_MUTED)
-        drawn = axes.scatter(x, y, c=values, cmap=colour_map, plotnonfinite=True, **style)
-        axes.figure.colorbar(drawn, label="target")
-    else:
-        axes.scatter(x, y, **style)
+    axes.scatter(x, y, c=_node_colours(axes, picture, len(x)), **style)
     axes.set(xticks=[], yticks=[], xlabel="principal component 1", ylabel="principal component 2")
 
 
@@ -224,6 +268,10 @@ def _ranking(axes: Axes, picture: Picture) -> None:
 
 
 _KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
+    "graph": ("The graph", _network),
+    "neighbourhoods": ("Parts of the graph", _network),
+    "graphs": ("Some of the graphs", _network),
+    "linked_rows": ("Linked rows", _network),
     "confusion": ("Confusion matrix", _confusion),
     "scatter": ("Predicted against true", _scatter),
     "precision_recall": ("Precision against recall", _precision_recall),
