@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import time
 from pathlib import Path
@@ -90,6 +89,8 @@ class Poison(Callback):
 
 class FullDisk(Callback):
     def on_train_start(self, trainer, module):
+        import resource  # Windows has none, and runs other tests that import this file.
+
         _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, hard))
 

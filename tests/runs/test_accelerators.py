@@ -1,7 +1,13 @@
 """What a run says about its device, and about faults that only a GPU machine has."""
 
 import gc
+import math
+import os
+import subprocess
+import sys
+import threading
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -13,10 +19,10 @@ from lightning.pytorch.accelerators import MPSAccelerator
 import zoo
 from datamodules import GraphDataModule
 from datamodules.batching.batch import Subgraph
-from tests.runs.support import SMALL, epochs
+from tests.runs.support import SMALL, epochs, read
 from zoo.experiments.workers import places
 from zoo.module import GraphModule
-from zoo.runs import assembly, processes
+from zoo.runs import assembly, checkpointing, processes
 from zoo.runs import run as runs
 
 
@@ -145,6 +151,26 @@ def test_an_error_of_nccl_keeps_its_cause(cli, monkeypatch):
     monkeypatch.setattr(GraphModule, "on_train_start", fail)
     done = cli("fit", *SMALL, expect=1)
     assert "out of memory" in done.stderr and "has ended" not in done.stderr
+
+
+def test_a_first_process_that_nccl_blocks_saves_and_ends_the_job(cli, monkeypatch):
+    seen, last = [], Path("run/last.ckpt")
+
+    def block(module, *_):
+        if module.current_epoch == 3:
+            seen.append(read(last)["epoch"])
+            dead = subprocess.Popen([sys.executable, "-c", "raise SystemExit(9)"])
+            watcher = threading.Thread(target=processes._watch, args=([dead],))
+            watcher.start()
+            watcher.join()
+
+    monkeypatch.setattr(GraphModule, "on_train_batch_start", block)
+    monkeypatch.setattr(checkpointing, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(checkpointing, "WRITE_SECONDS", math.inf)
+    monkeypatch.setattr(processes, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(os, "_exit", lambda status: seen.extend([read(last)["epoch"], status]))
+    done = cli("fit", *SMALL, *epochs(4), "--run_dir", "run")
+    assert seen == [-1, 2, 1] and "A process ended with status 9" in done.stderr
 
 
 def test_a_benchmark_lets_go_of_finished_runs_graphs(cli, monkeypatch, request):

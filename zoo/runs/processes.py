@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import torch.distributed
 from lightning.pytorch import Trainer
@@ -20,6 +21,7 @@ from zoo.training.distributed import refusing_together
 
 # After a process dies, the first one has this long to notice, save and leave by itself.
 _PATIENCE_SECONDS = 20.0
+_saves: list[Callable[[], None]] = []
 
 
 def check_strategy(trainer: Trainer) -> None:
@@ -70,6 +72,16 @@ def attach(trainer: Trainer, model: GraphModule, data: GraphDataModule) -> Graph
         return model.attach(data)
 
 
+@contextmanager
+def saving_if_blocked(save: Callable[[], None]) -> Iterator[None]:
+    """NCCL may wait for a dead process without an error. Another thread then calls `save`."""
+    _saves.append(save)
+    try:
+        yield
+    finally:
+        _saves.remove(save)
+
+
 def _leave() -> None:
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
@@ -80,8 +92,14 @@ def _watch(children: list[subprocess.Popen]) -> None:
         time.sleep(0.5)
     time.sleep(_PATIENCE_SECONDS)
     print(f"zoo: error: A process ended with status {failed[0].returncode}.", file=sys.stderr)
-    _end(children)
-    os._exit(1)
+    try:
+        for save in _saves[:]:
+            save()
+    except OSError as error:
+        print(f"zoo: error: The latest epochs cannot be saved: {error}", file=sys.stderr)
+    finally:
+        _end(children)
+        os._exit(1)
 
 
 def _end(children: list[subprocess.Popen]) -> None:

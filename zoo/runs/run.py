@@ -18,7 +18,7 @@ from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
 from zoo import tracking
 from zoo.module import NonFiniteLoss
-from zoo.runs import cautions, closing, devices, display, signals
+from zoo.runs import cautions, closing, devices, display, processes, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
@@ -194,7 +194,7 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
     with signals.handling(stop.note):
         try:
             # Lightning ignores Ctrl-C after one; the inner context puts our handler back.
-            with signals.handling(stop.note):
+            with signals.handling(stop.note), processes.saving_if_blocked(checkpointer.write):
                 trainer.fit(model, datamodule=datamodule)
         except (Exception, KeyboardInterrupt) as error:
             failure = error
