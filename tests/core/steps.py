@@ -36,6 +36,10 @@ def links(**options):
     return nodes(task="link", **options)
 
 
+def embeddings(**options):
+    return nodes(task="embedding", **options)
+
+
 def labels(**options):
     target = np.random.default_rng(0).integers(2, size=(NODES, 3))
     return Given(replace(with_hub(), target=target, class_names=None), **options)
@@ -65,12 +69,19 @@ STEPS = {
     "GraphSAGE-std": ("GraphSAGE", {"aggregator": "std"}, nodes),
     "GCN-residual": ("GCN", {"residual": True, "norm": "layer", "layers": 3}, nodes),
     "GCN-links": ("GCN", {"edge_dropout": 0.0}, links),
+    "GCN-deep": ("GCN", {"residual": True, "norm": "batch", "layers": 12}, nodes),
+    "GRAND-wide": ("GRAND", {"norm": "batch", "input_dropout": 0.5}, nodes),
+    "GCN-cca": ("GCN", {"embedding_loss": "cca"}, embeddings),
+    "GCN-dgi": ("GCN", {"embedding_loss": "dgi"}, embeddings),
+    "GCN-ncn": ("GCN", {"link_decoder": "ncn", "edge_dropout": 0.0}, links),
     "GCN-labels": ("GCN", {}, labels),
     "GATv2-edges": ("GATv2", {}, edge_features),
     "GIN-edges": ("GIN", {}, edge_features),
     "GIN-graphs": ("GIN", {"virtual_node": True}, many_graphs),
     "GraphSAGE-tables": ("GraphSAGE", {}, linked_tables),
 }
+#: Their steps drop edges, and the host must learn how many are left.
+DROP_EDGES = ("GCN-cca",)
 
 
 def step_of(case, **data_options):

@@ -10,7 +10,7 @@ import torch
 
 import zoo
 from tests.core.graphs import Given, built, make_graph, training_batch
-from tests.core.steps import STEPS, step_of
+from tests.core.steps import DROP_EDGES, STEPS, step_of
 from tests.runs.support import DATA, SAMPLED, SMALL, epochs, result
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -54,7 +54,9 @@ def test_values_and_gradients_are_the_cpus(case, fanout, precision):
 
 
 @pytest.mark.parametrize("fanout", [None, [3]], ids=["whole", "sampled"])
-@pytest.mark.parametrize("case", [case for case in STEPS if case not in ("PyG", "Module")])
+@pytest.mark.parametrize(
+    "case", [case for case in STEPS if case not in ("PyG", "Module", *DROP_EDGES)]
+)
 def test_a_step_never_waits(case, fanout):
     model, data = step_of(case, fanout=fanout)
     model.to(CUDA, torch.float32).train()

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from datamodules import Synthetic
 from datamodules.batching.batch import Batch, Block, Needs
 from tests.core.graphs import Given, built, make_graph, training_batch
-from tests.core.steps import STEPS, step_of
+from tests.core.steps import DROP_EDGES, STEPS, step_of
 from zoo.aggregators.buckets import degree_buckets
 from zoo.ops import backends, dots, pattern, propagation
 from zoo.ops.operator import SparseOperator
@@ -108,7 +108,7 @@ def test_a_half_precision_sum_over_a_hub_keeps_its_small_terms(dtype, path, lear
     assert source.grad.eq(8192).all()
 
 
-@pytest.mark.parametrize("case", STEPS)
+@pytest.mark.parametrize("case", [case for case in STEPS if case not in DROP_EDGES])
 def test_a_sampled_step_never_waits_nor_scatters_in_half_precision(case):
     """A GPU's scatter rounds after each term. A CPU's does not, so the values would not tell."""
     model, data = step_of(case, fanout=[3])
