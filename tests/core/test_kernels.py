@@ -8,10 +8,12 @@ from torch import nn
 from torch.nn.functional import leaky_relu
 
 from datamodules.graphs.compiling import kernel
+from datamodules.batching.batch import Block
 from tests.core.graphs import Given, built, graphs, make_graph, training_batch
+from zoo.aggregators.layer import SAGELayer
 from zoo.nn import Linear
 from zoo.nn.stack import NORMS, Stage
-from zoo.ops import SparseOperator, narrow, threads
+from zoo.ops import SparseOperator, narrow, rectify, threads
 from zoo.ops.attention import attend
 from zoo.ops.dynamic_attention import attend_dynamically
 from zoo.ops.lanes import exp, load, store
@@ -23,7 +25,8 @@ NODES = 40
 @pytest.fixture(params=[1, 3], ids=["one part", "three parts"])
 def parts(request, monkeypatch):
     monkeypatch.setattr(threads, "parts_for", lambda work: request.param)
-    monkeypatch.setattr(threads, "MIN_ITEMS", 0)
+    monkeypatch.setattr(narrow, "_MIN_ENTRIES", 0)
+    monkeypatch.setattr(rectify, "_MIN_VALUES", 0)
     torch.manual_seed(0)
 
 
@@ -250,3 +253,24 @@ def test_an_error_in_a_thread_reaches_the_caller_and_torchs_threads_stay():
     with pytest.raises(MemoryError):
         threads.run(fails, 2)
     assert torch.get_num_threads() == before
+
+
+@pytest.mark.parametrize("width", [3, 24], ids=["one product for both weights", "one each"])
+def test_graphsage_on_many_rows(parts, width, monkeypatch):
+    monkeypatch.setattr(narrow, "_MIN_DENSE_ROWS", 0)
+    matrix, operator = weighted_edges()
+    block = Block(operator.pattern.indptr, operator.pattern.cols, *matrix.shape, operator.values)
+    layer, (x,) = SAGELayer(20, width), leaves((NODES, 20))
+    layer.neighbours.bias.data.normal_()
+    means = matrix / matrix.sum(1, keepdim=True) @ x.double()
+    own = x[: len(matrix)].double() @ layer.root.weight.double()
+    reference = means @ layer.neighbours.weight.double() + layer.neighbours.bias + own
+    assert_agree(layer(x, block), reference, [x, *layer.parameters()])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_does_not_turn_a_kernels_result_into_a_constant(parts):
+    matrix, operator = weighted_edges()
+    traced = torch.jit.trace(lambda x: operator @ x, torch.ones(NODES, 3), check_trace=False)
+    x = torch.randn(NODES, 3)
+    torch.testing.assert_close(traced(x), matrix.float() @ x, rtol=0, atol=1e-4)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block
-from zoo.ops import Rows, SparseOperator, narrow
+from zoo.ops import Rows, SparseOperator, narrow, threads
 from zoo.ops.operator import is_constant
 
 # How many dense multiply-adds take the time of a sparse one, roughly.
@@ -37,6 +37,12 @@ class Linear(nn.Module):
         if isinstance(x, Tensor) and narrow.suits_dense(x, self.weight):
             return narrow.dense_product(x, self.weight)
         return x @ self.weight
+
+    def add_product(self, total: Tensor, x: Rows) -> Tensor:
+        """`total + x W`, which may overwrite `total`."""
+        if isinstance(x, Tensor) and threads.suits_kernels(total, x, self.weight):
+            return total.addmm_(x, self.weight)
+        return total + self.product(x)
 
     def add_bias(self, product: Tensor) -> Tensor:
         """Adds in place, so `product` must be a fresh result."""

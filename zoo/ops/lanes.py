@@ -3,6 +3,8 @@
 numba vectorises a loop over a row only through memory, and not at all if the row is short. A value
 of this type stays in registers, and LLVM maps it onto whatever vector unit the processor has.
 It takes `+ - * / >` with another vector or a number, where `>` gives ones and zeros.
+
+numba's cache watches only a kernel's own file, so delete `__pycache__` after changing this one.
 """
 
 import math

@@ -13,7 +13,8 @@ from zoo.ops.lanes import full, load, store
 from zoo.ops.pattern import Pattern
 
 _MAX_WIDTH = 16
-_MIN_DENSE_ROWS = 2048
+# Below these, compiling a kernel or turning a product does not pay.
+_MIN_ENTRIES, _MIN_DENSE_ROWS = 4096, 2048
 
 
 @cache
@@ -50,7 +51,7 @@ def _sparse_kernel(width: int, weighted: bool) -> Any:
 def suits_sparse(pattern: Pattern, x: Tensor) -> bool:
     # Torch reports too few rows, which the kernel would read past.
     fits = 0 < x.shape[1] <= _MAX_WIDTH and len(x) >= pattern.shape[1]
-    return fits and threads.suits_kernels(x) and len(pattern.cols) >= threads.MIN_ITEMS
+    return fits and threads.suits_kernels(x) and len(pattern.cols) >= _MIN_ENTRIES
 
 
 def sparse_product(pattern: Pattern, values: Tensor | None, x: Tensor) -> Tensor:

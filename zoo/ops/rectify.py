@@ -12,6 +12,8 @@ from zoo.ops import threads
 from zoo.ops.lanes import add_to, full, lane, larger, load, only_where, store, totals, uniform
 
 _LANES = 8
+# For fewer, compiling the kernels does not pay.
+_MIN_VALUES = 2**17
 # Sums over rows are taken for so many at a time, which keeps them exact enough in float32.
 _CHUNK = 128
 _NONE, _BATCH, _LAYER = range(3)
@@ -66,6 +68,24 @@ def _standard(z: ndarray, scaling: ndarray, row: int, k: int, norm: int) -> Any:
     return (value - scaling[0, row]) * scaling[1, row]
 
 
+@kernel(inline="always")
+def _passed(saved: Any, row: int, k: int, norm: int) -> Any:
+    """The gradient that gets through dropout and ReLU, and the standardised input.
+
+    With a norm, finding out again what they stopped is faster than reading the output.
+    """
+    (z, scaling, weight, bias), seed, rate, gradient = saved
+    at = row * z.shape[1] + k
+    passed = load(gradient, at, _LANES) * (1 / (1 - rate))
+    if norm == _NONE:
+        return only_where(passed, load(z, at, _LANES)), passed
+    standard = _standard(z, scaling, row, k, norm)
+    is_open = standard * load(weight, k, _LANES) + load(bias, k, _LANES) > 0
+    if rate:
+        is_open *= uniform(seed, at, _LANES) > rate
+    return only_where(passed, is_open), standard
+
+
 @cache
 def _kernels(norm: int) -> tuple[Any, Any, Any]:
     compiled = kernel(variant=(norm,))
@@ -103,46 +123,33 @@ def _kernels(norm: int) -> tuple[Any, Any, Any]:
                 store(out, row * width + k, value)
 
     @compiled
-    def of_parameters(
-        part: int, parts: int, saved: tuple[ndarray, ...], scale: float, sums: ndarray
-    ) -> None:
+    def of_parameters(part: int, parts: int, saved: Any, sums: ndarray) -> None:
         """Each chunk's gradients of the norm's weight and bias."""
-        z, scaling, out, gradient = saved
-        (first, last), width = _chunks(len(z), part, parts), z.shape[1]
+        count, width = saved[3].shape
+        first, last = _chunks(count, part, parts)
         for row in range(first, last):
             for k in range(0, width, _LANES):
-                at, into = row * width + k, row // _CHUNK * 2 * width + k
-                passed = only_where(load(gradient, at, _LANES) * scale, load(out, at, _LANES))
-                add_to(sums, into, passed * _standard(z, scaling, row, k, norm))
-                add_to(sums, into + width, passed)
+                (passed, standard), into = _passed(saved, row, k, norm), row // _CHUNK * 2 * width
+                add_to(sums, into + k, passed * standard)
+                add_to(sums, into + width + k, passed)
 
     @compiled
-    def of_rows(
-        part: int,
-        parts: int,
-        saved: tuple[ndarray, ...],
-        scale: float,
-        weight: ndarray,
-        means: ndarray,
-        result: ndarray,
-    ) -> None:
+    def of_rows(part: int, parts: int, saved: Any, means: ndarray, result: ndarray) -> None:
         """`means` are the parameters' gradients over the number of rows."""
-        z, scaling, out, gradient = saved
-        (first, last), width = _chunks(len(out), part, parts), out.shape[1]
+        (z, scaling, weight, _), width = saved[0], result.shape[1]
+        first, last = _chunks(len(z), part, parts)
         for row in range(first, last):
             total = along = full(0, _LANES)
             for k in range(0, width, _LANES):
-                at = row * width + k
-                passed = only_where(load(gradient, at, _LANES) * scale, load(out, at, _LANES))
+                passed, standard = _passed(saved, row, k, norm)
                 if norm == _BATCH:
-                    passed -= _standard(z, scaling, row, k, norm) * load(means, k, _LANES)
-                    passed -= load(means, width + k, _LANES)
+                    passed -= standard * load(means, k, _LANES) + load(means, width + k, _LANES)
                     passed *= load(weight, k, _LANES) * load(scaling, width + k, _LANES)
                 if norm == _LAYER:
                     passed *= load(weight, k, _LANES) * scaling[1, row]
                     total += passed
-                    along += passed * _standard(z, scaling, row, k, norm)
-                store(result, at, passed)
+                    along += passed * standard
+                store(result, row * width + k, passed)
             if norm == _LAYER:
                 mean, slope = lane(totals(total, 1) / width), lane(totals(along, 1) / width)
                 for k in range(0, width, _LANES):
@@ -174,33 +181,45 @@ def _batch_scaling(z: Tensor, norm: Any, parts: int) -> Tensor:
 class _Rectified(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norm: Any, rate: float, z: Tensor, *affine: Tensor) -> Tensor:
-        ctx.kind, ctx.scale = _kind(norm), 1 / (1 - rate)
+        ctx.kind = _kind(norm)
         ctx.eps, ctx.parts = float(norm.eps if affine else 0), threads.parts_for(8 * z.numel())
         if ctx.kind == _BATCH:
             scaling = _batch_scaling(z, norm, ctx.parts)
         else:
             scaling = z.new_empty(2, len(z) * (ctx.kind == _LAYER))
-        out, inputs = torch.empty_like(z), (z, scaling, *(affine or (scaling, scaling)))
-        dropout = threads.draw_seed(rate), float(rate)
-        threads.run(_kernels(ctx.kind)[0], ctx.parts, inputs, ctx.eps, *dropout, out)
-        # The zeros of the output tell what ReLU and dropout stopped.
-        ctx.save_for_backward(z if affine else out, scaling, out, *affine)
+        ctx.dropout = threads.draw_seed(rate), float(rate)
+        out = _output(ctx, z, scaling, *affine)
+        # Without a norm, the zeros of the output tell what ReLU and dropout stopped.
+        ctx.save_for_backward(z if affine else out, scaling, *affine)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        z, scaling, out, *affine = ctx.saved_tensors
+        z, scaling, *affine = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return None, None, *_differentiable(ctx, gradient * (out != 0) * ctx.scale, z, affine)
+            is_open = (_output(ctx, z, scaling, *affine) if affine else z) != 0
+            passed = gradient * is_open / (1 - ctx.dropout[1])
+            return None, None, *_differentiable(ctx, passed, z, affine)
         _, of_parameters, of_rows = _kernels(ctx.kind)
-        saved, result = (z, scaling, out, gradient.contiguous()), torch.empty_like(out)
+        saved = (_inputs(z, scaling, *affine), *ctx.dropout, gradient.contiguous())
+        result = torch.empty_like(z)
         if not affine:
-            threads.run(of_rows, ctx.parts, saved, ctx.scale, scaling, scaling, result)
+            threads.run(of_rows, ctx.parts, saved, scaling, result)
             return None, None, result
-        threads.run(of_parameters, ctx.parts, saved, ctx.scale, sums := _chunk_sums(z))
+        threads.run(of_parameters, ctx.parts, saved, sums := _chunk_sums(z))
         sums = sums.sum(0)
-        threads.run(of_rows, ctx.parts, saved, ctx.scale, affine[0], sums / len(z), result)
+        threads.run(of_rows, ctx.parts, saved, sums / len(z), result)
         return None, None, result, sums[0], sums[1]
+
+
+def _inputs(z: Tensor, scaling: Tensor, *affine: Tensor) -> tuple[Tensor, ...]:
+    return z, scaling, *(affine or (scaling, scaling))
+
+
+def _output(ctx: Any, z: Tensor, *more: Tensor) -> Tensor:
+    out = torch.empty_like(z)
+    threads.run(_kernels(ctx.kind)[0], ctx.parts, _inputs(z, *more), ctx.eps, *ctx.dropout, out)
+    return out
 
 
 def _differentiable(ctx: Any, passed: Tensor, z: Tensor, affine: list[Tensor]) -> list[Tensor]:
@@ -220,7 +239,7 @@ def can_rectify(z: Tensor, norm: Any) -> bool:
     affine = () if norm is None else (norm.weight, norm.bias)
     if any(each is None for each in affine) or not threads.suits_kernels(z, *affine):
         return False
-    if z.dim() != 2 or z.shape[1] % _LANES or len(z) < 2 or z.numel() < 4 * threads.MIN_ITEMS:
+    if z.dim() != 2 or z.shape[1] % _LANES or len(z) < 2 or z.numel() < _MIN_VALUES:
         return False
     if _kind(norm) == _BATCH and not (norm.training and norm.momentum and norm.track_running_stats):
         return False

@@ -15,8 +15,6 @@ from torch.overrides import has_torch_function_unary
 
 from datamodules.graphs.compiling import kernel
 
-#: Where torch can do the same, compiling a kernel does not pay for fewer edges than this.
-MIN_ITEMS = 2**15
 # A further thread pays once it gets this many.
 _WORK_PER_THREAD = 2**20
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
@@ -26,7 +24,7 @@ _POOL, _OWNER = threading.Lock(), os.getpid()
 
 def suits_kernels(*tensors: Tensor) -> bool:
     """Whether these are plain float32 on the CPU, and nothing traces or recasts them."""
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
     return all(
         each.is_cpu and each.dtype == torch.float32 and not has_torch_function_unary(each)

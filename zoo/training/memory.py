@@ -17,7 +17,7 @@ from zoo.nn.attention import DynamicAttention
 _BYTES_PER_EDGE = 48
 # A layer's product, its activation, and the gradient of one of them.
 _COPIES_PER_LAYER = 3
-# What a layer of GATv2 keeps of each edge for the backward pass: its message, and its score twice.
+# What GATv2 keeps of each edge where it has no fused kernel: its message, and its score twice.
 _COPIES_PER_EDGE = 3
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -48,7 +48,7 @@ def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch
         per_input = 20 * features.nnz // source.num_nodes
     per_row = 4 * _COPIES_PER_LAYER * widest(encoder)
     held = [each.score.numel() for each in encoder.modules() if isinstance(each, DynamicAttention)]
-    per_edge = 4 * _COPIES_PER_EDGE * sum(held) // max(needs.hops, 1)
+    per_edge = 4 * _COPIES_PER_EDGE * sum(held) * (device.type != "cpu") // max(needs.hops, 1)
     per_edge += 4 * data.spec.num_edge_features * needs.edge_features // max(needs.hops, 1)
 
     def estimate(heights: list[int], edges: int, messages: int) -> int:
