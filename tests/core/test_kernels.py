@@ -7,8 +7,8 @@ from hypothesis import example, given
 from torch import nn
 from torch.nn.functional import leaky_relu
 
-from datamodules.graphs.compiling import kernel
 from datamodules.batching.batch import Block
+from datamodules.graphs.compiling import kernel
 from tests.core.graphs import Given, built, graphs, make_graph, training_batch
 from zoo.aggregators.layer import SAGELayer
 from zoo.nn import Linear
