@@ -1,5 +1,7 @@
 """GRAND against its dense formula, on each of its paths, and its rule for stopping."""
 
+import copy
+
 import pandas as pd
 import pytest
 import torch
@@ -19,7 +21,7 @@ from tests.core.graphs import (
 )
 from tests.core.test_formulas import normalised
 from zoo.models import grand
-from zoo.ops import dense
+from zoo.ops import dense, strips, threads
 
 
 def reference(graph, model, kept, drop=lambda x, rate: x):
@@ -95,3 +97,39 @@ def test_only_classification_has_the_consistency_loss_by_default():
         assert model.settings["consistency"] == weight
     with pytest.raises(UsageError, match=r"--model\.norm"):
         zoo.models.GRAND(norm="layer")
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_the_compiled_strips_match_the_dense_formula(parts, monkeypatch):
+    """The kernel draws its own dropout, so the reference takes the zeros from its output."""
+    masks, compiled = [], strips.scale_and_drop
+
+    def watched(*arguments):
+        masks.append((output := compiled(*arguments)) != 0)
+        return output
+
+    monkeypatch.setattr(strips, "scale_and_drop", watched)
+    monkeypatch.setattr(threads, "parts_for", lambda work: parts)
+    monkeypatch.setattr(strips, "_MIN_ROWS", 0)
+    data = Given(graph := make_graph(300, 900, weighted=True, sparse=True))
+    options = {"node_dropout": 0.0, "dropout": 0.0, "input_dropout": 0.75, "norm": "batch"}
+    model = built("GRAND", data, steps=3, **options).float().train()
+    norm = model.encoder.stages[0].norm
+    for weight in norm.parameters():
+        torch.nn.init.uniform_(weight, 0.5, 1.5)
+    batch = data.source.subgraph(range(300), model.encoder.needs, reused=True)
+    batch = batch.to(model.device, torch.float32)
+    output, _ = model.encoder(batch), model.encoder(batch)
+    assert masks[0].float().mean() == pytest.approx(0.25, abs=0.05)
+    assert (masks[0] != masks[1]).any()
+
+    exact = copy.deepcopy(model).double()
+    expected = reference(graph, exact, 1, lambda x, rate: x * masks[0] / 0.25 if rate else x)
+    for each in (output, expected):
+        each.square().mean().backward()
+    found = [output, *(weight.grad for weight in model.encoder.parameters())]
+    wanted = [expected, *(weight.grad for weight in exact.encoder.parameters())]
+    torch.testing.assert_close(found, wanted, check_dtype=False, rtol=1e-3, atol=1e-4)
+    x, matrix = tensors(graph)[0], normalised(graph, "symmetric")
+    mean = sum(matrix.matrix_power(k) @ x for k in range(4)).mean(0) / 4
+    torch.testing.assert_close(norm.running_mean, 0.19 * mean.float())

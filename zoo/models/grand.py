@@ -15,7 +15,7 @@ from zoo.nn import Encoder, Linear
 from zoo.nn.dropout import drop_nodes, dropout
 from zoo.nn.encoder import State
 from zoo.nn.stack import ACTIVATIONS
-from zoo.ops import as_rows, dense, first_rows, propagation
+from zoo.ops import as_rows, dense, first_rows, propagation, strips
 
 #: A strip of this many columns stays in a CPU's cache from the first hop to the linear map.
 _STRIP = 32
@@ -35,6 +35,11 @@ class _Stage(nn.Module):
             parts: Any = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
             mean, variance, weight, bias = (part[columns] for part in parts)
             measures = self.training and len(x) > 1  # One node has no variance.
+            if measures and x.shape[1] <= _STRIP and strips.suits(x):
+                mean, variance = torch.batch_norm_update_stats(x, mean, variance, 0.1)
+                factor = weight * (variance + norm.eps).rsqrt()
+                x = strips.scale_and_drop(x, mean, factor, bias, self.rate)
+                return x @ self.linear.weight[columns]
             x = nn.functional.batch_norm(x, mean, variance, weight, bias, measures)
         return dropout(x, self.rate if self.training else 0) @ self.linear.weight[columns]
 
@@ -85,17 +90,21 @@ class RandomPropagation(Encoder):
             return self.end(mean, mean, embed)
         if not self.training or self.noise.edges or not graph.nodes.is_cpu:
             return super().forward(graph, embed)
-        strips = graph.cached(
+        cut = graph.cached(
             "strips", lambda: [x.contiguous() for x in dense(as_rows(graph.x)).split(_STRIP, 1)]
         )
-        kept = drop_nodes(torch.full_like(strips[0][:, :1], self._scale), self.noise.nodes)
+        kept = drop_nodes(torch.full_like(cut[0][:, :1], self._scale), self.noise.nodes)
         h: Any = 0
-        for index, strip in enumerate(strips):
+        for index, strip in enumerate(cut):
             columns = slice(index * _STRIP, (index + 1) * _STRIP)
             h = h + self.stages[0](self._summed(strip * kept, graph.blocks), columns).to(kept)
         return self._rest(h, embed)
 
     def _summed(self, h: Tensor, blocks: list[Block]) -> Tensor:
+        whole = all(block.num_dst == len(h) for block in blocks)
+        if whole and h.shape[1] <= _STRIP and strips.suits(h):
+            operator = propagation(blocks[0], "symmetric", self_loops=True)
+            return strips.sum_of_hops(operator, h, len(blocks))
         total: Any = h
         for hop, block in enumerate(blocks):
             h, total = self.step(hop, h, first_rows(total, block.num_dst), block)
