@@ -39,7 +39,8 @@ class CommonNeighbourDecoder(nn.Module):
         product = vectors.index_select(0, pairs[:, 0]) * vectors.index_select(0, pairs[:, 1])
         total = propagation(common.to(weight.device), "sum") @ vectors
         h = self.ends(product.to(weight.dtype), None) + self.common(total.to(weight.dtype), None)
-        return self.head(self.joint(h, None))[:, 0].to(vectors.dtype)
+        # Half precision would round many scores into ties, which cost a link its rank.
+        return (self.joint(h, None).to(vectors.dtype) * weight[:, 0]).sum(1) + self.head.bias
 
 
 def _chunk(block: Block, start: int) -> Block:

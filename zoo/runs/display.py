@@ -132,5 +132,5 @@ def about_training(metrics: Collection[str], task: type[Task]) -> list[str]:
         return []
     lines = ["The train loss was taken while the epoch ran, with any dropout on."]
     if task.wants.pairs:
-        lines.append("Training draws new pairs in each step, so it has no other scores.")
+        lines.append("Training draws new examples in each step, so it has no other scores.")
     return lines

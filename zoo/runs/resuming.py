@@ -48,7 +48,8 @@ def _changes(
     for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
         if name in now and now[name] != before.get(name, config.default(f"data.{name}")):
             yield f"--data.{name}"
-    for name, value in saved["hyper_parameters"].items():
+    later = {k: v for k, v in later_arguments("model").items() if k in model.constructor_arguments}
+    for name, value in (later | saved["hyper_parameters"]).items():
         if not _TRAINING_ONLY.fullmatch(name) and _plain(
             model.constructor_arguments[name]
         ) != _plain(value):

@@ -31,6 +31,8 @@ _DEPENDENT = {
     "lr_scheduler": "lr_scheduler_args",
     "aggregator": "aggregator_args",
     "readout": "readout_args",
+    "embedding_loss": "embedding_loss_args",
+    "link_decoder": "link_decoder_args",
     "conv": "conv_args",
     "net": "net_args",
 }

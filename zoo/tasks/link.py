@@ -40,12 +40,12 @@ class Link(PairTask):
         name="ndcg@10",
         about="like recall@10, but higher places count more",
     )
-    mrr = Metric(higher_is_better=True, about="mean of 1 / rank of a node's best-placed link")
+    mrr = Metric(higher_is_better=True, about="mean of 1 / rank: how near the top links come")
     hits = Metric(
         higher_is_better=True,
         percent=True,
         name="hits@100",
-        about="share of held-out links in their node's top 100",
+        about="share of held-out links that rank in the top 100",
     )
 
     def __init__(self, spec: GraphSpec) -> None:
@@ -79,6 +79,12 @@ class Link(PairTask):
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
         links = data.examples
+        watched = self._sampled and self.monitor == f"{stage}/hits@100"
+        if watched and (count := self.count(data, stage)["non-links"]) < 100:
+            raise UsageError(
+                f"val/hits@100 needs 100 non-links, and validation has {count}. Raise "
+                "--data.val_size, or use --monitor val/mrr."
+            )
         asked = self.always_ranks or self.monitor.partition("/")[2] in NAMES
         if self._sampled or not isinstance(links, HeldOutLinks) or not (asked or links.two_kinds):
             return {}
