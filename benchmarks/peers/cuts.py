@@ -61,6 +61,7 @@ class Cut(NamedTuple):
     """The scored nodes come first, `count` of them."""
 
     x: Tensor
+    sparse: bool
     hops: list[Hop]
     count: int
 
@@ -92,4 +93,4 @@ def cut(whole: Whole, kind: str, nodes: Tensor, stages: Sequence[Stage], shrink:
         between(*(sizes[hop : hop + 2] if shrink else [len(order)] * 2))
         for hop in range(len(stages))
     ]
-    return Cut(whole.x[order], hops, len(nodes))
+    return Cut(whole.x[order], whole.sparse, hops, len(nodes))

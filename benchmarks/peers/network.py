@@ -56,7 +56,7 @@ class Inputs(NamedTuple):
                 sources = cut.x  # SAGEConv aggregates before it multiplies.
         if features == "propagated":
             sources, graphs[0] = graphs[0] @ sources, None
-            if cut.x.count_nonzero() < cut.x.numel() / 8:
+            if cut.sparse:
                 destinations = library.matrix(destinations)
         return cls(sources, destinations, graphs, heights, cut.count)
 
