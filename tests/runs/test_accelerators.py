@@ -22,7 +22,7 @@ from datamodules.batching.batch import Subgraph
 from tests.runs.support import SMALL, epochs, read
 from zoo.experiments.workers import places
 from zoo.module import GraphModule
-from zoo.runs import assembly, checkpointing, processes
+from zoo.runs import assembly, checkpointing, devices, processes
 from zoo.runs import run as runs
 
 
@@ -73,6 +73,13 @@ def copies(monkeypatch, request):
     return made
 
 
+def test_gpus_are_named_and_counted(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: f"Card {device.index}")
+    strategy = SimpleNamespace(root_device=torch.device("cuda:1"))
+    jobs = [SimpleNamespace(strategy=strategy, world_size=count) for count in (1, 4)]
+    assert [devices.described(job) for job in jobs] == ["Card 1", "4 × Card 1"]
+
+
 def test_an_old_driver_gives_a_run_on_the_cpu_and_a_hint(cli, old_driver):
     done = cli("fit", *SMALL, *epochs(1), "--run_dir", "run")
     assert "in run, using CPU" in done.stdout
@@ -118,7 +125,12 @@ def test_a_run_that_is_kept_leaves_no_graph_on_the_device(copies):
     assert copies and not any(each() for each in copies)
 
 
-def test_auto_leaves_no_candidates_graph_on_the_device(cli, copies, monkeypatch):
+@pytest.mark.parametrize(
+    "command",
+    ["auto --minutes 0.001 --run_dir run", "tune --model GCN --trials 3 --output study"],
+    ids=["auto", "tune"],
+)
+def test_a_search_leaves_no_candidates_graph_on_the_device(command, cli, copies, monkeypatch):
     alive, assemble = [], runs.assemble
 
     def counting(*args):
@@ -126,7 +138,7 @@ def test_auto_leaves_no_candidates_graph_on_the_device(cli, copies, monkeypatch)
         return assemble(*args)
 
     monkeypatch.setattr(runs, "assemble", counting)
-    cli("auto", "--data", "KarateClub", "--minutes", "0.001", *epochs(1), "--run_dir", "run")
+    cli(*command.split(), "--data", "KarateClub", *epochs(1))
     assert copies and len(alive) > 2 and not any(alive)
 
 
