@@ -1,5 +1,8 @@
 """The compiled float32 kernels against dense formulas in double precision."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -274,3 +277,15 @@ def test_tracing_does_not_turn_a_kernels_result_into_a_constant(parts):
     traced = torch.jit.trace(lambda x: operator @ x, torch.ones(NODES, 3), check_trace=False)
     x = torch.randn(NODES, 3)
     torch.testing.assert_close(traced(x), matrix.float() @ x, rtol=0, atol=1e-4)
+
+
+def test_threads_let_go_of_their_arguments_at_once():
+    rows = np.ones(3)
+    watched = weakref.ref(rows)
+    gc.disable()
+    try:
+        threads.run(lambda *_: None, 2, rows)
+        del rows
+        assert watched() is None
+    finally:
+        gc.enable()

@@ -14,7 +14,8 @@ def test_every_form_gives_the_zoos_scores(case):
     data, model = steps.load(case.graph), steps.build(case)
     whole, nodes = peers.Whole.of(data, harness.CPU), torch.tensor([16, 5])
     expected = model.predict(data, probabilities=True)[nodes]
-    forms = peers.forms(case.kind, whole._replace(sparse=not case.deep), harness.CPU)
+    whole = whole._replace(sparse=not case.deep)
+    forms = peers.forms(case.kind, whole, harness.CPU)
     assert {form.by_hand for form in forms} == {True, False}
     for form in forms:
         network = form.network(case.kind, model).eval()

@@ -17,9 +17,10 @@ from datamodules.graphs.compiling import kernel
 
 # A further thread pays once it gets this many.
 _WORK_PER_THREAD = 2**20
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 # numba's pool may abort if two threads use it at once, or a forked child does.
 _POOL, _OWNER = threading.Lock(), os.getpid()
+# What the pool is running.
+_job: dict[str, Any] = {}
 
 
 def suits_kernels(*tensors: Tensor) -> bool:
@@ -42,25 +43,29 @@ def run(compiled: Callable[..., None], parts: int, *arguments: Any) -> None:
 
     Tensors arrive as arrays, inside tuples too. Those that it writes to must be contiguous.
     """
-    arrays = _as_arrays(arguments)
-    waiting = set(range(parts))
+    arrays, waiting = _as_arrays(arguments), set(range(parts))
     if parts > 1 and os.getpid() == _OWNER:
-        interrupts: list[BaseException] = []
-
-        def one(part: int) -> None:
-            try:
-                compiled(part, parts, *arrays)
-                waiting.remove(part)
-            except BaseException as error:  # ctypes would print it and carry on.
-                interrupts.append(error)
-
         with _POOL:
             numba.set_num_threads(min(parts, _pool_size()))
-            _fan_out(_CALLBACK(one), parts)
-        if interrupts:
-            raise interrupts[0]
+            _job.update(compiled=compiled, arguments=(parts, *arrays), waiting=waiting)
+            try:
+                _fan_out(_run_part, parts)
+                if "interrupt" in _job:
+                    raise _job["interrupt"]
+            finally:
+                _job.clear()
     for part in waiting:
         compiled(part, parts, *arrays)
+
+
+# One for all calls: only the garbage collector frees a callback, and with it what it refers to.
+@ctypes.CFUNCTYPE(None, ctypes.c_int64)
+def _run_part(part: int) -> None:
+    try:
+        _job["compiled"](part, *_job["arguments"])
+        _job["waiting"].remove(part)
+    except BaseException as error:  # ctypes would print it and carry on.
+        _job["interrupt"] = error
 
 
 def joined(partial: Tensor) -> Tensor:
