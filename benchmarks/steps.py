@@ -154,6 +154,7 @@ def cuda_graphs(device: torch.device, seconds: float) -> None:
         batch = next(iter(load(case.graph).train_dataloader())).to(device, model.dtype)
         model.to(device)
         step = stepper(lambda model=model, batch=batch: model.loss(batch), model, capturable=True)
+        torch.cuda.synchronize()  # The side stream would not wait for the batch's copies.
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
                 step()
