@@ -1,15 +1,15 @@
-# APPNP with GRAND's node dropout and consistency loss, on CiteSeer's public split
+# GRAND with its published settings, on CiteSeer's public split
 format_version: 1
 model:
-  class_path: APPNP
+  class_path: GRAND
   init_args:
-    hidden: 64
-    steps: 4
-    alpha: 0.15
+    hidden: 32
+    steps: 2
     dropout: 0.2
-    input_dropout: 0.2
+    input_dropout: 0.0
     node_dropout: 0.5
     consistency: 0.7
+    consistency_samples: 2
     consistency_temperature: 0.3
     lr: 0.01
     weight_decay: 0.0005
@@ -18,5 +18,6 @@ data:
   init_args:
     scaling: row
 trainer:
-  max_epochs: 1500
+  max_epochs: 5000
 patience: 200
+monitor: val/loss
