@@ -73,11 +73,15 @@ class Peer(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), 0.01, weight_decay=5e-4, fused=True)
 
 
+def flags(case: steps.Case, folder: Path) -> list[str]:
+    given = f"--model {case.kind} --data {case.graph} --data.direction undirected --patience 0"
+    given += f" --model.hidden {case.hidden} --model.dropout {DROPOUT} --model.input_dropout 0"
+    given += f" --data.adapt false --trainer.max_epochs {EPOCHS} --trainer.accelerator cpu"
+    return [*given.split(), "--run_dir", str(folder)]
+
+
 def ours(case: steps.Case, folder: Path) -> float:
-    flags = f"--model {case.kind} --data {case.graph} --data.direction undirected --patience 0"
-    flags += f" --model.hidden {case.hidden} --model.dropout {DROPOUT} --model.input_dropout 0"
-    flags += f" --data.adapt false --trainer.max_epochs {EPOCHS} --trainer.accelerator cpu"
-    run(resolve([*flags.split(), "--run_dir", str(folder)]), callbacks=[watch := Stopwatch()])
+    run(resolve(flags(case, folder)), callbacks=[watch := Stopwatch()])
     return watch.per_epoch
 
 
@@ -134,7 +138,7 @@ def compare() -> None:
     harness.print_header(
         f"A whole epoch of a run, threads: {torch.get_num_threads()}",
         *("model, graph, width", "zoo ms", *(f"{name} ms" for name in names), "ratio"),
-        *("bare loop ms", "peak GB of a default `zoo fit`"),
+        *("bare loop ms", "peak GB of `zoo fit`"),
     )
     for case in (case for case in steps.TWELVE if case.kind == "GCN"):
         forms = fastest_forms(case)
@@ -142,8 +146,7 @@ def compare() -> None:
         sides |= {"zoo": partial(ours, case), "bare": partial(bare, case, forms[0])}
         with tempfile.TemporaryDirectory() as folder:
             times = milliseconds(sides, Path(folder))
-            default = ("--model", case.kind, "--data", case.graph, "--run_dir", Path(folder, "run"))
-            _, peak = harness.run_zoo("fit", *default)
+            _, peak = harness.run_zoo("fit", *flags(case, Path(folder, "alone")))
         ratio = min(times[name] for name in names) / times["zoo"]
         cells = [f"{times[name]:.1f}" for name in ("zoo", *names)]
         harness.print_row(
