@@ -28,8 +28,7 @@ VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 SHOWN = {
     "GraphModule": "predict embed as_module attach",
     "Task": "monitor headlines metrics losses table",
-    "GraphDataModule": "download read source_key parts notes warnings feature_sources "
-    "class_titles",
+    "GraphDataModule": "download read source_key parts notes warnings feature_sources class_titles",
     "Graph": "edges features target edge_weight edge_features class_names target_names split "
     "node_ids input_order preprocessing notes warnings",
 }
