@@ -1,21 +1,24 @@
-# APPNP with heavy input dropout and GRAND's consistency loss, on PubMed's public split
+# GRAND with its published settings, on PubMed's public split
 format_version: 1
 model:
-  class_path: APPNP
+  class_path: GRAND
   init_args:
-    hidden: 64
-    steps: 10
-    alpha: 0.15
-    dropout: 0.5
-    input_dropout: 0.9
+    hidden: 32
+    steps: 5
+    norm: batch
+    dropout: 0.8
+    input_dropout: 0.6
+    node_dropout: 0.5
     consistency: 1.0
+    consistency_samples: 4
     consistency_temperature: 0.2
-    lr: 0.05
-    weight_decay: 0.0003
+    lr: 0.2
+    weight_decay: 0.0005
 data:
   class_path: PubMed
   init_args:
     scaling: row
 trainer:
-  max_epochs: 1000
-patience: 200
+  max_epochs: 5000
+patience: 100
+monitor: val/loss
