@@ -206,6 +206,7 @@ def test_a_worker_that_dies_fails_only_its_job():
 def test_workers_are_dealt_over_devices(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.init", lambda: None)
     assert places(["2"], 3) == ["cuda:0", "cuda:1", "cuda:0"]
     assert places(None, None) == [None]
 
