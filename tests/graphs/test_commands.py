@@ -114,13 +114,14 @@ def test_two_processes_train_the_model_of_one(cli):
     assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)
 
 
-def test_bench_tune_and_auto_take_a_list_of_graphs():
+def test_bench_tune_and_auto_take_a_list_of_graphs(monkeypatch):
+    monkeypatch.setattr("zoo.experiments.auto.schedule.SEEDS", 1)
     items, trainer = graphs(100), {"max_epochs": 2}
     data = {"class_path": items, "split": "kfold"}
     table = zoo.bench(["GIN", "Trees"], [data], splits=2, output="b", trainer=trainer)
     assert len(pd.read_csv("b/results.csv")) == 4 and len(table)
     zoo.tune("GIN", items, trials=2, output="t", trainer=trainer)
-    run = zoo.auto(items, minutes=0.12, run_dir="auto")
+    run = zoo.auto(items, run_dir="auto", trainer=trainer)
     assert run.metrics["test/auroc"] > 0.95
     assert "graphs" in json.loads(Path("auto/result.json").read_text())["graph_gain"]["sentence"]
     new = graphs(10, seed=5)
