@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 
-import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Needs, SparseRows, Subgraph
 from zoo.nn.encoder import Encoder
 from zoo.nn.offset import Offset
+from zoo.ops.backends import widened
 
 
 class Mixture(Offset):
@@ -40,7 +40,7 @@ class Mixture(Offset):
 
     def mix(self, scores_of: Callable[[Encoder], Tensor], count: int) -> Tensor:
         """The mixture's scores of `count` nodes, given a way to get a member's."""
-        offset = self.offset.to(torch.promote_types(self.offset.dtype, torch.float32))
+        offset = widened(self.offset)
         total = offset.expand(count, -1)
         for member, weight in zip(self.members, self.weights, strict=True):
             if weight:

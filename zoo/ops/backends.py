@@ -61,9 +61,9 @@ def scattered(pattern: Pattern, values: Tensor | None, x: Tensor, mode: str = "s
 
 
 def widened(x: Tensor) -> Tensor:
-    """`x` in at least single precision, before it is scattered into a sum.
+    """`x` in at least single precision.
 
-    A GPU rounds such a sum after every term, so in bfloat16 a sum of ones stops at 256.
+    A GPU rounds a scattered sum after every term, so in bfloat16 a sum of ones stops at 256.
     """
     return x.to(torch.promote_types(x.dtype, torch.float32))
 

@@ -16,6 +16,7 @@ from datamodules.tables.edges import EdgeColumns, edge_list
 from datamodules.tables.ids import find_ids
 from datamodules.tables.reader import Dialect, existing_file, read_table
 from datamodules.tables.values import Notation
+from zoo.ops.backends import widened
 from zoo.ops.dots import pair_dots
 from zoo.outputs.ranks import PairScorer, candidate_scores
 
@@ -40,7 +41,7 @@ def link_table(
         raise UsageError("Give either --pairs or --top_k, not both.")
     check_range("--top_k", top_k, at_least=1)
     graph = datamodule.graph
-    vectors = vectors.detach().cpu().to(torch.promote_types(vectors.dtype, torch.float32))
+    vectors = widened(vectors.detach().cpu())
     ids = own_ids(graph)
     extra = {}
     if pairs is not None:
