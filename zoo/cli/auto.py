@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from zoo.cli.experiment_flags import parse
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import Parser
 
 
@@ -21,6 +22,7 @@ def main(args: list[str]) -> None:
     add("--metric", metavar="val/NAME", help="what chooses; default: what `zoo fit` would monitor")
     add("--run_dir", type=Path, metavar="DIR", help="default: a new folder in ./runs")
     options, flags = parse(parser, args)
+    load_libraries()
 
     from zoo.api.keywords import output_folder
     from zoo.experiments.auto.search import Search

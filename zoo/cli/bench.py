@@ -1,6 +1,7 @@
 """`zoo bench`: compare methods over data sets and seeds."""
 
 from zoo.cli.experiment_flags import parse, parser_for
+from zoo.cli.libraries import load_libraries
 
 
 def main(args: list[str]) -> None:
@@ -17,6 +18,7 @@ def main(args: list[str]) -> None:
     parser.add_argument("--metric", metavar="test/NAME", help="ranks; default: the task's main one")
     parser.add_argument("--validation_only", action="store_true", help="never score the test split")
     options, flags = parse(parser, args)
+    load_libraries()
 
     from zoo.experiments.bench import Benchmark
     from zoo.experiments.workers import places

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from datamodules.errors import UsageError, check_range
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 def main(args: list[str]) -> None:
     options, rest = _parse(args)
+    load_libraries()
 
     import torch
 

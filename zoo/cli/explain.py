@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from datamodules.errors import UsageError
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
 
 MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
@@ -21,6 +22,7 @@ def main(args: list[str]) -> None:
             f"--nodes takes at most {MAX_NODES:,} ids for a table, and {MAX_NODES_ON_A_PAGE} for "
             f"a page, not {len(options.nodes):,}. Leave it out for the columns that matter overall."
         )
+    load_libraries()
 
     from tqdm import tqdm
 

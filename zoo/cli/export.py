@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
 
 
@@ -9,6 +10,7 @@ def main(args: list[str]) -> None:
     parser = checkpoint_parser("export", "Write a model for any node and edge count.", False)
     parser.add_argument("--output", required=True, type=Path, help="a .pt2 or .onnx file")
     options = parser.parse_args(args)
+    load_libraries()
 
     from zoo.checkpoint import load
     from zoo.export.files import CHECKED_SIZES, check_destination, export

@@ -1,6 +1,7 @@
 """`zoo fit`: train or resume, then test."""
 
 from zoo.cli import class_help
+from zoo.cli.libraries import load_libraries
 from zoo.runs.flags import split
 
 USAGE = """
@@ -36,6 +37,7 @@ def main(args: list[str]) -> None:
     flags = split(args)
     if class_help.wanted(flags):
         return class_help.show(USAGE, flags)
+    load_libraries()
 
     from zoo.runs.config import dump, resolve
     from zoo.runs.run import run

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import Parser
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def main(args: list[str]) -> None:
         "proposes a schema for its files.",
     )
     _, data_flags = parser.parse_known_args(args)
+    load_libraries()
 
     from zoo.registry import DATA
     from zoo.runs import cautions

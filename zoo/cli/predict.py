@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
 
 
@@ -15,6 +16,7 @@ def main(args: list[str]) -> None:
     links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
     links("--top_k", type=int, metavar="K", help="link models: list each node's K best new links")
     options, rest = parser.parse_known_args(args)
+    load_libraries()
 
     from zoo.runs.predicting import prediction_table
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from datamodules.errors import UsageError
+from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
 
 
@@ -14,6 +15,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
     output = options.output
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
+    load_libraries()
 
     from zoo.outputs.tables import check_spares_run
     from zoo.runs import cautions, closing, display, result

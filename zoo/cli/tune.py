@@ -1,6 +1,7 @@
 """`zoo tune`: search a model's settings on validation."""
 
 from zoo.cli.experiment_flags import parse, parser_for
+from zoo.cli.libraries import load_libraries
 
 
 def main(args: list[str]) -> None:
@@ -17,6 +18,7 @@ def main(args: list[str]) -> None:
     parser.add_argument("--metric", metavar="val/NAME", help="default: the task's main metric")
     parser.add_argument("--no_pruning", action="store_true", help="let every trial finish")
     options, flags = parse(parser, args)
+    load_libraries()
 
     from zoo.experiments.tune import Search
     from zoo.experiments.workers import places

@@ -1,0 +1,22 @@
+"""Imports torch, Lightning and PyG for a command that has read its flags and needs them."""
+
+import gc
+import sys
+
+import zoo
+
+
+def load_libraries() -> None:
+    """Import them out of the garbage collector's sight, which takes a third off a short command.
+
+    Their objects live as long as the process, yet the collector would search them all again and
+    again: during the import, during the run, and at the exit.
+    """
+    if "torch" in sys.modules or not gc.isenabled():
+        return  # A program has called the command, and the collector is that program's.
+    gc.disable()
+    try:
+        _ = zoo.GraphModule
+        gc.freeze()
+    finally:
+        gc.enable()
