@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,8 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # The graphs are tiny, and several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Waiting for the disk only guards against a power cut. This still refuses a closed file.
+os.fsync = os.fstat
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
@@ -22,6 +25,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("zoo")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives to the end, so the garbage collector need never search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
