@@ -4,8 +4,10 @@ python3 scripts/dev.py zoo fit --model GCN --data KarateClub
 python3 scripts/dev.py pytest -n 2
 """
 
+import compileall
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -32,9 +34,12 @@ def set_up() -> None:
     moved = bool(found) and found[0] != str(ROOT)
     if moved or not shutil.which("pip", path=BIN):
         venv.create(VENV, clear=moved, symlinks=os.name != "nt", with_pip=True)
-    install = ["-m", "pip", "install", "--disable-pip-version-check", "-c", pins.name]
-    if subprocess.call([BIN / "python", *install, "-e", ".[dev]"], cwd=ROOT, stdout=sys.stderr):
+    install = ["-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
+    install += ["-c", pins.name, "-e", ".[dev]"]
+    if subprocess.call([BIN / "python", *install], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed. Run the command again to retry.")
+    # pip would compile on one core, and the packages' own tests too.
+    compileall.compile_dir(VENV, quiet=2, workers=0, rx=re.compile(r"site-packages.*\Wtests\W"))
     STAMP.write_text("\n".join(wanted), encoding="utf-8")
 
 
