@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from benchmarks import harness, peers, steps
-from zoo.runs.config import resolve
+from zoo.config.resolved import resolve
 from zoo.runs.library_noise import without_noise
 from zoo.runs.run import run
 

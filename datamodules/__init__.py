@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from datamodules.moved import keep_importable
-
 # zoo reads this mark to tell the package from a project's own `datamodules` folder.
 _DISTRIBUTION = "gnn-zoo"
 
@@ -13,31 +11,25 @@ _HOMES = {
     "CiteSeer": "datasets.planetoid",
     "Cora": "datasets.planetoid",
     "Crocodile": "datasets.wikipedia",
-    "Database": "tables.database.module",
-    "Graph": "graphs.graph",
+    "Database": "sources.database.module",
+    "Graph": "core.graph",
     "GraphDataModule": "base",
-    "GraphSpec": "graphs.spec",
+    "GraphSpec": "core.spec",
     "KarateClub": "datasets.karate",
     "Minesweeper": "datasets.heterophilous",
-    "Molecules": "tables.molecules.module",
+    "Molecules": "sources.molecules.module",
     "Planetoid": "datasets.planetoid",
     "PubMed": "datasets.planetoid",
-    "PyGDataset": "datasets.pyg",
-    "Split": "graphs.graph",
+    "PyGDataset": "sources.pyg.module",
+    "Split": "core.graph",
     "Squirrel": "datasets.wikipedia",
     "Synthetic": "datasets.synthetic",
-    "TableGraph": "tables",
+    "TableGraph": "sources.table_graph.module",
     "Tolokers": "datasets.heterophilous",
     "UsageError": "errors",
     "WikipediaNetwork": "datasets.wikipedia",
 }
 __all__ = list(_HOMES)
-keep_importable(
-    __name__,
-    graphs="graph spec adjacency kernels splits scaling",
-    datasets="planetoid wikipedia synthetic karate pyg",
-    storage="download cache",
-)
 
 
 def __getattr__(name: str) -> Any:

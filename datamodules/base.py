@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from datamodules import packing, wants
-from datamodules.batching import packs
 from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
-from datamodules.batching.history import BATCH_SIZE, HistorySource
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource, EdgeFeatures
+from datamodules.collection import sampler
+from datamodules.core import checks, drift, wants
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Features, Graph, Split
+from datamodules.core.parallel_edges import adjacency_of
+from datamodules.core.profile import profile_of
+from datamodules.core.scaling import fit_scaling, fit_target
+from datamodules.core.several_targets import fit_targets
+from datamodules.core.spec import GraphSpec
+from datamodules.core.splits import fold_split, random_split
+from datamodules.core.tamed_scaling import is_skewed_amount
+from datamodules.core.target_kinds import TargetKind, strata
 from datamodules.edge_features import check_edge_features, fit_edge_scaling
 from datamodules.errors import UsageError
-from datamodules.graphs import checks, drift, structure
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.graph import Features, Graph, Split
-from datamodules.graphs.kinds import TargetKind, strata
-from datamodules.graphs.listed import adjacency_of
-from datamodules.graphs.profile import profile_of
-from datamodules.graphs.scaling import fit_scaling, fit_target
-from datamodules.graphs.spec import GraphSpec
-from datamodules.graphs.splits import fold_split, random_split
-from datamodules.graphs.taming import is_skewed_amount
-from datamodules.graphs.targets import fit_targets
+from datamodules.network import made_features
 from datamodules.options import DataOptions
+from datamodules.relational.sampler import BATCH_SIZE, HistorySource
 from datamodules.storage import mapped
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class GraphDataModule(DataOptions):
         if self.spec.schema:
             self.fanout, self.batch_size = self.spec.schema["fanout"], self.batch_size or BATCH_SIZE
         if self.spec.packed:
-            self.batch_size = self.batch_size or packs.BATCH_SIZE
+            self.batch_size = self.batch_size or sampler.BATCH_SIZE
 
     @cached_property
     def graph(self) -> Graph:
@@ -233,9 +233,9 @@ class GraphDataModule(DataOptions):
     def spec(self) -> GraphSpec:
         graph = self.graph
         if graph.packed is not None:
-            packing.check_options(self)
+            made_features.check_options(self)
         if self.fitted is not None:
-            packing.check_level(self.fitted, graph)
+            made_features.check_level(self.fitted, graph)
             if (width := (graph.packed or graph).features.shape[1]) != self.fitted.num_features:
                 raise UsageError(
                     f"The model was trained on {self.fitted.num_features} features, "
@@ -277,7 +277,7 @@ class GraphDataModule(DataOptions):
             num_edge_features=graph.num_edge_features,
             edge_scaling=fit_edge_scaling(self),
         )
-        return spec if graph.packed is None else packing.about_nodes(spec, self)
+        return spec if graph.packed is None else made_features.about_nodes(spec, self)
 
     @cached_property
     def source(self) -> BatchSource:
@@ -285,7 +285,7 @@ class GraphDataModule(DataOptions):
         if self.graph.linked is not None:
             return HistorySource(self.adjacency, self.graph.linked)
         if self.graph.packed is not None:
-            return packs.PackedSource(self.graph.packed, self.graph.features, self.spec)
+            return sampler.PackedSource(self.graph.packed, self.graph.features, self.spec)
         edges = EdgeFeatures.of(self.graph, self.spec.edge_scaling)
         return BatchSource(self.adjacency, self.graph.features, self.spec.scaling, None, edges)
 
@@ -357,12 +357,14 @@ class GraphDataModule(DataOptions):
     def _features_among(self, visible: np.ndarray) -> Features:
         """The features as they would be without the other nodes."""
         graph = self.graph
-        plans = structure.stored_plan(graph.preprocessing) if graph.features_from_edges else None
+        plans = (
+            made_features.stored_plan(graph.preprocessing) if graph.features_from_edges else None
+        )
         if not isinstance(plans, list):
             return graph.features
         directed = self.direction != "undirected"
-        profile = structure.degree_profile(graph.edges, graph.num_nodes, directed, visible)
-        return structure.from_degrees(profile, plans).features
+        profile = made_features.degree_profile(graph.edges, graph.num_nodes, directed, visible)
+        return made_features.from_degrees(profile, plans).features
 
     def _fitting_nodes(
         self, split: Split | None, num_nodes: int, held_out: np.ndarray | None

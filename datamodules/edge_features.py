@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from datamodules.core.graph import Graph
+from datamodules.core.scaling import fit_scaling
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.scaling import fit_scaling
-from datamodules.graphs.spec import GraphSpec
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 from lightning.pytorch import LightningDataModule
 
-from datamodules import wants
+from datamodules.core import wants
+from datamodules.core.adjacency import DIRECTIONS
+from datamodules.core.scaling import SCALINGS
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graphs.adjacency import DIRECTIONS
-from datamodules.graphs.scaling import SCALINGS
 
 #: The options whose defaults follow the task.
 _BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives")

@@ -19,7 +19,7 @@ import zoo
 from zoo import registry
 from zoo.cli import main
 from zoo.cli.dispatch import COMMANDS
-from zoo.runs import recipes
+from zoo.config import recipes
 from zoo.runs.library_noise import without_noise
 
 Parts = Iterator[str]

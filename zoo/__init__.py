@@ -22,7 +22,7 @@ if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
         "needs. Rename it, or move it into a package of your own."
     )
 
-from datamodules import wants
+from datamodules.core import wants
 from zoo.registry import TASKS
 
 __version__ = "0.2.0"
@@ -44,7 +44,6 @@ _HOMES = {
 }
 _SUBMODULES = ("aggregators", "models", "tasks", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]
-datamodules.keep_importable(__name__, training="memory", outputs="links embeddings")
 
 
 def __getattr__(name: str) -> Any:

@@ -16,9 +16,9 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.batching.source import BatchSource, Layerwise
+from datamodules.core.checks import oversized_inputs
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.checks import oversized_inputs
-from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.storage.arguments import Record, recording
 from zoo.storage.providers import stamp
@@ -574,7 +574,7 @@ class GraphModule(LightningModule):
         if self.spec is None:
             raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
         if not isinstance(data, GraphDataModule):
-            from datamodules.datasets.pyg import PyGDataset
+            from datamodules.sources.pyg.module import PyGDataset
 
             data = PyGDataset(data)
         data = self.attach(data)

@@ -221,10 +221,10 @@ DATA = Registry(
         "Tolokers": "datamodules.datasets.heterophilous:Tolokers",
         "KarateClub": "datamodules.datasets.karate:KarateClub",
         "Synthetic": "datamodules.datasets.synthetic:Synthetic",
-        "TableGraph": "datamodules.tables:TableGraph",
-        "Database": "datamodules.tables.database.module:Database",
-        "Molecules": "datamodules.tables.molecules.module:Molecules",
-        "PyGDataset": "datamodules.datasets.pyg:PyGDataset",
+        "TableGraph": "datamodules.sources.table_graph.module:TableGraph",
+        "Database": "datamodules.sources.database.module:Database",
+        "Molecules": "datamodules.sources.molecules.module:Molecules",
+        "PyGDataset": "datamodules.sources.pyg.module:PyGDataset",
     },
 )
 AGGREGATORS = Registry(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import add_remaining_self_loops, degree, sort_edge_index
 
 from datamodules import GraphDataModule
-from datamodules.graphs.scaling import apply_scaling
+from datamodules.core.scaling import apply_scaling
 from zoo.nn.stack import Stage
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.scaling import FAR_FROM_ZERO
+from datamodules.core.spec import GraphSpec
+from datamodules.core.target_kinds import TargetKind, known
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.kinds import TargetKind, known
-from datamodules.graphs.scaling import FAR_FROM_ZERO
-from datamodules.graphs.spec import GraphSpec
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

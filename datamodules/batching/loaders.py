@@ -14,9 +14,8 @@ import torch
 from lightning.pytorch import Trainer
 
 from datamodules.batching.batch import Batch, Block, Needs, Subgraph
-from datamodules.batching.common import CommonNeighbours
+from datamodules.batching.common_neighbours import CommonNeighbours, without_links
 from datamodules.batching.examples import Examples, Items
-from datamodules.batching.link_splits import without_links
 from datamodules.batching.source import BatchSource, Layerwise, as_tensor
 
 # Past this many nodes and edges, predicting for every node goes layer by layer.

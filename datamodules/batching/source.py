@@ -10,14 +10,14 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from datamodules.batching import sampler
+from datamodules.batching import neighbours
 from datamodules.batching.batch import Block, Needs, SparseRows, Subgraph
+from datamodules.core import kernels
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Features, Graph
+from datamodules.core.scaling import apply_scaling
+from datamodules.core.tamed_scaling import tame_degrees
 from datamodules.errors import UsageError
-from datamodules.graphs import kernels
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.graph import Features, Graph
-from datamodules.graphs.scaling import apply_scaling
-from datamodules.graphs.taming import tame_degrees
 
 MAX_BATCH_ENTRIES = 2**31 - 1
 
@@ -162,10 +162,12 @@ class BatchSource:
                 continue
             destinations, found, entries = nodes, [], []
             for side, adjacency in enumerate(self._sides(needs)):
-                offsets, chosen, scale = sampler.choose_edges(
+                offsets, chosen, scale = neighbours.choose_edges(
                     kernels.frozen(adjacency.indptr), destinations, fanout, keys[2 * hop + side]
                 )
-                cols, nodes = sampler.relabel(kernels.frozen(adjacency.cols), chosen, nodes, local)
+                cols, nodes = neighbours.relabel(
+                    kernels.frozen(adjacency.cols), chosen, nodes, local
+                )
                 block = Block(_offsets(offsets), as_tensor(cols), len(destinations), 0)
                 block.reused = reused
                 block.scale = None if fanout < 0 else as_tensor(scale)

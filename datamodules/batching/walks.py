@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.compiling import kernel
-from datamodules.graphs.kernels import frozen
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.compiling import kernel
+from datamodules.core.kernels import frozen
 
 #: Pads a walk that met a dead end.
 END = -1

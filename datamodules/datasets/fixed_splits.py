@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph, Split
+from datamodules.core.splits import split_from_masks
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.graph import Graph, Split
-from datamodules.graphs.splits import split_from_masks
 from datamodules.storage.download import verified_bytes
 
 NUMBERED_SPLITS = 10

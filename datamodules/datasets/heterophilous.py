@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph
 from datamodules.datasets.fixed_splits import check_split_options, read_heterophilous
-from datamodules.graphs.graph import Graph
 from datamodules.storage.download import fetch
 
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from datamodules.base import GraphDataModule
-from datamodules.datasets.pyg import graph_from_pyg
-from datamodules.graphs.graph import Graph
+from datamodules.core.graph import Graph
+from datamodules.sources.pyg.data import graph_from_pyg
 
 
 class KarateClub(GraphDataModule):

@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph, Split
+from datamodules.core.splits import random_split
 from datamodules.datasets.fixed_splits import (
     check_split_options,
     geom_gcn_split,
     geom_gcn_split_file,
 )
 from datamodules.errors import check_choice, check_range
-from datamodules.graphs.graph import Graph, Split
-from datamodules.graphs.splits import random_split
 from datamodules.storage.download import fetch, verified_bytes
 
 _PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")

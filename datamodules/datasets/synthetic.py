@@ -6,9 +6,9 @@ import numpy as np
 import psutil
 
 from datamodules.base import GraphDataModule
+from datamodules.core.adjacency import MAX_NODES
+from datamodules.core.graph import Graph
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.adjacency import MAX_NODES
-from datamodules.graphs.graph import Graph
 
 _EDGES_PER_NODE = 5
 _CHUNK = 1 << 20

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph
 from datamodules.datasets.fixed_splits import (
     check_split_options,
     geom_gcn_split,
@@ -17,7 +18,6 @@ from datamodules.datasets.fixed_splits import (
     read_heterophilous,
 )
 from datamodules.errors import UsageError, check_choice
-from datamodules.graphs.graph import Graph
 from datamodules.storage.download import fetch, verified_bytes
 
 _LEAK = (

@@ -18,9 +18,9 @@ import numpy as np
 import scipy.sparse
 import torch
 
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Graph, Split
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.graph import Graph, Split
 from datamodules.storage.cache import cache_dir, locked, writing
 
 # Part of every entry's name, so that releases sharing a cache never read each other's entries.

@@ -1,5 +1,1 @@
-"""A user's own graph, from an edge table and a node table."""
-
-from datamodules.tables.module import TableGraph
-
-__all__ = ["TableGraph"]
+"""What all readers of tables share: files in, encoded columns out."""

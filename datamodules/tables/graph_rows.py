@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from datamodules import packing
+from datamodules.collection import structure
+from datamodules.core import drift
+from datamodules.core.graph import Graph
+from datamodules.core.nouns import about_graphs
 from datamodules.errors import UsageError
-from datamodules.graphs import drift
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.wording import about_graphs
-from datamodules.tables.chosen import Choice, ChosenColumns
-from datamodules.tables.labelled import LabelledTables
-from datamodules.tables.limits import check_memory
-from datamodules.tables.summaries import summary_of
-from datamodules.tables.table import Table
-from datamodules.tables.values import Notation
+from datamodules.tables.base import LabelledTables
+from datamodules.tables.columns.selection import Choice, ChosenColumns
+from datamodules.tables.columns.summaries import summary_of
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.limits import check_memory
+from datamodules.tables.files.table import Table
 
 
 @dataclass
@@ -82,7 +82,7 @@ class GraphRows:
         what = f"{len(sources):,} features for {len(self.ids):,} graphs"
         check_memory(4 * len(sources) * len(self.ids), what, "Choose fewer with --data.features.")
         dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
-        rows = packing.rows_of_graphs(len(self.ids), np.hstack(dense) if dense else None, sources)
+        rows = structure.rows_of_graphs(len(self.ids), np.hstack(dense) if dense else None, sources)
         rows.split, rows.preprocessing = split, state
         rows.summaries = self._summaries(plans, notation)
         rows.notes = notes + (target.notes if target else []) + split_notes

@@ -1,6 +1,6 @@
 import pytest
 
-from zoo.runs.wording import in_python, worded
+from zoo.config.python_messages import in_python, worded
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ import zoo
 from datamodules.errors import UsageError, check_version
 from tests.compatibility.test_format_1 import EXPECTED, FIXTURES, SMALL, STORED, assert_same_table
 from tests.runs.support import epochs, read, result
+from zoo.config.lightning_cli import cli_for
+from zoo.config.resolved import resolve
+from zoo.config.settings import by_flag
 from zoo.models.stacked import FeatureModel
 from zoo.registry import MODELS, OWN, Entry
-from zoo.runs.config import resolve
-from zoo.runs.lightning_cli import cli_for
-from zoo.runs.settings import by_flag
 from zoo.storage.later_flags import LATER_FLAGS
 
 BENCH = ["bench", "--models", "GCN", "MLP", "--datasets", "Synthetic", *SMALL, "--output", "b"]

@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import zoo
 from datamodules import Synthetic, UsageError
-from datamodules.batching import sampler
+from datamodules.batching import neighbours
 from datamodules.batching.batch import Needs
 from datamodules.batching.loaders import Share
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.splits import random_split
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.splits import random_split
 from tests.core.graphs import (
     Given,
     assert_same_values_and_gradients,
@@ -122,7 +122,7 @@ def test_batch_norm_sees_every_node():
 def test_every_set_of_neighbours_is_equally_likely(degree, fanout):
     count = 6000
     indptr = np.arange(count + 1) * degree
-    _, chosen, scale = sampler.choose_edges(indptr, np.arange(count), fanout, np.uint64(7))
+    _, chosen, scale = neighbours.choose_edges(indptr, np.arange(count), fanout, np.uint64(7))
     draws = Counter(map(tuple, np.sort((chosen % degree).reshape(count, fanout)).tolist()))
     assert set(draws) == set(itertools.combinations(range(degree), fanout))
     assert scipy.stats.chisquare(list(draws.values())).pvalue > 0.001

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.functional import leaky_relu
 
 from datamodules.batching.batch import Block
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from tests.core.graphs import Given, built, graphs, make_graph, training_batch
 from zoo.aggregators.layer import SAGELayer
 from zoo.nn import Linear

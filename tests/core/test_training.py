@@ -11,7 +11,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 import zoo
 from datamodules import Synthetic, UsageError
-from datamodules.graphs.scaling import apply_scaling, fit_scaling
+from datamodules.core.scaling import apply_scaling, fit_scaling
 from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
 from zoo.module import NonFiniteLoss
 from zoo.nn.dropout import drop_edges, drop_nodes, dropout

@@ -13,7 +13,7 @@ from torch_geometric.data import Data, HeteroData
 
 from datamodules import KarateClub, PyGDataset, Synthetic, UsageError
 from datamodules.datasets import synthetic
-from datamodules.datasets.pyg import graph_from_pyg
+from datamodules.sources.pyg.data import graph_from_pyg
 
 EDGES = torch.tensor([[0, 1, 2], [1, 2, 3]])
 

@@ -7,8 +7,8 @@ import torch
 from torch_geometric.utils import homophily
 
 from datamodules import Graph, Synthetic
-from datamodules.graphs import statistics
-from datamodules.graphs.adjacency import Adjacency
+from datamodules.core.adjacency import Adjacency
+from datamodules.network import statistics
 
 
 def stats_of(edges, target, direction="forward"):

@@ -21,7 +21,7 @@ from torch_geometric.data import HeteroData
 import zoo
 from datamodules import Database, UsageError
 from datamodules.batching.batch import Needs
-from datamodules.graphs.linked import paths
+from datamodules.relational.tables import paths
 from tests.runs.support import epochs, read, result
 from zoo.models import GAT, GCN, GraphSAGE, Trees
 

@@ -5,8 +5,8 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.graphs.scaling import apply_scaling, fit_scaling
-from datamodules.graphs.taming import is_skewed_amount
+from datamodules.core.scaling import apply_scaling, fit_scaling
+from datamodules.core.tamed_scaling import is_skewed_amount
 
 TRAIN = np.arange(0, 2000, 2)
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from datamodules.base import GraphDataModule
-from datamodules.graphs.graph import Graph
+from datamodules.core.graph import Graph
 
 
 class Given(GraphDataModule):

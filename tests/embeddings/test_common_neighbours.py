@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 import zoo
 from datamodules import Synthetic, UsageError
-from datamodules.batching import common, links
-from datamodules.batching.common import CommonNeighbours
+from datamodules.batching import common_neighbours as search
+from datamodules.batching.common_neighbours import CommonNeighbours
 from datamodules.batching.loaders import Share
+from datamodules.examples import links
 from tests.core.graphs import (
     Given,
     assert_same_values_and_gradients,
@@ -294,7 +295,7 @@ def test_walks_and_two_kinds_of_node_are_refused():
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (common, "MAX_READ", "Lower --data.val_size"),
+        (search, "MAX_READ", "Lower --data.val_size"),
         (links, "MAX_HIDDEN_LINKS", "at most 10 links"),
     ],
 )

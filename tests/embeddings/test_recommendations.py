@@ -13,8 +13,8 @@ from torch_geometric.nn.models.lightgcn import BPRLoss
 
 import zoo
 from datamodules import Synthetic, TableGraph, UsageError
-from datamodules.batching.unlinked import Unlinked
-from datamodules.graphs.adjacency import Adjacency
+from datamodules.core.adjacency import Adjacency
+from datamodules.examples.non_links import Unlinked
 from tests.core.graphs import quiet_trainer
 from zoo.models import GCN, GraphSAGE, LightGCN
 from zoo.outputs import ranks

@@ -5,9 +5,9 @@ from lightning.pytorch import Trainer
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from datamodules import Synthetic
+from datamodules.core.graph import Graph, Split
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.graph import Graph, Split
-from datamodules.graphs.spec import GraphSpec
 from tests.embeddings.graphs import Given, as_set, random_edges
 from zoo.models import GCN, DeepWalk, GraphSAGE, Node2Vec, deepwalk
 from zoo.ops.dots import pair_dots

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from datamodules import TableGraph
+from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
 from tests.embeddings.graphs import Given, as_set, random_edges
 from zoo.outputs import embeddings, links, ranks
 

@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 
 from datamodules.batching import walks as module
 from datamodules.batching.walks import END, Walker, has_edges
-from datamodules.graphs.adjacency import Adjacency
+from datamodules.core.adjacency import Adjacency
 from tests.embeddings.graphs import random_edges
 
 

@@ -133,7 +133,7 @@ def test_a_folder_with_other_settings_is_left_alone(cli):
 
 
 def test_recipes_and_config_files_name_their_rows(cli, monkeypatch, tmp_path):
-    from zoo.runs import recipes
+    from zoo.config import recipes
 
     monkeypatch.setattr(recipes, "FOLDER", tmp_path)
     for name in ("mine", "other"):

@@ -8,7 +8,7 @@ from tests.faults.support import files_limited_to
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = """
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 
 @kernel()
 def scaled(x):

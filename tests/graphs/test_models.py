@@ -10,8 +10,8 @@ from torch_geometric.transforms import AddRandomWalkPE
 
 import zoo
 from datamodules import PyGDataset, UsageError
-from datamodules.batching import packs, returns
 from datamodules.batching.batch import Needs
+from datamodules.collection import sampler, walk_encoding
 from tests.graphs.support import graphs, untrained
 
 ODD_SIZES = [5, 0, 1, 400, 3, 0, 7, 1, 4, 6, 2, 5]
@@ -80,8 +80,8 @@ def test_a_graphs_output_does_not_depend_on_its_batch(name, settings, monkeypatc
     alone = torch.cat([model.outputs_of(data.source, np.array([n])) for n in range(len(items))])
     assert together.isfinite().all() and len(together.unique(dim=0)) > len(items) / 2
     torch.testing.assert_close(alone, together, rtol=1e-4, atol=1e-4)
-    monkeypatch.setattr(packs, "_LAID_OUT_VALUES", 0)
-    in_pieces = packs.PackedSource(data.graph.packed, data.graph.features, data.spec)
+    monkeypatch.setattr(sampler, "_LAID_OUT_VALUES", 0)
+    in_pieces = sampler.PackedSource(data.graph.packed, data.graph.features, data.spec)
     torch.testing.assert_close(model.outputs_of(in_pieces, np.arange(len(items))), together)
 
 
@@ -92,7 +92,7 @@ def test_walk_encodings_are_pygs(monkeypatch):
     ours = source.subgraph(np.array([5, 1]), Needs(0, walk_steps=6)).inner.x[:, 3:]
     theirs = [AddRandomWalkPE(6, "pe")(items[index].clone()).pe for index in (5, 1)]
     torch.testing.assert_close(ours, torch.cat(theirs))
-    monkeypatch.setattr(returns, "MAX_WORK", 100)
+    monkeypatch.setattr(walk_encoding, "MAX_WORK", 100)
     with pytest.raises(UsageError, match="too large for walks"):
         source.subgraph(np.array([0]), Needs(0, walk_steps=7))
 

@@ -12,7 +12,7 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import zoo
 from datamodules import KarateClub, Molecules, PyGDataset, TableGraph, UsageError
-from datamodules.tables.molecules import module as molecules
+from datamodules.sources.molecules import module as molecules
 from tests.graphs.support import graphs, untrained, write_tables
 
 

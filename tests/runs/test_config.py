@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from tests.runs.support import DATA, SMALL, epochs, result
-from zoo.runs import recipes
-from zoo.runs.config import resolve
+from zoo.config import recipes
+from zoo.config.resolved import resolve
 
 
 def test_flags_come_in_any_order_and_names_in_any_case():

@@ -1,8 +1,8 @@
 import pytest
 
 import zoo
+from zoo.config import unknown_flags
 from zoo.models import GraphSAGE
-from zoo.runs import guesses
 
 FIT = "fit --model GCN --data KarateClub"
 
@@ -54,9 +54,9 @@ def test_a_function_offers_its_own_keywords():
 
 def test_every_other_name_stands_for_a_flag_that_exists():
     from datamodules import TableGraph
-    from zoo.runs.lightning_cli import cli_for
+    from zoo.config.lightning_cli import cli_for
 
     own = {"model", "data", "ckpt_path", "seeds"}
-    assert {flags[-1] for flags in guesses._MEANT.values()} - own <= set(
+    assert {flags[-1] for flags in unknown_flags._MEANT.values()} - own <= set(
         cli_for(GraphSAGE, TableGraph).actions
     )

@@ -22,8 +22,8 @@ from tests.runs.support import (
     result,
 )
 from tests.tables.files import EDGES, NODES, write
+from zoo.config.resolved import resolve
 from zoo.runs import checkpointing, signals
-from zoo.runs.config import resolve
 from zoo.runs.folder import RunFolder
 from zoo.runs.run import run
 

@@ -12,9 +12,9 @@ from torch_geometric.data import Data
 
 import zoo
 from datamodules import PyGDataset, TableGraph
+from datamodules.core.graph import Graph
+from datamodules.core.target_kinds import TargetKind
 from datamodules.errors import UsageError
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.kinds import TargetKind
 from zoo.tracking import figures
 from zoo.tracking.diagnostics import diagnose
 

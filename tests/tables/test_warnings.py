@@ -8,7 +8,7 @@ import pytest
 from torch_geometric.data import Data
 
 from datamodules import PyGDataset, Synthetic, TableGraph
-from datamodules.graphs.checks import oversized_inputs
+from datamodules.core.checks import oversized_inputs
 from tests.tables.files import EDGES, NODES, adopting, dense, tables
 
 OPTIONS = {"target": "y", "weight_column": "minutes", "text": "remark"}

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batching.batch import Subgraph
-from datamodules.batching.packs import Graphs
+from datamodules.collection.sampler import Graphs
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.aggregators import Sum
 from zoo.aggregators.adapter import Adapter, build
 from zoo.nn import Encoder, Linear

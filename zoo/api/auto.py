@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from zoo.api.keywords import as_flags, output_folder
+from zoo.config.python_messages import in_python
+from zoo.config.unknown_flags import offering
 from zoo.experiments.auto.search import Search
 from zoo.experiments.auto.verdict import LEADERBOARD
 from zoo.runs.finished import Run
-from zoo.runs.guesses import offering
-from zoo.runs.wording import in_python
 
 
 class AutoRun(Run):

@@ -6,11 +6,11 @@ from typing import Any
 from torch import nn
 
 from zoo.api.keywords import as_flags
+from zoo.config.python_messages import in_python
+from zoo.config.resolved import resolve
 from zoo.module import GraphModule
-from zoo.runs.config import resolve
 from zoo.runs.finished import Run
 from zoo.runs.run import train
-from zoo.runs.wording import in_python
 
 
 @in_python()

@@ -13,10 +13,10 @@ from torch import nn
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from zoo.config.flags import Flag, Keyword
+from zoo.config.objects import is_object
+from zoo.config.settings import by_flag
 from zoo.models.foreign import class_name
-from zoo.runs.flags import Flag, Keyword
-from zoo.runs.objects import is_object
-from zoo.runs.settings import by_flag
 from zoo.storage.arguments import plain
 from zoo.training import compiled
 

@@ -1,6 +1,6 @@
 """`zoo.load`."""
 
 from zoo import checkpoint
-from zoo.runs.wording import in_python
+from zoo.config.python_messages import in_python
 
 load = in_python()(checkpoint.load)

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from zoo.api.keywords import as_flags
+from zoo.config.python_messages import in_python
+from zoo.config.unknown_flags import offering
 from zoo.runs.finished import Run
-from zoo.runs.guesses import offering
 from zoo.runs.library_noise import without_noise
 from zoo.runs.predicting import prediction_table
-from zoo.runs.wording import in_python
 
 
 @in_python()

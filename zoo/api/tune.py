@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from zoo.api.keywords import as_flags, output_folder
+from zoo.config.python_messages import in_python
+from zoo.config.unknown_flags import offering
 from zoo.experiments.tune import Search
 from zoo.experiments.workers import places
-from zoo.runs.guesses import offering
 from zoo.runs.library_noise import without_noise
-from zoo.runs.wording import in_python
 
 
 @in_python()

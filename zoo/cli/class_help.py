@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 
-from zoo.runs.flags import Flag, take
+from zoo.config.flags import Flag, take
 
 _GROUPS = ("model", "data", "trainer")
 
@@ -26,8 +26,8 @@ def show(usage: str, flags: list[Flag]) -> None:
 
 
 def _describe(groups: list[str], flags: list[Flag]) -> list[str]:
-    from zoo.runs.lightning_cli import type_name
-    from zoo.runs.settings import Settings
+    from zoo.config.lightning_cli import type_name
+    from zoo.config.settings import Settings
 
     settings = Settings()
     settings.add_flags(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from datamodules.errors import UsageError
 from zoo.cli.parser import Parser
+from zoo.errors import RunFailed
 from zoo.registry import TASKS
-from zoo.runs.errors import RunFailed
 from zoo.storage.atomic import write_text
 
 

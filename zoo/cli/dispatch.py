@@ -9,8 +9,9 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
-from zoo.runs import guesses, signals
-from zoo.runs.errors import Interrupted, RunFailed, broken_job
+from zoo.config import unknown_flags
+from zoo.errors import Interrupted, RunFailed, broken_job
+from zoo.runs import signals
 from zoo.runs.library_noise import without_noise
 
 COMMANDS = {
@@ -69,7 +70,7 @@ def _dispatch(args: list[str]) -> None:
         # Last on the path: class paths find the user's files, and those hide no installed package.
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)
-        with without_noise(), signals.handling(), guesses.offering():
+        with without_noise(), signals.handling(), unknown_flags.offering():
             warnings.showwarning = _show_warning  # Until `without_noise` ends.
             import_module(f"zoo.cli.{command}").main(args[1:])
 

@@ -26,9 +26,9 @@ def main(args: list[str]) -> None:
 
     from tqdm import tqdm
 
+    from zoo.explanations.collection import PackedExplainer
     from zoo.explanations.importance import Explainer
-    from zoo.explanations.linked import LinkedExplainer
-    from zoo.explanations.packed import PackedExplainer
+    from zoo.explanations.relational import LinkedExplainer
     from zoo.outputs import tables
     from zoo.runs.assembly import restore
 

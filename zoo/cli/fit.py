@@ -2,7 +2,7 @@
 
 from zoo.cli import class_help
 from zoo.cli.libraries import load_libraries
-from zoo.runs.flags import split
+from zoo.config.flags import split
 
 USAGE = """
 usage: zoo fit --model NAME --data NAME [flags]
@@ -39,7 +39,7 @@ def main(args: list[str]) -> None:
         return class_help.show(USAGE, flags)
     load_libraries()
 
-    from zoo.runs.config import dump, resolve
+    from zoo.config.resolved import dump, resolve
     from zoo.runs.run import run
 
     settings = [arg for arg in args if arg.partition("=")[0] != "--print_config"]

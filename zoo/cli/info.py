@@ -24,16 +24,16 @@ def main(args: list[str]) -> None:
     _, data_flags = parser.parse_known_args(args)
     load_libraries()
 
+    from zoo.config.flags import split
+    from zoo.config.resolved import build_data
     from zoo.registry import DATA
-    from zoo.runs import cautions
-    from zoo.runs.config import build_data
-    from zoo.runs.flags import split
+    from zoo.runs import score_warnings
 
     folders = [
         Path(flag.value) for flag in split(data_flags) if flag.key == "data.schema" and flag.value
     ]
     if folders and (folder := folders[-1].expanduser()).is_dir():
-        from datamodules.tables.database.proposal import propose_schema
+        from datamodules.sources.database.proposal import propose_schema
 
         proposal = propose_schema(folder)
         print(f"# A guess. Check it, and save it beside the files.\n{proposal}", end="")
@@ -50,11 +50,11 @@ def main(args: list[str]) -> None:
     for note in data.notes:
         print(note)
     if data.graph.target is not None or data.task is not None:
-        cautions.show(data.warnings)
+        score_warnings.show(data.warnings)
 
 
 def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
-    from datamodules.graphs.statistics import graph_stats
+    from datamodules.network.statistics import graph_stats
 
     graph = data.graph
     # A graph without a target has no default task, but can be described all the same.
@@ -94,7 +94,7 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
 
 
 def _target_rows(data: "GraphDataModule") -> list[tuple[str, str]]:
-    from datamodules.graphs.statistics import graph_stats
+    from datamodules.network.statistics import graph_stats
 
     singles = data.graph.each_target()
     rows = [("targets", f"{len(singles):,}")]

@@ -5,8 +5,8 @@ from functools import partial
 
 from datamodules.errors import check_choice
 from zoo.cli.parser import Parser
+from zoo.config import recipes
 from zoo.registry import AGGREGATORS, DATA, MODELS, TASKS, Registry
-from zoo.runs import recipes
 
 Rows = list[tuple[str, str]]
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from datamodules.errors import UsageError, did_you_mean
-from zoo.runs import guesses
+from zoo.config import unknown_flags
 
 
 def checkpoint_parser(command: str, description: str, on_data: bool = True) -> "Parser":
@@ -29,16 +29,16 @@ class Parser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """`--safe` stays among the other flags, so that no command can forget to pass it on."""
-        guesses.offer(self.flags)
+        unknown_flags.offer(self.flags)
         options, rest = super().parse_known_args(args, namespace)
         return options, [*rest, "--safe"] if vars(options).pop("safe", False) else rest
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        guesses.offer(self.flags)
+        unknown_flags.offer(self.flags)
         options, rest = super().parse_known_args(args, namespace)
         if rest and rest[0].startswith("-"):
             flag = rest[0].partition("=")[0]
-            hint = guesses.hint(flag.lstrip("-"), ()) or did_you_mean(flag, self.flags)
+            hint = unknown_flags.hint(flag.lstrip("-"), ()) or did_you_mean(flag, self.flags)
             raise UsageError(f"There is no flag {flag}. {hint}")
         if rest:
             self.error(f"unexpected argument {rest[0]!r}")

@@ -18,7 +18,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
     load_libraries()
 
     from zoo.outputs.tables import check_spares_run
-    from zoo.runs import cautions, closing, display, result
+    from zoo.runs import closing, display, result, score_warnings
     from zoo.runs.assembly import restore_with_origin
 
     if output:
@@ -35,7 +35,7 @@ def score(command: str, stage: str, args: list[str]) -> None:
         return
     scored = closing.counts(model.task, datamodule, metrics)
     display.show_metrics(metrics, model.task, scored)
-    cautions.show(doubts := cautions.about_scores(datamodule, metrics))
+    score_warnings.show(doubts := score_warnings.about_scores(datamodule, metrics))
     if output:
         run, epoch = checkpoint.get("run", {}), checkpoint.get("epoch", -1)
         outcome = {

@@ -18,17 +18,17 @@ from lightning.pytorch import Callback, Trainer
 
 from datamodules.errors import FORMAT_VERSION, UsageError, check_range, did_you_mean
 from zoo import registry
+from zoo.config.flags import Flag, flag_names, split
+from zoo.config.objects import storable
+from zoo.config.python_messages import worded
+from zoo.config.resolved import Config
+from zoo.errors import RunFailed
 from zoo.experiments import render, results
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
-from zoo.runs.config import Config
-from zoo.runs.errors import RunFailed
-from zoo.runs.flags import Flag, flag_names, split
 from zoo.runs.folder import hold
-from zoo.runs.objects import storable
-from zoo.runs.wording import worded
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment

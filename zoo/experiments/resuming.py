@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from zoo.runs.config import Config
-from zoo.runs.settings import by_flag, read_yaml
+from zoo.config.resolved import Config
+from zoo.config.settings import by_flag, read_yaml
 from zoo.storage.comparison import identity
 from zoo.storage.later_flags import LATER_FLAGS
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
-from zoo.runs.config import Config, resolve
-from zoo.runs.flags import Flag, flag_names
+from zoo.config.flags import Flag, flag_names
+from zoo.config.resolved import Config, resolve
 from zoo.runs.run import run
 
 #: Flags of `zoo fit` that an experiment sets for each run.

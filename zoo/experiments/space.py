@@ -13,9 +13,9 @@ from optuna.distributions import (
 )
 
 from datamodules.errors import UsageError
-from zoo.runs.flags import canonical
-from zoo.runs.objects import is_object
-from zoo.runs.settings import read_yaml, yaml_value
+from zoo.config.flags import canonical
+from zoo.config.objects import is_object
+from zoo.config.settings import read_yaml, yaml_value
 from zoo.storage.arguments import plain
 
 #: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.

@@ -21,16 +21,16 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
 from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
+from zoo.config.flags import Flag, flag_names
+from zoo.config.python_messages import worded
+from zoo.config.resolved import Config, dump
+from zoo.config.settings import read_yaml
+from zoo.errors import RunFailed
 from zoo.experiments import space as spaces
 from zoo.experiments.results import write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
-from zoo.runs.config import Config, dump
-from zoo.runs.errors import RunFailed
-from zoo.runs.flags import Flag, flag_names
-from zoo.runs.settings import read_yaml
-from zoo.runs.wording import worded
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.tracking import Experiment

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from datamodules.graphs.graph import Features
+from datamodules.core.graph import Features
 from zoo.outputs.pictures import sample
 
 #: Up to this many columns, each is tried on its own and listed.

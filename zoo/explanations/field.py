@@ -9,9 +9,9 @@ from torch import Tensor
 
 from datamodules.batching.batch import Batch, Block, Subgraph
 from datamodules.batching.source import BatchSource, as_tensor
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Features
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.graph import Features
 from zoo.module import GraphModule
 from zoo.nn import Encoder
 from zoo.nn.mixture import Mixture

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from datamodules.graphs.sides import KINDS, end_ranges, own_ids
-from datamodules.tables.ids import find_ids
+from datamodules.network.bipartite import KINDS, end_ranges, own_ids
+from datamodules.tables.columns.ids import find_ids
 from zoo.explanations.columns import NARROW, Columns
 from zoo.explanations.field import Field
 from zoo.explanations.search import search

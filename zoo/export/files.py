@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.export.traceable import Traceable, TraceableWithEdgeFeatures
 from zoo.module import GraphModule
 from zoo.storage.atomic import replacing

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 from zoo.models.mlp import MLP
 from zoo.nn import Encoder
 

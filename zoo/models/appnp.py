@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.mlp import MLP
 from zoo.models.stacked import MAX_LAYERS
 from zoo.nn.encoder import Encoder, State

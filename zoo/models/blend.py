@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo import models
 from zoo.models.direct import DirectModel
 from zoo.nn.mixture import Mixture

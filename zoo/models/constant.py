@@ -1,4 +1,4 @@
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 from zoo.models.direct import DirectModel
 from zoo.nn.offset import Offset
 

@@ -4,8 +4,8 @@ import torch
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import Batch
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.module import GraphModule
 from zoo.nn import Encoder
 from zoo.nn.offset import Offset

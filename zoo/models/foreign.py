@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.nn.pyg import fit_degree_scalers
 from zoo.registry import MODULES

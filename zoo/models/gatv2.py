@@ -1,6 +1,6 @@
 from typing import Any
 
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 from zoo.models.gat import GAT
 from zoo.nn import Encoder, Layer
 from zoo.nn.attention import DynamicAttention

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import FeatureModel, check_size
 from zoo.nn import Linear
 from zoo.nn.dropout import dropout

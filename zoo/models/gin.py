@@ -1,4 +1,4 @@
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Layer
 from zoo.nn.isomorphism import GINLayer

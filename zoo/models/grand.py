@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_choice, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import MAX_LAYERS, FeatureModel, check_size
 from zoo.nn import Encoder, Linear
 from zoo.nn.dropout import drop_nodes, dropout

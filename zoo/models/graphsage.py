@@ -3,8 +3,8 @@
 import warnings
 from typing import Any, ClassVar
 
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.aggregators.layer import SAGELayer
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Layer

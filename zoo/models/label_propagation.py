@@ -9,9 +9,9 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.core.graph import Graph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.direct import DirectModel
 from zoo.models.stacked import MAX_LAYERS
 from zoo.nn.encoder import State

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.stacked import MAX_LAYERS, MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.encoder import State

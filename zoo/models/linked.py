@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from datamodules.batching.batch import Needs
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Layer
 from zoo.nn.relational import Relational
 from zoo.nn.stack import ACTIVATIONS, Stack, Stage

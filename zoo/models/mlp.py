@@ -1,6 +1,6 @@
 from typing import Any
 
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 from zoo.models.stacked import StackedModel
 from zoo.nn import Linear
 

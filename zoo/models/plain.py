@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import models as stock
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.foreign import (
     checked_arguments,
     class_name,

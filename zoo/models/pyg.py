@@ -7,8 +7,8 @@ from torch_geometric.nn import conv as convs
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, did_you_mean
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.foreign import (
     checked_arguments,
     class_name,

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 from torch import nn
 
 from datamodules.batching.batch import Needs
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_choice, check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.linked import linked_encoder
 from zoo.models.suggestions import suggest
 from zoo.module import GraphModule

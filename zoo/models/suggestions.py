@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.spec import GraphSpec
 
 #: With fewer labels than this, a network learns them by heart unless it is held back.
 FEW_LABELS = 500

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Subgraph
-from datamodules.batching.packs import PackedSource
+from datamodules.collection.sampler import PackedSource
+from datamodules.core.scaling import apply_scaling
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.scaling import apply_scaling
-from datamodules.graphs.spec import GraphSpec
 from zoo.models.direct import DirectModel
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import State

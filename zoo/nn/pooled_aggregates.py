@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from datamodules.batching.packs import Graphs, PackedSource
-from datamodules.graphs.scaling import apply_scaling
+from datamodules.collection.sampler import Graphs, PackedSource
+from datamodules.core.scaling import apply_scaling
 from zoo.nn.aggregates import Aggregates
 from zoo.ops import as_rows, dense, propagation
 

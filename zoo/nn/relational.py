@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Needs, Subgraph
-from datamodules.batching.history import History
-from datamodules.graphs.linked import AGE_INPUTS, counted_relations, paths
+from datamodules.relational.sampler import History
+from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Linear
 from zoo.ops import as_rows

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
-from datamodules.batching.packs import Graphs
-from datamodules.graphs.taming import tame, tame_degrees, terms_of
+from datamodules.collection.sampler import Graphs
+from datamodules.core.tamed_scaling import tame, tame_degrees, terms_of
 
 
 class Scaling(nn.Module):

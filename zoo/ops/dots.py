@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from zoo.ops.backends import widened
 
 # How many numbers an accelerator gathers at once for each end of the pairs.

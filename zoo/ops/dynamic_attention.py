@@ -7,7 +7,7 @@ import torch
 from numpy import inf, intp, ndarray, uintp
 from torch import Tensor
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.attention import SLOPE, heads_at_once
 from zoo.ops.lanes import add_to, exp, full, lane, larger, load, repeat, store, totals, uniform

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from zoo.ops.pattern import Pattern
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy import intp, ndarray, uintp
 from torch import Tensor
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.lanes import full, load, store
 from zoo.ops.pattern import Pattern

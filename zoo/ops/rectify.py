@@ -7,7 +7,7 @@ import torch
 from numpy import ndarray, sqrt
 from torch import Tensor, nn
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.lanes import add_to, full, lane, larger, load, only_where, store, totals, uniform
 

@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from datamodules.batching.batch import Block
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 
 # With more edge features than this, a matrix product beats the kernels' plain loops.
 _MAX_EDGE_WIDTH = 32

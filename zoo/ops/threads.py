@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import has_torch_function_unary
 
-from datamodules.graphs.compiling import kernel
+from datamodules.core.compiling import kernel
 
 # A further thread pays once it gets this many.
 _WORK_PER_THREAD = 2**20

@@ -13,9 +13,9 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
-from datamodules.batching.links import undirected_adjacency
+from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
+from datamodules.examples.links import undirected_adjacency
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

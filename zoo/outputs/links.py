@@ -8,14 +8,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from datamodules.batching.links import undirected_adjacency
+from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.sides import KINDS, end_ranges, own_ids
-from datamodules.tables.edges import EdgeColumns, edge_list
-from datamodules.tables.ids import find_ids
-from datamodules.tables.reader import Dialect, existing_file, read_table
-from datamodules.tables.values import Notation
+from datamodules.examples.links import undirected_adjacency
+from datamodules.network.bipartite import KINDS, end_ranges, own_ids
+from datamodules.sources.table_graph.edges import EdgeColumns, edge_list
+from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.reader import Dialect, existing_file, read_table
 from zoo.ops.backends import widened
 from zoo.ops.dots import pair_dots
 from zoo.outputs.ranks import PairScorer, candidate_scores

@@ -11,8 +11,8 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn import MessagePassing
 
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
 from zoo.nn.layer import BothDirections

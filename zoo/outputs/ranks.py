@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from torch import Tensor
 
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.compiling import kernel
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.compiling import kernel
 
 #: Scores held at once.
 CHUNK_SCORES = 2**23

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from datamodules.errors import UsageError
-from datamodules.graphs.sides import node_kinds, own_ids
+from datamodules.network.bipartite import node_kinds, own_ids
 from zoo.storage.atomic import replacing
 
 if TYPE_CHECKING:

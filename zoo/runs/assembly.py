@@ -14,13 +14,13 @@ from lightning.pytorch.callbacks import (
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.checkpoint import load_weights
+from zoo.config.flags import Flag, split, take_switch, take_value
+from zoo.config.lightning_cli import RunOptions, trainer_mistakes
+from zoo.config.resolved import Config
+from zoo.config.settings import settings_of
 from zoo.module import GraphModule
 from zoo.registry import TASKS
-from zoo.runs import cautions, devices, display, processes
-from zoo.runs.config import Config
-from zoo.runs.flags import Flag, split, take_switch, take_value
-from zoo.runs.lightning_cli import RunOptions, trainer_mistakes
-from zoo.runs.settings import settings_of
+from zoo.runs import devices, display, processes, score_warnings
 from zoo.storage import checkpoint as checkpoints
 from zoo.training import internals
 
@@ -57,7 +57,7 @@ def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict
     parts = assemble(config, checkpoint)
     if parts.trainer.is_global_zero:
         display.show_notes(parts.datamodule)
-        cautions.show(parts.datamodule.warnings)
+        score_warnings.show(parts.datamodule.warnings)
     return parts, config, checkpoint
 
 

@@ -10,10 +10,10 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from zoo.config.resolved import Config, dump
+from zoo.errors import Interrupted
 from zoo.module import GraphModule
 from zoo.runs import snapshot as snapshots
-from zoo.runs.config import Config, dump
-from zoo.runs.errors import Interrupted
 from zoo.runs.folder import RunFolder
 from zoo.runs.signals import StopRequest
 from zoo.runs.snapshot import Snapshot

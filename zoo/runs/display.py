@@ -9,8 +9,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
 from datamodules.base import GraphDataModule
+from zoo.config.python_messages import worded
 from zoo.module import GraphModule
-from zoo.runs.wording import worded
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2

@@ -10,8 +10,8 @@ import pandas as pd
 
 from datamodules.errors import UsageError, check_version
 from zoo.checkpoint import load
+from zoo.config.python_messages import in_python
 from zoo.module import GraphModule
-from zoo.runs.wording import in_python
 
 
 class Run:

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from datamodules.errors import UsageError
-from zoo.runs.config import Config
+from zoo.config.resolved import Config
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import refresh, write_text
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import check_range
+from zoo.config.flags import Flag
+from zoo.config.python_messages import worded
 from zoo.outputs import tables
 from zoo.runs.assembly import restore
-from zoo.runs.flags import Flag
-from zoo.runs.wording import worded
 
 
 def prediction_table(

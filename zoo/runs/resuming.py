@@ -6,8 +6,8 @@ from typing import Any
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from zoo.config.resolved import Config
 from zoo.module import GraphModule
-from zoo.runs.config import Config
 from zoo.storage.later_flags import later_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")

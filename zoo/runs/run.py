@@ -17,18 +17,18 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
 from zoo import tracking
+from zoo.config.resolved import Config
+from zoo.config.settings import Settings
+from zoo.errors import Interrupted, RunFailed, broken_job
 from zoo.module import NonFiniteLoss
-from zoo.runs import cautions, closing, devices, display, processes, signals
+from zoo.runs import closing, devices, display, processes, score_warnings, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
-from zoo.runs.config import Config
-from zoo.runs.errors import Interrupted, RunFailed, broken_job
 from zoo.runs.finished import Run
 from zoo.runs.folder import RunFolder
 from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
-from zoo.runs.settings import Settings
 from zoo.storage import checkpoint as checkpoints
 from zoo.training import internals
 from zoo.training.distributed import refusing_together
@@ -55,7 +55,7 @@ def train(
     """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
 
     Args:
-        config: What `zoo.runs.config.resolve` returns.
+        config: What `zoo.config.resolved.resolve` returns.
         test: Whether to score the test split.
         callbacks: Further callbacks for the Trainer.
         quiet: Print nothing.
@@ -94,7 +94,7 @@ def train(
                 _announce(parts, run_dir, resumed)
             faults = datamodule.warnings
             if trainer.is_global_zero:
-                cautions.show(faults)
+                score_warnings.show(faults)
             _fit(parts, checkpointer, run_dir)
             result = _score(parts, checkpointer, test)
             model.calibrates = False
@@ -102,7 +102,7 @@ def train(
                 checkpointer.write_calibration()
             result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
-            doubts = cautions.about_scores(datamodule, result["metrics"])
+            doubts = score_warnings.about_scores(datamodule, result["metrics"])
             result["warnings"] = faults + doubts
             if trainer.is_global_zero:
                 results.write(result, run_dir / "result.json")
@@ -115,7 +115,7 @@ def train(
         display.show_metrics(result["metrics"], model.task, result["scored"])
         print(f"\nSaved in {run_dir}")
     if trainer.is_global_zero and test:
-        cautions.show(doubts)
+        score_warnings.show(doubts)
     finished = Run(run_dir)
     finished.result, finished.model = result, model.eval()
     return finished

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from zoo.runs.errors import Interrupted
+from zoo.errors import Interrupted
 
 #: How long an epoch may go on after a signal before it is abandoned.
 GRACE_SECONDS = 2.0

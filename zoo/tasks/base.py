@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch, Needs
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import Wants
 from datamodules.errors import UsageError, check_choice
-from datamodules.graphs.spec import GraphSpec
-from datamodules.wants import Wants
 from zoo.outputs.pictures import Picture
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import SparseRows, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_range
-from datamodules.graphs.spec import GraphSpec
 from zoo.nn.dropout import drop_edges
 from zoo.tasks.views import Views
 

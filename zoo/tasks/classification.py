@@ -12,9 +12,9 @@ from torch.nn.functional import cross_entropy
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import CLASSES
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
-from datamodules.wants import CLASSES
 from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task, tensor_like

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
-from datamodules.wants import PAIRS
+from datamodules.core.wants import PAIRS
 from zoo.tasks.base import Metric
 from zoo.tasks.pairs import PairTask
 from zoo.tasks.probe import can_probe, linear_probe

@@ -9,10 +9,10 @@ from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 from datamodules.base import GraphDataModule
-from datamodules.batching.links import HeldOutLinks
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
-from datamodules.wants import LINKS
+from datamodules.examples.links import HeldOutLinks
 from zoo.outputs.ranks import PairScorer
 from zoo.tasks.base import Metric
 from zoo.tasks.lists import NAMES, lists_of

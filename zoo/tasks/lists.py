@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.batching.links import HeldOutLinks
-from datamodules.graphs.sides import end_ranges
+from datamodules.examples.links import HeldOutLinks
+from datamodules.network.bipartite import end_ranges
 from zoo.outputs.ranks import candidate_scores, entries, ranks_of
 
 NAMES = ("recall@10", "ndcg@10", "mrr", "hits@100")

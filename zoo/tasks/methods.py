@@ -3,8 +3,8 @@
 import inspect
 from typing import Any, NamedTuple
 
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_choice
-from datamodules.graphs.spec import GraphSpec
 from zoo.registry import TASKS
 from zoo.tasks.base import Task
 from zoo.tasks.cca import CCA

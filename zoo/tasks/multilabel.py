@@ -12,10 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
+from datamodules.core.several_targets import says_yes_or_no
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import LABELS
 from datamodules.errors import check_range
-from datamodules.graphs.spec import GraphSpec
-from datamodules.graphs.targets import says_yes_or_no
-from datamodules.wants import LABELS
 from zoo.outputs.pictures import Picture, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, tensor_like

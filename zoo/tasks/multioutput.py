@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import OUTPUTS
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.spec import GraphSpec
-from datamodules.wants import OUTPUTS
 from zoo.outputs.pictures import Picture
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric

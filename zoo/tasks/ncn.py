@@ -10,12 +10,12 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch, Needs
-from datamodules.batching.common import CommonNeighbours, search_costs
-from datamodules.batching.links import HeldOutLinks
+from datamodules.batching.common_neighbours import CommonNeighbours, search_costs
 from datamodules.batching.source import as_tensor, stretches
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.spec import GraphSpec
+from datamodules.examples.links import HeldOutLinks
 from zoo.nn.common_neighbours import CommonNeighbourDecoder
 from zoo.outputs.ranks import PairScorer
 from zoo.tasks.link import Link
@@ -47,7 +47,7 @@ class NCN(Link):
         if self.spec.direction != "undirected":
             raise UsageError(f"{_FLAG} needs --data.direction undirected.")
         self.decoder = CommonNeighbourDecoder(width, self.hidden, self.dropout)
-        examples = "datamodules.batching.links:HiddenLinks"
+        examples = "datamodules.examples.links:HiddenLinks"
         return replace(needs, examples=examples, common_neighbours=True)
 
     def follow(self, data: GraphDataModule) -> None:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from datamodules.graphs.graph import Graph, Split
+from datamodules.core.graph import Graph, Split
 
 #: The probe is fitted on a seeded sample of the training nodes when there are more than this.
 MAX_TRAINING_NODES = 100_000

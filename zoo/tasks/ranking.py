@@ -9,7 +9,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
-from datamodules.wants import RANKS
+from datamodules.core.wants import RANKS
 from zoo.ops.dots import pair_dots
 from zoo.tasks.link import Link
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from torchmetrics.functional import mean_squared_error, r2_score
 
 from datamodules.base import GraphDataModule
+from datamodules.core.scaling import FAR_FROM_ZERO
+from datamodules.core.wants import VALUES
 from datamodules.errors import UsageError, check_range
-from datamodules.graphs.scaling import FAR_FROM_ZERO
-from datamodules.wants import VALUES
 from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task

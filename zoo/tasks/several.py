@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.spec import GraphSpec
 from zoo.outputs.pictures import Picture, by_degree, by_target
 from zoo.tasks.base import Task
 

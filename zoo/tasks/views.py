@@ -28,7 +28,7 @@ class Views(Embedding):
                 "This --model.embedding_loss alters the features, and the model reads none. "
                 "Use a model such as GCN, or leave the option out."
             )
-        return replace(needs, examples="datamodules.batching.nodes:EveryNode")
+        return replace(needs, examples="datamodules.examples.every_node:EveryNode")
 
     def follow(self, data: GraphDataModule) -> None:
         self._needs, self._fanout = data.needs, data.fanout

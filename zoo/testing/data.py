@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
-from datamodules.graphs.graph import Graph
+from datamodules.core.graph import Graph
 from zoo.models.gcn import GCN
 from zoo.registry import DATA
 from zoo.testing.checks import fit_briefly, require, run_checks

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import GraphDataModule
+from datamodules.collection.graphs import Packed
+from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
-from datamodules.graphs.adjacency import Adjacency
-from datamodules.graphs.linked import Linked, paths
-from datamodules.graphs.packed import Packed
-from datamodules.graphs.sides import own_ids
+from datamodules.network.bipartite import own_ids
+from datamodules.relational.tables import Linked, paths
 from zoo.outputs.pictures import Picture, merge_rare, sample
 from zoo.tracking.colouring import MAX_COLOURS, colouring
 from zoo.tracking.layout import layout

@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from datamodules.batching.source import BatchSource, EdgeFeatures, Layerwise
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.listed import adjacency_of
-from datamodules.graphs.spec import GraphSpec
+from datamodules.core.graph import Graph
+from datamodules.core.parallel_edges import adjacency_of
+from datamodules.core.spec import GraphSpec
 from zoo.nn.encoder import Encoder
 from zoo.nn.foreign import NetEncoder, copy_of, describe, forget_graph
 from zoo.nn.stack import Stage

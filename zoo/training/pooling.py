@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.batching.packs import PackedSource
+from datamodules.collection.graphs import Packed
+from datamodules.collection.sampler import PackedSource
+from datamodules.core.graph import Graph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.graphs.graph import Graph
-from datamodules.graphs.packed import Packed
-from datamodules.graphs.spec import GraphSpec
 from zoo.aggregators.readout import Readout
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of, describe

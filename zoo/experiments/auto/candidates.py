@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from datamodules.base import GraphDataModule
-from datamodules.graphs.taming import WIDE
+from datamodules.core.tamed_scaling import WIDE
 from zoo.models.suggestions import FEW_LABELS, HUBS, LARGE
 from zoo.models.trees import MAX_OUTPUTS
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from zoo.config.flags import Flag, flag_names
+from zoo.config.resolved import Config, resolve
 from zoo.experiments.auto.candidates import SAMPLING, is_large
 from zoo.experiments.runner import takes_one_device
 from zoo.registry import MODELS
-from zoo.runs.config import Config, resolve
-from zoo.runs.flags import Flag, flag_names
 
 
 def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:

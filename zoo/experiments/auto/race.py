@@ -16,11 +16,11 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.checkpoint import load
+from zoo.config.resolved import Config
 from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
 from zoo.registry import MODELS
-from zoo.runs.config import Config
 from zoo.runs.run import run
 from zoo.tasks import Metric
 from zoo.tasks.labels import Labels

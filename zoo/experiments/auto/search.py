@@ -13,6 +13,8 @@ import pandas as pd
 
 from datamodules.errors import UsageError, check_range
 from zoo.checkpoint import load
+from zoo.config.flags import Flag
+from zoo.errors import Interrupted, RunFailed
 from zoo.experiments import render
 from zoo.experiments.auto import verdict
 from zoo.experiments.auto.blending import blend_weights, gain, mixed
@@ -23,10 +25,8 @@ from zoo.experiments.results import read_versioned, write_frame
 from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
 from zoo.registry import MODELS
-from zoo.runs import cautions, display
+from zoo.runs import display, score_warnings
 from zoo.runs import result as results
-from zoo.runs.errors import Interrupted, RunFailed
-from zoo.runs.flags import Flag
 from zoo.runs.folder import FILES
 from zoo.runs.run import run
 from zoo.storage.atomic import write_text
@@ -74,7 +74,7 @@ class Search:
         with self._holding_folder():
             self._resume()
             display.show_notes(self.view)
-            cautions.show(self.view.warnings)
+            score_warnings.show(self.view.warnings)
             self.race.enter(shortlist(self.view, self.task.out_width or 0), self.state["entrants"])
             closed = (self.home / verdict.LEADERBOARD).exists()
             if not closed or self.budget > self.state["budget"]:

@@ -1,0 +1,1 @@
+"""Many graphs, each of which is a row to predict."""

@@ -1,0 +1,209 @@
+"""Summarises each input of a graph, and says how a later graph's differ from training's.
+
+A summary is a dict of plain values, since checkpoints store it. No model learns from it. That
+of categories, words or tokens has the shares that are `missing`, `unseen` in training and `unique`.
+"""
+
+import datetime
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.graph import Features, Graph
+from datamodules.core.input_hashes import INPUTS, left_behind
+from datamodules.core.spec import GraphSpec
+
+Summary = dict[str, Any]
+
+WEIGHTS, TARGET, TOKENS = "The edge weights", "The target", "The tokens"
+#: Summaries rest on this many values at most.
+SAMPLE = 10_000
+_MAX_COLUMNS = 256
+#: With fewer values, the middle one says nothing about their unit.
+_ENOUGH = 10
+_TWENTY_YEARS = 7305
+
+
+def spread_out(count: int, size: int = SAMPLE) -> np.ndarray:
+    """Up to `size` positions below `count`. They are random, since rows may repeat a pattern."""
+    if count <= size:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+
+
+def of_numbers(values: np.ndarray, dates: bool = False) -> Summary:
+    """`range` is the least value, the percentiles 5, 50 and 95, and the greatest.
+
+    `size` is the mean logarithm of the values other than zero, and its standard error.
+    """
+    values = values[spread_out(len(values))].astype(np.float64)
+    known = np.sort(values[np.isfinite(values)])
+    summary: Summary = {"count": len(known), "missing": 1 - len(known) / max(len(values), 1)}
+    if len(known):
+        summary |= {"range": _quantiles(known, [0, 0.05, 0.5, 0.95, 1]), "dates": dates}
+    if not dates and len(sizes := np.log(abs(known[known != 0]))) >= _ENOUGH:
+        summary["size"] = [float(sizes.mean()), float(sizes.std() / len(sizes) ** 0.5)]
+    return summary
+
+
+def of_graph(graph: Graph, train: np.ndarray) -> dict[str, Summary]:
+    """Of the target, only the training nodes count, unless there are none."""
+    found = dict(graph.summaries or {})
+    if graph.summaries is None and not graph.features_from_edges:
+        found = _of_features(graph.features)
+    if graph.summaries is None and graph.edge_features is not None:
+        of_edges = _of_features(graph.edge_features).items()
+        found |= {f"Edge {name.lower().replace('x', 'edge_attr')}": each for name, each in of_edges}
+    if graph.edge_weight is not None:
+        found[WEIGHTS] = of_numbers(graph.edge_weight)
+    for name, single in graph.each_target().items():
+        if single.target is not None and not single.has_classes:
+            values = single.target[train] if len(train) else single.target
+            title = f"{TARGET} {name!r}" if graph.has_several_targets else TARGET
+            found[title] = of_numbers(values[~np.isnan(values)]) | {"missing": 0.0}
+    return found
+
+
+def to_store(summaries: dict[str, Summary]) -> dict[str, Summary]:
+    """Without the examples, which are values of nodes that the model is not trained on."""
+    return {
+        name: {key: value for key, value in summary.items() if key != "example"}
+        for name, summary in summaries.items()
+    }
+
+
+def knows_features(spec: GraphSpec) -> bool:
+    """Whether the model is known to have been trained on features of the user's."""
+    return any(name.startswith("Column ") or name in ("x", TOKENS) for name in spec.summaries)
+
+
+def _of_features(features: Features) -> dict[str, Summary]:
+    """Column by column, or as a whole if there are as many as words or embeddings have."""
+    height, width = features.shape
+    rows = features[spread_out(height, min(SAMPLE, 1 + 2**19 // max(width, 1)))]
+    if width > _MAX_COLUMNS:
+        return {"x": of_numbers(rows[rows != 0] if isinstance(rows, np.ndarray) else rows.data)}
+    rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    return {_feature(index): of_numbers(column) for index, column in enumerate(rows.T)}
+
+
+def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> list[str]:
+    """A sentence for each input that is unlike training's."""
+    before = trained.summaries or _implied(trained)
+    found = [
+        f"{name}: {change}"
+        for name, summary in now.items()
+        if name in before and (change := next(_changes(before[name], summary), None))
+    ]
+    if trained.weighted != (WEIGHTS in now):
+        had, has = ("with", "none") if trained.weighted else ("without", "them")
+        found.insert(0, f"The model was trained {had} edge weights, but this graph has {has}.")
+    if len(found) > 11:
+        found[10:] = [f"{len(found) - 10:,} more inputs are unlike those of training."]
+    if INPUTS in before and INPUTS in now:
+        found += left_behind(before[INPUTS], now[INPUTS])
+    elif TOKENS in now and not same_graph:
+        # Release 0.1.0 stored nothing about its files, but their sizes still tell.
+        entries, nodes = now[TOKENS]["entries"], now[TOKENS]["nodes"]
+        if entries != nodes and (entries > nodes or entries >= trained.num_nodes):
+            found.append(
+                f"--data.tokens lists {entries:,} nodes, but this new graph has {nodes:,}. "
+                "If that file is still the one of training, pass the new graph's."
+            )
+    return found
+
+
+def _changes(old: Summary, new: Summary) -> Iterator[str]:
+    for key, what in (("missing", "are missing"), ("unseen", "were never seen in training")):
+        # A new sample meets unseen values about as often as this one has values only once.
+        expected = old.get(key, 1) + (old.get("unique", 0) if key == "unseen" else 0)
+        if new.get(key, 0) > max(0.5, expected + 0.25):
+            example = f", such as {new['example']}" if key == "unseen" else ""
+            yield (
+                f"{new[key]:.0%} of the values {what}{example}, so the model cannot use them. "
+                "Check that this is the input of training, written in the same way."
+            )
+    if "range" in old and "range" in new and (_far(old, new) or _rescaled(old, new)):
+        check = "the years and --data.date_format" if new["dates"] else "the units"
+        before = old.get("moments") or _described(old)
+        yield (
+            f"the values ({_described(new)}) are far from those of training ({before}), so the "
+            f"results may be wrong. Check {check}."
+        )
+
+
+def _far(old: Summary, new: Summary) -> bool:
+    """The more values lie outside the old range, the less far they need to."""
+    least, *_, greatest = old["range"]
+    span = greatest - least or abs(greatest) or 1.0
+    # Time moves on, and a few values tell little of a range.
+    middle = 0.25 if old["count"] >= 3 * _ENOUGH <= new["count"] and not new["dates"] else 1.0
+    allowed = span * np.array([1000, 3, middle, 3, 1000])
+    if new["dates"]:
+        allowed[1:4] = allowed[1:4].clip(max=_TWENTY_YEARS)  # As when 1960 is read as 2060.
+    values = np.array(new["range"])
+    return bool(((values < least - allowed) | (values > greatest + allowed)).any())
+
+
+def _rescaled(old: Summary, new: Summary) -> bool:
+    """Another unit can leave most values within the range, if it is smaller or the tail long."""
+    if "size" not in new:
+        return False
+    if "size" not in old:
+        return "moments" in old and 0 <= new["range"][0] <= new["range"][3] < old["range"][2] / 2
+    (before, one_error), (now, other_error) = old["size"], new["size"]
+    outside = not old["range"][0] <= new["range"][2] <= old["range"][4]
+    factor = 1.5 if outside else 3
+    return abs(now - before) > max(np.log(factor), 5 * np.hypot(one_error, other_error))
+
+
+def _implied(spec: GraphSpec) -> dict[str, Summary]:
+    """What the fitted values of a checkpoint without summaries tell of its inputs."""
+
+    def around(mean: float, std: float, median: float = 0.0, dates: bool = False) -> Summary:
+        low, high = mean - 3 * std, mean + 3 * std
+        moments = f"about {_shown(mean, dates)}, give or take {std:.3g}{' days' * dates}"
+        return {"range": [low, low, median, high, high], "count": SAMPLE, "moments": moments}
+
+    found, plans = {}, spec.preprocessing.get("features")
+    # A plug-in's reader may store anything under that name.
+    plans = plans if isinstance(plans, dict) and "omitted" in plans else {}
+    for plan in plans.get("columns", ()):
+        summary: Summary = {"unseen": 0.5 * (len(plan.get("categories", ())) > 20)}
+        summary |= {} if plan.get("gaps") else {"missing": 0.0}
+        if plan.get("std"):
+            summary |= around(plan["mean"], plan["std"], plan["fill"], plan["kind"] == "date")
+        found[column_name(plan["name"])] = summary
+    if plans.get("vocabulary"):
+        found[TOKENS] = {"unseen": 0.5}
+    if spec.scaling.get("mean"):
+        moments = zip(spec.scaling["mean"], spec.scaling["std"], strict=True)
+        found |= {_feature(index): around(*pair) for index, pair in enumerate(moments)}
+    if not spec.log_target and (spec.target_mean, spec.target_std) != (0, 1):
+        found[TARGET] = around(spec.target_mean, spec.target_std)
+    return found
+
+
+def column_name(name: str) -> str:
+    return f"Column {name!r}"
+
+
+def _feature(index: int) -> str:
+    return f"Column {index} of x"
+
+
+def _quantiles(ordered: np.ndarray, levels: list[float]) -> list[float]:
+    return [float(ordered[round(level * (len(ordered) - 1))]) for level in levels]
+
+
+def _described(summary: Summary) -> str:
+    least, _, median, _, greatest = (_shown(x, summary["dates"]) for x in summary["range"])
+    return f"all {least}" if least == greatest else f"{least} to {greatest}, median {median}"
+
+
+def _shown(value: float, date: bool) -> str:
+    day = datetime.date(1970, 1, 1).toordinal() + value
+    if date and 1 <= day <= datetime.date.max.toordinal():
+        return datetime.date.fromordinal(int(day)).isoformat()
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e13 else f"{value:.4g}"

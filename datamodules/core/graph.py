@@ -1,0 +1,147 @@
+"""A graph as a data set reads it, before direction, scaling and batching."""
+
+from dataclasses import InitVar, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from datamodules.core.nouns import about_graphs
+from datamodules.core.target_kinds import TargetKind, labelled
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from datamodules.collection.graphs import Packed
+    from datamodules.relational.tables import Linked
+
+Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
+
+
+class Split(NamedTuple):
+    """Sorted int64 node numbers of each part."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+    def not_held_out(self, num_nodes: int, marked: np.ndarray | None = None) -> np.ndarray:
+        """The training nodes and those in no part, without any that are `marked` as held out."""
+        hidden = [self.val, self.test] + ([] if marked is None else [marked])
+        return np.setdiff1d(np.arange(num_nodes), np.concatenate(hidden))
+
+
+@dataclass
+class Graph:
+    """Nodes are numbered from 0. Arrays may be read-only memory maps.
+
+    Attributes:
+        edges: Shape (2, edges), sources then destinations, as the source lists them.
+        features: One row per node, dense or CSR.
+        target: Integer classes with -1 for unlabelled nodes, or floats with NaN. Several targets
+            have a column each, and their classes are 0 and 1.
+        edge_weight: One non-negative weight per edge.
+        class_names: The name of each class number.
+        split: The data set's own split. Without one, a seeded random split is drawn.
+        node_ids: The user's id of each node, as text. Without them, ids are the node numbers.
+        input_order: The node number of each of the user's rows, if the two orders differ.
+        preprocessing: Plain values that the reader fitted. Checkpoints store them.
+        notes: Lines that tell the user what was understood, shown before training.
+        target_names: The name of each of several targets. By default y0, y1 and so on.
+        label_classes: For each of several labels, the names of its classes 0 and 1.
+        feature_sources: For each feature, the name of the user's column that it comes from.
+        features_from_edges: Whether the nodes came without features, so that these are made from
+            the edges or only hold a place.
+        warnings: Sentences on what was dropped, or may have been misunderstood.
+        held_out: The nodes marked for validation or test, where `split` lacks the unlabelled ones.
+        summaries: The inputs in the user's own units, if those are not `features`. See `drift`.
+        num_sources: With two kinds of node, how many are of the first, where all edges start.
+            See `sides`.
+        edge_time: When each edge arose, as a number that grows with time.
+        linked: The tables around these nodes, if they are rows of one. Then there are no `edges`.
+        target_kind: What `target` means, if its type does not say, as with counts held as
+            integers. The target is then converted. Read the kind from `kind`.
+        edge_features: One dense row per edge.
+        packed: Each row's own nodes and edges, if the rows are whole graphs and not nodes. Then
+            there are no `edges`, and `features` are the graphs' own columns.
+        shown: Columns that say more about each row than its id, for the tables of results.
+    """
+
+    edges: np.ndarray
+    features: Features
+    target: np.ndarray | None = None
+    edge_weight: np.ndarray | None = None
+    class_names: list[str] | None = None
+    split: Split | None = None
+    node_ids: "pyarrow.Array | None" = None
+    input_order: np.ndarray | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    target_names: list[str] | None = None
+    label_classes: list[list[str]] | None = None
+    feature_sources: list[str] | None = None
+    features_from_edges: bool = False
+    warnings: list[str] = field(default_factory=list)
+    held_out: np.ndarray | None = None
+    summaries: dict[str, dict[str, Any]] | None = None
+    target_kind: InitVar[TargetKind | None] = None
+    edge_features: np.ndarray | None = None
+    num_sources: int | None = None
+    edge_time: np.ndarray | None = None
+    linked: "Linked | None" = None
+    packed: "Packed | None" = None
+    shown: "dict[str, pyarrow.Array]" = field(default_factory=dict)
+
+    def __post_init__(self, target_kind: TargetKind | None) -> None:
+        if self.target is not None and target_kind is not None:
+            self.target = target_kind.stored(self.target)
+
+    @property
+    def num_nodes(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def num_edge_features(self) -> int:
+        if self.packed is not None:
+            return self.packed.num_edge_features
+        return 0 if self.edge_features is None else self.edge_features.shape[1]
+
+    @property
+    def noun(self) -> str:
+        """What a row is."""
+        return "node" if self.packed is None else "graph"
+
+    def worded(self, sentence: str) -> str:
+        """A sentence about rows as nodes, with the right word for these."""
+        return sentence if self.packed is None else about_graphs(sentence)
+
+    @property
+    def kind(self) -> TargetKind | None:
+        return None if self.target is None else TargetKind.of(self.target)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the target is one class for each node."""
+        return self.kind is TargetKind.CLASSES
+
+    @property
+    def has_several_targets(self) -> bool:
+        return self.kind is not None and self.kind.several
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Whether each node has a target."""
+        if self.target is None:
+            return np.zeros(self.num_nodes, dtype=bool)
+        return labelled(self.target)
+
+    def each_target(self) -> dict[str, "Graph"]:
+        """This graph with one target at a time, by the target's name. No array is copied."""
+        if self.target is None or not self.has_several_targets:
+            return {} if self.target is None else {"y": self}
+        count = self.target.shape[1]
+        names = self.target_names or [f"y{index}" for index in range(count)]
+        unnamed: Any = ["0", "1"] if self.kind is TargetKind.LABELS else None
+        columns = zip(names, self.target.T, self.label_classes or [unnamed] * count, strict=True)
+        single = replace(self, target_names=None, label_classes=None)
+        return {name: replace(single, target=y, class_names=both) for name, y, both in columns}

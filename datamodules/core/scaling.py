@@ -1,0 +1,66 @@
+"""Feature and target scaling, fitted on training nodes and kept as plain values."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from datamodules.core.graph import Features
+from datamodules.core.tamed_scaling import apply_taming, fit_taming
+from datamodules.errors import UsageError
+
+SCALINGS = ("none", "row", "l2", "standard", "tamed")
+#: Values this many standard deviations from zero need double precision to stay apart.
+FAR_FROM_ZERO = 100
+
+
+def fit_scaling(method: str, features: Features, train: np.ndarray) -> dict[str, Any]:
+    """`standard` centres dense features only, since centring would fill a sparse matrix."""
+    rows = train if len(train) else np.arange(features.shape[0])
+    if method == "tamed":
+        return fit_taming(features, rows)
+    if method != "standard":
+        return {"method": method}
+    from sklearn.preprocessing import StandardScaler
+
+    centre = isinstance(features, np.ndarray)
+    scaler = StandardScaler(with_mean=centre)
+    for start in range(0, len(rows), 2**16):
+        scaler.partial_fit(features[rows[start : start + 2**16]])
+    mean = scaler.mean_.tolist() if centre else None
+    return {"method": method, "mean": mean, "std": scaler.scale_.tolist()}
+
+
+def apply_scaling(scaling: dict[str, Any], rows: Features) -> Features:
+    """Scale some nodes' features. An all-zero row stays zero under `row` and `l2`."""
+    method = scaling["method"]
+    if method == "none":
+        return rows
+    if method == "tamed":
+        return apply_taming(scaling, rows)
+    if method == "standard":
+        if scaling["mean"] is not None:
+            rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+            rows = rows - np.asarray(scaling["mean"], dtype=rows.dtype)
+        factor = 1 / np.asarray(scaling["std"], dtype=rows.dtype)[None, :]
+    else:
+        size = abs(rows).sum(axis=1) if method == "row" else np.sqrt((rows * rows).sum(axis=1))
+        factor = 1 / np.where(size > 0, size, 1)[:, None]
+    scaled = rows * factor
+    return scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
+
+
+def fit_target(
+    target: np.ndarray, train: np.ndarray, log: bool, standardise: bool
+) -> tuple[float, float]:
+    """The mean and standard deviation to take out of a regression target."""
+    if log and np.nanmin(target) < 0:
+        raise UsageError(
+            f"--data.log_target needs targets of 0 or more, but one is {np.nanmin(target):g}."
+        )
+    values = target[train].astype(np.float64)
+    values = values[~np.isnan(values)]
+    if not standardise or len(values) == 0:
+        return 0.0, 1.0
+    values = np.log1p(values) if log else values
+    return float(values.mean()), float(values.std()) or 1.0

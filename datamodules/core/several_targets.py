@@ -1,0 +1,53 @@
+"""What is fitted for each of several targets, as plain values."""
+
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.graph import Graph
+from datamodules.core.scaling import fit_target
+from datamodules.errors import UsageError
+
+#: The classes of a label that simply holds or does not, in sorted order and lower case.
+_NO_AND_YES = {("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y")}
+
+
+def says_yes_or_no(classes: list[str]) -> bool:
+    return tuple(name.lower().removesuffix(".0") for name in classes) in _NO_AND_YES
+
+
+def fit_targets(
+    graph: Graph, train: np.ndarray, log: bool, standardise: bool, balance: bool
+) -> list[dict[str, Any]]:
+    """The `targets` of a `GraphSpec`."""
+    fitted, varies = [], False
+    for name, single in graph.each_target().items():
+        assert single.target is not None
+        learnt = single.target[train[single.labelled[train]]]
+        if len(learnt) == 0:
+            raise UsageError(
+                f"No training node has a value for the target {name!r}. "
+                "Label some, or leave that target out."
+            )
+        varies = varies or learnt.min() < learnt.max()
+        if single.class_names is None:
+            mean, std = fit_target(single.target, train, log, standardise)
+            terms: dict[str, Any] = {"log_target": log, "target_mean": mean, "target_std": std}
+        else:
+            terms = _fit_label(name, learnt, single.class_names, balance)
+        fitted.append({"name": name, **terms})
+    if not varies:
+        raise UsageError("Each target is the same on all training nodes, so nothing can be learnt.")
+    return fitted
+
+
+def _fit_label(name: str, learnt: np.ndarray, classes: list[str], balance: bool) -> dict[str, Any]:
+    if learnt.max() > 1:
+        raise UsageError(
+            f"The target {name!r} holds the class {learnt.max()}, but each of several labels must "
+            "be 0 or 1. Predict it on its own, or use --data.task regression if it is an amount."
+        )
+    counts = np.bincount(learnt, minlength=2)
+    weights = counts.sum() / 2 / counts.clip(1) if balance else np.ones(2)
+    positive = int(says_yes_or_no(classes) or counts[1] <= counts[0])
+    return {"classes": classes, "positive": positive, "weights": weights.tolist()}

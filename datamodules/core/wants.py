@@ -1,0 +1,51 @@
+"""What a task asks of the data. Standard library only."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from datamodules.errors import check_choice
+
+
+@dataclass(frozen=True)
+class Wants:
+    """Data sets read these traits, and never a task's name. All are false until a task is named.
+
+    Attributes:
+        family: One of the four basic tasks. Models key their defaults by it.
+        examples: The class path of the `Examples` that draws each step's items.
+        classes: Whether the target must be classes.
+        values: Whether the target must be amounts.
+        pairs: Whether items are pairs of nodes, so that no target is needed.
+        links: Whether the split holds out edges, and not nodes.
+        several: Whether each node has several targets.
+        negatives: The default of that option.
+    """
+
+    family: str = ""
+    examples: str = "datamodules.batching.examples:LabelledNodes"
+    classes: bool = False
+    values: bool = False
+    pairs: bool = False
+    links: bool = False
+    several: bool = False
+    negatives: int = 1
+
+
+CLASSES = Wants("classification", classes=True)
+VALUES = Wants("regression", values=True)
+PAIRS = Wants("embedding", "datamodules.examples.pairs:SimilarPairs", pairs=True)
+LINKS = Wants("link", "datamodules.examples.links:HeldOutLinks", pairs=True, links=True)
+RANKS = replace(LINKS, examples="datamodules.examples.links:RankedLinks", negatives=8)
+LABELS = Wants("classification", classes=True, several=True)
+OUTPUTS = Wants("regression", values=True, several=True)
+_BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
+_BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS}
+
+
+def _built_in(task: str) -> tuple[str, Wants]:
+    name = check_choice("--data.task", task, _BUILT_IN)
+    return name, _BUILT_IN[name]
+
+
+#: A task's proper name and its wants. Importing zoo extends this to every registered task.
+find_task: Callable[[str], tuple[str, Wants]] = _built_in

@@ -1,0 +1,1 @@
+"""What a task scores in each step: labelled rows, similar pairs or held-out links."""

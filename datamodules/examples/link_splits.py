@@ -1,0 +1,69 @@
+"""Which links are held out for validation and test: at random, per source, or the latest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Graph
+from datamodules.core.parallel_edges import adjacency_of
+from datamodules.errors import UsageError
+
+
+def held_out_counts(val_size: float, test_size: float, total: int) -> tuple[int, int]:
+    num_val, num_test = (
+        int(size) if size >= 1 or size == 0 else max(1, round(size * total))
+        for size in (val_size, test_size)
+    )
+    if num_val + num_test >= total:
+        raise UsageError(
+            f"{num_val} validation and {num_test} test links leave none of the graph's "
+            f"{total} for training. Lower --data.val_size or --data.test_size."
+        )
+    return num_val, num_test
+
+
+def per_source(sources: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` links, of which any stretch takes about the same share of each source's.
+
+    Each source keeps one link for training.
+    """
+    order = rng.permutation(len(sources))
+    order = order[np.argsort(sources[order], kind="stable")]
+    sizes = np.bincount(sources)
+    rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    if count > (spare := np.count_nonzero(rank)):
+        raise UsageError(
+            f"Each source keeps one link for training, which leaves {spare:,} to hold out, and "
+            f"not {count:,}. Lower --data.val_size and --data.test_size."
+        )
+    # Without a random offset, sources with few links would never reach the last tenth.
+    place = (rank + np.repeat(rng.random(len(sizes)), sizes)) / np.repeat(sizes, sizes)
+    return order[np.argsort(np.where(rank > 0, place, 0), kind="stable")[len(order) - count :]]
+
+
+def first_times(graph: Graph, links: np.ndarray) -> np.ndarray:
+    """When each link first arose. `links` has the lesser node first, sorted by the greater."""
+    if graph.edge_time is None:
+        raise UsageError("--data.split time needs the edges' times. Check --data.time_column.")
+    lesser, greater = np.sort(graph.edges, axis=0).astype(np.int64)
+    real = lesser != greater
+    keys = links[:, 1].astype(np.int64) * graph.num_nodes + links[:, 0]
+    link = np.searchsorted(keys, (greater * graph.num_nodes + lesser)[real])
+    times = np.full(len(links), np.inf)
+    np.minimum.at(times, link, graph.edge_time[real])
+    return times
+
+
+def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
+    """Built anew, since a later repeat of an early link must not add to its weight or features."""
+    assert graph.edge_time is not None
+    early = np.flatnonzero(graph.edge_time < border)
+    weight, features = (
+        None if each is None else each[early] for each in (graph.edge_weight, graph.edge_features)
+    )
+    then = replace(graph, edges=graph.edges[:, early], edge_weight=weight, edge_features=features)
+    adjacency = adjacency_of(then, direction)
+    if adjacency.listed is None:
+        return adjacency
+    return replace(adjacency, listed=early[adjacency.listed].astype(adjacency.listed.dtype))

@@ -1,1 +1,0 @@
-"""A graph and what is derived from it, free of Lightning."""

@@ -1,0 +1,1 @@
+"""One graph, whose nodes are the rows to predict."""

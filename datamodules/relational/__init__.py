@@ -1,0 +1,1 @@
+"""Tables that link to each other, where a row sees only earlier rows."""

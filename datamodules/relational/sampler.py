@@ -1,0 +1,189 @@
+"""Batches of linked tables: each row to predict gets its own tree of strictly earlier rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from datamodules.batching.batch import Block, Movable, Needs, Subgraph
+from datamodules.batching.source import BatchSource, as_tensor
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.compiling import kernel
+from datamodules.errors import UsageError
+from datamodules.relational.tables import AGE_INPUTS, ALWAYS, Linked, Path, counted_relations, paths
+
+BATCH_SIZE = 256
+MAX_BATCH_ROWS = 20_000_000
+_CHUNK_ROWS = 2**16
+# With a lag, this share of the training rows still sees everything earlier.
+_FRESH_SHARE = 0.3
+
+
+@kernel()
+def _ends(
+    indptr: np.ndarray, times: np.ndarray, owners: np.ndarray, before: np.ndarray
+) -> np.ndarray:
+    """Where each owner's links from before its time end."""
+    ends = np.empty(len(owners), np.int64)
+    for index, owner in enumerate(owners):
+        start = indptr[owner]
+        ends[index] = start + np.searchsorted(times[start : indptr[owner + 1]], before[index])
+    return ends
+
+
+class Branch(Movable):
+    """The rows that a batch reaches by one path. A row may come several times.
+
+    Attributes:
+        index: Each one's place among its table's rows in the batch.
+        x: Each one's age, and then the logarithms of its numbers of visible links.
+        block: Its destinations are the parent path's rows. Its sources are those, and then these.
+    """
+
+    def __init__(self, index: Tensor, x: Tensor, block: Block | None) -> None:
+        super().__init__()
+        self.index, self.x, self.block = index, x, block
+
+
+class History(Subgraph):
+    """Attributes:
+    tables: The rows and the features that the batch holds of each table.
+    branches: One for each of `paths(schema, hops)`.
+    """
+
+    def __init__(self, own: Subgraph, tables: list[Subgraph], branches: list[Branch]) -> None:
+        super().__init__(own.nodes, own.x, [])
+        self.tables, self.branches = tables, branches
+
+
+class _Reached(NamedTuple):
+    """Each row's tree is for the time `now`, and knows the other tables up to `known`."""
+
+    rows: np.ndarray
+    now: np.ndarray
+    known: np.ndarray
+    ages: np.ndarray
+    block: Block | None
+
+
+class HistorySource(BatchSource):
+    """Takes the most recent rows, so training, evaluation and prediction all see the same.
+
+    Args:
+        lag: Most rows see the other tables as they were up to this long before their own time.
+    """
+
+    def __init__(self, adjacency: Adjacency, linked: Linked, lag: float = 0.0) -> None:
+        self.linked, self.lag = linked, lag
+        self.schema = schema = linked.schema
+        self.tables = [
+            BatchSource(adjacency, features, table["scaling"])
+            for features, table in zip(linked.features, schema["tables"], strict=True)
+        ]
+        own = self.tables[schema["target"]]
+        super().__init__(adjacency, own.features, own.scaling)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return HistorySource, (self.adjacency, self.linked, self.lag)
+
+    def for_training(self) -> "HistorySource":
+        return HistorySource(self.adjacency, self.linked, self.schema["lag"])
+
+    def subgraph(
+        self,
+        nodes: np.ndarray,
+        needs: Needs,
+        fanout: Sequence[int] | None = None,
+        key: Sequence[int] = (),
+        reused: bool = False,
+    ) -> History:
+        nodes = np.array(nodes, dtype=np.int64)
+        ways, now = paths(self.schema, needs.hops), self.linked.times[nodes]
+        reached = [_Reached(nodes, now, now - self._lags(nodes, key), _no_ages(len(nodes)), None)]
+        for path in ways[1:]:
+            room = MAX_BATCH_ROWS - sum(len(each.rows) for each in reached)
+            reached.append(self._follow(reached[path.parent], path, room))
+
+        tables, index_of = [], dict[int, np.ndarray]()
+        for number, source in enumerate(self.tables):
+            own = {n: reached[n].rows for n, path in enumerate(ways) if path.table == number}
+            distinct, index = np.unique(np.concatenate([nodes[:0], *own.values()]), False, True)
+            cuts = np.cumsum([len(rows) for rows in own.values()], dtype=np.int64)
+            index_of |= dict(zip(own, np.split(index, cuts), strict=False))
+            tables.append(Subgraph(as_tensor(distinct), source.rows(distinct, Needs(0)), []))
+        branches = [
+            Branch(as_tensor(index_of[place]), self._context(path.table, each), each.block)
+            for place, (path, each) in enumerate(zip(ways, reached, strict=True))
+        ]
+        return History(Subgraph(as_tensor(nodes), self.rows(nodes, needs), []), tables, branches)
+
+    def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
+        """Stretches whose trees are about a cache's worth, to judge by a few of them."""
+        sample = nodes[:: -(-len(nodes) // 64)]
+        total = sum(len(branch.index) for branch in self.subgraph(sample, needs).branches)
+        step = max(1, min(size, _CHUNK_ROWS) * len(sample) // total)
+        return (slice(start, start + step) for start in range(0, len(nodes), step))
+
+    def _lags(self, nodes: np.ndarray, key: Sequence[int]) -> np.ndarray:
+        """They depend on the row and the step alone, so not on how processes share a batch."""
+        salt = np.random.SeedSequence(list(key)).generate_state(1, np.uint64)
+        chance = pd.util.hash_array(nodes.astype(np.uint64) + salt) / 2**64
+        return self.lag * (chance - _FRESH_SHARE).clip(0) / (1 - _FRESH_SHARE)
+
+    def _visible(self, relation: int, owners: _Reached) -> tuple[np.ndarray, np.ndarray]:
+        """Where each owner's visible links end, and how many they are."""
+        links, child = self.linked.links[relation], self.schema["relations"][relation]["child"]
+        before = owners.now if child == self.schema["target"] else owners.known
+        ends = _ends(links.indptr, links.times, owners.rows, before)
+        return ends, ends - links.indptr[owners.rows]
+
+    def _follow(self, parents: _Reached, path: Path, room: int) -> _Reached:
+        links, (ends, sizes) = (
+            self.linked.links[path.relation],
+            self._visible(path.relation, parents),
+        )
+        if (most := self.schema["fanout"][: path.depth][-1]) > 0:
+            sizes = sizes.clip(max=most)
+        if (total := int(sizes.sum())) > room:
+            raise UsageError(
+                f"A batch would hold over {MAX_BATCH_ROWS:,} linked rows. "
+                "Lower --data.fanout, --data.batch_size or --model.layers."
+            )
+        if total == 0:
+            # A spare row that nothing hears spares every layer the case of no rows.
+            never = np.full(1, ALWAYS)
+            return _Reached(np.zeros(1, np.int64), never, never, _no_ages(1), _block(sizes, 1))
+        rank = np.repeat(np.cumsum(sizes) - 1, sizes) - np.arange(total)
+        places, now = np.repeat(ends - 1, sizes) - rank, np.repeat(parents.now, sizes)
+        rows, ages = links.rows[places].astype(np.int64), self._ages(now, links.times[places], rank)
+        return _Reached(rows, now, np.repeat(parents.known, sizes), ages, _block(sizes, total))
+
+    def _ages(self, now: np.ndarray, times: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        """At three scales of time, and by the number of more recent rows."""
+        timed = times > ALWAYS
+        age = (np.where(timed, now - times, 0) / self.schema["unit"]).astype(np.float32)
+        terms = [np.log1p(age) / 4, np.exp(-age / 10), np.exp(-age / 100), np.exp(-rank / 4)]
+        return np.stack(terms, 1, dtype=np.float32, casting="same_kind") * timed[:, None]
+
+    def _context(self, table: int, reached: _Reached) -> Tensor:
+        counts = (self._visible(each, reached)[1] for each in counted_relations(self.schema, table))
+        columns = [reached.ages, *(np.log1p(count) / 2 for count in counts)]
+        return as_tensor(np.column_stack(columns).astype(np.float32))
+
+
+def _no_ages(count: int) -> np.ndarray:
+    return np.zeros((count, AGE_INPUTS), np.float32)
+
+
+def _block(sizes: np.ndarray, children: int) -> Block:
+    parents, total = len(sizes), int(sizes.sum())
+    # A row's degree in the whole graph would tell of the future. Each counts as its parent does.
+    degrees = np.zeros((parents + children, 3), np.float32)
+    degrees[: parents + total, :2] = np.concatenate([sizes, np.repeat(sizes, sizes)])[:, None]
+    indptr = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+    cols = np.arange(parents, parents + total, dtype=np.int32)
+    return Block(
+        as_tensor(indptr), as_tensor(cols), parents, parents + children, degrees=as_tensor(degrees)
+    )

@@ -1,0 +1,104 @@
+"""Tables whose rows link to each other, and may each have a time."""
+
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from datamodules.core.graph import Features
+from datamodules.errors import UsageError
+
+if TYPE_CHECKING:
+    import pyarrow
+
+#: The time of what has none, and so is always visible.
+ALWAYS = -np.inf
+#: The time of a row to predict whose own time is unknown. It sees only what is always visible.
+BEFORE_ALL = -1e300
+#: Each row in a batch gets this many inputs that say how old it is.
+AGE_INPUTS = 4
+MAX_PATHS = 200
+
+
+class Links(NamedTuple):
+    """Row `v` links to `rows[indptr[v]:indptr[v + 1]]`, which are sorted by their `times`."""
+
+    indptr: np.ndarray
+    rows: np.ndarray
+    times: np.ndarray
+
+    @classmethod
+    def build(cls, owners: np.ndarray, rows: np.ndarray, times: np.ndarray, count: int) -> "Links":
+        """Leaves out a link whose time is NaN. Links without a time come in a mixed order."""
+        keep = ~np.isnan(times)
+        owners, rows, times = owners[keep], rows[keep].astype(np.int32), times[keep]
+        sizes = np.bincount(owners, minlength=count)
+        if sizes.max(initial=0) <= 1:
+            order = np.argsort(owners, kind="stable")
+        else:
+            # The last few stand for all, so a file's order must not decide which they are.
+            mixed = rows.astype(np.uint32) * np.uint32(2654435761)
+            order = np.lexsort((mixed if (times == ALWAYS).all() else times, owners))
+        return cls(np.concatenate([[0], np.cumsum(sizes)]), rows[order], times[order])
+
+
+@dataclass
+class Linked:
+    """What lies around the rows of a `Graph`, which are those of the target's table.
+
+    Attributes:
+        schema: Plain values. `target` numbers one of the `tables`, each with its `name`, `width`,
+            `scaling` and `main` features. Each of the `relations` has a `name`, leads from the
+            `parent` table to `many` rows or one of the `child`, and numbers the one that leads
+            `back`. `unit` is a short stretch of time, and `fanout` the rows taken at each hop.
+            `lag` is as in `HistorySource`, for training.
+        features: Each table's unscaled features.
+        sources: For each table, the column behind each feature.
+        ids: Each table's ids, if it has any.
+        links: Each relation's links.
+        times: For each row of the target's table, the time that it sees up to.
+    """
+
+    schema: dict[str, Any]
+    features: list[Features]
+    sources: list[list[str]]
+    ids: "list[pyarrow.Array | None]"
+    links: list[Links]
+    times: np.ndarray
+
+    def checksum(self) -> str:
+        arrays = [self.times, *(array for links in self.links for array in links)]
+        return "-".join(f"{zlib.crc32(np.ascontiguousarray(array).data):08x}" for array in arrays)
+
+
+class Path(NamedTuple):
+    """A way from the target's table to `table`: the `parent` path, and then one more `relation`."""
+
+    table: int
+    depth: int = 0
+    parent: int = -1
+    relation: int = -1
+
+
+def paths(schema: dict[str, Any], hops: int) -> list[Path]:
+    """All ways of up to `hops` links, the shorter first."""
+    found, relations = [Path(schema["target"])], schema["relations"]
+    for place, path in enumerate(found):
+        for number, relation in enumerate(relations):
+            # From an order, its customer is the very row that led to it.
+            returns = relation["back"] == path.relation and not relation["many"]
+            if relation["parent"] == path.table and path.depth < hops and not returns:
+                found.append(Path(relation["child"], path.depth + 1, place, number))
+        if len(found) > MAX_PATHS:
+            raise UsageError(
+                f"The links give over {MAX_PATHS} ways of up to {hops} hops from the target's "
+                "table. Lower --model.layers, or leave out some tables."
+            )
+    return found
+
+
+def counted_relations(schema: dict[str, Any], table: int) -> list[int]:
+    """The relations whose number of visible links is an input of this table's rows."""
+    relations = enumerate(schema["relations"])
+    return [number for number, each in relations if each["parent"] == table and each["many"]]

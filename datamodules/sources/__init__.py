@@ -1,0 +1,1 @@
+"""The data modules that read a user's own data."""

@@ -1,0 +1,106 @@
+"""The data module for a small database."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from datamodules.core.graph import Graph
+from datamodules.errors import UsageError, check_range, did_you_mean
+from datamodules.sources.database.hetero import has_masks, schema_from_pyg
+from datamodules.sources.database.reading import read_linked
+from datamodules.sources.database.rows import read_rows
+from datamodules.sources.database.schema import OPTIONS, Schema, read_schema
+from datamodules.tables.base import LabelledTables
+
+# The command line reads the annotations at run time, and there a schema is only ever a path.
+if TYPE_CHECKING:
+    Source: TypeAlias = Any
+else:
+    Source = str
+
+_FLAG = re.compile(rf"--data\.({'|'.join(OPTIONS)}|id(?=_column))(_column)?\b")
+
+
+class Database(LabelledTables):
+    """Several tables that link to each other. A row's prediction sees only earlier rows.
+
+    Args:
+        schema: A YAML file that names tables, ids, links and times. In Python, also a mapping
+            whose files are data frames, or a PyG HeteroData.
+        target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns.
+        split_column: A column of the target's table that holds train, val or test.
+        until: Hide the other tables' rows from this time on.
+        lag: Train for tables that are out of date by up to this many days, or units of time. By
+            default 0, or with `until` the time from the last training row to it.
+    """
+
+    path_arguments = ("schema",)
+
+    def __init__(
+        self,
+        schema: Source | None = None,
+        target: str | None = None,
+        split_column: str | None = None,
+        until: str | float | None = None,
+        lag: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if schema is None:
+            raise UsageError("Database needs a schema. Pass its path as --data.schema.")
+        check_range("--data.lag", lag, at_least=0)
+        self.schema, self.target, self.lag = schema, target, lag
+        self.until = None if until is None else str(until)
+        self.split_column = split_column
+        if split_column is None and has_masks(schema, target):
+            self.split_column = "split"
+        elif target and split_column and "." in target:
+            self.split_column = split_column.removeprefix(target[: target.index(".") + 1])
+        super().__init__(**kwargs)
+
+    def default(self, option: str) -> Any:
+        if option == "split" and self.split_column is None and self.target is not None:
+            schema = self._schema()
+            own = schema.tables[self._target_table(schema)]
+            if own.time or own.time_from:
+                return "time"
+        return super().default(option)
+
+    def read(self) -> Graph:
+        try:
+            schema = self._schema()
+            table = self._target_table(schema)
+            names = (self.target or "").split(",")
+            columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
+            graph = read_linked(self, schema, table, columns, self.until, self.lag)
+        except UsageError as error:
+            raise UsageError(_in_the_schema(str(error))) from None
+        return replace(graph, notes=[_in_the_schema(note) for note in graph.notes])
+
+    def outline(self) -> list[str] | None:
+        if self.target is not None:
+            return None
+        tables = read_rows(self._schema()).values()
+        return [line for rows in tables for line in (*rows.describe(), *rows.roles())]
+
+    def _schema(self) -> Schema:
+        if hasattr(self.schema, "node_types"):
+            return schema_from_pyg(self.schema, self.target)
+        return read_schema(self.schema)
+
+    def _target_table(self, schema: Schema) -> str:
+        if self.target is None and self.fitted is not None and self.fitted.schema:
+            return self.fitted.schema["tables"][self.fitted.schema["target"]]["name"]
+        if self.target is None or "." not in self.target:
+            raise UsageError(
+                "Name the column to predict with --data.target TABLE.COLUMN. "
+                f"The tables are {', '.join(schema.tables)}."
+            )
+        if found := [name for name in schema.tables if self.target.startswith(f"{name}.")]:
+            return max(found, key=len)
+        name = self.target.partition(".")[0]
+        raise UsageError(f"The schema has no table {name!r}. {did_you_mean(name, schema.tables)}")
+
+
+def _in_the_schema(message: str) -> str:
+    """The readers name the flags of `TableGraph`, which here are a table's keys."""
+    return _FLAG.sub(r"the schema's `\1`", message)

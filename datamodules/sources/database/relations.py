@@ -1,0 +1,73 @@
+"""Turns links into relations that each lead one way, and hold only what is ever visible."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from datamodules.relational.tables import ALWAYS, Links
+from datamodules.sources.database.rows import Rows
+from datamodules.sources.database.schema import Edges
+from datamodules.tables.files.table import counted
+
+
+def visible_times(rows: Rows, until: float) -> np.ndarray:
+    """When each row appears, or NaN if it never does."""
+    if rows.times is None:
+        return np.full(len(rows.table), ALWAYS)
+    return rows.times if until == np.inf else np.where(rows.times < until, rows.times, np.nan)
+
+
+def relate(
+    tables: dict[str, Rows], edges: tuple[Edges, ...], times: dict[str, np.ndarray], until: float
+) -> tuple[list[dict[str, Any]], list[Links]]:
+    """Each link gives a relation along it, and then one against it."""
+    names, relations, links = list(tables), list[dict[str, Any]](), []
+    for each, many in sorted(_all_links(tables, edges), key=lambda pair: pair[0].name):
+        own = None if each.times is None else np.where(each.times < until, each.times, np.nan)
+        sides = (each.source, each.destination)
+        for side in (0, 1):
+            parent, child, found = sides[side], sides[1 - side], each.ends[1 - side]
+            when = times[child][found] if own is None else np.maximum(own, times[child][found])
+            links.append(Links.build(each.ends[side], found, when, len(tables[parent].table)))
+            relations.append(
+                {
+                    "name": f"{each.name}{', reversed' * side}",
+                    "parent": names.index(parent),
+                    "child": names.index(child),
+                    "many": many or bool(side),
+                    "back": len(relations) + 1 - 2 * side,
+                }
+            )
+    return relations, links
+
+
+def _all_links(tables: dict[str, Rows], edges: tuple[Edges, ...]) -> Iterator[tuple[Edges, bool]]:
+    """With whether one source may have several of them."""
+    for name, rows in tables.items():
+        for column, linked in rows.links.items():
+            own = np.flatnonzero(linked >= 0).astype(np.int32)
+            ends = np.stack([own, linked[own]])
+            yield Edges(f"{name}.{column}", name, rows.schema.links[column], ends), False
+    yield from ((each, True) for each in edges)
+
+
+def doubts(tables: dict[str, Rows], target: str, relations: list[dict[str, Any]]) -> Iterator[str]:
+    """Sentences on rows that are hidden for want of a time, or visible for want of one."""
+    names, reached = list(tables), [list(tables).index(target)]
+    for table in reached:
+        reached += {each["child"] for each in relations if each["parent"] == table} - {*reached}
+    for name, rows in tables.items():
+        if names.index(name) not in reached:
+            yield f"No links lead from {target} to {name}, so that table is not used."
+        elif rows.times is not None and (unknown := int(np.isnan(rows.times).sum())):
+            alone = ", and such a row itself sees only tables without a time" * (name == target)
+            count = counted(unknown, "row")
+            yield f"{name} has {count} without a time. No other row sees one{alone}."
+        elif rows.times is None and tables[target].times is not None:
+            dated = (c for c, other in rows.schema.links.items() if tables[other].times is not None)
+            if column := next(dated, None):
+                yield (
+                    f"{name} has no time, so every prediction sees all its rows, even those that "
+                    f"link to later ones. If that tells the future, add `time: {{from: {column}}}`."
+                )

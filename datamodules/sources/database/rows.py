@@ -1,0 +1,113 @@
+"""Reads each table of a schema, and resolves its ids, links and times."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from datamodules.errors import UsageError
+from datamodules.sources.database.schema import Schema, TableSchema
+from datamodules.sources.table_graph.nodes import node_ids, with_rows
+from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.columns.times import read_times, shown_time
+from datamodules.tables.files.reader import read_table
+from datamodules.tables.files.table import Column, Table, as_mask, counted, quoted
+
+
+@dataclass
+class Rows:
+    """One table.
+
+    Attributes:
+        taken: The role of each column that is no feature, by index.
+        links: For each column of links, the linked row of each row, or -1.
+        times: Days since 1970 or plain numbers, with NaN where unknown. `None` without a time.
+    """
+
+    name: str
+    schema: TableSchema
+    table: Table
+    taken: dict[int, str] = field(default_factory=dict)
+    ids: pa.Array | None = None
+    links: dict[str, np.ndarray] = field(default_factory=dict)
+    times: np.ndarray | None = None
+    dates: bool = True
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def claim(self, name: str, role: str) -> Column:
+        index = self.table.locate(name, f"its {role}")
+        self.taken.setdefault(index, role)
+        return self.table.column(index)
+
+    def describe(self) -> Iterator[str]:
+        span = ""
+        if self.times is not None and not np.isnan(self.times).all():
+            first, last = (shown_time(f(self.times), self.dates) for f in (np.nanmin, np.nanmax))
+            span = f", {first} to {last}"
+        count = counted(len(self.table), "row")
+        yield f"Table {self.name}: {count}{span}, from {self.table.origin}"
+        yield from (*self.table.skipped(), *self.notes)
+
+    def roles(self) -> Iterator[str]:
+        """The id, the time and the links, with their faults."""
+        yield from (f"  {quoted(self.table.column(i).name)}: {r}" for i, r in self.taken.items())
+        yield from (f"  {warning}" for warning in self.warnings)
+
+
+def read_rows(schema: Schema) -> dict[str, Rows]:
+    found = {name: _read(name, table) for name, table in schema.tables.items()}
+    for rows in found.values():
+        for column, other in rows.schema.links.items():
+            _link(rows, column, found[other])
+    for rows in found.values():
+        _borrow_time(rows, found)
+    timed = {rows.dates: name for name, rows in found.items() if rows.times is not None}
+    if len(timed) > 1:
+        raise UsageError(
+            f"The times of {timed[True]} are dates and those of {timed[False]} are numbers, so "
+            "they cannot be compared. Write both alike, or give the numbers a `date_format`."
+        )
+    return found
+
+
+def _read(name: str, schema: TableSchema) -> Rows:
+    table = schema.source
+    if not isinstance(table, Table):
+        table = read_table(table, name, schema.dialect)
+    rows = Rows(name, schema, with_rows(table, schema.header))
+    if schema.id is not None:
+        rows.ids = node_ids(rows.claim(schema.id, "id"))
+    if schema.time is not None:
+        rows.times, rows.dates = read_times(
+            rows.claim(schema.time, "time"), schema.notation, gaps=True
+        )
+    return rows
+
+
+def _link(rows: Rows, name: str, other: Rows) -> None:
+    column = rows.claim(name, f"link to {other.name}")
+    cells = rows.schema.notation.text(column)
+    rows.links[name] = found = find_ids(cells, other.ids)
+    empty = as_mask(cells.is_null())
+    if empty.any():
+        rows.notes.append(f"  {quoted(name)} is empty in {counted(int(empty.sum()), 'row')}")
+    if (missing := (found < 0) & ~empty).any():
+        if (found < 0).all():
+            column.refuse(missing, f"is no id of {other.name}. Check the link, and that `id`.")
+        first = int(missing.argmax())
+        rows.warnings.append(
+            f"{rows.name}.{name}: {counted(int(missing.sum()), 'link')} to a row that "
+            f"{other.name} lacks, such as {quoted(cells[first])} in row {column.rows[first]}. "
+            "Such rows are kept, without that link."
+        )
+
+
+def _borrow_time(rows: Rows, found: dict[str, Rows]) -> None:
+    if (column := rows.schema.time_from) is not None and rows.times is None:
+        _borrow_time(other := found[rows.schema.links[column]], found)
+        assert other.times is not None
+        linked = rows.links[column]
+        rows.times, rows.dates = np.where(linked >= 0, other.times[linked], np.nan), other.dates
+        rows.notes.append(f"  its time is that of {other.name}")

@@ -1,0 +1,172 @@
+"""What a schema says: each table's file, id, links, time and reading options."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+from datamodules.errors import UsageError, check_choice, check_version, did_you_mean
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.reader import Dialect, check_encoding, existing_file
+
+_READING = (
+    "delimiter",
+    "encoding",
+    "decimal",
+    "thousands",
+    "date_format",
+    "missing",
+    "node_header",
+)
+_CHOICES = ("features", "ignore", "categorical", "text")
+#: The keys of a table that `TableGraph` has as flags.
+OPTIONS = (*_READING, *_CHOICES)
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    """Attributes:
+    source: A path, or whatever the table reader takes, or a `Table` that is read already.
+    time_from: The link whose row gives this row its time.
+    links: For each column of links, the table that it points to.
+    """
+
+    source: Any
+    id: str | None = None
+    time: str | None = None
+    time_from: str | None = None
+    links: dict[str, str] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
+    notation: Notation = field(default_factory=Notation)
+    header: bool | None = True
+    features: list[str] | None = None
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+
+
+class Edges(NamedTuple):
+    """Links from many rows to many, by row number, as a graph has them."""
+
+    name: str
+    source: str
+    destination: str
+    ends: np.ndarray
+    times: np.ndarray | None = None
+
+
+class Schema(NamedTuple):
+    tables: dict[str, TableSchema]
+    edges: tuple[Edges, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def read_schema(given: Any) -> Schema:
+    """From a YAML file, whose own files are relative to it, or from a mapping."""
+    origin, folder = "The schema", Path()
+    if isinstance(given, str | os.PathLike):
+        if Path(given).expanduser().is_dir():
+            raise UsageError(
+                f"--data.schema takes a YAML file, and {given} is a folder. For a proposal, run "
+                f"`zoo info --data Database --data.schema {given}`."
+            )
+        path = existing_file(given, "--data.schema")
+        origin, folder = str(path), path.parent
+        try:
+            # This loader keeps `no`, `1.0` and `2020-01-01` as the text that they are.
+            given = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+    content = _checked(given, ("tables", "format_version", *_READING), origin)
+    version = str(content.get("format_version", 1))
+    check_version({"format_version": int(version) if version.isdecimal() else version}, origin)
+    if not isinstance(tables := content.get("tables"), Mapping) or not tables:
+        raise UsageError(f"{origin} needs `tables`, such as `tables: {{shops: {{file: a.csv}}}}`.")
+    shared = {key: content[key] for key in _READING if key in content}
+    schema = Schema(
+        {
+            str(name): _table(entry, shared, folder, f"{origin}, table {name!r}")
+            for name, entry in tables.items()
+        }
+    )
+    _check_links(schema.tables, origin)
+    return schema
+
+
+def _checked(content: Any, keys: tuple[str, ...], origin: str) -> dict[str, Any]:
+    if not isinstance(content, Mapping):
+        raise UsageError(f"{origin} must be a mapping with keys such as `{keys[0]}`.")
+    for key in content.keys() - set(keys):
+        raise UsageError(f"{origin} cannot have the key {key!r}. {did_you_mean(str(key), keys)}")
+    return {key: value for key, value in content.items() if value is not None}
+
+
+def _table(entry: Any, shared: dict[str, Any], folder: Path, origin: str) -> TableSchema:
+    own = shared | _checked(entry, ("file", "id", "time", "links", *OPTIONS), origin)
+    if "file" not in own:
+        raise UsageError(f"{origin} needs a `file`.")
+
+    def one(key: str, value: Any = None) -> Any:
+        if isinstance(value := own.get(key, value), list | tuple | Mapping):
+            raise UsageError(f"{origin}: `{key}` takes one name or value, not {value!r}.")
+        return None if value is None else str(value)
+
+    def several(key: str) -> list[str]:
+        value = own.get(key, [])
+        return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+    source, links, time = own["file"], own.get("links", {}), own.get("time")
+    if isinstance(source, str | os.PathLike):
+        source = existing_file(folder / Path(source).expanduser(), f"`file` in {origin}")
+    if not isinstance(links, Mapping):
+        raise UsageError(f"{origin}: write `links` as {{COLUMN: TABLE}}, not as {links!r}.")
+    borrowed = isinstance(time, Mapping)
+    header = check_choice(f"{origin}: `node_header`", one("node_header", True), ("true", "false"))
+    return TableSchema(
+        source,
+        id=one("id"),
+        time=None if borrowed else one("time"),
+        time_from=str(_checked(time, ("from",), origin).get("from")) if borrowed else None,
+        links={str(column): str(table) for column, table in links.items()},
+        dialect=Dialect(
+            one("delimiter"), check_encoding(one("encoding", "utf-8")), one("decimal", ".")
+        ),
+        notation=Notation(
+            one("decimal", "."), one("thousands"), one("date_format"), tuple(several("missing"))
+        ),
+        header=header == "true",
+        features=several("features") if "features" in own else None,
+        ignore=several("ignore"),
+        categorical=several("categorical"),
+        text=several("text"),
+    )
+
+
+def _check_links(tables: dict[str, TableSchema], origin: str) -> None:
+    for name, table in tables.items():
+        for column, other in table.links.items():
+            where = f"{origin}: {name}.{column} links to {other!r}"
+            if other not in tables:
+                raise UsageError(f"{where}, which is no table. {did_you_mean(other, tables)}")
+            if tables[other].id is None:
+                raise UsageError(f"{where}, so that table needs an `id`.")
+        if table.time_from is not None and table.time_from not in table.links:
+            raise UsageError(
+                f"{origin}: {name} takes its time from {table.time_from!r}, which is not one of "
+                "its `links`."
+            )
+    for name in tables:
+        chain = [name]
+        while (lender := tables[chain[-1]].time_from) is not None:
+            chain.append(tables[chain[-1]].links[lender])
+            if chain[-1] in chain[:-1]:
+                raise UsageError(
+                    f"{origin}: `time: {{from}}` goes in a cycle ({' to '.join(chain)}). "
+                    "Give one of these tables a time column."
+                )
+        if len(chain) > 1 and tables[chain[-1]].time is None:
+            raise UsageError(f"{origin}: {name} takes its time from {chain[-1]}, which has none.")

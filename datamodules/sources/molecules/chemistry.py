@@ -1,0 +1,135 @@
+"""SMILES to packed graphs, through RDKit. A change to any feature needs a new `VERSION`."""
+
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from rdkit import Chem, rdBase
+from rdkit.Chem import rdMolDescriptors
+from rdkit.Chem.Scaffolds import MurckoScaffold
+from tqdm import tqdm
+
+from datamodules.collection.graphs import Packed
+
+VERSION = 1
+_HYBRID, _BOND, _STEREO = Chem.HybridizationType, Chem.BondType, Chem.BondStereo
+#: Each property is one-hot over its values, and all zero for any other.
+_OF_ATOMS: dict[str, Sequence[Any]] = {
+    "element": (1, 5, 6, 7, 8, 9, 11, 14, 15, 16, 17, 34, 35, 53),
+    "bonds": range(6),
+    "charge": (-1, 1),
+    "hydrogens": range(5),
+    "hybridisation": (_HYBRID.SP, _HYBRID.SP2, _HYBRID.SP3),
+    "aromatic": (True,),
+    # Its handedness depends on the order in which the SMILES lists the neighbours.
+    "stereocentre": (True,),
+    "smallest ring": range(3, 9),
+    "rings": (1, 2, 3),
+}
+_OF_BONDS: dict[str, Sequence[Any]] = {
+    "bond order": (_BOND.SINGLE, _BOND.DOUBLE, _BOND.TRIPLE, _BOND.AROMATIC),
+    "conjugated": (True,),
+    "ring bond": (True,),
+    "bond stereo": (_STEREO.STEREOE, _STEREO.STEREOZ),
+}
+
+
+class Parsed(NamedTuple):
+    packed: Packed
+    descriptors: np.ndarray | None
+    scaffolds: np.ndarray | None
+
+
+def descriptor_names() -> list[str]:
+    return list(rdMolDescriptors.Properties.GetAvailableProperties())
+
+
+def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Parsed:
+    """Each molecule is parsed once, and kept in a few bytes for each atom and bond."""
+    atom_kinds: dict[tuple, int] = {}
+    bond_kinds: dict[tuple, int] = {}
+    skeletons: dict[str, int] = {}
+    atoms, bonds, ends, scaffolds = array("i"), array("B"), array("i"), array("i")
+    pointer, edge_pointer = array("q", [0]), array("q", [0])
+    values = np.zeros((len(smiles), len(descriptors)), np.float32)
+    describe = rdMolDescriptors.Properties(descriptors).ComputeProperties if descriptors else None
+    texts = (text for n in range(0, len(smiles), 4096) for text in smiles[n : n + 4096].to_pylist())
+    bar = tqdm(texts, "Reading", len(smiles), False, unit=" molecules", delay=2, disable=None)
+    with rdBase.BlockLogs():
+        for row, text in enumerate(bar):
+            molecule = _molecule(text)
+            if molecule is not None:
+                atoms.extend(_codes(atom_kinds, _atoms(molecule)))
+                listed = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
+                bonds.extend(_codes(bond_kinds, map(_bond, listed)))
+                for bond in listed:
+                    ends.extend((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()))
+                if describe:
+                    values[row] = describe(molecule)
+            if with_scaffolds:
+                skeleton = MurckoScaffold.MurckoScaffoldSmiles(mol=molecule) if molecule else ""
+                scaffolds.append(skeletons.setdefault(skeleton, len(skeletons)))
+            pointer.append(len(atoms))
+            edge_pointer.append(len(bonds))
+    table = Chem.GetPeriodicTable()
+    packed = Packed(
+        np.asarray(pointer),
+        np.asarray(edge_pointer),
+        np.asarray(ends).reshape(-1, 2).T,
+        _features(atom_kinds, _OF_ATOMS, lambda kind: [table.GetAtomicWeight(kind[0]) / 100]),
+        _features(bond_kinds, _OF_BONDS, lambda kind: []),
+        node_codes=np.asarray(atoms),
+        edge_codes=np.asarray(bonds),
+        sources=[name for name, each in _OF_ATOMS.items() for _ in each] + ["element"],
+        edge_sources=[name for name, each in _OF_BONDS.items() for _ in each],
+        node_names=pa.array([table.GetElementSymbol(kind[0]) for kind in atom_kinds], pa.string()),
+        blank=np.diff(pointer) == 0,
+    )
+    found = np.nan_to_num(values, posinf=0, neginf=0) if descriptors else None
+    return Parsed(packed, found, np.asarray(scaffolds) if with_scaffolds else None)
+
+
+def _molecule(text: str | None) -> Any:
+    # RDKit would take what follows a space for a name, and skip letters that are not ASCII.
+    smiles = (text or "").partition(" |")[0]
+    if not smiles or not smiles.isascii() or len(smiles.split()) > 1:
+        return None
+    return Chem.MolFromSmiles(text)
+
+
+def _atoms(molecule: Any) -> Iterable[tuple]:
+    rings, plain = molecule.GetRingInfo(), Chem.ChiralType.CHI_UNSPECIFIED
+    for index in range(molecule.GetNumAtoms()):
+        atom, count = molecule.GetAtomWithIdx(index), rings.NumAtomRings(index)
+        charge = atom.GetFormalCharge()
+        yield (
+            atom.GetAtomicNum(),
+            min(atom.GetDegree(), 5),
+            (charge > 0) - (charge < 0),
+            atom.GetTotalNumHs(),
+            atom.GetHybridization(),
+            atom.GetIsAromatic(),
+            atom.GetChiralTag() != plain,
+            count and min(rings.MinAtomRingSize(index), 8),
+            min(count, 3),
+        )
+
+
+def _bond(bond: Any) -> tuple:
+    kind = bond.GetBondType()
+    order = kind if kind in _OF_BONDS["bond order"] else None
+    return order, bond.GetIsConjugated(), bond.IsInRing(), bond.GetStereo()
+
+
+def _codes(known: dict[tuple, int], kinds: Iterable[tuple]) -> list[int]:
+    return [known.setdefault(kind, len(known)) for kind in kinds]
+
+
+def _features(
+    kinds: Iterable[tuple], properties: dict[str, Sequence[Any]], more: Callable[[tuple], list]
+) -> np.ndarray:
+    choices = [(place, value) for place, each in enumerate(properties.values()) for value in each]
+    rows = [[kind[place] == value for place, value in choices] + more(kind) for kind in kinds]
+    return np.array(rows, np.float32).reshape(len(rows), len(choices) + len(more((1,))))

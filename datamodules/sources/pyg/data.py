@@ -1,0 +1,278 @@
+"""A PyG `Data` as a graph, with a warning for whatever it holds that is not used."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.core import drift
+from datamodules.core.graph import Features, Graph
+from datamodules.core.spec import GraphSpec
+from datamodules.core.splits import split_from_masks
+from datamodules.core.wants import Wants
+from datamodules.edge_features import MAX_EDGE_FEATURES
+from datamodules.errors import UsageError, check_range, did_you_mean
+from datamodules.network import made_features
+from datamodules.sources.pyg.labels import with_labels
+
+# Below this share of non-zero entries, the sparse product beats the dense one.
+_SPARSE_BELOW = 0.15
+MASKS = ("train_mask", "val_mask", "test_mask")
+
+
+def read_data(
+    module: GraphDataModule,
+    data: Any,
+    split_index: int | None,
+    weight_key: str | None = None,
+    edge_keys: Sequence[str] | None = None,
+) -> Graph:
+    """`data` for a data module's task. Without `x`, nodes get the features that tables would."""
+    fitted = module.fitted
+    state = fitted.preprocessing if fitted else {}
+    weight_key = weight_key or state.get("weight_key")
+    graph = graph_from_pyg(data, split_index, weight_key, module._target_wants, fitted, edge_keys)
+    graph.notes.insert(0, f"Nodes: {graph.num_nodes:,}, edges: {graph.edges.shape[1]:,}")
+    plan = made_features.stored_plan(state)
+    if data.x is not None:
+        if "structure" in state:
+            graph.warnings.append("The model was trained without x, but this graph has one.")
+        return graph
+    if fitted and not plan and drift.knows_features(fitted):
+        raise UsageError("The model was trained with features, but this graph has no x. Add it.")
+    if not (plan if fitted else module.adapt):
+        graph.notes.append("The graph has no x, so every node has the one feature 1.")
+        return graph
+
+    count, directed = graph.num_nodes, module.direction != "undirected"
+    if plan == made_features.IDS or (not plan and module.wants.links):
+        plan, made = made_features.IDS, made_features.from_ids(np.arange(count).astype(str))
+    else:
+        if not plan:
+            train, visible = module._fitting_nodes(module._split_of(graph), count, graph.held_out)
+            seen = made_features.degree_profile(graph.edges, count, directed, visible)
+            plan = made_features.fit_degrees(seen, train if len(train) else np.arange(count))
+        made = made_features.from_degrees(
+            made_features.degree_profile(graph.edges, count, directed), plan
+        )
+    graph.features, graph.feature_sources = made.features, made.names
+    graph.preprocessing["structure"] = plan
+    graph.notes.append(made.note)
+    return graph
+
+
+def graph_from_pyg(
+    data: Any,
+    split_index: int | None = 0,
+    weight_key: str | None = None,
+    wants: Wants = Wants(),  # noqa: B008
+    fitted: GraphSpec | None = None,
+    edge_keys: Sequence[str] | None = None,
+) -> Graph:
+    """Convert a PyG `Data` of tensors, arrays or lists. Without `x`, the one feature is 1.
+
+    `split_index` picks a column of stacked masks, and `None` ignores the masks. `weight_key`
+    names the edge weights, in place of `edge_weight`, and `edge_keys` the edge features, in
+    place of `edge_attr`.
+    """
+    from torch_geometric.data import Data
+
+    if not isinstance(data, Data):
+        raise UsageError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
+    edges = as_array(data.edge_index, "edge_index")
+    if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
+        raise UsageError(
+            "The graph needs an integer edge_index of shape (2, edges). If it has a row per "
+            "edge, transpose it."
+        )
+    features = _features(np.ones((_count(data, edges), 1)) if data.x is None else data.x)
+    graph = Graph(edges, features, features_from_edges=data.x is None)
+    if edges.size and not 0 <= edges.min() <= edges.max() < graph.num_nodes:
+        raise UsageError(f"edge_index names a node outside 0 to {graph.num_nodes - 1}.")
+    key = weight_key or "edge_weight"
+    if key in data:
+        graph.edge_weight = _weights(_one_each(data[key], edges.shape[1], key), key)
+    elif weight_key:
+        raise UsageError(
+            f"The graph has no {key!r} for its edge weights. {did_you_mean(key, data.keys())}"
+        )
+    if weight_key:
+        graph.preprocessing["weight_key"] = weight_key
+    if data.y is not None:
+        y, count = as_array(data.y, "y"), graph.num_nodes
+        several = y.ndim == 2 and len(y) == count and y.shape[1] > 1
+        width = len(fitted.targets) if fitted and fitted.targets else 1
+        # Vectors and predictions do not need a target, and it may be one of the whole graph.
+        if y.size == width * count or not (fitted or wants.pairs):
+            graph = with_labels(graph, y if several else _one_each(y, count, "y"), wants, fitted)
+    used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
+    if split_index is None or "train_mask" in data:
+        used |= set(MASKS)
+    if split_index is not None and "train_mask" in data:
+        _take_masks(data, graph, split_index)
+    elif split_index is not None and graph.target is not None:
+        graph.notes.append("The graph has no train_mask, so the split is random.")
+    graph.warnings += _unused(data, used, graph)
+    return graph
+
+
+def as_released(target: np.ndarray) -> np.ndarray:
+    """Release 0.1.0 held a Data's amounts as float32, and its runs resume only on equal digests."""
+    return target.astype(np.float32) if target.dtype.kind == "f" else target
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    if isinstance(value, Tensor):
+        # NumPy has no bfloat16.
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if scipy.sparse.issparse(value):
+        return value.toarray()
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise UsageError(f"The rows of {name} have different lengths. Make them equal.") from None
+
+
+def _count(data: Any, edges: np.ndarray) -> int:
+    """PyG would guess from the edges alone, and so lose the last nodes if they have none."""
+    if "num_nodes" in data:
+        return int(data.num_nodes)
+    sizes = [np.shape(data[key])[:1] for key in ("y", *MASKS) if key in data]
+    return max(int(edges.max(initial=-1)) + 1, 0, *map(sum, sizes))
+
+
+def _one_each(value: Any, count: int, name: str) -> np.ndarray:
+    array = as_array(value, name)
+    if array.shape not in ((count,), (count, 1)):
+        raise UsageError(f"{name} must have the shape ({count},), not {array.shape}.")
+    return array.reshape(-1)
+
+
+def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            values = np.ascontiguousarray(values, np.float32)
+    except (ValueError, TypeError):
+        raise UsageError(f"{name} must hold numbers. TableGraph reads tables with text.") from None
+    if not np.isfinite(values).all():
+        raise UsageError(f"{name} holds NaN or infinite values. Replace them with numbers.")
+    return values
+
+
+def _weights(values: np.ndarray, name: str) -> np.ndarray:
+    weights = as_numbers(values, name)
+    if (weights < 0).any():
+        raise UsageError(f"{name} holds the negative weight {weights.min():g}. Make all 0 or more.")
+    return weights
+
+
+def _features(x: Any) -> Features:
+    if isinstance(x, Tensor) and x.layout != torch.strided and x.ndim == 2:
+        entries = x.to_sparse_coo().coalesce()
+        where = tuple(as_array(entries.indices(), "x"))
+        x = scipy.sparse.csr_array((as_array(entries.values().float(), "x"), where), x.shape)
+    x = x if scipy.sparse.issparse(x) else as_array(x, "x")
+    if x.ndim != 2 or 0 in x.shape:
+        raise UsageError(f"x must have the shape (nodes, features), not {x.shape}.")
+    if isinstance(x, np.ndarray):
+        x = as_numbers(x, "x")
+        return scipy.sparse.csr_array(x) if np.count_nonzero(x) < _SPARSE_BELOW * x.size else x
+    x = scipy.sparse.csr_array(x)
+    return scipy.sparse.csr_array((as_numbers(x.data, "x"), x.indices, x.indptr), x.shape)
+
+
+def _take_edge_features(
+    data: Any, graph: Graph, named: Sequence[str] | None, weight_key: str, fitted: GraphSpec | None
+) -> Sequence[str]:
+    """Returns the keys that need no further warning."""
+    keys = named if named is not None else [key for key in ["edge_attr"] if key != weight_key]
+    if fitted:
+        # Without the keys of training, edge_attr holds their columns, or a table's encoded ones.
+        stored = [plan["name"] for plan in fitted.preprocessing.get("edge_features", ())]
+        own = "features" not in fitted.preprocessing and all(key in data for key in stored)
+        keys = named or (stored if stored and own else keys)
+        keys = keys if fitted.num_edge_features else []
+    if missing := [key for key in keys if key not in data]:
+        if named and not fitted:
+            raise UsageError(
+                f"The graph has no {missing[0]!r} for its edge features. "
+                f"{did_you_mean(missing[0], data.keys())}"
+            )
+        return []
+    try:
+        parts = [_edge_rows(data[key], graph.edges.shape[1], key) for key in keys]
+    except UsageError as error:
+        if named:
+            raise
+        graph.warnings.append(f"The graph's {', '.join(keys)} is not used: {error}")
+        return keys
+    # A graph without edges can be scored, but says nothing of what its features are like.
+    if parts and (fitted or graph.edges.size):
+        graph.edge_features = np.hstack(parts) if len(parts) > 1 else parts[0]
+        graph.preprocessing["edge_features"] = [{"name": key} for key in keys]
+        graph.notes.append(f"Edge features: {graph.num_edge_features:,}, from {', '.join(keys)}")
+    return keys
+
+
+def _edge_rows(value: Any, count: int, name: str) -> np.ndarray:
+    rows = as_array(value.to_dense() if isinstance(value, Tensor) else value, name)
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.ndim != 2 or len(rows) != count or not 0 < rows.shape[1] <= MAX_EDGE_FEATURES:
+        raise UsageError(
+            f"{name} must have the shape ({count}, features), with 1 to {MAX_EDGE_FEATURES:,} "
+            f"features, not {rows.shape}."
+        )
+    return as_numbers(rows, name)
+
+
+def _take_masks(data: Any, graph: Graph, index: int) -> None:
+    masks = []
+    for name in MASKS:
+        mask = as_array(data[name], name) if name in data else np.zeros(graph.num_nodes)
+        if mask.ndim == 2:
+            check_range("--data.split_index", index, below=mask.shape[1])
+            mask = mask[:, index]
+        elif index and name == "train_mask":
+            raise UsageError("This data set has one split. For others, use --data.split random.")
+        if not np.isin(mask, (0, 1)).all():
+            raise UsageError(
+                f"{name} must hold True or False for each node. To turn node numbers into that, "
+                "use torch_geometric.utils.index_to_mask."
+            )
+        masks.append(_one_each(mask, graph.num_nodes, name).astype(bool))
+    scored = True if graph.target is None else graph.labelled
+    graph.split = split_from_masks(*(mask & scored for mask in masks))
+    graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
+    lost = int(masks[0].sum()) - len(graph.split.train)
+    if graph.has_classes and lost:
+        graph.warnings.append(
+            f"{lost:,} of the nodes in train_mask have no label, so nothing is learnt from them. "
+            "A negative y means no label: if it is a class, number the classes from 0."
+        )
+
+
+def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[str]:
+    for key in sorted(set(data.keys()) - used):
+        value = data[key]
+        shape: Any = (
+            (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        )
+        length, edges = shape[0] if len(shape) else None, graph.edges.shape[1]
+        if length not in (graph.num_nodes, edges) and not key.endswith(("index", "idx", "label")):
+            continue  # A fact about the whole graph, such as its name.
+        per_edge = length == edges and (
+            length != graph.num_nodes or "edge" in key or "weight" in key
+        )
+        if key.startswith(("train_", "val_", "valid_", "test_")):
+            advice = "A split needs train_mask, with val_mask and test_mask."
+        elif per_edge and np.prod(shape[1:]) == 1:
+            advice = f"If it holds weights, set data.edge_weight = data.{key}; if not, remove it."
+        elif per_edge or "edge" in key:
+            advice = "Edge features go in edge_attr, for a model that is trained with them."
+        else:
+            advice = "To use it as features, make it part of x."
+        yield f"The graph's {key} is not used. {advice}"

@@ -1,0 +1,87 @@
+"""Graphs from PyTorch Geometric."""
+
+import hashlib
+import inspect
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph
+from datamodules.errors import UsageError, check_choice
+from datamodules.sources.pyg.collection import read_many
+from datamodules.sources.pyg.data import as_released, read_data
+from datamodules.storage.cache import cache_dir, locked
+
+
+class PyGDataset(GraphDataModule):
+    """Any PyG data set of homogeneous graphs: one, or many with a target per graph or node.
+
+    Args:
+        name: A class in `torch_geometric.datasets`, or a class path. In Python, also a data set
+            object, a `Data` or a list of them.
+        args: The class's arguments. Its `root` is a folder in the cache unless given here.
+    """
+
+    #: `public` is the data set's own masks, or a random split if it has none.
+    splits = ("public", "random", "kfold")
+    name: Any
+
+    def __init__(self, name: Any = None, args: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if name is None:
+            raise UsageError(
+                "PyGDataset needs --data.name: a class in torch_geometric.datasets or a class path."
+            )
+        if args and not isinstance(name, str):
+            raise UsageError("PyGDataset takes `args` only with the name of a class.")
+        self.name, self.args = name, args
+
+    def read(self) -> Graph:
+        from torch_geometric.data.data import BaseData
+
+        data = self._build() if isinstance(self.name, str) else self.name
+        many = data if not isinstance(data, BaseData) and hasattr(data, "__len__") else [data]
+        if len(many) != 1 or (self.fitted and self.fitted.packed):
+            return read_many(self, many)
+        return read_data(self, many[0], self.split_index if self.split == "public" else None)
+
+    def _digested(self, target: np.ndarray) -> np.ndarray:
+        return as_released(target)
+
+    def _build(self) -> Any:
+        cls, args = _dataset_class(self.name), dict(self.args or {})
+        digest = hashlib.sha256(repr((cls, sorted(args.items()))).encode()).hexdigest()
+        folder = cache_dir() / "pyg" / f"{cls.__name__}-{digest[:16]}"
+        signature = inspect.signature(cls)
+        if "root" in signature.parameters:
+            args.setdefault("root", str(folder))
+        # PyG's data sets download and process in their constructors, with no lock of their own.
+        with locked(folder), torch.random.fork_rng(devices=[]):
+            # Those that draw a graph or a split must draw the same in every process and run.
+            torch.default_generator.manual_seed(self.split_seed)
+            try:
+                signature.bind(**args)
+                return cls(**args)
+            except Exception as error:
+                raise UsageError(
+                    f"{self.name} could not be loaded ({type(error).__name__}: {error}). "
+                    "Check --data.args, and the network if it downloads."
+                ) from error
+
+
+def _dataset_class(name: str) -> type:
+    from torch_geometric import datasets
+    from torch_geometric.data import Dataset
+
+    if "." not in name and ":" not in name:
+        name = f"torch_geometric.datasets:{check_choice('--data.name', name, datasets.__all__)}"
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"--data.name {name} cannot be imported: {error}.") from error
+    if not (isinstance(found, type) and issubclass(found, Dataset)):
+        raise UsageError(f"--data.name {name} must extend torch_geometric.data.Dataset.")
+    return found

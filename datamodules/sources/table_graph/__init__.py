@@ -1,0 +1,1 @@
+"""A user's own graph, from an edge table and a node table."""

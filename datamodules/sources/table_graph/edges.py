@@ -1,0 +1,199 @@
+"""The edge table: which columns are its endpoints, weight, time and features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.sources.table_graph.endpoints import likely_order
+from datamodules.sources.table_graph.header import counts_its_columns, with_any_header
+from datamodules.tables.columns.times import read_times, shown_time
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.table import Column, Table, among, as_mask, counted, matches, quoted
+
+_SAMPLE = 1000
+_SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"]
+
+
+@dataclass(frozen=True)
+class EdgeColumns:
+    """Names, or positions counted from 1. `None` is the default place, and no weight or time."""
+
+    source: str | None = None
+    destination: str | None = None
+    weight: str | None = None
+    time: str | None = None
+
+
+@dataclass(frozen=True)
+class EdgeList:
+    source: Column
+    destination: Column
+    weight: np.ndarray | None
+    columns: EdgeColumns
+    notes: list[str]
+    warnings: list[str]
+    unused: list[str]
+    bipartite: bool
+    time: np.ndarray | None = None
+    features: Sequence[Column] = ()
+
+
+def edge_list(
+    table: Table,
+    wanted: EdgeColumns,
+    remembered: EdgeColumns,
+    header: bool | None,
+    ids: pa.Array | None,
+    notation: Notation,
+    features: Sequence[str] = (),
+) -> EdgeList:
+    """`remembered` are a trained model's columns, and `ids` those of the node table.
+
+    If a trained model's `features` are not all there, none is read: it may not need them.
+    """
+    if len(table.columns) < 2:
+        raise UsageError(
+            f"{table.origin} has one column, but an edge needs two. "
+            "If its cells are separated in an unusual way, set --data.delimiter."
+        )
+    if table.names is None:
+        asked = [*vars(wanted).values(), *vars(remembered).values(), *features]
+        table = with_any_header(table, asked, header, ids)
+    if table.names is None:
+        named, notes = False, ["  no header: the first row is an edge"]
+    else:
+        named, notes = True, []
+    warnings = []
+    if not named and header is None and counts_its_columns(table):
+        doubt = "pandas writes such a header, so set --data.edge_header to true or false"
+        if table.row(1)[0] == "0" and table.row(1) != table.row(0):  # In order, as edges are.
+            notes[0] += f" ({doubt})"
+        else:
+            first = quoted(",".join(table.row(0)))
+            warnings.append(
+                f"{table.origin}: the first row, {first}, is read as an edge. But {doubt}."
+            )
+
+    def locate(name: str, flag: str) -> int:
+        if not named and table.numbered(name) is None:
+            raise UsageError(
+                f"{table.origin} has no header, so it has no column {quoted(name)}. "
+                f"Give {flag} a position from 1 to {len(table.columns)}."
+            )
+        return table.locate(name, flag)
+
+    wanted = replace(wanted, weight=wanted.weight or remembered.weight)
+    if wanted.time and remembered.time and table.find(wanted.time) is None:
+        # Only a split reads the times, so a trained model can predict from edges without any.
+        wanted = wanted if table.numbered(wanted.time) is not None else replace(wanted, time=None)
+    remembered = replace(remembered, time=None)
+    given = {
+        role: locate(name, f"--data.{role}_column") for role, name in vars(wanted).items() if name
+    }
+    # An endpoint keeps its trained role wherever its name survives, even if the other's does not.
+    for role, name in vars(remembered).items():
+        if (
+            role not in given
+            and name
+            and (table.find(name) is not None if named else name.isdecimal())
+        ):
+            index = locate(name, f"--data.{role}_column")
+            if index not in given.values():
+                given[role] = index
+    free = [index for index in range(len(table.columns)) if index not in given.values()]
+    ends = [given.get("source"), given.get("destination")]
+    if named and None in ends:
+        likely = likely_order(table, free, ends, ids)[: ends.count(None)]
+        free = likely + [i for i in free if i not in likely and table.column(i).name]
+    for role in ("source", "destination"):
+        if role not in given and free:
+            given[role] = free.pop(0)
+    if len(set(given.values())) < 2 + bool(wanted.weight) + bool(wanted.time):
+        role = "time" if wanted.time else "weight"
+        raise UsageError(
+            f"The endpoints and the {role} in {table.origin} need a column each. "
+            f"Check --data.source_column, --data.destination_column and --data.{role}_column."
+        )
+
+    if 0 in (given["source"], given["destination"]):
+        table = _without_comments(table, ids)
+    if len(table) == 0:
+        raise UsageError(f"{table.origin} is empty below its header. It needs at least one edge.")
+    columns = {role: table.column(index) for role, index in given.items()}
+    source, destination = (_endpoints(columns[role]) for role in ("source", "destination"))
+    notes.append(f"  from column {quoted(source.name)} to column {quoted(destination.name)}")
+    weight = None
+    if "weight" in columns:
+        weight = _weights(columns["weight"], notation)
+        notes.append(f"  weighted by column {quoted(columns['weight'].name)}")
+    time = None
+    if "time" in columns:
+        time, dated = read_times(columns["time"], notation)
+        span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
+        notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
+    if remembered.source and any(table.find(n) is table.numbered(n) is None for n in features):
+        features = ()
+    chosen = [locate(name, "--data.edge_features") for name in features]
+    _check_features(table, chosen, (given["source"], given["destination"]))
+    if unused := [table.column(index).name for index in free if index not in chosen]:
+        shown = ", ".join(map(quoted, unused[:10]))
+        notes.append(f"  not used: {shown} (see --data.weight_column and --data.edge_features)")
+    if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
+        notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
+    if ids is None and (remarks := pc.sum(pc.match_substring(destination.values, " #")).as_py()):
+        notes.append(
+            f"  {counted(remarks, 'edge')} with ' #' in an id; a comment needs its own row"
+        )
+    names = EdgeColumns(**{role: column.name for role, column in columns.items()})
+    notes += table.skipped()
+    inputs = [table.column(index) for index in chosen]
+    return EdgeList(
+        source, destination, weight, names, notes, warnings, unused, table.bipartite, time, inputs
+    )
+
+
+def _check_features(table: Table, chosen: list[int], ends: tuple[int, int]) -> None:
+    for index in chosen:
+        name = quoted(table.column(index).name)
+        if index in ends:
+            raise UsageError(
+                f"Column {name} of {table.origin} is an endpoint, so it cannot be an edge feature. "
+                "Check --data.edge_features, --data.source_column and --data.destination_column."
+            )
+        if chosen.count(index) > 1:
+            raise UsageError(f"--data.edge_features names the column {name} twice.")
+
+
+def _without_comments(table: Table, ids: pa.Array | None) -> Table:
+    """Drop rows such as `#a,b` and `%a,b` if the node table shows that no id starts so."""
+    first = table.columns[0]
+    if ids is None or first.type != pa.string():
+        return table
+    comment = np.zeros(len(table), bool)
+    for mark in "#%":
+        if not pc.any(pc.starts_with(ids, mark)).as_py():
+            comment |= as_mask(pc.starts_with(first, mark))
+    if comment.any():
+        comment &= ~among(first, _SPREADSHEET_ERRORS)
+    return replace(table.keeping(~comment), comments=table.comments + int(comment.sum()))
+
+
+def _endpoints(column: Column) -> Column:
+    column = replace(column, values=column.text)
+    column.refuse(as_mask(column.values.is_null()), "is empty. Name a node, or remove the row.")
+    column.refuse(
+        matches(column.values[:_SAMPLE], r"\s\{'"),
+        "holds NetworkX attributes. Save nx.to_pandas_edgelist(graph) as CSV instead.",
+    )
+    return column
+
+
+def _weights(column: Column, notation: Notation) -> np.ndarray:
+    weight = notation.numbers(column)
+    column.refuse(np.isnan(weight), "gives no weight. Fill it in, or remove the row.")
+    column.refuse(weight < 0, "is a negative weight. Make it 0 or more, or remove the row.")
+    return weight.astype(np.float32)

@@ -1,0 +1,271 @@
+"""Numbers the nodes in the order of their ids, so that the order of rows changes nothing."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.sources.table_graph.edges import EdgeList
+from datamodules.sources.table_graph.endpoints import refuse_second_header
+from datamodules.tables.columns.ids import find_ids, merge_spellings, share_among
+from datamodules.tables.files.reader import connect
+from datamodules.tables.files.table import (
+    ROW_NUMBERS,
+    Column,
+    Table,
+    among,
+    as_mask,
+    counted,
+    is_number,
+    positions,
+    quoted,
+    shape,
+)
+
+UNKNOWN_NODES = ("error", "add", "drop")
+_TOTALS = ("total", "totals", "grand total")
+_SAMPLE = 1000
+_NO_HEADER = "If the file has no header, set --data.node_header false and give columns by position"
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Attributes:
+    ids: Sorted, within each kind of node.
+    input_order: The node number of each row of the node table, then of each added node.
+    kept: Which rows of the edge table are among `edges`, if not all.
+    """
+
+    ids: pa.Array
+    input_order: np.ndarray
+    edges: np.ndarray
+    weight: np.ndarray | None
+    notes: list[str]
+    kept: np.ndarray | None = None
+
+    def of_kept(self, values: np.ndarray | None) -> np.ndarray | None:
+        """A value for each row of the edge table, as one for each of `edges`."""
+        return values if values is None or self.kept is None else values[self.kept]
+
+    def aligned(self, table: Table) -> Table:
+        """The node table by node number."""
+        row = np.argsort(self.input_order)
+        return table.taking(np.where(row < len(table), row, -1))
+
+
+def with_rows(table: Table, header: bool | None = None, remembered: str | None = None) -> Table:
+    """The node table below its header. Without one, its columns are named 1, 2 and so on.
+
+    `remembered` is the name of a trained model's id column.
+    """
+    if table.names is None and header is False:
+        table = replace(table, names=[str(place + 1) for place in range(len(table.columns))])
+    elif table.names is None:
+        table = table.with_header()
+        if header is None and table.find(remembered) is None and _named_like_a_node(table):
+            raise UsageError(
+                f"{table.origin}: the first row, {quoted(', '.join(table.names or []))}, looks "
+                f"like a node. {_NO_HEADER}. If that row is the header, set it to true."
+            )
+    if len(table) == 0:
+        raise UsageError(f"{table.origin} is empty below its header. It needs at least one node.")
+    return table
+
+
+def _named_like_a_node(table: Table) -> bool:
+    """Whether the first name is shaped like the ids below it, or a later one is a label too."""
+    first, *others = table.names or []
+    if any(char.isdigit() for char in first):
+        return shape(first) in map(shape, table.columns[0][:_SAMPLE].drop_null().to_pylist())
+    return not re.search(r"(?i)^$|id|name|node", first) and any(
+        name and not is_number(name) and among(column[:_SAMPLE], [name]).sum() > 1
+        for name, column in zip(others, table.columns[1:], strict=True)
+    )
+
+
+def id_index(
+    table: Table, wanted: str | None, remembered: str | None, edges: Table | None = None
+) -> int:
+    if wanted is not None:
+        return table.locate(wanted, "--data.id_column")
+    if (index := table.find(remembered)) is not None:
+        return index
+    for index, name in enumerate(table.names or []):
+        if re.search(r":ID(\(.*\))?$", name):  # Neo4j's mark.
+            return index
+    # pandas writes its row numbers first, in a column without a name.
+    usual = ["id", "node_id", "node"] if table.column(0).name == "" else []
+    found = (table.find(name) for name in usual)
+    index = next((index for index in found if index is not None), None)
+    if index is None and usual and _second_column_may_hold_the_ids(table):
+        raise UsageError(
+            f"{table.origin} starts with a column that has no name, and the ids could be those "
+            f"numbers or column {quoted(table.column(1).name)}. Set --data.id_column to 1 or 2."
+        )
+    if index is None and edges and ROW_NUMBERS.fullmatch(table.column(0).name):
+        return int(not _holds_ends(table, 0, edges) and _holds_ends(table, 1, edges))
+    return index or 0
+
+
+def _holds_ends(table: Table, index: int, edges: Table) -> bool:
+    """Whether two columns of the edges draw on this column."""
+    if index >= len(table.columns) or pa.types.is_nested(table.columns[index].type):
+        return False
+    ids = table.column(index).text.combine_chunks()
+    return sum(share_among(edges, side, ids) > 0.9 for side in range(len(edges.columns))) > 1
+
+
+def _second_column_may_hold_the_ids(table: Table) -> bool:
+    """If its values are not the row numbers' too, edges that use them are refused as unknown."""
+    if len(table.columns) < 2 or pa.types.is_nested(table.columns[1].type):
+        return False
+    first, second = (table.column(index).text.combine_chunks() for index in (0, 1))
+    distinct = len(pc.unique(second)) == len(second)
+    return distinct and not first.equals(second) and among(second, first).mean() > 0.5
+
+
+def node_ids(column: Column) -> pa.Array:
+    column = replace(column, values=column.text)
+    column.refuse(
+        as_mask(column.values.is_null()),
+        "is empty. Give the node an id, or check --data.id_column.",
+    )
+    ids = column.values.combine_chunks()
+    looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
+    if len(pc.unique(looks)) < len(ids):
+        first = positions(looks, looks)
+        repeats = first != np.arange(len(ids))
+        column.refuse(
+            repeats,
+            f"is a duplicate of the id in row {column.rows[first[repeats.argmax()]]}. Keep one "
+            "row per node, or name the column of ids with --data.id_column.",
+        )
+    return ids
+
+
+def _join(ends: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
+    """`positions` among unique ids. DuckDB is twice as quick once they outgrow the CPU's cache."""
+    found = np.full(len(ends), -1, np.int32)
+    with connect() as connection:
+        for name, text in (("ends", ends), ("ids", ids)):
+            connection.register(name, pa.table({"id": text, "place": np.arange(len(text))}))
+        matched = connection.sql("SELECT ends.place, ids.place FROM ends JOIN ids USING (id)")
+        for batch in matched.to_arrow_reader():
+            found[batch[0].to_numpy()] = batch[1].to_numpy()
+    return found
+
+
+def number_nodes(
+    edges: EdgeList, listed: pa.Array | None, origin: str, unknown_nodes: str, heading: str = ""
+) -> Numbering:
+    """`listed` are the ids of the node table `origin`. Without them, the edges list the nodes.
+
+    `heading` is the cell above those ids, unless the user has said that it is a header.
+    """
+    ends = number_ends([edges.source, edges.destination], listed, origin, unknown_nodes, heading)
+    return without_unknown(replace(ends, weight=edges.weight))
+
+
+def without_unknown(numbering: Numbering) -> Numbering:
+    """Drop the edges that have -1 at an end."""
+    keep = (numbering.edges[0] >= 0) & (numbering.edges[1] >= 0)
+    if keep.all():
+        return numbering
+    if not keep.any():
+        raise UsageError(
+            "No edge joins two listed nodes. Check the node tables and --data.id_column, or set "
+            "--data.unknown_nodes to add."
+        )
+    note = f"  dropped {counted(len(keep) - keep.sum(), 'edge')} to unknown nodes"
+    fewer = replace(numbering, edges=numbering.edges[:, keep], kept=keep)
+    return replace(fewer, weight=fewer.of_kept(fewer.weight), notes=[*fewer.notes, note])
+
+
+def number_ends(
+    columns: list[Column],
+    listed: pa.Array | None,
+    origin: str,
+    unknown_nodes: str,
+    heading: str = "",
+    flag: str = "--data.nodes",
+) -> Numbering:
+    """For columns that hold one kind of node. `edges` has a row for each, and -1 to drop."""
+    source, count, sides = columns[0], len(columns[0].values), len(columns)
+    ends = pa.chunked_array([chunk for column in columns for chunk in column.values.chunks])
+    ids = pa.array([], pa.string()) if listed is None else listed
+    rows = np.full(len(ends), -1, np.int32) if listed is None else _join(ends, listed)
+    notes = []
+    if listed is not None and (missed := rows < 0).any():
+        others = ends.filter(missed)
+        rows[missed] = found = find_ids(others, listed)
+        if (found >= 0).any():
+            first = int((found >= 0).argmax())
+            notes.append(
+                f"  read ids such as {quoted(others[first])} as {quoted(ids[found[first]])}"
+            )
+        # Data frames number their columns, and joined edge files repeat a header.
+        doubtful = is_number(heading) or among(others, [source.name]).any()
+        if not doubtful and among(others, [heading]).any():
+            raise UsageError(
+                f"{origin}: {quoted(heading)} in the first row is a node in {source.origin}. "
+                f"{_NO_HEADER}."
+            )
+    rows = rows.reshape(sides, count)
+
+    if len(ids) and str(ids[-1]).lower() in _TOTALS and not (rows == len(ids) - 1).any():
+        raise UsageError(
+            f"The last row of {origin}, {quoted(ids[-1])}, looks like totals and has no edge. "
+            "Remove it, or move it up if it is a node."
+        )
+    unknown = rows < 0
+    if unknown.any() and (listed is None or unknown_nodes == "add"):
+        coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))
+        codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
+        added, merged, remarks = merge_spellings(coded.chunks[-1].dictionary, source.origin)
+        codes, notes = codes if merged is None else merged[codes], notes + remarks
+        # Order the new nodes as a reader meets them: row by row, not column by column.
+        met = np.full(len(added), len(ends))
+        for side, part in enumerate(np.split(codes, unknown.sum(1)[:-1])):
+            np.minimum.at(met, part, sides * np.flatnonzero(unknown[side]) + side)
+        order = np.argsort(met)
+        rows[unknown] = (len(ids) + np.argsort(order)).astype(np.int32)[codes]
+        ids = pa.concat_arrays([ids, added.take(order)])
+        if sides == 2:
+            refuse_second_header(source, columns[1], rows, added.take(order), len(ids) - len(added))
+        if listed is not None:
+            notes.append(f"  added {counted(len(added), 'node')} that {origin} lacks")
+    elif unknown.any():
+        keep = ~unknown.any(0)
+        if unknown_nodes == "error" or not keep.any():
+            side = int(unknown[:, keep.argmin()].argmax())
+            remedy = "Add it there, or set --data.unknown_nodes to add or drop."
+            if not keep.any():
+                remedy = (
+                    f"No edge {'joins two' if sides == 2 else 'has one'} of its ids, such as "
+                    f"{quoted(ids[0])}: check {flag} and --data.id_column, or set "
+                    "--data.unknown_nodes to add."
+                )
+            columns[side].refuse(unknown[side], f"is not a node in {origin}. {remedy}")
+
+    by_id = pc.sort_indices(ids).to_numpy()
+    number = np.full(len(ids) + 1, -1, np.int32)  # The last entry serves the unknown.
+    number[by_id] = np.arange(len(ids), dtype=np.int32)
+    for end in rows:
+        end[:] = number[end]
+    return Numbering(ids.take(by_id), number[:-1].astype(np.int64), rows, None, notes)
+
+
+def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
+    """Also number those of `ids` that no edge mentions."""
+    extra = ids.filter(find_ids(ids, numbering.ids) < 0)
+    if len(extra) == 0:
+        return numbering
+    joined = pa.concat_arrays([numbering.ids, extra])
+    by_id = pc.sort_indices(joined).to_numpy()
+    number = np.argsort(by_id)
+    order = np.concatenate([number[numbering.input_order], number[len(numbering.ids) :]])
+    edges = number.astype(np.int32)[numbering.edges]
+    return replace(numbering, ids=joined.take(by_id), input_order=order, edges=edges)

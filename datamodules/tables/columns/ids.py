@@ -1,0 +1,67 @@
+"""Ids that tools spell differently, though they mean one node."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.tables.files.table import Table, as_mask, matches, positions, quoted
+
+# For 100000, pandas writes 100000.0 beside a gap, R writes 1e+05, and NumPy 1.00…0e+05.
+_WHOLE_FLOAT = r"^-?(\d+\.0+|\d(\.\d+)?e\+(0\d|1[0-4]))$"
+_SAMPLE = 1000
+
+
+def plain(ids: pa.Array) -> pa.Array:
+    """In composed Unicode, whole numbers as digits, and without our CSV files' formula guard."""
+    if not pc.all(pc.string_is_ascii(ids)).as_py():
+        ids = pc.utf8_normalize(ids, "NFC")
+    if pc.any(pc.starts_with(ids, "'")).as_py():
+        ids = pc.replace_substring_regex(ids, r"^'([=+\-@])", r"\1")
+    if (floats := matches(ids, _WHOLE_FLOAT)).any():
+        powers = floats & as_mask(pc.match_substring(ids, "e"))
+        values = pc.if_else(powers, ids, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        powers, digits = powers & (values % 1 == 0), pa.array(values.astype(int)).cast(pa.string())
+        ids = pc.if_else(powers, digits, pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1"))
+    return ids
+
+
+def find_ids(text: pa.Array, ids: pa.Array) -> np.ndarray:
+    """Where each entry of `text` stands in `ids`, as written or else respelled, or -1."""
+    found = positions(text, ids).copy()
+    if (missed := found < 0).any():
+        found[missed] = positions(plain(text.filter(missed)), plain(ids))
+    return found
+
+
+def share_among(table: Table, index: int, ids: pa.Array) -> float:
+    """The share of a column's first cells that are ids, leaving out what may be its header."""
+    if pa.types.is_nested(table.columns[index].type):
+        return 0.0
+    rows = np.arange(int(table.names is None and len(table) > 1), min(len(table), _SAMPLE))
+    cells = table.taking(rows).column(index).text
+    return float((find_ids(cells, ids) >= 0).mean()) if len(cells) else 0.0
+
+
+def merge_spellings(ids: pa.Array, origin: str) -> tuple[pa.Array, np.ndarray | None, list[str]]:
+    """One id a node, where each of the distinct `ids` went if any were merged, and notes."""
+    keys = plain(ids)
+    if keys.equals(ids) or len(pc.unique(keys)) == len(ids):
+        return ids, None, []
+    coded = pc.dictionary_encode(keys)
+    codes = coded.indices.to_numpy()
+    twins, floats = np.bincount(codes)[codes] > 1, matches(ids, _WHOLE_FLOAT)
+
+    def example(among: np.ndarray) -> str:
+        pair = ids.filter(codes == codes[among.argmax()])
+        return f"{quoted(pair[0])} and {quoted(pair[1])}"
+
+    if (twins & floats).any() and (fractions := matches(ids, r"^-?\d+\.\d*[1-9]\d*$")).any():
+        raise UsageError(
+            f"{origin} has the ids {example(twins & floats)}, which may be one node or, beside "
+            f"{quoted(ids[int(fractions.argmax())])}, two. Spell each node one way, or list the "
+            "nodes in --data.nodes."
+        )
+    names = pc.if_else(twins | (floats & (twins & floats).any()), keys, ids)
+    first = np.unique(codes, return_index=True)[1]
+    return names.take(first), codes, [f"  read ids such as {example(twins)} as one node"]

@@ -1,0 +1,24 @@
+"""A column that says when each row happened."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.table import Column
+
+
+def read_times(column: Column, notation: Notation, gaps: bool = False) -> tuple[np.ndarray, bool]:
+    """Each row's time, and whether those are dates (as days since 1970) and not plain numbers."""
+    sample = replace(column, values=column.values.drop_null()[:1000])
+    dated = notation.kind(sample) != "numeric"
+    times = notation.days(column, "") if dated else notation.numbers(column)
+    if not gaps:
+        column.refuse(np.isnan(times), "gives no time. Fill it in, or remove the row.")
+    return times, dated
+
+
+def shown_time(time: float, dated: bool) -> str:
+    if not dated:
+        return f"{time:.15g}"
+    return str(np.datetime64(round(time * 86400), "s")).removesuffix("T00:00:00").replace("T", " ")

@@ -1,0 +1,218 @@
+"""Files and data frames to tables. DuckDB parses; paths and options reach it as parameters."""
+
+import glob
+import io
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.errors import UsageError
+from datamodules.tables.files.formats import read_sheet
+from datamodules.tables.files.layout import SPACES, survey, table_from_cells, words
+from datamodules.tables.files.limits import check_width
+from datamodules.tables.files.table import Table, quoted, tidy
+
+_ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
+
+_BLOCK = 2**18
+
+# DuckDB's own guesses lose data silently: `007` becomes 7, `#` cuts a cell short, and a long last
+# row skips all before it. So does leaving strict mode, in which `"5" disk` becomes `5 dis`.
+_READ_CSV = """FROM read_csv($path, delim = $delimiter, columns = $columns, auto_detect = false,
+    strict_mode = true, header = false, quote = '"', escape = '"', comment = '', nullstr = chr(1),
+    allow_quoted_nulls = false, null_padding = true, parallel = false, hive_partitioning = false)"""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    decimal: str = "."
+
+
+def check_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise UsageError(f"--data.encoding cannot be {name!r}. {_ENCODINGS}") from None
+    return name
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def fetch(connection: duckdb.DuckDBPyConnection, query: str, values: dict[str, Any]) -> pa.Table:
+    return connection.sql(query, params=values).to_arrow_table()
+
+
+def existing_file(path: str | os.PathLike[str], flag: str) -> Path:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}. Give {flag} the path of one.")
+    if not os.access(file, os.R_OK):
+        raise UsageError(f"{file} cannot be read. Check its permissions.")
+    return file
+
+
+def read_table(source: Any, role: str, dialect: Dialect) -> Table:
+    """The `role` (edges or nodes) table, from a path or anything that Arrow takes as a table."""
+    if not isinstance(source, str | os.PathLike):
+        return _typed(f"the {role} table", _to_arrow(source, role))
+    path = existing_file(source, f"--data.{role}")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".json", ".zip"):
+        raise UsageError(f"{path} is not CSV, TSV, Parquet or .xlsx. Save it as one of those.")
+    if suffix in (".xlsx", ".xlsm"):
+        return table_from_cells(*read_sheet(path, role, dialect.decimal))
+    try:
+        if suffix in (".parquet", ".pq"):
+            with connect() as connection:
+                query = "FROM read_parquet($path, hive_partitioning = false)"
+                return _typed(str(path), fetch(connection, query, {"path": _literal(path)}))
+        # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
+        for newline, quote in (("", '""'), (None, '""')):
+            with suppress(duckdb.InvalidInputException, UsageError):
+                return _read_text(path, role, dialect, newline, quote)
+        return _read_text(path, role, dialect, None, '\\"')
+    except (duckdb.Error, OSError, UnicodeError, pa.ArrowInvalid) as error:
+        raise UsageError(f"Cannot read {path}{_explained(error)}") from None
+
+
+def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quote: str) -> Table:
+    """DuckDB reads a copy in UTF-8, since it would download an extension for most encodings."""
+    stream = pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else "detect")
+    with (
+        io.TextIOWrapper(stream, dialect.encoding, newline=newline) as text,
+        tempfile.TemporaryDirectory() as folder,
+        connect() as connection,
+    ):
+        # Files that were joined have a byte-order mark each.
+        blocks = (
+            block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
+            for block in iter(lambda: text.read(_BLOCK) + text.readline(), "")
+        )
+        first = next(blocks, "")
+        delimiter, width, top = survey(str(path), first, dialect.delimiter, role == "edges")
+        check_width(str(path), width)
+        copy, end = Path(folder, "table.csv"), next(re.finditer(r"\r\n?|\n", top + "\n"))[0]
+        with copy.open("w", encoding="utf-8", newline="") as file:
+            # DuckDB drops a last cell whose quote stays open, unless a quoted row follows it.
+            whole = chain([top], blocks, [f'{end}"end"{end}'])
+            file.writelines(_quoted_once(whole, delimiter, path))
+        # Spare columns let a row that is too long be shown.
+        columns = {f"c{i}": "VARCHAR" for i in range(1 if delimiter == SPACES else width + 2)}
+        options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
+        cells = [column[:-1] for column in fetch(connection, _READ_CSV, options).columns]
+    cells = words(cells[0], width + 2) if delimiter == SPACES else cells
+    return replace(table_from_cells(str(path), cells), bipartite=first.startswith("% bip "))
+
+
+def _quoted_once(blocks: Iterable[str], delimiter: str, path: Path) -> Iterator[str]:
+    """Refuse a cell such as `"a" "b"`, which DuckDB reads as `a b` even in strict mode."""
+    cell = re.compile(rf'(?<![^\r\n{re.escape(delimiter)}]) ?"(?:[^"]++|"")*+"( +"[^"]*"?)?')
+    for block in blocks:
+        if delimiter not in (" ", SPACES) and re.search('" +"', block):
+            for found in filter(lambda match: match[1], cell.finditer(block)):
+                raise UsageError(
+                    f"{path}: the cell {quoted(found[0])} goes on after its closing quote. Quote "
+                    'whole cells and write "" for a quote in one, or set --data.delimiter.'
+                )
+        yield block
+
+
+def _literal(path: Path) -> str:
+    """DuckDB expands wildcards, and would read other files for a name such as `a[1].csv`."""
+    return glob.escape(str(path.absolute()))
+
+
+def _explained(error: Exception) -> str:
+    """DuckDB's report in one line, with a remedy that this command has."""
+    report = str(error)
+    if isinstance(error, UnicodeError):
+        remedy = "Save it as UTF-8, or set --data.encoding, which holds for every table."
+        return f": it is in another encoding. {remedy} {_ENCODINGS}"
+    if "line size" in report.lower():
+        return ": a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
+    if "delimiter option" in report:
+        return ": --data.delimiter must be one character."
+    if line := re.search(r"CSV Error on Line: (\d+)", report):
+        quote = "an unmatched quote, or text after a closing one"
+        fault = quote if "unterminated quote" in report else "more cells than the first"
+        return f', row {line[1]} has {fault}. Quote whole cells, and write "" for a quote in one.'
+    return f": {report.splitlines()[0].rstrip('.')}. Check that it is whole and named rightly."
+
+
+def _to_arrow(source: Any, role: str) -> pa.Table:
+    if not isinstance(source, pd.DataFrame):
+        if not isinstance(source, dict) and not hasattr(source, "__arrow_c_stream__"):
+            raise UsageError(f"{role} must be a path or a data frame, not {type(source).__name__}.")
+        return pa.table(source)
+    index = source.index
+    holds_ids = index.name is not None or not pd.api.types.is_numeric_dtype(index)
+    if role != "edges" and holds_ids and index.name not in source.columns:
+        source = source.reset_index()
+    columns = []
+    for _, values in source.items():
+        kind = getattr(values.dtype, "categories", values).dtype
+        if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
+            values = values.astype("string")
+        columns.append(_from_series(values))
+    return pa.table(columns, names=[str(name) for name in source.columns])
+
+
+def _from_series(values: pd.Series) -> pa.Array:
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        return pa.array(values, from_pandas=True)
+    # Tensors, and arrays of different types.
+    cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in values]
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        return pa.array(cells, from_pandas=True)
+    # Mixed objects are judged as the text that a CSV file would hold.
+    return pa.array(values.map(str, na_action="ignore"), from_pandas=True)
+
+
+def _typed(origin: str, table: pa.Table) -> Table:
+    check_width(origin, table.num_columns)
+    if table.num_rows == 0:
+        raise UsageError(f"{origin} is empty. It needs at least one row.")
+    names = [name.strip() for name in table.column_names]
+    columns = [_plain(column) for column in table.columns]
+    filled = np.zeros(table.num_rows, bool)
+    for column in columns:
+        filled |= column.is_valid().to_numpy()
+    return Table(origin, names, columns, np.arange(1, table.num_rows + 1)).keeping(filled)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers and nested values as they are, and all else as text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_duration(column.type):
+        return pc.divide(column.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+        return pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_integer(column.type) or pa.types.is_nested(column.type):
+        return column
+    try:
+        return tidy(column.cast(pa.string()))
+    except pa.ArrowException:  # Raw bytes, such as binary ids.
+        values = [None if value is None else str(value) for value in column.to_pylist()]
+        return pa.chunked_array([values], pa.string())

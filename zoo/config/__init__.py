@@ -1,0 +1,1 @@
+"""From flags, files and keywords to a run's configuration."""

@@ -1,0 +1,195 @@
+"""A run's configuration: resolved and checked once, and from then on only read."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+
+from datamodules.base import GraphDataModule
+from datamodules.errors import FORMAT_VERSION, UsageError
+from zoo.config.flags import Flag, split, take_switch, take_value
+from zoo.config.lightning_cli import RunOptions, cli_for
+from zoo.config.objects import storable
+from zoo.config.settings import CLASSES, Settings, settings_of
+from zoo.module import GraphModule
+from zoo.storage import checkpoint as checkpoints
+from zoo.storage.providers import class_path
+
+_ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
+
+
+@dataclass(frozen=True)
+class Component:
+    """The model or the data set: its registered name or class path, and its arguments."""
+
+    name: str
+    cls: Any
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunOptions):
+    """Every setting as a plain value. `None` leaves one to the model, the data or the task."""
+
+    model: Component
+    data: Component
+    #: Lightning's other defaults would tie a stored config to one version of it.
+    trainer: Mapping[str, Any]
+    ckpt_path: Path | None
+    #: What flags and files asked for, by flag name, as opposed to the defaults.
+    given: Mapping[str, Any] = field(compare=False, repr=False)
+    #: The model or the data module, where Python gave an instance.
+    instances: Mapping[str, Any] = field(compare=False, repr=False)
+    _parsed: Namespace = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Config":
+        classes = {kind: settings.chosen(kind) for kind in CLASSES}
+        cli, parsed = settings.cli, settings.parse()
+        plain = cli.plain(parsed)
+        for key, value in settings.objects.items():
+            group, _, name = key.partition(".")
+            plain.setdefault(group, {})[name] = storable(value)
+        for kind, chosen in classes.items():
+            arguments = MappingProxyType(plain.get(kind, {}))
+            plain[kind] = Component(CLASSES[kind].entry_of(chosen).name, chosen, arguments)
+        trainer, defaults = plain.pop("trainer"), cli.arguments("trainer")
+        flagged = {key.split(".")[1].removesuffix("+") for key, _ in settings.trainer_flags}
+        given = settings.values | {f"trainer.{name}": trainer[name] for name in flagged}
+        shown = {k: v for k, v in trainer.items() if k in _ALWAYS_SHOWN or v != defaults[k].default}
+        path = given.get("ckpt_path")
+        config = cls(
+            **plain,
+            trainer=MappingProxyType(shown),
+            ckpt_path=checkpoints.locate(str(path), "last") if path else None,
+            given=MappingProxyType(given),
+            instances=MappingProxyType(dict(settings.instances)),
+            _parsed=parsed,
+        )
+        for kind in CLASSES:
+            config.build(kind, in_place=True)  # Constructors check the ranges.
+        return config
+
+    @property
+    def method(self) -> str:
+        """What tables call the model: two layers under `PyG` are two methods."""
+        return self.model.cls.method_name(self.model.name, dict(self.model.arguments))
+
+    def derive(self, changes: Mapping[str, Any]) -> "Config":
+        """As if these flags had come last: `derive({"model": "GAT", "model.lr": 0.1})`."""
+        settings = self._settings()
+        settings.add(changes)
+        return Config.of(settings) if changes else self
+
+    __or__ = derive
+
+    def default(self, flag: str) -> Any:
+        """The value of a flag that is left out, or `None` if there is no such flag."""
+        return getattr(cli_for(self.model.cls, self.data.cls).actions.get(flag), "default", None)
+
+    def objects(self, group: str) -> dict[str, Any]:
+        """The arguments of the `model`, `data` or `trainer` that Python gave as objects."""
+        return {
+            key.partition(".")[2]: value
+            for key, value in self._settings().objects.items()
+            if key.partition(".")[0] == group
+        }
+
+    def build(self, group: str, in_place: bool = False) -> Any:
+        """A `model` or `data` module, or the arguments of the `trainer`.
+
+        Training changes a caller's own model and callbacks, so these are copied unless `in_place`.
+        """
+        own = (lambda value: value) if in_place or group == "data" else copy.deepcopy
+        if group in self.instances:
+            return own(self.instances[group])
+        cli = cli_for(self.model.cls, self.data.cls)
+        return cli.instantiate(self._parsed, group, **own(self.objects(group)))
+
+    def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
+        """With what the model and the data chose for themselves, to repeat from anywhere."""
+        settled = model.constructor_arguments
+        ours = {name: settled.get(name, old) for name, old in self.model.arguments.items()}
+        theirs = dict(self.data.arguments)
+        for name in theirs:
+            value = getattr(datamodule, name, theirs[name])
+            if name in datamodule.path_arguments and isinstance(value, str | Path):
+                value = str(Path(value).expanduser().absolute())
+            theirs[name] = value if _is_plain(value) else theirs[name]
+        epochs = self.trainer["max_epochs"]
+        if epochs is None:
+            epochs = -1 if "max_steps" in self.trainer else model.run_default("max_epochs")
+        return replace(
+            self,
+            model=replace(self.model, arguments=MappingProxyType(ours)),
+            data=replace(self.data, arguments=MappingProxyType(theirs)),
+            trainer=MappingProxyType({**self.trainer, "max_epochs": epochs}),
+            patience=model.run_default("patience") if self.patience is None else self.patience,
+            monitor=model.task.monitor,
+            run_dir=None,
+            ckpt_path=None,
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """A copy, laid out as in config.yaml."""
+        content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
+        for kind, part in (("model", self.model), ("data", self.data)):
+            path = class_path(CLASSES[kind], part.cls)
+            content[kind] = {"class_path": path, "init_args": dict(part.arguments)}
+            if "." not in path and not CLASSES[kind].is_reserved(path):
+                content.setdefault("providers", {})[path] = CLASSES[kind].find(path).provider
+        content["trainer"] = dict(self.trainer)
+        content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
+        return copy.deepcopy({"format_version": FORMAT_VERSION} | content)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.stored()[key]
+
+    def _settings(self) -> Settings:
+        classes = {"model": self.model.cls, "data": self.data.cls}
+        return Settings(classes, dict(self.given), instances=dict(self.instances))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config.of, (self._settings(),)
+
+
+yaml.SafeDumper.add_representer(Config, lambda out, config: out.represent_dict(config.stored()))
+
+
+def resolve(args: Sequence[str | Flag]) -> Config:
+    """The checked, complete configuration that `zoo fit` would run with these flags."""
+    flags, settings = split(args), Settings()
+    path, safe = take_value(flags, "ckpt_path"), take_switch(flags, "safe")
+    if path is None:
+        settings.add_flags(flags)
+        path = settings.values.get("ckpt_path")
+    if path is not None:
+        checkpoint = checkpoints.read(checkpoints.locate(str(path), "last"))
+        settings = settings_of(checkpoint, flags, safe=safe)
+        settings.values["ckpt_path"] = path
+    elif safe:
+        raise UsageError("--safe guards against a checkpoint, so it needs --ckpt_path.")
+    return Config.of(settings)
+
+
+def build_data(args: list[str]) -> GraphDataModule:
+    """The data module that these flags describe."""
+    settings = Settings()
+    settings.add_flags(split(args))
+    settings.chosen("data")
+    return settings.cli.instantiate(settings.parse(), "data")
+
+
+def dump(config: Config | dict[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is list:
+        return all(_is_plain(item) for item in value)
+    return value is None or type(value) in (str, int, float, bool)
