@@ -14,7 +14,7 @@ from datamodules.core.graph import Features
 from datamodules.core.scaling import fit_scaling
 from datamodules.errors import UsageError
 from datamodules.sources.database.rows import Rows
-from datamodules.tables.columns.features import Made
+from datamodules.sources.table_graph.features import Made
 from datamodules.tables.columns.kinds import Plan
 from datamodules.tables.columns.selection import Choice, ChosenColumns
 from datamodules.tables.columns.summaries import summary_of

@@ -10,6 +10,7 @@ import scipy.sparse
 from datamodules.errors import UsageError, did_you_mean
 from datamodules.network.bipartite import KINDS, with_kind
 from datamodules.sources.table_graph.edges import EdgeList
+from datamodules.sources.table_graph.features import FeatureMaker, Made, joined
 from datamodules.sources.table_graph.nodes import (
     Numbering,
     id_index,
@@ -17,7 +18,6 @@ from datamodules.sources.table_graph.nodes import (
     number_ends,
     without_unknown,
 )
-from datamodules.tables.columns.features import FeatureMaker, Made, joined
 from datamodules.tables.columns.kinds import Plan
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.files.table import Table, folded, quoted

@@ -28,6 +28,7 @@ from datamodules.sources.table_graph.checks import two_kinds_of_node, unused_col
 from datamodules.sources.table_graph.collection import ManyGraphs
 from datamodules.sources.table_graph.edge_columns import EdgeFeatureMaker
 from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
+from datamodules.sources.table_graph.features import FeatureMaker
 from datamodules.sources.table_graph.inputs import read_side_tables, read_tables
 from datamodules.sources.table_graph.membership import Membership, with_last
 from datamodules.sources.table_graph.nodes import (
@@ -39,10 +40,9 @@ from datamodules.sources.table_graph.nodes import (
     with_isolated,
     with_rows,
 )
+from datamodules.sources.table_graph.summaries import summarise
 from datamodules.tables.base import LabelledTables, column_names
-from datamodules.tables.columns.features import FeatureMaker
 from datamodules.tables.columns.selection import Choice
-from datamodules.tables.columns.summaries import summarise
 from datamodules.tables.columns.tokens import read_tokens
 from datamodules.tables.columns.values import Notation, check_marks
 from datamodules.tables.files.reader import Dialect, check_encoding, existing_file
