@@ -2,10 +2,21 @@
 
 import inspect
 import textwrap
+from itertools import product
+from typing import Any
 
 from zoo.config.flags import Flag, take
+from zoo.registry import TASKS
 
+ByTask = dict[str, dict[str, object]]
 _GROUPS = ("model", "data", "trainer")
+_RUN_FLAGS = {"max_epochs": "--trainer.max_epochs", "patience": "--patience"}
+_ABOUT_DEFAULTS = (
+    "A default is for {task}, unless it names other tasks. An option without one is off, or is "
+    "worked out as its description says. On your own data, unset options may follow the data "
+    "instead, unless you give --data.adapt false. A run's config.yaml has the values that it took."
+)
+_ABOUT_METHODS = " Another embedding_loss or link_decoder brings defaults of its own."
 
 
 def wanted(flags: list[Flag]) -> bool:
@@ -42,11 +53,44 @@ def _describe(groups: list[str], flags: list[Flag]) -> list[str]:
         cls = {"model": cli.model_class, "data": cli.datamodule_class}.get(group, cli.trainer_class)
         summary = (inspect.getdoc(cls) or "").partition("\n")[0]
         lines = [f"{getattr(cls, '__name__', group)}: {summary}"]
+        unset = _unset_values(cls, "defaults") if group == "model" else {}
         for name, action in cli.arguments(group).items():
-            default = "" if action.default is None else f", default {action.default}"
-            lines.append(f"  --{group}.{name}  ({type_name(action)}{default})")
+            default = _default(name, unset) if action.default is None else str(action.default)
+            kind = f"{type_name(action)}, default {default}" if default else type_name(action)
+            lines.append(f"  --{group}.{name}  ({kind})")
             if isinstance(action.help, str) and not action.help.startswith("_"):
                 text = " ".join(action.help.split())
                 lines.append(textwrap.indent(textwrap.fill(text, 88), " " * 6))
         sections.append("\n".join(lines))
+        if unset:
+            limits = _unset_values(cls, "run_defaults")
+            stops = [f"  {flag}  (default {_default(n, limits)})" for n, flag in _RUN_FLAGS.items()]
+            note = _ABOUT_DEFAULTS.format(task=next(iter(unset)))
+            note += _ABOUT_METHODS if "embedding_loss" in cli.arguments(group) else ""
+            sections += ["\n".join(["When its training stops:", *stops]), textwrap.fill(note, 94)]
     return sections
+
+
+def _unset_values(model: Any, attribute: str) -> ByTask:
+    """What each of the model's tasks gives its unset options. Its usual task comes first."""
+    tables = [vars(base).get(attribute, {}) for base in reversed(model.__mro__)]
+    families = {entry.name: TASKS.load(entry.target).wants.family for entry in TASKS.built_in}
+    tasks = [*model.tasks, *(task for task, family in families.items() if family in model.tasks)]
+    values: ByTask = {}
+    for task in filter(None, (model.preferred_task, *tasks)):
+        values[task] = {"layers": getattr(model, "default_layers", None)}
+        for key, table in product(("*", families.get(task, task), task), tables):
+            values[task] |= table.get(key, {})
+    return values
+
+
+def _default(name: str, values: ByTask) -> str:
+    """Such as `64; 256 for embedding`."""
+    tasks: dict[str, list[str]] = {}
+    for task, unset in values.items():
+        tasks.setdefault(str(unset.get(name)), []).append(task)
+    return "; ".join(
+        f"{value} for {', '.join(names)}" if index else value
+        for index, (value, names) in enumerate(tasks.items())
+        if value != "None"
+    )

@@ -30,6 +30,15 @@ Train a model, stop early on validation, and test the best epoch.
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
   --safe                refuse a checkpoint that names unregistered code, callbacks or loggers
+
+examples:
+  zoo fit --model GCN --data KarateClub
+  zoo fit --model GAT --data Synthetic --model.hidden 32 --trainer.max_epochs 5 --run_dir runs/gat
+  zoo fit --ckpt_path runs/gat --trainer.max_epochs 10
+
+Your own tables, here from the example files:
+  zoo fit --model GraphSAGE --data TableGraph --data.edges examples/churn/edges.csv \\
+    --data.nodes examples/churn/nodes.csv --data.target churned
 """
 
 

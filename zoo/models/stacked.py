@@ -61,6 +61,8 @@ class FeatureModel(GraphModule):
         "cca": {"hidden": 512, "dropout": 0.0},
         "dgi": {"hidden": 512, "dropout": 0.0},
     }
+    #: Not among `defaults`, since a list of widths or a fan-out comes first.
+    default_layers: ClassVar[int] = 2
     search_space: ClassVar[dict[str, Any]] = GraphModule.search_space | {
         "hidden": [16, 32, 64, 128, 256],
         "layers": [1, 2, 3, 4],
@@ -141,7 +143,8 @@ class FeatureModel(GraphModule):
         hidden = self.hparams["hidden"]
         if self.hparams["layers"] is None:
             listed = isinstance(hidden, list | tuple)
-            self.remember(layers=max(1, len(hidden) + len(fixed)) if listed else 2)
+            layers = max(1, len(hidden) + len(fixed)) if listed else self.default_layers
+            self.remember(layers=layers)
         return self.per_layer("hidden", self.hparams["layers"] - len(fixed)) + fixed
 
     def per_layer(self, name: str, count: int) -> list:
@@ -163,7 +166,7 @@ class StackedModel(FeatureModel):
     Args:
         residual: Add each hidden layer's input to its output, through a linear map where the
             widths differ, or always with `linear`.
-        norm: Normalise hidden layers: batch, layer or none.
+        norm: Normalise hidden layers: batch, layer or none. By default none.
         head: End with a linear layer, so that every graph layer is a hidden one.
         l2: Scale each hidden layer's rows to length 1.
         jump: Jumping knowledge: a head over the max or the cat of all hidden layers.
