@@ -1,14 +1,17 @@
-"""MkDocs hooks. A page's `<!-- generated: NAME -->` becomes that part of the reference."""
+"""Writes the manual's generated sections from the code: `python scripts/manual.py`.
+
+They are committed, so that the pages are whole when read in the repository.
+"""
 
 import inspect
 import io
 import os
 import posixpath
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -19,10 +22,13 @@ import zoo
 from zoo import registry
 from zoo.cli import main
 from zoo.cli.dispatch import COMMANDS
+from zoo.cli.list import summary_of
 from zoo.config import recipes
 from zoo.runs.library_noise import without_noise
 
 Parts = Iterator[str]
+ROOT = Path(__file__).resolve().parents[1]
+SECTION = re.compile(r"<!-- generated: ([\w ]+) -->(.*?)<!-- /generated -->", re.S)
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 # The other members of these classes are internal.
 SHOWN = {
@@ -34,18 +40,42 @@ SHOWN = {
 }
 
 
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def generate(name: str) -> str:
+    with without_noise():
+        return "\n\n".join(filter(None, SECTIONS[name]()))
+
+
+def renew() -> None:
+    def section(old: re.Match) -> str:
+        return f"<!-- generated: {old[1]} -->\n\n{generate(old[1])}\n\n<!-- /generated -->"
+
+    for page in pages():
+        text = page.read_text("utf-8")
+        if (renewed := SECTION.sub(section, text)) != text:
+            page.write_text(renewed, "utf-8", newline="\n")
+            print(f"Renewed {page.relative_to(ROOT)}")
+
+
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    def generate(marker: re.Match) -> str:
-        with without_noise():
-            return "\n\n".join(filter(None, SECTIONS[marker[1]]()))
+    """MkDocs' hook. The site holds only docs/, so a link that leaves it stays as its text."""
 
     def unlink_if_outside(link: re.Match) -> str:
-        """The site holds only docs/, so a link to the rest of the repository stays as its text."""
         path = posixpath.normpath(posixpath.join(posixpath.dirname(page.file.src_uri), link[2]))
         return link[1] if path.startswith("..") else link[0]
 
-    markdown = re.sub(r"\[([^][]+)\]\((\.\./[^)]+)\)", unlink_if_outside, markdown)
-    return re.sub(r"<!-- generated: ([\w ]+) -->", generate, markdown)
+    return re.sub(r"\[([^][]+)\]\((\.\./[^)]+)\)", unlink_if_outside, markdown)
+
+
+def model_summaries() -> Parts:
+    rows = [
+        (f"[`{entry.name}`](docs/reference/models.md#{entry.name.lower()})", summary_of(entry))
+        for entry in registry.MODELS.built_in
+    ]
+    yield table(("`--model`", "what it is"), rows)
 
 
 def commands() -> Parts:
@@ -106,14 +136,12 @@ def aggregators() -> Parts:
     for entry in registry.AGGREGATORS.entries():
         if entry.provider in (registry.OWN, registry.PYG):
             cls = load(entry)
-            own = entry.provider == registry.OWN
             options = [
                 each.name if each.default is each.empty else f"{each.name}={each.default}"
                 for each in inspect.signature(cls).parameters.values()
                 if each.kind not in VARIADIC and each.name not in ("in_channels", "out_channels")
             ]
-            about = prose(cls) if own else f"PyG's `{cls.__name__}`"
-            rows.append((f"`{entry.name}`", about, code(options)))
+            rows.append((f"`{entry.name}`", summary_of(entry), code(options)))
     yield table(("name", "what it is", "`aggregator_args`"), rows)
 
 
@@ -121,8 +149,7 @@ def tasks() -> Parts:
     rows = []
     for entry in registry.TASKS.built_in:
         cls = load(entry)
-        about = prose(sys.modules[cls.__module__])
-        rows.append((f"`{entry.name}`", about, f"`{cls.monitor}`", code(cls.metrics)))
+        rows.append((f"`{entry.name}`", summary_of(entry), f"`{cls.monitor}`", code(cls.metrics)))
     yield table(("`--data.task`", "what it is", "picks the kept epoch", "metrics"), rows)
 
 
@@ -217,6 +244,7 @@ def table(header: tuple[str, ...], rows: list[Any]) -> str:
 
 
 SECTIONS: dict[str, Callable[[], Parts]] = {
+    "model summaries": model_summaries,
     "commands": commands,
     "recipes": shipped_recipes,
     "models": lambda: classes_with_flags(registry.MODELS, "model"),
@@ -225,3 +253,6 @@ SECTIONS: dict[str, Callable[[], Parts]] = {
     "tasks": tasks,
     "python": python,
 }
+
+if __name__ == "__main__":
+    renew()

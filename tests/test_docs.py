@@ -2,14 +2,18 @@
 
 import re
 import shlex
+import sys
+from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
+from scripts import manual
 from zoo import registry
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = manual.pages()
 
 
 def name(page):
@@ -18,6 +22,13 @@ def name(page):
 
 def blocks(page):
     return re.findall(r"^```(bash|python)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def run_commands(text, cli):
+    for line in text.replace("\\\n", " ").splitlines():
+        if words := shlex.split(line, comments=True):
+            assert words[0] == "zoo"
+            cli(*words[1:], expect=0)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
@@ -31,10 +42,29 @@ def test_the_pages_commands_run(page, cli, monkeypatch):
         if language == "python":
             exec(compile(text, str(page), "exec"), namespace)
             continue
-        for line in text.replace("\\\n", " ").splitlines():
-            if words := shlex.split(line, comments=True):
-                assert words[0] == "zoo"
-                cli(*words[1:], expect=0)
+        run_commands(text, cli)
+
+
+def test_the_examples_in_the_help_of_fit_run(cli):
+    Path("examples").symlink_to(ROOT / "examples")
+    examples = cli("fit", "--help").stdout.partition("\nexamples:\n")[2]
+    commands = re.findall(r"^  zoo (?:.*\\\n)*.*", examples, re.M)
+    assert len(commands) == 4
+    for command in commands:
+        run_commands(command if "epochs" in command else f"{command} --trainer.max_epochs 1", cli)
+
+
+@pytest.mark.parametrize("section", manual.SECTIONS)
+def test_generated_text_is_current(section):
+    if section == "commands" and sys.version_info[:2] != (3, 11):
+        pytest.skip("Each Python lays out argparse's help in its own way.")
+    pinned = f"torch-geometric=={version('torch-geometric')}"
+    if section == "aggregators" and pinned not in (ROOT / "constraints.txt").read_text().split():
+        pytest.skip("The page has the arguments of the pinned PyG.")
+    texts = (page.read_text("utf-8") for page in PAGES)
+    (committed,) = [s[2] for t in texts for s in manual.SECTION.finditer(t) if s[1] == section]
+    remedy = "The text is stale. Renew it with `python3 scripts/dev.py python scripts/manual.py`."
+    assert committed.strip() == manual.generate(section), remedy
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -58,3 +88,15 @@ def test_the_readmes_scores_are_the_leaderboards():
         tables = (results.partition(f"#### {graph},")[2] for graph in graphs)
         measured = [re.search(rf"^\| {method} \| (.*?) \|", table, re.M)[1] for table in tables]
         assert row.split(" | ") == measured
+
+
+@pytest.mark.parametrize(
+    ("models", "row", "headline"),
+    [("GCN|GraphSAGE", "the eight", "GraphSAGE is"), ("GAT", "the four", "a step of GAT")],
+)
+def test_the_readmes_speeds_are_the_means_of_the_cases(models, row, headline):
+    speed = (ROOT / "docs/speed.md").read_text("utf-8")
+    cases = re.findall(rf"^\| (?:{models}), .*?([\d.]+)×", speed, re.M)
+    mean = f"{geometric_mean(map(float, cases)):.1f}×"
+    assert re.search(rf"^\| {row} .*?([\d.]+×)", speed, re.M)[1] == mean
+    assert f"{headline} {mean}" in PAGES[0].read_text("utf-8")

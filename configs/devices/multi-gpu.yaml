@@ -1,4 +1,4 @@
-# Every GPU of one machine, with sampling; add --model and --data. Not run on GPUs.
+# Every GPU of one machine, with sampling; add --model and --data
 # The batch size counts the nodes of all devices together.
 data:
   fanout: [15, 10]

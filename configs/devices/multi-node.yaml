@@ -1,4 +1,4 @@
-# Two machines of four GPUs, under torchrun or SLURM; add --model and --data. Not run on GPUs.
+# Two machines of four GPUs, under torchrun or SLURM; add --model and --data
 # `devices` and `num_nodes` must match the launcher's counts, as in examples/slurm.sh.
 data:
   fanout: [15, 10]
