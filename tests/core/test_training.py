@@ -13,7 +13,7 @@ import zoo
 from datamodules import Synthetic, UsageError
 from datamodules.core.scaling import apply_scaling, fit_scaling
 from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
-from zoo.module import NonFiniteLoss
+from zoo.base.steps import NonFiniteLoss
 from zoo.nn.dropout import drop_edges, drop_nodes, dropout
 from zoo.ops import as_rows, dense, propagation
 from zoo.training import memory

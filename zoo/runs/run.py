@@ -17,10 +17,10 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
 from zoo import tracking
+from zoo.base.steps import NonFiniteLoss
 from zoo.config.resolved import Config
 from zoo.config.settings import Settings
 from zoo.errors import Interrupted, RunFailed, broken_job
-from zoo.module import NonFiniteLoss
 from zoo.runs import closing, devices, display, processes, score_warnings, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble

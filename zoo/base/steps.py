@@ -1,0 +1,205 @@
+"""The one place with step logic: training, evaluation and prediction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
+from datamodules.batching.source import BatchSource, Layerwise
+from datamodules.core.checks import oversized_inputs
+from datamodules.errors import UsageError
+from zoo.base.building import Building
+from zoo.training import accumulation, internals, optimizers
+from zoo.training.distributed import (
+    collect_rows,
+    gather_rows,
+    touch_every_weight,
+)
+from zoo.training.layerwise import layer_by_layer
+
+
+class NonFiniteLoss(RuntimeError):
+    """Training has diverged."""
+
+
+class Steps(Building):
+    predicts: str
+    calibrates: bool
+    _training_losses: list[Tensor]
+    _watched: set[str]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
+
+    def on_fit_start(self) -> None:
+        # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
+        if not self.training:
+            self.train()
+        self.task.calibration = {}  # It was fitted to weights that are about to change.
+        # An epoch measures only what is drawn, or what a callback or the scheduler watches.
+        watchers = [self.task, *self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
+        keys = {getattr(watcher, "monitor", None) for watcher in watchers}
+        self._watched = {*self.task.curves, *(n for n in self.task.metrics if f"val/{n}" in keys)}
+
+    def configure_optimizers(self) -> Any:
+        # Lightning cannot clip gradients for an optimiser that unscales them itself.
+        trainer = internals.trainer_of(self)
+        clips = trainer is not None and trainer.gradient_clip_val
+        may_fuse = self.device.type in ("cpu", "cuda") and not clips
+        optimizer = optimizers.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
+        if self.hparams["lr_scheduler"] is None:
+            return optimizer
+        task = self.task
+        scheduler = optimizers.build_scheduler(self.settings, optimizer, task.monitor, task.mode)
+        if trainer is not None and isinstance(scheduler["scheduler"], ReduceLROnPlateau):
+            scheduler["frequency"] = trainer.check_val_every_n_epoch or 1
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        optimizers.step_scheduler(scheduler, metric)
+
+    def forward(self, batch: Batch, embed: bool = False) -> Tensor:
+        """The encoder's output, in at least single precision."""
+        if isinstance(batch.graph, Layerwise):
+            output = layer_by_layer(self.encoder, batch.graph, self.device, self.dtype, embed)
+        else:
+            output = self.encoder(batch.graph, embed)
+        return output if output.dtype == torch.float64 else output.float()
+
+    def outputs_of(self, source: BatchSource, nodes: np.ndarray, embed: bool = False) -> Tensor:
+        """The exact raw outputs of some sorted nodes, as in evaluation, on the CPU."""
+        with self.evaluating():
+            return self(Batch(Layerwise(source, nodes), None, torch.empty(0)), embed)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Without noise and without gradients, for a while."""
+        was_training = self.training
+        try:
+            with torch.no_grad():
+                self.eval()
+                yield
+        finally:
+            self.train(was_training)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """This process's part of a training step's loss."""
+        consistency = self.hparams["consistency"]
+        if not consistency:
+            return self._task_loss(self.task.run_encoder(self, batch), batch)
+        samples = self.hparams["consistency_samples"]
+        outputs = [self.task.run_encoder(self, batch) for _ in range(samples)]
+        loss = torch.stack([self._task_loss(output, batch) for output in outputs]).mean()
+        temperature = self.hparams["consistency_temperature"]
+        return loss + consistency * self.task.disagreement(torch.stack(outputs), temperature)
+
+    def _task_loss(self, output: Tensor, batch: Batch) -> Tensor:
+        losses = self.task.losses(self.task.scores(output, batch), batch.target)
+        return (losses if batch.weight is None else losses * batch.weight).sum() * batch.loss_scale
+
+    def steps_done(self) -> int:
+        """Where the loader takes up an epoch that a Trainer resumed in the middle."""
+        return internals.steps_done(self.trainer)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.loss(batch)
+        if self.encoder.foreign and self.trainer.world_size > 1:
+            loss = loss + touch_every_weight(self)
+        # Reading the value here would make an accelerator wait, so the epoch's end does it.
+        self._training_losses.append(loss.detach())
+        if self.trainer.accumulate_grad_batches > 1:
+            return loss * accumulation.loss_factor(self.trainer, batch_idx)
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.trainer.is_last_batch:
+            self._log_training_loss()
+
+    def on_train_epoch_end(self) -> None:
+        self._log_training_loss()
+
+    def _log_training_loss(self) -> None:
+        if self._training_losses:
+            loss = torch.stack(self._training_losses).mean()
+            self._training_losses.clear()
+            loss = self._finite("training", self.trainer.strategy.reduce(loss))
+            self._log_epoch({"train/loss": loss})
+
+    def _log_epoch(self, metrics: dict[str, Tensor]) -> None:
+        """Hand finished values to callbacks and loggers.
+
+        `self.log` would do the same, but its accumulators cost more than a small graph's step.
+        """
+        if not self.trainer.sanity_checking:
+            self.trainer.callback_metrics.update(metrics)
+            internals.send_to_loggers(self.trainer, metrics)
+
+    def diverged(self, symptom: str) -> NonFiniteLoss:
+        """The error, with its likeliest cause."""
+        data = self._datamodule().in_use
+        usual = "Lower --model.lr, or scale the features with --data.scaling."
+        return NonFiniteLoss(f"{symptom}. {oversized_inputs(data.spec, data.graph) or usual}")
+
+    def _finite(self, stage: str, loss: Tensor) -> Tensor:
+        if not loss.isfinite():
+            raise self.diverged(
+                f"The {stage} loss became {loss.item()} in epoch {self.current_epoch}"
+            )
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("val", batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("test", batch)
+
+    def _evaluate(self, stage: str, batch: Batch) -> None:
+        """A stage is one batch per process, so its metrics are complete here."""
+        scores = self.task.scores(self.task.run_encoder(self, batch).to(self.device), batch)
+        scores, target, weight = gather_rows(
+            self.trainer.world_size, batch, scores, batch.target, batch.weight
+        )
+        fitting = self.trainer.state.fn == "fit"
+        task, data = self.task, self._datamodule().in_use
+        names = self._watched if fitting and self._watched else task.metrics
+        with torch.autocast(self.device.type, enabled=False):
+            wanted = not fitting or task.calibration_changes(names)
+            if self.calibrates and stage == "val" and wanted:
+                task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
+            losses = task.losses(scores, target)
+            loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
+            metrics = {"loss": self._finite("validation", loss) if fitting else loss}
+            metrics |= task.measure(scores, target, names)
+            if set(names) - metrics.keys():
+                metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
+        metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
+        if fitting:
+            task.calibration = {}
+            if task.monitor not in metrics:
+                raise UsageError(
+                    f"This run has no {task.monitor}, as when validation holds one class or the "
+                    f"metric needs another option. Give --monitor one of {', '.join(metrics)}."
+                )
+            # A baseline's scores are the same in every epoch.
+            own = {f"{stage}/{name}" for name in task.metrics}
+            self._log_epoch({key: value for key, value in metrics.items() if key in own})
+        else:
+            self.log_dict(metrics, batch_size=1)
+
+    def _scored_vectors(self, data: GraphDataModule) -> Tensor:
+        if not data.wants.links:
+            return self.embed(data)
+        without_held_out = data.source.with_adjacency(data.examples.adjacency)
+        return self.outputs_of(without_held_out, np.arange(data.graph.num_nodes))
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        embed = self.predicts == "embeddings"
+        output = self(batch, embed)
+        output = output if embed else self.task.predictions(output)
+        return collect_rows(self.trainer.world_size, batch, output.cpu())
