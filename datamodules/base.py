@@ -14,7 +14,7 @@ from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.source import BatchSource, EdgeFeatures
-from datamodules.collection import sampler
+from datamodules.collection import sampler, structure
 from datamodules.core import checks, drift, wants
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph, Split
@@ -233,9 +233,9 @@ class GraphDataModule(DataOptions):
     def spec(self) -> GraphSpec:
         graph = self.graph
         if graph.packed is not None:
-            made_features.check_options(self)
+            structure.check_options(self)
         if self.fitted is not None:
-            made_features.check_level(self.fitted, graph)
+            structure.check_level(self.fitted, graph)
             if (width := (graph.packed or graph).features.shape[1]) != self.fitted.num_features:
                 raise UsageError(
                     f"The model was trained on {self.fitted.num_features} features, "
@@ -277,7 +277,7 @@ class GraphDataModule(DataOptions):
             num_edge_features=graph.num_edge_features,
             edge_scaling=fit_edge_scaling(self),
         )
-        return spec if graph.packed is None else made_features.about_nodes(spec, self)
+        return spec if graph.packed is None else structure.about_nodes(spec, self)
 
     @cached_property
     def source(self) -> BatchSource:
