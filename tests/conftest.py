@@ -1,9 +1,13 @@
 import gc
+import inspect
 import os
+from functools import cache
 from pathlib import Path
 
+import duckdb
 import pytest
 
+LONGEST = ("test_notebook.py", "test_docs.py", "test_processes.py")
 MIRROR = os.environ.get("ZOO_DATA_MIRROR")
 if MIRROR and "://" not in MIRROR:
     MIRROR = os.environ["ZOO_DATA_MIRROR"] = str(Path(MIRROR).resolve())
@@ -13,6 +17,8 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Waiting for the disk only guards against a power cut. This still refuses a closed file.
 os.fsync = os.fstat
+# xdist's frames have no file, for which each `inspect.stack()` would search all modules.
+inspect.modulesbyfile["<string>"] = "no module"
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
@@ -36,6 +42,28 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_duckdb():
+    """A new database takes longer than a small table. A cursor is a connection of its own."""
+    connect = duckdb.connect
+
+    @cache
+    def database(**config):
+        return connect(config=config | {"enable_external_file_cache": False})
+
+    def cursor(*args, **kwargs):
+        if args or set(kwargs) != {"config"}:
+            return connect(*args, **kwargs)
+        return database(**kwargs["config"]).cursor()
+
+    duckdb.connect = cursor
 
 
 @pytest.fixture(scope="session", autouse=True)
