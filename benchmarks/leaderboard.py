@@ -16,6 +16,8 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
 from zoo.storage.atomic import write_text
+from zoo.storage.json_files import read_record
+from zoo.storage.records import BenchPlan
 from zoo.tasks import Metric
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -114,7 +116,7 @@ def _read(path: Path) -> pd.DataFrame:
 
 
 def _finished_runs(folder: Path) -> pd.DataFrame:
-    plan = results.read_versioned(folder / results.PLAN)
+    plan = read_record(BenchPlan, folder / results.PLAN)
     runs = results.read_runs(folder / results.RESULTS)
     if plan["validation_only"]:
         raise UsageError(f"{folder} was run with --validation_only, so it has no test scores.")

@@ -3,9 +3,6 @@
 import difflib
 from collections.abc import Iterable, Mapping
 
-#: Of runs, checkpoints, configs, benchmarks and studies. Adding a field or a flag keeps it.
-FORMAT_VERSION = 1
-
 
 class UsageError(ValueError):
     """A mistake that the user can fix. The CLI prints it without a traceback and exits with 2."""
@@ -31,7 +28,7 @@ def check_choice(flag: str, value: str, known: Iterable[str]) -> str:
     raise UsageError(f"{flag} cannot be {value!r}. {did_you_mean(str(value), options)}")
 
 
-def check_version(stored: Mapping, origin: object, newest: int = FORMAT_VERSION) -> None:
+def check_version(stored: Mapping, origin: object, newest: int) -> None:
     """Every stored format is read in all its versions so far, and refused in a later one."""
     version = stored.get("format_version", newest)
     if version not in range(newest + 1):

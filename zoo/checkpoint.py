@@ -1,18 +1,17 @@
 """A trained model from its checkpoint."""
 
 import os
-from typing import Any
 
 import torch
 
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.registry import MODELS
-from zoo.storage.arguments import stored_arguments
 from zoo.storage.checkpoint import locate, read
-from zoo.storage.later_flags import later_arguments
 from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import stored_model
+from zoo.storage.records import Checkpoint
+from zoo.storage.upgrade import completed, stored_arguments
 
 
 def load(path: str | os.PathLike, safe: bool = False) -> GraphModule:
@@ -27,18 +26,15 @@ def load(path: str | os.PathLike, safe: bool = False) -> GraphModule:
     model_class = MODELS.load(name)
     arguments = stored_arguments(model_class, checkpoint)
     admit(named_code({f"model.{key}": value for key, value in arguments.items()}), safe)
-    model = model_class(**arguments)
-    later = later_arguments("model")
-    if missing := later.keys() & model.constructor_arguments.keys() - arguments.keys():
-        model = model_class(**arguments, **{name: later[name] for name in missing})
+    model = model_class(**completed(model_class, arguments, checkpoint))
     load_weights(model, checkpoint)
     return model.eval()
 
 
-def load_weights(model: GraphModule, checkpoint: dict[str, Any]) -> None:
+def load_weights(model: GraphModule, checkpoint: Checkpoint) -> None:
     """Build `model` for the checkpoint's graph, and give it the checkpoint's weights."""
     with torch.random.fork_rng(devices=[]):
-        model.on_load_checkpoint(checkpoint)
+        model.on_load_checkpoint(dict(checkpoint))
     weights = checkpoint["state_dict"]
     if any(getattr(tensor, "dtype", None) == torch.float64 for tensor in weights.values()):
         model.double()

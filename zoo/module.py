@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,7 +13,10 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.base.steps import Steps
 from zoo.storage.arguments import recording
+from zoo.storage.checkpoint import lightning_keywords
 from zoo.storage.providers import stamp
+from zoo.storage.records import Checkpoint
+from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import Method, task_for
 from zoo.training import compiled, internals
 from zoo.training.pooling import Pooling
@@ -91,6 +94,12 @@ class GraphModule(Steps):
         self._unset: list[str] = []
         self.adapted: dict[str, Any] = {}
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's own, with the constructor's arguments as the checkpoint meant them."""
+        kwargs = lightning_keywords(cls, checkpoint_path, args, kwargs)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoint["graph_spec"] = asdict(self.spec)
@@ -103,11 +112,12 @@ class GraphModule(Steps):
         checkpoint.update(stamp(self, datamodule, **names))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(upgrade(Checkpoint, checkpoint, "the checkpoint"))
         spec = GraphSpec(**checkpoint["graph_spec"])
         # A Trainer sets a fresh model up from the data before it reads the checkpoint.
         earlier = self.spec
         if earlier is not None and earlier.profile != spec.profile:
-            saved = checkpoint["hyper_parameters"]
+            saved = assumed_arguments(checkpoint, "model") | checkpoint["hyper_parameters"]
             self.remember(**{name: saved.get(name) for name in self._unset})
             self.spec = None
         self.build(spec)

@@ -19,7 +19,7 @@ from zoo.config.resolved import resolve
 from zoo.config.settings import by_flag
 from zoo.models.stacked import FeatureModel
 from zoo.registry import MODELS, OWN, Entry
-from zoo.storage.later_flags import LATER_FLAGS
+from zoo.storage.upgrade import ADDED_FLAGS
 
 BENCH = ["bench", "--models", "GCN", "MLP", "--datasets", "Synthetic", *SMALL, "--output", "b"]
 TUNE = ["tune", "--model", "GCN", "--data", "Synthetic", *SMALL, "--seeds", 1, "--output", "s"]
@@ -48,7 +48,7 @@ def later_release(monkeypatch):
 
     monkeypatch.setattr(GCN, "__init__", init)
     monkeypatch.setattr(GCN, "forward", forward)
-    monkeypatch.setitem(LATER_FLAGS, "model.gain", 1.0)
+    monkeypatch.setitem(ADDED_FLAGS[2], "model.gain", 1.0)
     cli_for.cache_clear()
     yield
     cli_for.cache_clear()
@@ -121,7 +121,7 @@ def test_a_study_goes_on_as_it_began_and_writes_settled_settings(
 
 
 def test_unset_settings_of_format_1_come_out_as_they_did():
-    """A best.yaml of 0.1.0 holds nulls. To change one's value, add a flag to LATER_FLAGS."""
+    """A best.yaml of 0.1.0 holds nulls. To change one's value, add a flag to ADDED_FLAGS."""
     data = {"class_path": "Synthetic", "num_nodes": 60, "num_features": 6}
     for case, expected in json.loads((EXPECTED / "unset-settings.json").read_text()).items():
         name, task = case.split()
@@ -134,7 +134,7 @@ def test_unset_settings_of_format_1_come_out_as_they_did():
 
 
 def test_old_settings_keep_their_digest_in_wandb():
-    """It fails when a new flag of GCN, of a data set or of the run is not in LATER_FLAGS."""
+    """It fails when a new flag of GCN, of a data set or of the run is not in ADDED_FLAGS."""
     from zoo.tracking.wandb_run import _described
 
     config = resolve([f"--config={STORED / 'config.yaml'}"])

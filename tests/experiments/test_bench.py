@@ -127,7 +127,7 @@ def test_a_folder_with_other_settings_is_left_alone(cli):
         assert reason in cli(*command, expect=2).stderr
     with filelock.FileLock("out/.lock"):
         assert "Another zoo bench" in cli(*same, expect=2).stderr
-    Path("out/bench.json").write_text('{"format_version": 2}')
+    Path("out/bench.json").write_text('{"format_version": 3}')
     assert "Upgrade" in cli(*same, expect=2).stderr
     assert Path("out/results.csv").read_bytes() == before
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import leaderboard
 from datamodules.errors import UsageError
+from tests.compatibility.test_format_1 import FIXTURES
 from tests.experiments.support import TINY, read_csv, runs_of
 from zoo.experiments import results
 
@@ -17,7 +18,8 @@ RUNS = Path("runs.csv")
 def bench_folder(name, scores, flags=(), validation_only=False, ranking=None, **columns):
     folder = Path(name)
     results.write_results(runs_of(scores, **columns), folder)
-    plan = {"format_version": 1, "repeats": "seeds", "count": 2, "entries": list(scores)}
+    plan = json.loads((FIXTURES / "format-1-benchmark/bench.json").read_text())
+    plan["entries"] = dict.fromkeys(scores, plan["entries"]["gcn-synthetic"])
     plan |= {"flags": flags, "validation_only": validation_only, "versions": {"torch": "2.13.0"}}
     (folder / "bench.json").write_text(json.dumps(plan | {"metric": ranking}))
     return folder

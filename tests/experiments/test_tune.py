@@ -50,7 +50,7 @@ def test_a_stopped_study_resumes_with_the_trial_it_lost(cli, monkeypatch):
 
     monkeypatch.setattr(runner, "run", interrupt)
     cli(*TUNE, "--trials", 3, "--seeds", 1, expect=130)
-    assert yaml.safe_load(Path("out/best.yaml").read_text())["format_version"] == 1
+    assert yaml.safe_load(Path("out/best.yaml").read_text())["format_version"] == 2
     for _ in range(2):
         cli(*TUNE, "--trials", 3, "--seeds", 1)
     trials = read_csv("out/trials.csv")
@@ -58,7 +58,7 @@ def test_a_stopped_study_resumes_with_the_trial_it_lost(cli, monkeypatch):
     assert trials["model.lr"][1] == trials["model.lr"][2]
     assert trials["model.lr"].nunique() == 3
     assert "seeds was 1" in cli(*TUNE, "--trials", 3, "--seeds", 2, expect=2).stderr
-    study().set_user_attr("format_version", 2)
+    study().set_user_attr("format_version", 3)
     assert "Upgrade" in cli(*TUNE, "--trials", 3, "--seeds", 1, expect=2).stderr
 
 

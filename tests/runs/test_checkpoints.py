@@ -90,7 +90,7 @@ def flipped(data, weights):
         (lambda data, saved: b"node,score\n", "not a checkpoint"),
         (lambda data, saved: data[: len(data) // 2], "cut short"),
         (lambda data, saved: flipped(data, saved["state_dict"]), "damaged"),
-        (lambda data, saved: saved | {"format_version": 2}, "version 2"),
+        (lambda data, saved: saved | {"format_version": 3}, "version 3"),
         (lambda data, saved: saved | {"extra": Fraction(1, 2)}, "could run code"),
         (lambda data, saved: saved["state_dict"], "not the checkpoint of a zoo model"),
         (lambda data, saved: torch.zeros(2), "not the checkpoint of a zoo model"),

@@ -38,7 +38,7 @@ def test_another_class_keeps_the_settings_that_it_accepts(model):
 @pytest.mark.parametrize("name", recipes.names())
 def test_every_recipe_resolves_and_has_a_summary(name):
     classes = SMALL if name.startswith("devices/") else []
-    assert resolve(["--recipe", name, *classes])["format_version"] == 1
+    assert resolve(["--recipe", name, *classes])["format_version"] == 2
     assert recipes.summary_of(name)
 
 
@@ -127,7 +127,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, flags, message):
         (b"\xff\xfe\x00", "not valid YAML"),
         (b"- 1", "mapping"),
         (b"trainer: 3", "mapping"),
-        (b"format_version: 2", "version 2"),
+        (b"format_version: 3", "version 3"),
         (b"modle: GCN", "Did you mean --model?"),
         (b"model: {init_args: {hiden: 3}}", "Did you mean --model.hidden?"),
         (b"model: !!python/object/apply:os.getcwd []", "not valid YAML"),

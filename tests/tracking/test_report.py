@@ -166,7 +166,7 @@ def test_a_benchmarks_page_ranks_its_methods(cli):
         ("notes.txt", "", "neither"),
         ("results.csv", "a,b\n1,2\n", "Cannot read"),
         ("result.json", "{", "Cannot read"),
-        ("result.json", '{"format_version": 2}', "Upgrade"),
+        ("result.json", '{"format_version": 3}', "Upgrade"),
     ],
 )
 def test_other_folders_are_refused(cli, name, content, message):

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import FORMAT_VERSION, UsageError
+from datamodules.errors import UsageError
 from zoo.config.flags import Flag, split, take_switch, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
@@ -19,6 +19,7 @@ from zoo.config.settings import CLASSES, Settings, settings_of
 from zoo.module import GraphModule
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.providers import class_path
+from zoo.storage.records import FORMAT_VERSION, Arguments, StoredConfig
 
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
 
@@ -92,7 +93,7 @@ class Config(RunOptions):
         """The value of a flag that is left out, or `None` if there is no such flag."""
         return getattr(cli_for(self.model.cls, self.data.cls).actions.get(flag), "default", None)
 
-    def objects(self, group: str) -> dict[str, Any]:
+    def objects(self, group: str) -> Arguments:
         """The arguments of the `model`, `data` or `trainer` that Python gave as objects."""
         return {
             key.partition(".")[2]: value
@@ -135,7 +136,7 @@ class Config(RunOptions):
             ckpt_path=None,
         )
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> StoredConfig:
         """A copy, laid out as in config.yaml."""
         content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
         for kind, part in (("model", self.model), ("data", self.data)):
@@ -145,7 +146,7 @@ class Config(RunOptions):
                 content.setdefault("providers", {})[path] = CLASSES[kind].find(path).provider
         content["trainer"] = dict(self.trainer)
         content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
-        return copy.deepcopy({"format_version": FORMAT_VERSION} | content)
+        return cast(StoredConfig, copy.deepcopy({"format_version": FORMAT_VERSION} | content))
 
     def __getitem__(self, key: str) -> Any:
         return self.stored()[key]
@@ -185,7 +186,7 @@ def build_data(args: list[str]) -> GraphDataModule:
     return settings.cli.instantiate(settings.parse(), "data")
 
 
-def dump(config: Config | dict[str, Any]) -> str:
+def dump(config: Config | StoredConfig) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 

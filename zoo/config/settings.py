@@ -10,7 +10,7 @@ import yaml
 from jsonargparse import Namespace, get_loader
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
+from datamodules.errors import UsageError, check_range
 from zoo.config import recipes
 from zoo.config.flags import Flag, Keyword, canonical, take, value_of
 from zoo.config.lightning_cli import ZooCLI, cli_for
@@ -19,12 +19,14 @@ from zoo.config.stored_code import suspects
 from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
-from zoo.storage.later_flags import LATER_FLAGS
 from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import find_again, stored_model
+from zoo.storage.records import Checkpoint, ConfigFile, FlagValues
+from zoo.storage.upgrade import assumed, upgrade
 
 CLASSES = {"model": MODELS, "data": DATA}
 _OWN_FLAGS = ("config", "recipe", "ckpt_path", "safe", "print_config")
+_ABOUT_THE_FILE = ("format_version", "upgraded_from", "providers")
 # Settings that only make sense with the value that another setting had.
 _DEPENDENT = {
     "optimizer": "optimizer_args",
@@ -45,14 +47,14 @@ class Settings:
     """The chosen classes, and every other value so far by its flag's name."""
 
     classes: dict[str, type] = field(default_factory=dict)
-    values: dict[str, Any] = field(default_factory=dict)
+    values: FlagValues = field(default_factory=dict)
     #: `--trainer` flags, whose nested classes only Lightning's parser can follow.
     trainer_flags: list[Flag] = field(default_factory=list)
     #: A model or a data module that Python gave, for as long as no setting differs from its own.
-    instances: dict[str, Any] = field(default_factory=dict)
+    instances: dict[str, GraphModule | GraphDataModule] = field(default_factory=dict)
 
     @property
-    def objects(self) -> dict[str, Any]:
+    def objects(self) -> FlagValues:
         """The values that go round the parser, such as a data frame or a callback."""
         return {
             key: value
@@ -74,16 +76,14 @@ class Settings:
     def add_config(self, config: Any, origin: object = "The configuration") -> None:
         if not isinstance(config, dict):
             raise UsageError(f"{origin} must hold a mapping, such as `model: GCN`.")
-        check_version(config, origin)
-        values = by_flag(config)
-        providers, stored = values.pop("providers", None), values.pop("format_version", None)
+        record = upgrade(ConfigFile, config, origin)
+        values, providers = by_flag(record), record.get("providers", {})
         for kind in CLASSES:
-            if isinstance(providers, dict) and (provider := providers.get(str(values.get(kind)))):
+            if provider := providers.get(str(values.get(kind))):
                 values[kind] = find_again(kind, values[kind], provider)
         self.add(values)
-        if stored is not None:
-            later = {key: value for key, value in LATER_FLAGS.items() if key in self.cli.actions}
-            self.values = later | self.values
+        meant = {key: value for key, value in assumed(record).items() if key in self.cli.actions}
+        self.values = meant | self.values
 
     def add_flags(self, flags: list[Flag]) -> None:
         flags = list(flags)
@@ -91,7 +91,7 @@ class Settings:
             name = value_of(source)
             path = recipes.path_of(name) if source.key == "recipe" else Path(name)
             self.add_config(read_yaml(path), path)
-        values: dict[str, Any] = {}
+        values: FlagValues = {}
         for flag in flags:
             key, value = flag
             if isinstance(flag, Keyword):
@@ -171,7 +171,7 @@ class Settings:
                 self.values.pop(f"{kind}.{name}", None)
 
     def parse(self) -> Namespace:
-        cli, nested, objects = self.cli, dict[str, Any](), self.objects
+        cli, nested, objects = self.cli, FlagValues(), self.objects
         replaced = {flag.key for flag in self.trainer_flags}
         for key, value in self.values.items():
             if key != "ckpt_path":
@@ -201,14 +201,15 @@ def _data_class(name: Any) -> type:
 
 
 def settings_of(
-    checkpoint: dict[str, Any], flags: list[Flag], training: bool = True, safe: bool = False
+    checkpoint: Checkpoint, flags: list[Flag], training: bool = True, safe: bool = False
 ) -> Settings:
     """A checkpoint's settings under `flags`. Only training keeps its devices and loggers.
 
     Code that the checkpoint names is said before it is imported, or with `safe` refused.
     """
-    saved = {"format_version": FORMAT_VERSION} | copy.deepcopy(checkpoint.get("config", {}))
-    saved.pop("providers", None)
+    saved: FlagValues = copy.deepcopy({**checkpoint.get("config", {})})
+    saved |= {key: value for key, value in checkpoint.items() if key in _ABOUT_THE_FILE}
+    del saved["providers"]  # The checkpoint's own are looked up here.
     providers, model = checkpoint["providers"], stored_model(checkpoint)
     # The config also holds a plug-in's arguments that are no plain values.
     arguments = saved.get("model", {}).get("init_args", {}) | checkpoint["hyper_parameters"]
@@ -219,7 +220,7 @@ def settings_of(
     other_graph = any(flag.key in ("data", "config") for flag in flags)
     _admit_classes(saved, checkpoint, other_graph, safe)
     settings = Settings()
-    settings.add_config(saved, "The checkpoint")
+    settings.add_config(saved, "the checkpoint")
     trained, stored = settings.classes["model"], dict(settings.values)
     settings.add_flags(flags)
     _admit_values(stored, settings, {flag.key for flag in flags}, safe)
@@ -232,7 +233,7 @@ def settings_of(
 
 
 def _admit_classes(
-    saved: dict[str, Any], checkpoint: dict[str, Any], other_graph: bool, safe: bool
+    saved: FlagValues, checkpoint: Checkpoint, other_graph: bool, safe: bool
 ) -> None:
     """A data set that cannot be had is dropped from `saved`, if there is another graph."""
     admit([*named_code({"model": by_flag(saved)["model"]}), *named_task(checkpoint)], safe)
@@ -249,7 +250,7 @@ def _admit_classes(
             del saved[key]
 
 
-def _admit_values(stored: dict[str, Any], settings: Settings, given: set[str], safe: bool) -> None:
+def _admit_values(stored: FlagValues, settings: Settings, given: set[str], safe: bool) -> None:
     """Look at the stored values that flags and files have left in force."""
     # The parser would read a Trainer's stored value before the flag that replaces it.
     for key in {flag.key for flag in settings.trainer_flags} if safe else ():
@@ -280,10 +281,12 @@ def yaml_value(key: str, text: str) -> Any:
         raise UsageError(f"--{key} cannot be {text!r}, which is not valid YAML.") from error
 
 
-def by_flag(config: dict[str, Any]) -> dict[str, Any]:
+def by_flag(config: Mapping[str, Any]) -> FlagValues:
     """A config's values by flag name. A class may be a bare name, or leave out `init_args`."""
-    values: dict[str, Any] = {}
+    values: FlagValues = {}
     for key, section in config.items():
+        if key in _ABOUT_THE_FILE:
+            continue
         if key in (*CLASSES, "trainer", "optimizer", "lr_scheduler"):
             if isinstance(section, dict):
                 section = dict(section)

@@ -1,6 +1,5 @@
 """Methods × data sets × seeds, through the same `run` as `zoo fit`."""
 
-import json
 import re
 import shutil
 import sys
@@ -16,7 +15,7 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch import Callback, Trainer
 
-from datamodules.errors import FORMAT_VERSION, UsageError, check_range, did_you_mean
+from datamodules.errors import UsageError, check_range, did_you_mean
 from zoo import registry
 from zoo.config.flags import Flag, flag_names, split
 from zoo.config.objects import storable
@@ -24,13 +23,15 @@ from zoo.config.python_messages import worded
 from zoo.config.resolved import Config
 from zoo.errors import RunFailed
 from zoo.experiments import render, results
+from zoo.experiments.results import Row
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
 from zoo.runs.folder import hold
-from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
+from zoo.storage.json_files import read_record, write_record
+from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result
 from zoo.tracking import Experiment
 
 DEFAULT_SEEDS = 5
@@ -111,16 +112,19 @@ class Cell:
 
     def record(self, failure: Failure) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        content = {"format_version": FORMAT_VERSION, **failure._asdict()}
-        write_text(self.folder / _FAILURE, json.dumps(content, indent=2))
+        message, details, mistake = failure
+        content = FailedRun(
+            format_version=FORMAT_VERSION, message=message, details=details, mistake=mistake
+        )
+        write_record(content, self.folder / _FAILURE)
 
-    def row(self) -> dict[str, Any] | None:
+    def row(self) -> Row | None:
         """Its row of results.csv, or `None` while it has neither finished nor failed."""
-        row: dict[str, Any] = {**self.entry.names, "recipe": self.entry.recipe, "seed": self.seed}
+        row: Row = {**self.entry.names, "recipe": self.entry.recipe, "seed": self.seed}
         row["run"] = self.folder.relative_to(self.output).as_posix()
         if self.done:
-            result = results.read_versioned(self.folder / "result.json")
-            if result.get("resumed"):
+            result = read_record(Result, self.folder / "result.json")
+            if result["resumed"]:
                 raise UsageError(
                     f"{self.folder} was resumed by zoo fit, so it cannot be compared with the "
                     "other runs. Move it away, and the benchmark runs it again."
@@ -130,7 +134,7 @@ class Cell:
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
             return row | reported | self.entry.labels | {"status": "ok"} | result["metrics"]
         if (self.folder / _FAILURE).exists():
-            message = results.read_versioned(self.folder / _FAILURE)["message"]
+            message = read_record(FailedRun, self.folder / _FAILURE)["message"]
             return row | {"split_index": self.split_index, "status": "failed", "error": message}
         return None
 
@@ -250,7 +254,7 @@ class Benchmark:
     def _write_plan(self) -> list[Entry]:
         """Record the benchmark, and return its entries under the settings that they began with."""
         path = self.output / results.PLAN
-        plan: dict[str, Any] = {
+        plan: BenchPlan = {
             "format_version": FORMAT_VERSION,
             "repeats": "splits" if self.by_split else "seeds",
             "count": self.count,
@@ -260,8 +264,9 @@ class Benchmark:
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
             "given": {entry.name: list(entry.config.given) for entry in self.entries},
             "objects": {entry.name: objects_digest(entry.config) for entry in self.entries},
+            "entries": {},
         }
-        old = results.read_versioned(path) if path.exists() else {"entries": {}}
+        old = read_record(BenchPlan, path) if path.exists() else plan
         # An entry without a finished run has nothing to protect, so a typo in it can be put right.
         old["entries"] = {
             name: config
@@ -271,12 +276,10 @@ class Benchmark:
         entries, changes = [], list(_changes(old, plan)) if old["entries"] else []
         for entry in self.entries:
             if stored := old["entries"].get(entry.name):
-                # Release 0.1.0 recorded only the command's flags.
-                flags = [name.removeprefix("--") for name in flag_names(old["flags"])]
-                given = old.get("given", {}).get(entry.name, flags)
+                given = old["given"].get(entry.name, [])
                 config, change = as_begun(entry.config, stored, given)
                 entry, changes = replace(entry, config=config), [*changes, change]
-                if old.get("objects", {}).get(entry.name) != plan["objects"][entry.name]:
+                if old["objects"].get(entry.name) != plan["objects"][entry.name]:
                     changes.append(f"{entry.name} had another graph or other weights from Python")
             entries.append(entry)
         for change in filter(None, changes):
@@ -285,7 +288,7 @@ class Benchmark:
                 "command, which may gain methods, data sets and seeds, or choose another --output."
             )
         plan["entries"] = {entry.name: identity(entry.config.stored()) for entry in entries}
-        write_text(path, json.dumps(plan, indent=2))
+        write_record(plan, path)
         return entries
 
     def _cells(self, entry: Entry) -> list[Cell]:
@@ -309,15 +312,15 @@ def _check_request(given: list[str], seeds: int | None, splits: int | None) -> N
         raise UsageError("--splits gives each split one seed, so it cannot go with --seeds.")
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    for key in ("repeats", "validation_only"):
-        yield from differences(old[key], new[key], key)
+def _changes(old: BenchPlan, new: BenchPlan) -> Iterator[str]:
+    yield from differences(old["repeats"], new["repeats"], "repeats")
+    yield from differences(old["validation_only"], new["validation_only"], "validation_only")
     if new["count"] < old["count"]:
         yield f"it has {old['count']} {old['repeats']}"
     yield from (f"it includes {name}" for name in old["entries"] if name not in new["given"])
 
 
-def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:
+def _frame(rows: dict[Path, Row | None]) -> pd.DataFrame:
     rows = _kept_apart(rows)
     # A failed run never reported its setting, so it takes that of its entry's other runs.
     known = {
@@ -328,7 +331,7 @@ def _frame(rows: dict[Path, dict[str, Any] | None]) -> pd.DataFrame:
     return results.as_frame([row | known.get(f.parent, {}) for f, row in rows.items() if row])
 
 
-def _kept_apart(rows: dict[Path, dict[str, Any] | None]) -> dict[Path, dict[str, Any] | None]:
+def _kept_apart(rows: dict[Path, Row | None]) -> dict[Path, Row | None]:
     """Entries that name one setting but score other nodes or labels get a variant each."""
     finished = {folder: row for folder, row in rows.items() if row and row["status"] == "ok"}
     digests: dict[Path, dict[int, str]] = defaultdict(dict)
@@ -355,7 +358,7 @@ def _kept_apart(rows: dict[Path, dict[str, Any] | None]) -> dict[Path, dict[str,
     }
 
 
-def _progress(row: dict[str, Any], chosen: str | None) -> str:
+def _progress(row: Row, chosen: str | None) -> str:
     name = f"{row['recipe'] or row['model']} on {row['data']}, seed {row['seed']}"
     if row["status"] == "failed":
         return f"{name}: failed: {row['error']}"

@@ -1,17 +1,19 @@
 """The files of a benchmark's folder."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from datamodules.errors import UsageError, check_version
+from datamodules.errors import UsageError
 from zoo.experiments import render
 from zoo.experiments.summary import compare, summarise
 from zoo.outputs.tables import write_table
 from zoo.storage.atomic import refresh, write_text
+
+#: A run's cells in results.csv, by column.
+Row = dict[str, Any]
 
 PLAN = "bench.json"
 RESULTS = "results.csv"
@@ -22,18 +24,7 @@ _COUNTS = ["seed", "split_index", "epochs", "best_epoch"]
 _TEXT = [name for name in COLUMNS if name not in (*_COUNTS, "seconds")]
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON file of the zoo's, refused if it is damaged or from a later release."""
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        content["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"Cannot read {path}: {type(error).__name__}: {error}") from error
-    check_version(content, path)
-    return content
-
-
-def as_frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+def as_frame(rows: list[Row]) -> pd.DataFrame:
     frame = pd.DataFrame(rows)
     metrics = sorted(name for name in frame.columns if "/" in name)
     return _typed(frame.reindex(columns=COLUMNS + metrics))

@@ -12,21 +12,23 @@ import scipy.sparse
 from zoo.config.resolved import Config
 from zoo.config.settings import by_flag, read_yaml
 from zoo.storage.comparison import identity
-from zoo.storage.later_flags import LATER_FLAGS
+from zoo.storage.records import FlagValues, Identity, StoredConfig
+from zoo.storage.upgrade import assumed, upgrade
 
 
-def as_begun(config: Config, stored: dict[str, Any], given: Collection[str]) -> tuple[Config, str]:
+def as_begun(config: Config, stored: Identity, given: Collection[str]) -> tuple[Config, str]:
     """`config` with the stored values in place of today's defaults, and what else has changed.
 
     Args:
         stored: The `identity` of the config that the experiment began with.
         given: The flags that its command gave. To leave one out now is a change.
     """
-    then, now = by_flag(stored), by_flag(identity(config.stored()))
-    then.setdefault("providers", now.get("providers"))
-    then["format_version"] = now["format_version"]
+    today, meant = identity(config.stored()), assumed(stored)
+    then, now = by_flag(stored), by_flag(today)
+    now["providers"] = today.get("providers")
+    then["providers"] = stored.get("providers", now["providers"])
     for flag in now.keys() - then.keys():
-        then[flag] = LATER_FLAGS.get(flag, config.default(flag))
+        then[flag] = meant.get(flag, config.default(flag))
     for flag in then.keys() - now.keys():
         now[flag] = config.default(flag)
     asked = {"model", "data", "providers", *given, *config.given}
@@ -48,10 +50,15 @@ def as_settled(config: Config, finished: Path, own: Mapping[str, Any]) -> Config
     again = config.derive(own)
     model = again.build("model")
     data = model.attach(again.build("data"))
-    then, unset = by_flag(read_yaml(finished / "config.yaml")), by_flag(identity(again.stored()))
+    then, unset = by_flag(read_config(finished)), by_flag(identity(again.stored()))
     now = by_flag(identity(again.as_run(model, data).stored()))
     flags = [flag for flag in unset if unset[flag] is None and flag in then]
     return _keeping(config, {flag: then[flag] for flag in flags if then[flag] != now[flag]})
+
+
+def read_config(run: Path) -> StoredConfig:
+    path = run / "config.yaml"
+    return upgrade(StoredConfig, read_yaml(path), path)
 
 
 def objects_digest(config: Config) -> str | None:
@@ -82,7 +89,7 @@ def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
         yield f"{name} was {old} and is now {new}"
 
 
-def _keeping(config: Config, values: dict[str, Any]) -> Config:
+def _keeping(config: Config, values: FlagValues) -> Config:
     if not values:
         return config
     listed = ", ".join(f"{flag} {value}" for flag, value in values.items())

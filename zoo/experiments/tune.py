@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import filelock
 import optuna
@@ -20,19 +20,21 @@ from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
-from datamodules.errors import FORMAT_VERSION, UsageError, check_range, check_version
+from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag, flag_names
 from zoo.config.python_messages import worded
 from zoo.config.resolved import Config, dump
 from zoo.config.settings import read_yaml
 from zoo.errors import RunFailed
 from zoo.experiments import space as spaces
-from zoo.experiments.results import write_frame
+from zoo.experiments.results import Row, write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
+from zoo.storage.records import FORMAT_VERSION, FlagValues, Identity, Study
+from zoo.storage.upgrade import upgrade
 from zoo.tracking import Experiment
 
 STUDY = "study.db"
@@ -213,12 +215,12 @@ class Search:
             study.set_user_attr("format_version", FORMAT_VERSION)
             study.set_user_attr("given", list(self.config.given))
             study.set_user_attr("settings", identity(self.config.stored()) | own)
-        check_version(study.user_attrs, self.output / STUDY)
-        stored = dict(study.user_attrs["settings"])
+        begun = upgrade(Study, study.user_attrs, self.output / STUDY)
+        stored = dict(begun["settings"])
         changes = list(differences({name: stored.pop(name) for name in _SEARCH}, own))
-        if study.user_attrs.get("objects") != objects:
+        if begun["objects"] != objects:
             changes.append("it had another graph or other weights from Python")
-        config, other = as_begun(self.config, stored, study.user_attrs.get("given", ()))
+        config, other = as_begun(self.config, cast(Identity, stored), begun["given"])
         for change in filter(None, [other, *changes]):
             raise UsageError(
                 f"{self.output} holds a study with other settings: {change}. Repeat its command, "
@@ -256,6 +258,7 @@ class Search:
         """The trial's settings as they came out, so that later defaults cannot change them."""
         if not (source := self._folder(best.number) / "config.yaml").exists():
             return  # The trials have been cleared away since best.yaml was written.
+        # The file keeps its own format, which says what the flags that it lacks mean.
         stored = read_yaml(source) | {"wandb": None}
         stored["trainer"] |= {key: self.config.trainer[key] for key in ("accelerator", "devices")}
         comment = f"Trial {best.number}: {self.metric} {best.value:.4f}, {self.seeds} seeds."
@@ -264,7 +267,7 @@ class Search:
     def _folder(self, trial: int, seed: int = 0) -> Path:
         return self.output / "trials" / str(trial) / f"seed-{seed}"
 
-    def _row(self, trial: FrozenTrial) -> dict[str, Any]:
+    def _row(self, trial: FrozenTrial) -> Row:
         complete = trial.state == TrialState.COMPLETE
         return {
             "trial": trial.number,
@@ -304,7 +307,7 @@ def _storage(folder: Path) -> optuna.storages.RDBStorage:
     return optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
 
 
-def describe(params: dict[str, Any]) -> str:
+def describe(params: FlagValues) -> str:
     return ", ".join(
         f"{name.removeprefix('model.')} {format(value, '.3g' if isinstance(value, float) else '')}"
         for name, value in spaces.decode(params).items()

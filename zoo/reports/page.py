@@ -11,13 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from datamodules.errors import FORMAT_VERSION, UsageError
+from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
 from zoo.reports.template import render_page
 from zoo.runs import display
 from zoo.runs.assembly import restore
 from zoo.storage.atomic import write_text
+from zoo.storage.json_files import read_record
 from zoo.storage.named_code import Unsafe, admit, named_code
+from zoo.storage.records import FORMAT_VERSION, BenchPlan, Diagnostics, Result
 from zoo.tasks import Metric, Task
 from zoo.tasks.lists import BASELINE
 from zoo.tracking.diagnostics import constant_scores, diagnose
@@ -30,7 +32,7 @@ _SAVED = "diagnostics.json"
 def of_run(folder: Path, safe: bool = False) -> str:
     notes = []
     if (folder / "result.json").exists():
-        result = results.read_versioned(folder / "result.json")
+        result = read_record(Result, folder / "result.json")
     else:
         result = {"metrics": {}}
         notes.append("This run has not finished, so it has no scores yet.")
@@ -73,7 +75,7 @@ def of_run(folder: Path, safe: bool = False) -> str:
 def of_benchmark(folder: Path, safe: bool = False) -> str:
     runs = results.read_runs(folder / results.RESULTS)
     admit(named_code({"data.task": runs["task"].tolist()}), safe, "folder")
-    plan = results.read_versioned(folder / results.PLAN) if (folder / results.PLAN).exists() else {}
+    plan = read_record(BenchPlan, folder / results.PLAN) if (folder / results.PLAN).exists() else {}
     sections, chosen = [], plan.get("metric")
     for setting, metric, methods in summary.by_setting(runs, chosen):
         own = pd.concat(methods.values())
@@ -111,7 +113,7 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> 
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
         key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
-    content = results.read_versioned(saved) if saved.exists() else {}
+    content = read_record(Diagnostics, saved) if saved.exists() else {}
     if content.get("key") == key and "sketch" in content:
         return content
     try:

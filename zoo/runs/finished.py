@@ -1,6 +1,5 @@
 """A finished run, as Python sees it."""
 
-import json
 import os
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from datamodules.errors import UsageError, check_version
+from datamodules.errors import UsageError
 from zoo.checkpoint import load
 from zoo.config.python_messages import in_python
 from zoo.module import GraphModule
+from zoo.storage.json_files import read_record
+from zoo.storage.records import Result
 
 
 class Run:
@@ -24,15 +25,12 @@ class Run:
         self.data: Any = None
 
     @cached_property
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Result:
         """The content of result.json."""
         path = self.dir / "result.json"
-        try:
-            result = json.loads(path.read_text(encoding="utf-8"))
-        except (OSError, ValueError) as error:
-            raise UsageError(f"{self.dir} holds no finished run: {error}") from error
-        check_version(result, path)
-        return result
+        if not path.is_file():
+            raise UsageError(f"{self.dir} holds no finished run, for it has no {path.name}.")
+        return read_record(Result, path)
 
     @property
     def metrics(self) -> dict[str, float | None]:

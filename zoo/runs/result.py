@@ -12,10 +12,10 @@ from lightning.pytorch import Trainer
 
 import zoo
 from datamodules.base import GraphDataModule
-from datamodules.errors import FORMAT_VERSION
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.storage.atomic import write_text
+from zoo.storage.records import FORMAT_VERSION
 
 
 def evaluate(

@@ -8,7 +8,8 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.config.resolved import Config
 from zoo.module import GraphModule
-from zoo.storage.later_flags import later_arguments
+from zoo.storage.records import Checkpoint
+from zoo.storage.upgrade import assumed, assumed_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
 _FITTED = (
@@ -22,7 +23,7 @@ _TRAINING_ONLY = re.compile(r"(lr|optimizer|consistency)(_\w+)?|(\w+_)?(dropout|
 
 
 def check_resumable(
-    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
+    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: Checkpoint
 ) -> None:
     for change in _changes(config, model, datamodule, saved):
         raise UsageError(
@@ -32,30 +33,37 @@ def check_resumable(
 
 
 def _changes(
-    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: dict[str, Any]
+    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: Checkpoint
 ) -> Iterator[str]:
     spec = saved["graph_spec"]
     stored = saved.get("config") or config.stored()
-    if config.monitor != stored.get("monitor", type(model.task).monitor):
+    if config.monitor != (stored.get("monitor") or type(model.task).monitor):
         yield "--monitor"
-    recalibrated = config.calibrate != stored.get("calibrate", False)
+    recalibrated = config.calibrate != stored.get("calibrate", assumed(stored).get("calibrate"))
     if recalibrated and model.task.calibration_changes([model.task.monitor.partition("/")[2]]):
         yield "--calibrate"
     if datamodule.fingerprint != spec["fingerprint"]:
         yield "the graph"
-    now, before = config.data.arguments, later_arguments("data") | stored["data"]["init_args"]
+    now, before = (
+        config.data.arguments,
+        assumed_arguments(stored, "data") | stored["data"]["init_args"],
+    )
     draws_pairs = datamodule.wants.pairs and not datamodule.wants.links
     for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
         if name in now and now[name] != before.get(name, config.default(f"data.{name}")):
             yield f"--data.{name}"
-    later = {k: v for k, v in later_arguments("model").items() if k in model.constructor_arguments}
+    later = {
+        k: v
+        for k, v in assumed_arguments(saved, "model").items()
+        if k in model.constructor_arguments
+    }
     for name, value in (later | saved["hyper_parameters"]).items():
         if not _TRAINING_ONLY.fullmatch(name) and _plain(
             model.constructor_arguments[name]
         ) != _plain(value):
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
-    scored = saved.get("run", {}).get("evaluation_digest")
+    scored = saved["run"]["evaluation_digest"] if "run" in saved else None
     if datamodule.split_has_changed or scored not in (None, datamodule.evaluation_digest):
         yield "the split or a label"
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.storage.records import Arguments
+
 
 @dataclass
 class Record:
@@ -23,12 +25,12 @@ class Record:
         passes_on: Whether every constructor so far takes `**kwargs`.
     """
 
-    outer: dict[str, Any] = field(default_factory=dict)
+    outer: Arguments = field(default_factory=dict)
     fixed: set[str] = field(default_factory=set)
-    changed: dict[str, Any] = field(default_factory=dict)
+    changed: Arguments = field(default_factory=dict)
     passes_on: bool = True
 
-    def arguments(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def arguments(self, settings: Arguments) -> Arguments:
         """What the outermost constructor must get to arrive at these settings."""
         kept = {name: value for name, value in settings.items() if name not in self.fixed}
         return kept | {name: self.outer[name] for name in self.changed}
@@ -90,19 +92,3 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     raise TypeError(f"a {type(value).__name__} is no plain value")
-
-
-def stored_arguments(cls: type, checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's arguments for `cls`. Those of 0.1.0 held some in their config alone."""
-    configured = checkpoint.get("config", {}).get("model", {}).get("init_args", {})
-    texts = {
-        each.name
-        for each in inspect.signature(cls).parameters.values()
-        if isinstance(each.default, str) or each.annotation in (str, str | None)
-    }
-    # In a config, other text and mappings may stand for objects.
-    return {
-        name: value
-        for name, value in configured.items()
-        if isinstance(value, int | float | list) or name in texts
-    } | checkpoint["hyper_parameters"]

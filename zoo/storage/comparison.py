@@ -1,10 +1,11 @@
 """Tells whether two configurations describe the same experiment."""
 
 import json
-from typing import Any
+
+from zoo.storage.records import Identity, StoredConfig
 
 
-def identity(config: dict[str, Any]) -> dict[str, Any]:
+def identity(config: StoredConfig) -> Identity:
     """What decides a run's outcome, as JSON would return it. Where it runs or logs does not."""
     left_out = ("wandb", "seed_everything", "run_dir", "ckpt_path")
     kept = {key: value for key, value in config.items() if key not in left_out}

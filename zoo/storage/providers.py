@@ -1,9 +1,8 @@
 """How a stored file names its classes and their providers, and how they are found again."""
 
-from typing import Any
-
-from datamodules.errors import FORMAT_VERSION, UsageError
+from datamodules.errors import UsageError
 from zoo.registry import KINDS, OWN, PYG, Entry, Registry
+from zoo.storage.records import FORMAT_VERSION, Checkpoint, Provider, Stamp
 
 _KINDS = KINDS | {"readout": KINDS["aggregator"]}
 
@@ -14,9 +13,9 @@ def class_path(registry: Registry, cls: type) -> str:
     return entry.name if _named(registry, entry.name) in ([], [entry]) else entry.target
 
 
-def stamp(model: object, datamodule: object, **names: object) -> dict[str, Any]:
+def stamp(model: object, datamodule: object, **names: object) -> Stamp:
     """What a checkpoint needs to name its classes, and to say who provides them."""
-    providers = {}
+    providers: dict[str, Provider] = {}
     for kind, instance in (("model", model), ("data", datamodule)):
         if instance is not None:
             registry, cls = KINDS[kind], type(instance)
@@ -42,7 +41,7 @@ def find_again(kind: str, class_path: str, provider: str) -> str:
     return name
 
 
-def stored_model(checkpoint: dict[str, Any]) -> str:
+def stored_model(checkpoint: Checkpoint) -> str:
     """What to load as the checkpoint's model, after a check of the names that the model uses."""
     providers = checkpoint["providers"]
     for kind in providers.keys() & {"aggregator", "readout", "task"}:

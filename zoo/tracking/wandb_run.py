@@ -19,7 +19,7 @@ from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.registry import TASKS
 from zoo.storage.comparison import identity
-from zoo.storage.later_flags import LATER_FLAGS
+from zoo.storage.upgrade import first_spelling
 from zoo.tracking import Experiment, Refused, figures
 from zoo.tracking.diagnostics import diagnose
 from zoo.training import internals
@@ -204,15 +204,9 @@ def _go_offline(reason: str) -> None:
 
 def _described(config: dict[str, Any], model: str, experiment: Experiment | None) -> dict[str, Any]:
     """Runs share a `method` only if they differ in nothing but seed and numbered split."""
-    decisive = identity(config)
+    decisive = first_spelling(identity(config))
     decisive["data"]["init_args"].pop("split_index", None)
     decisive.pop("providers", None)
-    # Settings that release 0.1.0 could make keep the digest that it gave them.
-    for flag, released in LATER_FLAGS.items():
-        group, _, name = flag.rpartition(".")
-        section = decisive[group].get("init_args", {}) if group else decisive
-        if section.get(name) == released:
-            section.pop(name, None)
     task = decisive["data"]["init_args"].get("task")
     if task and decisive.get("monitor") == TASKS.load(task).monitor:
         del decisive["monitor"]

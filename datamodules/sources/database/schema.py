@@ -83,7 +83,7 @@ def read_schema(given: Any) -> Schema:
             raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
     content = _checked(given, ("tables", "format_version", *_READING), origin)
     version = str(content.get("format_version", 1))
-    check_version({"format_version": int(version) if version.isdecimal() else version}, origin)
+    check_version({"format_version": int(version) if version.isdecimal() else version}, origin, 1)
     if not isinstance(tables := content.get("tables"), Mapping) or not tables:
         raise UsageError(f"{origin} needs `tables`, such as `tables: {{shops: {{file: a.csv}}}}`.")
     shared = {key: content[key] for key in _READING if key in content}

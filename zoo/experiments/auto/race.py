@@ -1,6 +1,5 @@
 """Gives the candidates their turns through `run`, within a time budget. It reads no test label."""
 
-import json
 import math
 import shutil
 import sys
@@ -22,6 +21,8 @@ from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
 from zoo.registry import MODELS
 from zoo.runs.run import run
+from zoo.storage.json_files import read_record
+from zoo.storage.records import Result
 from zoo.tasks import Metric
 from zoo.tasks.labels import Labels
 
@@ -103,8 +104,8 @@ class Race:
         model.attach(self.data)
         return model.outputs_of(labels.source, labels.nodes).float()
 
-    def result_of(self, entrant: Entrant) -> dict[str, Any]:
-        return json.loads((self.home / entrant.folder / "result.json").read_text("utf-8"))
+    def result_of(self, entrant: Entrant) -> Result:
+        return read_record(Result, self.home / entrant.folder / "result.json")
 
     def _train(self, turn: tuple[Entrant, Deadline], _device: str | None) -> None:
         entrant, deadline = turn

@@ -21,7 +21,7 @@ from zoo.experiments.auto.blending import blend_weights, gain, mixed
 from zoo.experiments.auto.candidates import shortlist
 from zoo.experiments.auto.preparing import identity, read_data
 from zoo.experiments.auto.race import Race
-from zoo.experiments.results import read_versioned, write_frame
+from zoo.experiments.results import write_frame
 from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
 from zoo.registry import MODELS
@@ -29,10 +29,10 @@ from zoo.runs import display, score_warnings
 from zoo.runs import result as results
 from zoo.runs.folder import FILES
 from zoo.runs.run import run
-from zoo.storage.atomic import write_text
+from zoo.storage.json_files import read_record, write_record
+from zoo.storage.records import FORMAT_VERSION, AutoState, Result
 from zoo.tasks.labels import Labels
 
-FORMAT_VERSION = 1
 STATE = "auto.json"
 
 
@@ -59,13 +59,14 @@ class Search:
         if len(validation.nodes) == 0:
             raise UsageError("The validation split is empty, so there is nothing to choose on.")
         self.race = Race(self.config, self.data, validation, self.metric, home)
-        self.state: dict[str, Any] = {
+        self.state: AutoState = {
             "format_version": FORMAT_VERSION,
             "metric": self.metric.name,
             "seed": config.seed_everything,
             "data": identity(self.view),
             "settings": dict(self.config.as_run(model, self.view).data.arguments),
             "seconds": 0.0,
+            "budget": self.budget,
             "entrants": [],
         }
 
@@ -85,7 +86,7 @@ class Search:
             if not (self.home / verdict.LEADERBOARD).exists():
                 self._close()
         board = pd.read_csv(self.home / verdict.LEADERBOARD)
-        self._show(board, read_versioned(self.home / "result.json"))
+        self._show(board, read_record(Result, self.home / "result.json"))
 
     @property
     def _spent(self) -> float:
@@ -107,7 +108,7 @@ class Search:
     def _resume(self) -> None:
         if not (self.home / STATE).exists():
             return self._save()
-        saved, now = read_versioned(self.home / STATE), json.loads(json.dumps(self.state))
+        saved, now = read_record(AutoState, self.home / STATE), json.loads(json.dumps(self.state))
         before = {"--metric": saved["metric"], "--seed_everything": saved["seed"]}
         after = {"--metric": now["metric"], "--seed_everything": now["seed"]}
         for name, value in saved["settings"].items():
@@ -126,7 +127,7 @@ class Search:
     def _save(self) -> None:
         self.state |= {"seconds": round(self._spent, 1), "budget": self.budget}
         self.state["entrants"] = self.race.progress() or self.state["entrants"]
-        write_text(self.home / STATE, json.dumps(self.state, indent=2))
+        write_record(self.state, self.home / STATE)
 
     def _close(self) -> None:
         race, validation = self.race, self.race.validation
