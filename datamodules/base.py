@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import inspect
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
@@ -73,7 +72,7 @@ class GraphDataModule(DataOptions):
             task: The task to take, unless the user has named one.
             fitted: A trained model's spec. The view then fits nothing on this graph.
         """
-        origin = self._origin or self
+        origin = (self._origin or self).use_tasks(self._find_task)
         task = fitted.task if fitted else origin.task or task or origin.usual_task
         if fitted is None and task == origin.task:
             origin.prepare_data()
@@ -92,7 +91,7 @@ class GraphDataModule(DataOptions):
 
         done = next((vars(data) for data in (self.in_use, self, origin) if serves(data)), {})
         view.needs = done.get("needs")
-        for name, _ in inspect.getmembers(type(self), lambda x: isinstance(x, cached_property)):
+        for name in self._cached_names():
             vars(view).pop(name, None)
             vars(view).update({name: done[name]} if name in done else {})
         self._latest_view = view
@@ -117,6 +116,7 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def graph(self) -> Graph:
+        self._check_task_is_known()
         return mapped.cached_graph(self._key, self.read)
 
     @cached_property
@@ -425,7 +425,7 @@ class GraphDataModule(DataOptions):
 
     def _checked_task(self) -> str:
         kind, name = self.graph.kind, type(self).__name__
-        natural = wants.find_task((kind or TargetKind.VALUES).task)
+        natural = self._find_task((kind or TargetKind.VALUES).task)
         # `classification` and `regression` stand for their families, whatever the target's shape.
         task, asked = (self.task, self.wants) if self.task else natural
         if task == natural[1].family:

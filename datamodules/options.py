@@ -1,6 +1,8 @@
 """The options that every data set takes, with their checks and defaults."""
 
-from typing import Any, ClassVar
+import inspect
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 from lightning.pytorch import LightningDataModule
 
@@ -91,6 +93,7 @@ class DataOptions(PairOptions):
     #: The default of `adapt`.
     adapts_by_default: ClassVar[bool] = True
     task: str | None
+    _find_task: wants.TaskFinder = staticmethod(wants.built_in)
 
     def __init__(
         self,
@@ -115,7 +118,9 @@ class DataOptions(PairOptions):
     ) -> None:
         super().__init__(**kwargs)
         self.adapt = self.adapts_by_default if adapt is None else adapt
-        self.task, self.wants = (None, wants.Wants()) if task is None else wants.find_task(task)
+        # A plug-in's task is only a name until `use_tasks`.
+        known = task is not None and task.lower() in wants.BUILT_IN
+        self.task, self.wants = wants.built_in(task) if task and known else (task, wants.Wants())
         self.direction = check_choice(
             "--data.direction", direction or self.default("direction"), DIRECTIONS
         )
@@ -133,6 +138,7 @@ class DataOptions(PairOptions):
             self.negatives = self.default("negatives")
         given = zip(_BY_TASK, (direction, scaling, val_size, test_size, negatives), strict=True)
         self._defaulted = [option for option, value in given if value is None]
+        self._split_given = bool(split)
 
     @property
     def adapts(self) -> bool:
@@ -163,8 +169,29 @@ class DataOptions(PairOptions):
                 return names.index(spelling)
         return names.index(check_choice("--data.positive", self.positive, names))
 
+    def use_tasks(self, find: wants.TaskFinder) -> Self:
+        """Look tasks up with `find`, which may know more than the built-in ones."""
+        self._find_task = find
+        if self.task is not None and find(self.task) != (self.task, self.wants):
+            self._take_task(self.task)
+            self.split = self.split if self._split_given else self.default("split")
+            self._check_ranges()
+            for name in self._cached_names():
+                vars(self).pop(name, None)
+        return self
+
+    @classmethod
+    def _cached_names(cls) -> list[str]:
+        return [
+            name for name, _ in inspect.getmembers(cls, lambda x: isinstance(x, cached_property))
+        ]
+
+    def _check_task_is_known(self) -> None:
+        if self.task is not None and not self.wants.family:
+            self._find_task(self.task)
+
     def _take_task(self, task: str) -> None:
-        self.task, self.wants = wants.find_task(task)
+        self.task, self.wants = self._find_task(task)
         for option in self._defaulted:
             setattr(self, option, self.default(option))
 

@@ -22,13 +22,7 @@ if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
         "needs. Rename it, or move it into a package of your own."
     )
 
-from datamodules.core import wants
-from zoo.registry import TASKS
-
 __version__ = "0.2.0"
-
-# The data never imports zoo, so it is told how to find registered tasks.
-wants.find_task = lambda name: (TASKS.find(name).name, TASKS.load(name).wants)
 
 _HOMES = {
     "GraphModule": "zoo.module",

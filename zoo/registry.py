@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from datamodules.core.wants import Wants
 from datamodules.errors import UsageError, check_choice, did_you_mean
 
 OWN = "gnn-zoo"
@@ -279,6 +280,11 @@ TASKS = Registry(
     },
 )
 KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
+
+
+def find_task(name: str) -> tuple[str, Wants]:
+    """For a data module's `use_tasks`, since the data never imports the zoo."""
+    return TASKS.find(name).name, TASKS.load(name).wants
 
 
 def register(kind: str, name: str | None = None) -> Callable[[T], T]:

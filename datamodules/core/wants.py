@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from datamodules.errors import check_choice
+from datamodules.errors import UsageError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,19 @@ LINKS = Wants("link", "datamodules.examples.links:HeldOutLinks", pairs=True, lin
 RANKS = replace(LINKS, examples="datamodules.examples.links:RankedLinks", negatives=8)
 LABELS = Wants("classification", classes=True, several=True)
 OUTPUTS = Wants("regression", values=True, several=True)
-_BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
-_BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS}
+BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
+BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS}
 
 
-def _built_in(task: str) -> tuple[str, Wants]:
-    name = check_choice("--data.task", task, _BUILT_IN)
-    return name, _BUILT_IN[name]
+#: Gives a task's proper name and its wants.
+TaskFinder = Callable[[str], tuple[str, Wants]]
 
 
-#: A task's proper name and its wants. Importing zoo extends this to every registered task.
-find_task: Callable[[str], tuple[str, Wants]] = _built_in
+def built_in(task: str) -> tuple[str, Wants]:
+    """The `TaskFinder` of data that no model has met."""
+    if task.lower() not in BUILT_IN:
+        raise UsageError(
+            f"There is no built-in task {task!r}. {did_you_mean(task, BUILT_IN)} For a plug-in's "
+            "task, read the data through a model: model.attach(data)."
+        )
+    return task.lower(), BUILT_IN[task.lower()]

@@ -121,6 +121,17 @@ def test_a_task_that_extends_link_gets_held_out_links(registered, cli):
     assert result("own_link")["metrics"] == result("link")["metrics"]
 
 
+def test_data_learns_what_a_registered_task_wants_from_its_model(registered):
+    data, built_in = Synthetic(60, task="OWN_LINK"), Synthetic(60, task="link")
+    with pytest.raises(zoo.UsageError, match="no built-in task 'OWN_LINK'"):
+        _ = data.graph
+    quiet_trainer().fit(model := zoo.models.GCN(), datamodule=data)
+    assert (type(model.task), model.spec.task) == (OwnLink, "own_link")
+    assert (data.val_size, data.split_key) == (built_in.val_size, built_in.split_key)
+    with pytest.raises(zoo.UsageError, match="Did you mean own_link"):
+        zoo.models.GCN().attach(Synthetic(60, task="own_lnik"))
+
+
 def test_a_loss_under_the_wrong_name_is_refused():
     with pytest.raises(TypeError, match="losses"):
         type("Misnamed", (Regression,), {"loss": lambda self, scores, target: 0})

@@ -11,6 +11,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.base.settings import Settings
 from zoo.nn import Encoder
+from zoo.registry import find_task
 from zoo.tasks.methods import task_for
 from zoo.training import locality
 from zoo.training.distributed import (
@@ -99,7 +100,7 @@ class Building(Settings):
         """This model's view of the data. A model without weights gets them from it."""
         if not isinstance(datamodule, GraphDataModule):
             raise UsageError("A zoo model needs a zoo data module: pass `datamodule=`.")
-        data = datamodule.view(self.preferred_task, self.spec)
+        data = datamodule.use_tasks(find_task).view(self.preferred_task, self.spec)
         data.prepare_data()
         self.build(self.spec or data.spec)
         self.meet_graph(data)

@@ -17,6 +17,7 @@ from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
 from zoo.config.settings import CLASSES, Settings, settings_of
 from zoo.module import GraphModule
+from zoo.registry import find_task
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.providers import class_path
 from zoo.storage.records import FORMAT_VERSION, Arguments, StoredConfig
@@ -108,9 +109,11 @@ class Config(RunOptions):
         """
         own = (lambda value: value) if in_place or group == "data" else copy.deepcopy
         if group in self.instances:
-            return own(self.instances[group])
-        cli = cli_for(self.model.cls, self.data.cls)
-        return cli.instantiate(self._parsed, group, **own(self.objects(group)))
+            made = own(self.instances[group])
+        else:
+            cli = cli_for(self.model.cls, self.data.cls)
+            made = cli.instantiate(self._parsed, group, **own(self.objects(group)))
+        return made.use_tasks(find_task) if group == "data" else made
 
     def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
         """With what the model and the data chose for themselves, to repeat from anywhere."""
@@ -183,7 +186,7 @@ def build_data(args: list[str]) -> GraphDataModule:
     settings = Settings()
     settings.add_flags(split(args))
     settings.chosen("data")
-    return settings.cli.instantiate(settings.parse(), "data")
+    return settings.cli.instantiate(settings.parse(), "data").use_tasks(find_task)
 
 
 def dump(config: Config | StoredConfig) -> str:

@@ -10,7 +10,7 @@ import scipy.sparse
 from datamodules.base import GraphDataModule
 from datamodules.core.graph import Graph
 from zoo.models.gcn import GCN
-from zoo.registry import DATA
+from zoo.registry import DATA, find_task
 from zoo.testing.checks import fit_briefly, require, run_checks
 
 Make = Callable[[], GraphDataModule]
@@ -22,7 +22,10 @@ def check_datamodule(data: type | str, /, **args: Any) -> None:
     `args` go to its constructor. The graph is read several times, so ask for a small one.
     """
     cls = DATA.load(data) if isinstance(data, str) else data
-    make = partial(cls, **args)
+
+    def make() -> GraphDataModule:
+        return cls(**args).use_tasks(find_task)
+
     run_checks(cls.__name__, {name: partial(check, make) for name, check in CHECKS.items()})
 
 
