@@ -156,7 +156,14 @@ def tasks() -> Parts:
 def python() -> Parts:
     """Every public name, but for the registered classes, which have pages of their own."""
     listed = {load(entry) for names in registry.KINDS.values() for entry in names.built_in}
-    for module in (zoo, zoo.tasks, zoo.testing, import_module("zoo.export"), datamodules):
+    for module in (
+        zoo,
+        zoo.tasks,
+        zoo.decoders,
+        zoo.testing,
+        import_module("zoo.export"),
+        datamodules,
+    ):
         yield f"## {module.__name__}"
         for name in sorted(module.__all__, key=lambda name: name[0].isupper()):
             thing = getattr(module, name)

@@ -36,7 +36,7 @@ _HOMES = {
     "register": "zoo.registry",
     "tune": "zoo.api.tune",
 }
-_SUBMODULES = ("aggregators", "models", "tasks", "testing")
+_SUBMODULES = ("aggregators", "decoders", "models", "tasks", "testing")
 __all__ = [*_HOMES, *_SUBMODULES]
 
 

@@ -17,7 +17,7 @@ from zoo.storage.checkpoint import lightning_keywords
 from zoo.storage.providers import stamp
 from zoo.storage.records import Checkpoint
 from zoo.storage.upgrade import assumed_arguments, upgrade
-from zoo.tasks.methods import Method, task_for
+from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
 from zoo.training import compiled, internals
 from zoo.training.pooling import Pooling
 
@@ -38,12 +38,13 @@ class GraphModule(Steps):
         readout: With a target per graph, how its nodes are pooled: sum, mean, max, or another
             name from `zoo list aggregators`.
         readout_args: Arguments for that aggregator's constructor.
-        embedding_loss: How the embedding task learns: pairs (of similar nodes), cca (CCA-SSG) or
-            dgi (Deep Graph Infomax).
-        embedding_loss_args: For cca: decorrelation, drop_edges and drop_columns.
-        link_decoder: How the link task scores a pair: dot (the product of its vectors) or ncn (a
-            network that also reads its common neighbours).
-        link_decoder_args: For ncn: hidden and dropout.
+        embedding_loss: How the embedding task learns: pairs (of similar nodes), cca (CCA-SSG),
+            dgi (Deep Graph Infomax), or another name from `zoo list objectives`.
+        embedding_loss_args: Its arguments. For cca: decorrelation, drop_edges and drop_columns.
+        link_decoder: How a pair is scored for a link: dot (the product of its vectors), ncn (a
+            network that also reads its common neighbours), or another name from
+            `zoo list decoders`.
+        link_decoder_args: Its arguments. For ncn: hidden and dropout.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -78,9 +79,9 @@ class GraphModule(Steps):
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
         # Apart from the settings, where an older plug-in may keep an argument of the same name.
         self._pooling = Pooling(readout, readout_args)
-        self._task_method = Method.chosen(
-            embedding_loss=(embedding_loss, embedding_loss_args),
-            link_decoder=(link_decoder, link_decoder_args),
+        self._task_method = chosen_method(
+            ObjectiveChoice(embedding_loss, embedding_loss_args),
+            DecoderChoice(link_decoder, link_decoder_args),
         )
         self.spec: GraphSpec | None = None
         #: What `Trainer.predict` returns: `predictions` or `embeddings`.
@@ -109,6 +110,8 @@ class GraphModule(Steps):
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
         names |= {"readout": self._pooling.readout} if self.spec.packed else {}
+        if method := self._task_method:
+            names[method.kind] = method.name
         checkpoint.update(stamp(self, datamodule, **names))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

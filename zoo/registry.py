@@ -1,4 +1,4 @@
-"""Names of models, data sets, aggregators and tasks. Nothing is imported until it is named."""
+"""Names of models, data sets, tasks and their parts. Nothing is imported until it is named."""
 
 import sys
 from collections.abc import Callable
@@ -15,13 +15,15 @@ from datamodules.errors import UsageError, check_choice, did_you_mean
 OWN = "gnn-zoo"
 PYG = "torch-geometric"
 T = TypeVar("T", bound=type)
-# The names of release 0.1.0. Any later one gives way to a plug-in, which may have had it first.
+# The names that came with their group. A later one gives way to a plug-in that had it first.
 _RESERVED = {
     "zoo.models": "GCN VanillaGNN GraphSAGE AdjacencyMLP MLP DeepWalk Node2Vec GAT APPNP GCNII",
     "zoo.datamodules": "Cora CiteSeer PubMed Planetoid Chameleon Squirrel Crocodile "
     "WikipediaNetwork KarateClub Synthetic TableGraph PyGDataset",
     "zoo.aggregators": "mean sum max pool lstm",
     "zoo.tasks": "classification regression embedding link",
+    "zoo.objectives": "pairs cca dgi",
+    "zoo.decoders": "dot ncn",
 }
 
 
@@ -279,7 +281,24 @@ TASKS = Registry(
         "ranking": "zoo.tasks.ranking:Ranking",
     },
 )
+OBJECTIVES = Registry(
+    "objective",
+    "zoo.objectives",
+    "zoo.tasks.embedding:Embedding",
+    {
+        "pairs": "zoo.tasks.embedding:Embedding",
+        "cca": "zoo.tasks.cca:CCA",
+        "dgi": "zoo.tasks.dgi:DGI",
+    },
+)
+DECODERS = Registry(
+    "decoder",
+    "zoo.decoders",
+    "zoo.decoders.base:Decoder",
+    {"dot": "zoo.decoders.dot:Dot", "ncn": "zoo.decoders.ncn:NCN"},
+)
 KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
+KINDS |= {"objective": OBJECTIVES, "decoder": DECODERS}
 
 
 def find_task(name: str) -> tuple[str, Wants]:
@@ -288,7 +307,10 @@ def find_task(name: str) -> tuple[str, Wants]:
 
 
 def register(kind: str, name: str | None = None) -> Callable[[T], T]:
-    """Names the decorated `model`, `data` set, `aggregator` or `task` in this process."""
+    """Names the decorated class in this process.
+
+    `kind` is `model`, `data`, `aggregator`, `task`, `objective` or `decoder`.
+    """
     registry = KINDS[check_choice("kind", kind, KINDS)]
 
     def decorate(cls: T) -> T:

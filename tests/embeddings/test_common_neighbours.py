@@ -27,9 +27,8 @@ from tests.core.graphs import (
     make_graph,
 )
 from tests.runs.support import assert_same_run, epochs, result
-from zoo.nn import common_neighbours
+from zoo.decoders import ncn
 from zoo.outputs import links as link_tables
-from zoo.tasks import ncn
 from zoo.tasks.link import among_non_links
 
 NCN = {"link_decoder": "ncn", "link_decoder_args": {"hidden": 6, "dropout": 0.0}}
@@ -134,7 +133,7 @@ def test_a_process_also_hides_the_links_of_the_others():
 @pytest.mark.parametrize("fanout", [None, [2, 2]])
 @pytest.mark.parametrize("stage", ["val", "test"])
 def test_evaluation_is_exact_and_sees_no_held_out_link(stage, fanout, monkeypatch):
-    monkeypatch.setattr(common_neighbours, "CHUNK_PAIRS", 7)
+    monkeypatch.setattr(ncn, "CHUNK_PAIRS", 7)
     model, data, graph = attached(fanout=fanout)
     pairs = data.in_use.examples.evaluation(stage).nodes
     with torch.no_grad():

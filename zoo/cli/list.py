@@ -11,7 +11,18 @@ from pathlib import Path
 from datamodules.errors import check_choice
 from zoo.cli.parser import Parser
 from zoo.config import recipes
-from zoo.registry import AGGREGATORS, DATA, MODELS, OWN, PYG, TASKS, Entry, Registry
+from zoo.registry import (
+    AGGREGATORS,
+    DATA,
+    DECODERS,
+    MODELS,
+    OBJECTIVES,
+    OWN,
+    PYG,
+    TASKS,
+    Entry,
+    Registry,
+)
 
 Rows = list[tuple[str, str]]
 
@@ -73,6 +84,8 @@ _KINDS: dict[str, Callable[[], Rows]] = {
     "data": partial(_described, DATA),
     "aggregators": partial(_described, AGGREGATORS),
     "tasks": partial(_described, TASKS),
+    "objectives": partial(_described, OBJECTIVES),
+    "decoders": partial(_described, DECODERS),
     "recipes": lambda: [(name, recipes.summary_of(name)) for name in recipes.names()],
 }
 

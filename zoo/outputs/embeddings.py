@@ -1,7 +1,5 @@
 """Uses of node vectors: communities, and one vector per group of nodes or per graph."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,12 +11,10 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
+from datamodules.base import GraphDataModule
 from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
 from datamodules.examples.links import undirected_adjacency
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
 
 #: Groups whose similarities can be listed; the list grows with their square.
 MAX_COMPARED_GROUPS = 3_000
@@ -54,7 +50,7 @@ def modularity(undirected: Adjacency, communities: np.ndarray) -> float | None:
     return float(weight[sending == receiving].sum() / total - shares @ shares)
 
 
-def community_metrics(datamodule: "GraphDataModule", communities: np.ndarray) -> dict[str, float]:
+def community_metrics(datamodule: GraphDataModule, communities: np.ndarray) -> dict[str, float]:
     """`modularity` where there are edges, and `nmi` against the classes where there are any."""
     graph, metrics = datamodule.graph, {}
     if (value := modularity(undirected_adjacency(datamodule), communities)) is not None:
@@ -66,7 +62,7 @@ def community_metrics(datamodule: "GraphDataModule", communities: np.ndarray) ->
     return metrics
 
 
-def node_groups(datamodule: "GraphDataModule", name: str) -> pa.Array:
+def node_groups(datamodule: GraphDataModule, name: str) -> pa.Array:
     """Each node's value in the column `name`, or else its `class` or connected `component`."""
     graph = datamodule.graph
     try:

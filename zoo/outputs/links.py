@@ -1,14 +1,14 @@
 """Link predictions from node vectors: scores of given pairs, or each node's best new links."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from datamodules.core.adjacency import Adjacency
+from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from datamodules.examples.links import undirected_adjacency
 from datamodules.network.bipartite import KINDS, end_ranges, own_ids
@@ -16,25 +16,23 @@ from datamodules.sources.table_graph.edges import EdgeColumns, edge_list
 from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, existing_file, read_table
+from zoo.decoders import Decoder
 from zoo.ops.backends import widened
-from zoo.ops.dots import pair_dots
-from zoo.outputs.ranks import PairScorer, candidate_scores
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
+from zoo.outputs.ranks import candidate_scores
 
 DEFAULT_TOP_K = 10
 MAX_ROWS = 200_000_000
-#: A decoder with weights runs on every pair of nodes for `top_k`, so their number is limited.
+#: For `top_k`, even a slow decoder runs on every pair of nodes, so their number is limited.
 MAX_DECODED_NODES = 10_000
 
 
+@torch.no_grad()
 def link_table(
+    decoder: Decoder,
     vectors: Tensor,
-    datamodule: "GraphDataModule",
+    datamodule: GraphDataModule,
     pairs: Path | None,
     top_k: int | None,
-    scorer: PairScorer | None = None,
 ) -> pa.Table:
     """The pairs in the file `pairs`, or else each node's `top_k` new links, with their scores."""
     if pairs is not None and top_k is not None:
@@ -47,11 +45,9 @@ def link_table(
     if pairs is not None:
         found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
         sources, targets = found.T
-        scores = pair_dots(vectors, torch.from_numpy(found)) if scorer is None else scorer(found)
+        scores = decoder.of_pairs(vectors, found, datamodule.adjacency)
     else:
-        known = undirected_adjacency(datamodule)
-        count = top_k or DEFAULT_TOP_K
-        best, chosen = best_new_links(vectors, known, count, end_ranges(graph), scorer)
+        best, chosen = best_new_links(decoder, vectors, datamodule, top_k or DEFAULT_TOP_K)
         order = np.arange(graph.num_nodes) if graph.input_order is None else graph.input_order
         order = order[order < len(best)]
         rows, ranks = np.nonzero(best.isfinite().numpy()[order])
@@ -63,7 +59,7 @@ def link_table(
     return pa.table(columns | {"score": scores.numpy(), "probability": probability.numpy()})
 
 
-def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.ndarray:
+def read_pairs(path: Path, datamodule: GraphDataModule, ids: pa.Array) -> np.ndarray:
     """Node numbers, shape (pairs, 2), from a file laid out like an edge table."""
     path = existing_file(path, "--pairs")
     with path.open("rb") as file:
@@ -86,24 +82,17 @@ def read_pairs(path: Path, datamodule: "GraphDataModule", ids: pa.Array) -> np.n
 
 
 def best_new_links(
-    vectors: Tensor,
-    known: Adjacency,
-    count: int,
-    ranges: tuple[range, range] | None = None,
-    scorer: PairScorer | None = None,
+    decoder: Decoder, vectors: Tensor, datamodule: GraphDataModule, count: int
 ) -> tuple[Tensor, Tensor]:
-    """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out.
-
-    `ranges` are the nodes to list for and their candidates, if those are not all.
-    """
-    starts, candidates = ranges or (range(len(vectors)),) * 2
+    """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out."""
+    starts, candidates = end_ranges(datamodule.graph)
     count = min(count, len(candidates))
     if len(starts) * count > MAX_ROWS:
         raise UsageError(
             f"{count:,} links for each of {len(starts):,} nodes exceed the limit of {MAX_ROWS:,} "
             "rows. Lower --top_k, or score chosen pairs with --pairs."
         )
-    if scorer is not None and len(vectors) > MAX_DECODED_NODES:
+    if not decoder.ranks_all and len(vectors) > MAX_DECODED_NODES:
         raise UsageError(
             f"This model's decoder can list new links for at most {MAX_DECODED_NODES:,} nodes, and "
             f"the graph has {len(vectors):,}. Score chosen pairs with --pairs."
@@ -111,6 +100,11 @@ def best_new_links(
     best = vectors.new_empty(len(starts), count)
     chosen = torch.empty(len(starts), count, dtype=torch.long)
     nodes = np.arange(len(starts))
-    for rows, scores in candidate_scores(vectors, vectors, nodes, candidates, known, scorer):
+    score = partial(
+        decoder.of_candidates, vectors, candidates=candidates, graph=datamodule.adjacency
+    )
+    for rows, scores in candidate_scores(
+        score, nodes, candidates, undirected_adjacency(datamodule)
+    ):
         best[rows], chosen[rows] = scores.topk(count)
     return best, chosen + candidates.start

@@ -1,7 +1,6 @@
 """Scores every candidate for a node's next link, a few nodes at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -11,31 +10,16 @@ from datamodules.core.compiling import kernel
 
 #: Scores held at once.
 CHUNK_SCORES = 2**23
-#: Gives a score for each row of two node numbers.
-PairScorer: TypeAlias = Callable[[np.ndarray], Tensor]
 
 
 def candidate_scores(
-    queries: Tensor,
-    keys: Tensor,
-    nodes: np.ndarray,
-    candidates: range,
-    known: Adjacency,
-    scorer: PairScorer | None = None,
+    score: Callable[[np.ndarray], Tensor], nodes: np.ndarray, candidates: range, known: Adjacency
 ) -> Iterator[tuple[slice, Tensor]]:
-    """Stretches of `nodes`, with `queries[node] · keys[candidate]` or -inf for no new link.
-
-    A `scorer` takes the place of the dot product.
-    """
-    keys = keys[candidates.start : candidates.stop]
-    height = max(1, CHUNK_SCORES // len(candidates) // (1 if scorer is None else 8))
+    """Stretches of `nodes`, with their `score` for each candidate, or -inf for no new link."""
+    height = max(1, CHUNK_SCORES // len(candidates))
     for start in range(0, len(nodes), height):
         some = nodes[start : start + height]
-        if scorer is None:
-            scores = queries[some] @ keys.T
-        else:
-            pairs = np.stack(np.meshgrid(some, np.array(candidates), indexing="ij"), axis=2)
-            scores = scorer(pairs.reshape(-1, 2)).view(len(some), -1)
+        scores = score(some)
         owners, linked = entries(known, some)
         scores.numpy()[owners, linked - candidates.start] = -np.inf
         if candidates.start == 0:

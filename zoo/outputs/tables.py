@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from datamodules.network.bipartite import node_kinds, own_ids
 from zoo.storage.atomic import replacing
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
 
 _SUFFIXES = (".csv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -48,13 +46,13 @@ def check_spares_run(path: Path) -> None:
         raise UsageError(f"--output would overwrite the run's own {path}. Name another file.")
 
 
-def check_spares_inputs(output: Path | None, data: "GraphDataModule", *others: object) -> None:
+def check_spares_inputs(output: Path | None, data: GraphDataModule, *others: object) -> None:
     for path in (*others, *(getattr(data, name) for name in data.path_arguments)):
         if output and isinstance(path, str | Path) and Path(path).resolve() == output.resolve():
             raise UsageError(f"The output would overwrite the input {path}. Name another file.")
 
 
-def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
+def node_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
     """The id, any `kind`, then `columns` (by node number), in the order of the user's rows."""
     graph = datamodule.graph
     kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
@@ -69,7 +67,7 @@ def node_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.
     return pa.table(ordered)
 
 
-def prediction_table(datamodule: "GraphDataModule", columns: Mapping[str, Any]) -> pa.Table:
+def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
     """`node_table`, ending with each node's part of the split."""
     parts = datamodule.parts
     part = np.full(datamodule.graph.num_nodes, -1, np.int8)

@@ -44,7 +44,7 @@ def find_again(kind: str, class_path: str, provider: str) -> str:
 def stored_model(checkpoint: Checkpoint) -> str:
     """What to load as the checkpoint's model, after a check of the names that the model uses."""
     providers = checkpoint["providers"]
-    for kind in providers.keys() & {"aggregator", "readout", "task"}:
+    for kind in providers.keys() & _KINDS.keys() - {"model", "data"}:
         registry, recorded = _KINDS[kind], providers[kind]
         name, provider = recorded["class_path"], recorded["provider"]
         find_again(kind, name, provider)

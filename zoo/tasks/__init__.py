@@ -8,6 +8,7 @@ from zoo.tasks.multilabel import MultiLabel
 from zoo.tasks.multioutput import MultiOutput
 from zoo.tasks.ranking import Ranking
 from zoo.tasks.regression import Regression
+from zoo.tasks.views import Views
 
 __all__ = [
     "Classification",
@@ -19,4 +20,5 @@ __all__ = [
     "Ranking",
     "Regression",
     "Task",
+    "Views",
 ]

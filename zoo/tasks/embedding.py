@@ -12,7 +12,10 @@ from zoo.tasks.probe import can_probe, linear_probe
 
 
 class Embedding(PairTask):
-    """The loss on fixed pairs picks the best epoch. Only the probe reads targets."""
+    """Similar nodes must have a higher dot product than random ones.
+
+    The loss on fixed pairs picks the best epoch. Only the probe reads targets.
+    """
 
     wants = PAIRS
     headlines = ("probe_acc", "probe_mse", "loss")

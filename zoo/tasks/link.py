@@ -1,6 +1,7 @@
 """Link prediction."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -9,11 +10,13 @@ from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch, Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.examples.links import HeldOutLinks
-from zoo.outputs.ranks import PairScorer
+from zoo.decoders import Decoder
+from zoo.decoders.dot import Dot
 from zoo.tasks.base import Metric
 from zoo.tasks.lists import NAMES, lists_of
 from zoo.tasks.pairs import PairTask
@@ -52,8 +55,20 @@ class Link(PairTask):
         super().__init__(spec)
         self._remarks: dict[str, str] = {}
         self._sampled = False
+        #: Makes the decoder for vectors of a width. Only the default can do without knowing it.
+        self.make_decoder: Callable[[int], Decoder] = Dot
+        self.decoder: Decoder = Dot(0)
+
+    def meet_encoder(self, needs: Needs, width: int) -> Needs:
+        self.decoder = self.make_decoder(width)
+        self.why_not_plain = self.why_not_plain or self.decoder.why_not_plain
+        return self.decoder.meet_encoder(needs, self.spec, self.wants)
+
+    def scores(self, output: Tensor, batch: Batch) -> Tensor:
+        return self.decoder(output, batch.index, batch.common).to(output.device)
 
     def follow(self, data: GraphDataModule) -> None:
+        self.decoder.follow(data)
         self._sampled = data.rank_against == "sampled"
         if self._sampled and self.always_ranks:
             raise UsageError(f"--data.rank_against needs --data.task link, not {self.spec.task}.")
@@ -94,6 +109,11 @@ class Link(PairTask):
         self, embed: Callable[[], Tensor], links: HeldOutLinks, stage: str
     ) -> dict[str, float]:
         """The metrics of each node's list of all candidates."""
+        if not self.decoder.ranks_all:
+            raise UsageError(
+                "This --model.link_decoder is too slow to rank all nodes in every epoch. For "
+                "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
+            )
         lists = lists_of(links, stage)
         self._remarks[""] = "The popularity rows rank the candidates by their links in training."
         if len(lists.nodes) < lists.num_eligible:
@@ -101,8 +121,11 @@ class Link(PairTask):
                 f"The {stage} rankings are those of a fixed sample: {len(lists.nodes):,} of "
                 f"{lists.num_eligible:,} nodes."
             )
-        vectors = embed()
-        return lists.measure(vectors, vectors) | lists.baseline
+        score = partial(
+            self.decoder.of_candidates, embed(), candidates=lists.candidates, graph=links.adjacency
+        )
+        with torch.no_grad():
+            return lists.measure(score) | lists.baseline
 
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         linked = data.examples.evaluation(stage).target > 0
@@ -116,15 +139,11 @@ class Link(PairTask):
             ]
         return list(self._remarks.values())
 
-    def scorer(self, vectors: Tensor, data: GraphDataModule) -> PairScorer | None:
-        """What scores pairs of nodes in `table`, if not their dot product."""
-        return None
-
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
 
-        scorer = self.scorer(predictions, data)
-        return link_table(predictions, data, options.get("pairs"), options.get("top_k"), scorer)
+        pairs, top_k = options.get("pairs"), options.get("top_k")
+        return link_table(self.decoder, predictions, data, pairs, top_k)
 
 
 def among_non_links(scores: Tensor, target: Tensor) -> dict[str, float]:

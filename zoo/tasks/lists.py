@@ -1,5 +1,6 @@
 """How high each node's held-out links stand in its list of all candidates."""
 
+from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -38,11 +39,10 @@ class Lists:
             rng = np.random.default_rng(links.data.split_seed)
             self.nodes = np.sort(rng.choice(self.nodes, most, replace=False))
 
-    def measure(self, queries: Tensor, keys: Tensor) -> dict[str, float]:
+    def measure(self, score: Callable[[np.ndarray], Tensor]) -> dict[str, float]:
+        """`score` gives some nodes' rows of scores, with a column for each candidate."""
         parts = []
-        for rows, scores in candidate_scores(
-            queries, keys, self.nodes, self.candidates, self.known
-        ):
+        for rows, scores in candidate_scores(score, self.nodes, self.candidates, self.known):
             owners, wanted = entries(self.wanted, self.nodes[rows])
             parts.append(ranks_of(scores, owners, wanted - self.candidates.start))
         ranks, sizes = np.concatenate(parts), np.diff(self.wanted.indptr)[self.nodes]
@@ -58,8 +58,8 @@ class Lists:
 
     @cached_property
     def baseline(self) -> dict[str, float]:
-        degrees = torch.from_numpy(self.degrees).float()[:, None]
-        found = self.measure(torch.ones_like(degrees), degrees)
+        degrees = torch.from_numpy(self.degrees[self.candidates]).float()
+        found = self.measure(lambda nodes: degrees.repeat(len(nodes), 1))
         return {BASELINE + name: value for name, value in found.items()}
 
 

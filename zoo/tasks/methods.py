@@ -1,65 +1,95 @@
-"""The model's options that choose another way to do the embedding or the link task."""
+"""The model's choice of a registered objective or decoder, and the task that follows from it."""
 
 import inspect
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from datamodules.core.spec import GraphSpec
-from datamodules.errors import UsageError, check_choice
-from zoo.registry import TASKS
+from datamodules.errors import UsageError
+from zoo.registry import KINDS, TASKS
 from zoo.tasks.base import Task
-from zoo.tasks.cca import CCA
-from zoo.tasks.dgi import DGI
-from zoo.tasks.ncn import NCN
-
-#: By option: its task, and its values. The first one leaves the task as it is.
-_OPTIONS: dict[str, tuple[str, dict[str, type[Task] | None]]] = {
-    "embedding_loss": ("embedding", {"pairs": None, "cca": CCA, "dgi": DGI}),
-    "link_decoder": ("link", {"dot": None, "ncn": NCN}),
-}
+from zoo.tasks.embedding import Embedding
+from zoo.tasks.link import Link
 
 
-class Method(NamedTuple):
-    """An option of the model, its value, and the arguments for that."""
+class Method:
+    """A registered class that one option of the model names, with its arguments.
 
-    option: str
-    name: str
-    arguments: dict[str, Any]
+    Attributes:
+        kind: Its registry.
+        default: The name that leaves the task as it is.
+    """
 
-    @classmethod
-    def chosen(cls, **options: tuple[str, dict[str, Any] | None]) -> "Method | None":
-        """From each option's value and arguments."""
-        found = []
-        for option, (name, arguments) in options.items():
-            known = _OPTIONS[option][1]
-            name = check_choice(f"--model.{option}", name, known)
-            if known[name] is not None:
-                found.append(cls(option, name, arguments or {}))
-            elif arguments:
-                raise UsageError(f"--model.{option} {name} takes no --model.{option}_args.")
-        if len(found) > 1:
-            raise UsageError("Give --model.embedding_loss or --model.link_decoder, not both.")
-        for method in found:
-            # Wrong arguments are refused before any data is read.
-            method.task(GraphSpec(_OPTIONS[method.option][0], 0, 0))
-        return found[0] if found else None
+    kind: ClassVar[str]
+    flag: ClassVar[str]
+    default: ClassVar[str]
+
+    def __init__(self, name: str, arguments: Mapping[str, object] | None) -> None:
+        registry = KINDS[self.kind]
+        self.name, self.cls = registry.find(name).name, registry.load(name)
+        self.arguments = dict(arguments or {})
+        if self.name == self.default and arguments:
+            raise UsageError(f"{self.flag} {self.name} takes no {self.flag}_args.")
+        # Wrong arguments are refused before any data is read.
+        if mistake := self._mistake():
+            raise UsageError(f"In {self.flag}_args, {mistake}")
 
     def task(self, spec: GraphSpec) -> Task:
-        (task, known), flag = _OPTIONS[self.option], f"--model.{self.option}"
-        if spec.task != task:
-            raise UsageError(f"{flag} {self.name} needs --data.task {task}, not {spec.task}.")
-        cls = known[self.name]
-        assert cls is not None
-        takes = dict(list(inspect.signature(cls).parameters.items())[1:])
+        raise NotImplementedError
+
+    def make(self, first: object) -> Any:
+        """An instance of the class, whose first argument the zoo gives."""
         try:
-            for name, value in self.arguments.items():
-                if name not in takes:
-                    raise UsageError(f"{self.name} takes {', '.join(takes) or 'none'}, not {name}.")
-                if type(value) not in (int, takes[name].annotation):
-                    kind = "whole number" if takes[name].annotation is int else "number"
-                    raise UsageError(f"{name} must be a {kind}, not {value!r}.")
-            return cls(spec, **self.arguments)
+            return self.cls(first, **self.arguments)
         except UsageError as error:
-            raise UsageError(f"In {flag}_args, {error}") from None
+            raise UsageError(f"In {self.flag}_args, {error}") from None
+
+    def _mistake(self) -> str:
+        signature = inspect.signature(self.cls)
+        takes = dict(list(signature.parameters.items())[1:])
+        try:
+            signature.bind(None, **self.arguments)
+        except TypeError as error:
+            return f"{self.name} takes {', '.join(takes) or 'none'} ({error})."
+        for name in self.arguments.keys() & takes.keys():
+            value, wanted = self.arguments[name], takes[name].annotation
+            if wanted in (int, float) and type(value) not in (int, wanted):
+                return f"{name} must be a {'whole ' * (wanted is int)}number, not {value!r}."
+        return ""
+
+
+class ObjectiveChoice(Method):
+    """An objective is an embedding task, which takes the place of the usual one."""
+
+    kind, flag, default = "objective", "--model.embedding_loss", "pairs"
+
+    def task(self, spec: GraphSpec) -> Task:
+        if TASKS.load(spec.task) is not Embedding:
+            raise UsageError(
+                f"{self.flag} {self.name} needs --data.task embedding, not {spec.task}."
+            )
+        return self.make(spec)
+
+
+class DecoderChoice(Method):
+    """A decoder is a part of any link task."""
+
+    kind, flag, default = "decoder", "--model.link_decoder", "dot"
+
+    def task(self, spec: GraphSpec) -> Task:
+        task = TASKS.load(spec.task)(spec)
+        if not isinstance(task, Link):
+            raise UsageError(f"{self.flag} {self.name} needs --data.task link, not {spec.task}.")
+        task.make_decoder = self.make
+        return task
+
+
+def chosen_method(*methods: Method) -> Method | None:
+    """The one that is not its option's default."""
+    chosen = [method for method in methods if method.name != method.default]
+    if len(chosen) > 1:
+        raise UsageError(f"Give {' or '.join(method.flag for method in chosen)}, not both.")
+    return chosen[0] if chosen else None
 
 
 def task_for(spec: GraphSpec, method: Method | None) -> Task:

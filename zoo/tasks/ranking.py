@@ -10,7 +10,6 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.core.wants import RANKS
-from zoo.ops.dots import pair_dots
 from zoo.tasks.link import Link
 
 
@@ -28,10 +27,10 @@ class Ranking(Link):
         index = batch.index
         assert index is not None
         if index.shape[1] == 2:
-            return pair_dots(output, index)
+            return super().scores(output, batch)
         others = index[:, 1:]
         pairs = torch.stack([index[:, :1].expand_as(others), others], dim=2)
-        return pair_dots(output, pairs.view(-1, 2)).view(others.shape)
+        return self.decoder(output, pairs.view(-1, 2)).view(others.shape)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         if scores.ndim == 2:

@@ -17,7 +17,10 @@ from zoo.tasks.embedding import Embedding
 
 
 class Views(Embedding):
-    """A subclass implements `views`, and `losses` of scores with the shape (nodes, 2, width)."""
+    """An objective that compares altered copies of the graph.
+
+    A subclass implements `views`, and `losses` of scores with the shape (nodes, views, width).
+    """
 
     def views(self, graph: Subgraph) -> list[Subgraph]:
         raise NotImplementedError
