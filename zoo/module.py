@@ -1,17 +1,15 @@
 """The class that every model extends. A model only says how to build its encoder."""
 
-import warnings
 from dataclasses import asdict
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from datamodules.base import GraphDataModule
-from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.core.spec import GraphSpec
-from datamodules.errors import UsageError, check_range
+from datamodules.errors import check_range
 from zoo.base.steps import Steps
+from zoo.predictor import Predictor
 from zoo.storage.arguments import recording
 from zoo.storage.checkpoint import lightning_keywords
 from zoo.storage.providers import stamp
@@ -77,15 +75,15 @@ class GraphModule(Steps):
         check_range("--model.consistency", consistency, at_least=0)
         check_range("--model.consistency_samples", consistency_samples, at_least=1)
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
-        # Apart from the settings, where an older plug-in may keep an argument of the same name.
+        # Apart from the settings, where a plug-in may keep an argument of the same name.
         self._pooling = Pooling(readout, readout_args)
         self._task_method = chosen_method(
             ObjectiveChoice(embedding_loss, embedding_loss_args),
             DecoderChoice(link_decoder, link_decoder_args),
         )
         self.spec: GraphSpec | None = None
-        #: What `Trainer.predict` returns: `predictions` or `embeddings`.
-        self.predicts = "predictions"
+        #: Whether `Trainer.predict` returns embeddings, and not predictions.
+        self.predicts_vectors = False
         #: Whether `Trainer.validate` calibrates the task, as a run has it do for the kept weights.
         self.calibrates = False
         self._training_losses: list[Tensor] = []
@@ -143,15 +141,11 @@ class GraphModule(Steps):
             data: A PyG `Data` with unscaled features, a list of them, or a data module.
             threshold: Choose the positive class wherever its probability reaches this.
         """
-        output = self._all_outputs(data, embed=False)
-        options = {} if threshold is None else {"threshold": threshold}
-        self.task.check_options(**options)
-        predictions = self.task.predictions(output)
-        return predictions if probabilities else self.task.decide(predictions, **options)
+        return Predictor.of(self, data).predict(probabilities, threshold)
 
     def embed(self, data: Any) -> Tensor:
         """Each node's vector: for a supervised model, the input of its last weights."""
-        return self._all_outputs(data, embed=True)
+        return Predictor.of(self, data).vectors()
 
     def as_module(self) -> torch.nn.Module:
         """A copy as a plain module of `(x, edge_index, edge_weight, edge_attr)`, for PyG's tools.
@@ -163,18 +157,3 @@ class GraphModule(Steps):
         self.check_is_function()
         assert self.spec is not None
         return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
-
-    def _all_outputs(self, data: Any, embed: bool) -> Tensor:
-        if self.spec is None:
-            raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
-        if not isinstance(data, GraphDataModule):
-            from datamodules.sources.pyg.module import PyGDataset
-
-            data = PyGDataset(data)
-        data = self.attach(data)
-        for sentence in data.warnings:
-            warnings.warn(sentence, stacklevel=3)
-        layerwise = data.fanout is not None
-        loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
-        with self.evaluating():
-            return self(loader.batch.to(self.device, self.dtype), embed).cpu()

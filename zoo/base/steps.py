@@ -29,7 +29,7 @@ class NonFiniteLoss(RuntimeError):
 
 
 class Steps(Building):
-    predicts: str
+    predicts_vectors: bool
     calibrates: bool
     _training_losses: list[Tensor]
     _watched: set[str]
@@ -194,12 +194,15 @@ class Steps(Building):
 
     def _scored_vectors(self, data: GraphDataModule) -> Tensor:
         if not data.wants.links:
-            return self.embed(data)
+            return self.outputs_of(data.source, np.arange(data.graph.num_nodes), embed=True)
         without_held_out = data.source.with_adjacency(data.examples.adjacency)
         return self.outputs_of(without_held_out, np.arange(data.graph.num_nodes))
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
-        embed = self.predicts == "embeddings"
+    def answer(self, batch: Batch, embed: bool) -> Tensor:
+        """The batch's embeddings or predictions, on the CPU."""
         output = self(batch, embed)
-        output = output if embed else self.task.predictions(output)
-        return collect_rows(self.trainer.world_size, batch, output.cpu())
+        return (output if embed else self.task.predictions(output)).cpu()
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        rows = self.answer(batch, self.predicts_vectors)
+        return collect_rows(self.trainer.world_size, batch, rows)

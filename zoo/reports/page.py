@@ -15,7 +15,7 @@ from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
 from zoo.reports.template import render_page
 from zoo.runs import display
-from zoo.runs.assembly import restore
+from zoo.runs.restored import restore
 from zoo.storage.atomic import write_text
 from zoo.storage.json_files import read_record
 from zoo.storage.named_code import Unsafe, admit, named_code
@@ -129,7 +129,8 @@ def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> 
 
 def _diagnose(checkpoint: Path, tested: bool, digest: str | None, safe: bool) -> dict[str, Any]:
     flags = [f"--ckpt_path={checkpoint}", "--trainer.devices=1"]
-    model, data, _ = restore([*flags, "--safe"] if safe else flags)
+    predictor = restore([*flags, "--safe"] if safe else flags)
+    model, data = predictor.model, predictor.data
     if data.fingerprint != data.spec.fingerprint:
         raise UsageError("The graph has changed since the run.")
     unsplit = len(data.parts.train) == 0 < len(data.parts.test)

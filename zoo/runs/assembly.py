@@ -1,7 +1,7 @@
-"""From a configuration or a checkpoint to a model, its data and a Trainer."""
+"""From a configuration and any checkpoint to a model, its data and a Trainer."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import (
@@ -14,14 +14,12 @@ from lightning.pytorch.callbacks import (
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.checkpoint import load_weights
-from zoo.config.flags import Flag, split, take_switch, take_value
-from zoo.config.lightning_cli import RunOptions, trainer_mistakes
+from zoo.config.lightning_cli import trainer_mistakes
 from zoo.config.resolved import Config
-from zoo.config.settings import settings_of
 from zoo.module import GraphModule
 from zoo.registry import TASKS
-from zoo.runs import devices, display, processes, score_warnings
-from zoo.storage import checkpoint as checkpoints
+from zoo.runs import devices, display, processes
+from zoo.storage import records
 from zoo.training import internals
 
 # The model learnt with these, and the data module takes them from its spec.
@@ -34,36 +32,9 @@ class Parts(NamedTuple):
     trainer: Trainer
 
 
-def restore(args: Sequence[str | Flag]) -> Parts:
-    """The parts for `--ckpt_path X [--data ...] [--trainer...]`, attached and ready to predict."""
-    return restore_with_origin(args)[0]
-
-
-def restore_with_origin(args: Sequence[str | Flag]) -> tuple[Parts, Config, dict[str, Any]]:
-    """The parts, the configuration that they were made from, and the checkpoint."""
-    flags = split(args)
-    if (path := take_value(flags, "ckpt_path")) is None:
-        raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
-    safe = take_switch(flags, "safe")
-    for key, _ in flags:
-        if key not in ("seed_everything", "coverage") and hasattr(RunOptions, key):
-            raise UsageError(f"--{key} is only for `zoo fit`.")
-    checkpoint = checkpoints.read(checkpoints.locate(path))
-    config = Config.of(settings_of(checkpoint, flags, training=False, safe=safe))
-    trained = config.trainer["precision"]
-    if all(key != "trainer.precision" for key, _ in flags):
-        precision = devices.stored_precision(config.trainer["accelerator"], trained)
-        config = config if precision == trained else config | {"trainer.precision": precision}
-    parts = assemble(config, checkpoint)
-    if parts.trainer.is_global_zero:
-        display.show_notes(parts.datamodule)
-        score_warnings.show(parts.datamodule.warnings)
-    return parts, config, checkpoint
-
-
 def assemble(
     config: Config,
-    checkpoint: dict[str, Any] | None,
+    checkpoint: records.Checkpoint | None,
     callbacks: Iterable[Callback] = (),
     data: GraphDataModule | None = None,
     in_place: bool = False,
@@ -105,7 +76,7 @@ def assemble(
     return Parts(model, datamodule, trainer)
 
 
-def _check_learnt(config: Config, spec: dict[str, Any]) -> None:
+def _check_learnt(config: Config, spec: records.Arguments) -> None:
     learnt = spec | {"scaling": spec["scaling"]["method"]}
     # `classification` also stands for several labels, and `regression` for several amounts.
     family = TASKS.load(spec["task"]).wants.family if spec.get("targets") else None

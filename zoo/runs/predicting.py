@@ -6,12 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from datamodules.batching.batch import leaving_devices
 from datamodules.errors import check_range
 from zoo.config.flags import Flag
 from zoo.config.python_messages import worded
 from zoo.outputs import tables
-from zoo.runs.assembly import restore
+from zoo.runs.restored import restore
 
 
 def prediction_table(
@@ -28,15 +27,11 @@ def prediction_table(
     check_range("--coverage", given.get("coverage"), above=0, below=1)
     if output:
         tables.check_output(output)
-    model, datamodule, trainer = restore(flags)
-    remarks = model.task.check_options(**given)
-    tables.check_spares_inputs(output, datamodule, given.get("pairs"))
-    with leaving_devices():
-        gathered: Any = trainer.predict(model, datamodule=datamodule)
-    if not trainer.is_global_zero:
+    predictor = restore(flags)
+    remarks = predictor.model.task.check_options(**given)
+    tables.check_spares_inputs(output, predictor.data, given.get("pairs"))
+    if (table := predictor.table(**given)) is None:
         return None
-    with model.evaluating():
-        table = model.task.table(datamodule, gathered[0], **given)
     for remark in remarks:
         print(worded(remark))
     if output:

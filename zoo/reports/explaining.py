@@ -1,0 +1,57 @@
+"""A checkpoint's explanations as a table or a page, for `zoo explain`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from datamodules.errors import UsageError
+from zoo.config.flags import Flag
+from zoo.explanations.collection import PackedExplainer
+from zoo.explanations.importance import Explainer, Explanation
+from zoo.explanations.relational import LinkedExplainer
+from zoo.outputs import tables
+from zoo.predictor import Predictor
+from zoo.runs.restored import restore
+from zoo.storage.atomic import write_text
+
+MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
+
+
+def explain(predictor: Predictor, ids: list[str]) -> tuple[Explainer, list[Explanation]]:
+    """An explanation for each id, or without any one of the model overall."""
+    model, data = predictor.model, predictor.data
+    of_rows = LinkedExplainer if data.spec.schema else Explainer
+    explainer = (PackedExplainer if data.spec.packed else of_rows)(model, data)
+    if not ids:
+        return explainer, [explainer.overall()]
+    nodes = tqdm(explainer.find(ids), unit="node", leave=False, disable=None)
+    return explainer, [explainer.of_node(node) for node in nodes]
+
+
+def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path) -> None:
+    is_page = output.suffix.lower() == ".html"
+    if len(ids) > (MAX_NODES_ON_A_PAGE if is_page else MAX_NODES):
+        raise UsageError(
+            f"--nodes takes at most {MAX_NODES:,} ids for a table, and {MAX_NODES_ON_A_PAGE} for "
+            f"a page, not {len(ids):,}. Leave it out for the columns that matter overall."
+        )
+    tables.check_output(output, (".csv", ".parquet", ".html"))
+    predictor = restore([*flags, "--trainer.devices=1"])
+    data = predictor.data
+    tables.check_spares_inputs(output, data)
+    explainer, explanations = explain(predictor, ids)
+    noun = data.graph.noun
+    if is_page:
+        from zoo.reports.explanation import page  # It brings Matplotlib.
+
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_text(output, page(explainer, explanations))
+    else:
+        tables.write_table(explainer.table(explanations), output)
+    for each in explanations:
+        subject = "" if each.node is None else f"{noun.title()} {explainer.id_of(each.node)!r}: "
+        for note in each.notes:
+            print(subject + note)
+    part = "node" if data.spec.packed else "link"
+    print(f"An importance is the {explainer.unit} without that column or {part}.\nWrote {output}")
