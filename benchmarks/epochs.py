@@ -19,7 +19,7 @@ from torch.nn.functional import cross_entropy
 from benchmarks import harness, peers, steps
 from zoo.config.resolved import resolve
 from zoo.runs.library_noise import without_noise
-from zoo.runs.run import run
+from zoo.runs.run import train
 
 EPOCHS, ROUNDS, DROPOUT = 100, 3, 0.5
 
@@ -81,7 +81,7 @@ def flags(case: steps.Case, folder: Path) -> list[str]:
 
 
 def ours(case: steps.Case, folder: Path) -> float:
-    run(resolve(flags(case, folder)), callbacks=[watch := Stopwatch()])
+    train(resolve(flags(case, folder)), callbacks=[watch := Stopwatch()])
     return watch.per_epoch
 
 

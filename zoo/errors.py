@@ -2,6 +2,8 @@
 
 import re
 
+from datamodules.errors import UsageError
+
 
 class RunFailed(RuntimeError):
     """The run cannot go on, for a reason that needs no traceback. The CLI exits with 1."""
@@ -24,3 +26,7 @@ def broken_job(error: BaseException | None) -> str | None:
         return "Another process of this job has ended."
     # NCCL names the real cause, such as a lack of memory, on its last line.
     return f"The processes cannot communicate: {cause}"
+
+
+class Refused(UsageError):
+    """W&B will not take runs under this entity or project."""

@@ -1,5 +1,5 @@
 # A directed GCN for Chameleon's log10 traffic, on the textbook's split sizes
-format_version: 1
+format_version: 2
 model:
   class_path: GCN
   init_args:
@@ -12,6 +12,7 @@ model:
     dropout: 0.0
     weight_decay: 0.0
     lr: 0.005
+    degree_features: false
 data:
   class_path: Chameleon
   init_args:
@@ -21,6 +22,8 @@ data:
     split: random
     val_size: 200
     test_size: 500
+    adapt: false
 trainer:
   max_epochs: 600
 patience: 150
+calibrate: false

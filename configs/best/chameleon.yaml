@@ -1,5 +1,5 @@
 # Dir-GNN's Chameleon settings, against the edges; duplicate nodes leak between the splits
-format_version: 1
+format_version: 2
 model:
   class_path: GCN
   init_args:
@@ -12,11 +12,14 @@ model:
     dropout: 0.0
     weight_decay: 0.0
     lr: 0.005
+    degree_features: false
 data:
   class_path: Chameleon
   init_args:
     direction: reverse
     scaling: none
+    adapt: false
 trainer:
   max_epochs: 1000
 patience: 200
+calibrate: false

@@ -1,5 +1,5 @@
 # GRAND with its published settings, on CiteSeer's public split
-format_version: 1
+format_version: 2
 model:
   class_path: GRAND
   init_args:
@@ -13,11 +13,14 @@ model:
     consistency_temperature: 0.3
     lr: 0.01
     weight_decay: 0.0005
+    degree_features: false
 data:
   class_path: CiteSeer
   init_args:
     scaling: row
+    adapt: false
 trainer:
   max_epochs: 5000
 patience: 200
 monitor: val/loss
+calibrate: false

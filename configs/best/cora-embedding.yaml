@@ -1,5 +1,5 @@
 # Label-free vectors of Cora by CCA-SSG, from a linear map and ten steps of personalised PageRank
-format_version: 1
+format_version: 2
 model:
   class_path: APPNP
   init_args:
@@ -14,11 +14,14 @@ model:
       decorrelation: 0.001
       drop_edges: 0.4
       drop_columns: 0.3
+    degree_features: false
 data:
   class_path: Cora
   init_args:
     task: embedding
     scaling: row
+    adapt: false
 trainer:
   max_epochs: 35
   check_val_every_n_epoch: 5
+calibrate: false

@@ -1,5 +1,5 @@
 # Cora's links, split 70/10/20 and ranked as in OGB, by the common-neighbour decoder over APPNP
-format_version: 1
+format_version: 2
 model:
   class_path: APPNP
   init_args:
@@ -14,6 +14,7 @@ model:
     link_decoder_args:
       hidden: 64
       dropout: 0.05
+    degree_features: false
 data:
   class_path: Cora
   init_args:
@@ -23,6 +24,8 @@ data:
     rank_against: sampled
     negatives: 2
     scaling: l2
+    adapt: false
 trainer:
   max_epochs: 80
 patience: 80
+calibrate: false

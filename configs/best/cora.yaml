@@ -1,5 +1,5 @@
 # A 16-layer GCNII with GRAND's node dropout and consistency loss, on Cora's public split
-format_version: 1
+format_version: 2
 model:
   class_path: GCNII
   init_args:
@@ -14,10 +14,13 @@ model:
     lr: 0.01
     weight_decay: 0.0005
     layer_weight_decay: 0.01
+    degree_features: false
 data:
   class_path: Cora
   init_args:
     scaling: row
+    adapt: false
 trainer:
   max_epochs: 1000
 patience: 150
+calibrate: false

@@ -1,5 +1,5 @@
 # Luo et al.'s tuned GCN, twelve residual layers with batch norm, on Minesweeper
-format_version: 1
+format_version: 2
 model:
   class_path: GCN
   init_args:
@@ -12,12 +12,15 @@ model:
     input_dropout: 0.0
     lr: 0.01
     weight_decay: 0.0
+    degree_features: false
 data:
   class_path: Minesweeper
   init_args:
     scaling: none
+    adapt: false
 trainer:
   max_epochs: 1500
   check_val_every_n_epoch: 5
 patience: 400
 monitor: val/auroc
+calibrate: false

@@ -1,5 +1,5 @@
 # GRAND with its published settings, on PubMed's public split
-format_version: 1
+format_version: 2
 model:
   class_path: GRAND
   init_args:
@@ -14,11 +14,14 @@ model:
     consistency_temperature: 0.2
     lr: 0.2
     weight_decay: 0.0005
+    degree_features: false
 data:
   class_path: PubMed
   init_args:
     scaling: row
+    adapt: false
 trainer:
   max_epochs: 5000
 patience: 100
 monitor: val/loss
+calibrate: false

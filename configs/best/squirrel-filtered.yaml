@@ -1,5 +1,5 @@
 # A GCN with separate weights per direction and heavy input dropout, on filtered Squirrel
-format_version: 1
+format_version: 2
 model:
   class_path: GCN
   init_args:
@@ -13,12 +13,15 @@ model:
     input_dropout: 0.95
     lr: 0.01
     weight_decay: 0.0005
+    degree_features: false
 data:
   class_path: Squirrel
   init_args:
     variant: filtered
     direction: forward
     scaling: none
+    adapt: false
 trainer:
   max_epochs: 600
 patience: 200
+calibrate: false

@@ -1,5 +1,5 @@
 # Four residual GraphSAGE layers with batch norm and degree features, on Tolokers
-format_version: 1
+format_version: 2
 model:
   class_path: GraphSAGE
   init_args:
@@ -22,3 +22,4 @@ trainer:
   max_epochs: 300
 patience: 75
 monitor: val/auroc
+calibrate: false

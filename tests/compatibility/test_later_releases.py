@@ -20,6 +20,7 @@ from zoo.config.settings import by_flag
 from zoo.models.stacked import FeatureModel
 from zoo.registry import MODELS, OWN, Entry
 from zoo.storage.upgrade import ADDED_FLAGS
+from zoo.tracking.labels import labels_of
 
 BENCH = ["bench", "--models", "GCN", "MLP", "--datasets", "Synthetic", *SMALL, "--output", "b"]
 TUNE = ["tune", "--model", "GCN", "--data", "Synthetic", *SMALL, "--seeds", 1, "--output", "s"]
@@ -84,7 +85,7 @@ def test_a_file_without_a_version_takes_todays_defaults(later_release):
     Path("mine.yaml").write_text("model: GCN\ndata: Synthetic")
     assert (gain("--config=mine.yaml"), gain("--recipe=textbook/gcn-cora")) == (3, 1)
     assert gain("--recipe=textbook/gcn-cora", "--model.gain=2") == 2
-    Path("new.yaml").write_text(yaml.safe_dump(resolve(["--config=mine.yaml"])))
+    Path("new.yaml").write_text(yaml.safe_dump(resolve(["--config=mine.yaml"]).stored()))
     assert gain("--config=new.yaml") == 3
 
 
@@ -129,18 +130,16 @@ def test_unset_settings_of_format_1_come_out_as_they_did():
         Path("old.yaml").write_text(json.dumps(stored))
         config = resolve(["--config=old.yaml"])
         model = config.build("model")
-        now = by_flag(config.as_run(model, model.attach(config.build("data"))).stored())
+        now = by_flag(config.as_run(model, model.attach(config.build("data"))))
         assert {flag: now[flag] for flag in expected} == expected, case
 
 
 def test_old_settings_keep_their_digest_in_wandb():
     """It fails when a new flag of GCN, of a data set or of the run is not in ADDED_FLAGS."""
-    from zoo.tracking.wandb_run import _described
-
     config = resolve([f"--config={STORED / 'config.yaml'}"])
     model = config.build("model")
     settled = config.as_run(model, model.attach(config.build("data")))
-    assert _described(settled.stored(), "GCN", None)["method"] == "GCN 01d07a"
+    assert labels_of(settled, "GCN", None)["method"] == "GCN 01d07a"
 
 
 class Newcomer(zoo.models.MLP):

@@ -92,15 +92,16 @@ def test_shuffled_test_labels_change_nothing_that_it_chooses(cli):
 
 def test_an_interrupted_search_goes_on_and_a_finished_one_is_only_shown(cli, monkeypatch):
     write_tables("amount")
-    command, trained, run = [*AUTO, "--data.target", "y", "--run_dir", "run"], [], race.run
+    command, trained = [*AUTO, "--data.target", "y", "--run_dir", "run"], []
+    train = race.train
 
     def counted(config, **options):
         trained.append(Path(config.run_dir).name)
         if len(trained) == 3:
             raise KeyboardInterrupt
-        return run(config, **options)
+        return train(config, **options)
 
-    monkeypatch.setattr(race, "run", counted)
+    monkeypatch.setattr(race, "train", counted)
     assert "Repeat the command" in cli(*command, expect=130).stderr
     assert "--metric has changed" in cli(*command, "--metric", "mae", expect=2).stderr
     cli(*command)

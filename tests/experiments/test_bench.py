@@ -16,16 +16,16 @@ BENCH = ["bench", "--datasets", "Synthetic", "--output", "out", *TINY]
 
 def watch_runs(monkeypatch, before=lambda config: None):
     """The folders of the runs that start from now on."""
-    from zoo.runs.run import run
+    from zoo.runs.run import train
 
     started = []
 
     def watched(config, **options):
-        started.append("/".join(Path(config["run_dir"]).parts[-2:]))
+        started.append("/".join(Path(config.run_dir).parts[-2:]))
         before(config)
-        return run(config, **options)
+        return train(config, **options)
 
-    monkeypatch.setattr(runner, "run", watched)
+    monkeypatch.setattr(runner, "train", watched)
     return started
 
 
@@ -77,9 +77,9 @@ def test_validation_only_never_asks_for_test_nodes(cli, monkeypatch):
 
 def test_an_interrupted_benchmark_resumes_and_can_grow(cli, monkeypatch):
     def interrupt(config):
-        if config["seed_everything"] == 1:
-            Path(config["run_dir"]).mkdir()
-            Path(config["run_dir"], "last.ckpt").write_text("half a file")
+        if config.seed_everything == 1:
+            Path(config.run_dir).mkdir()
+            Path(config.run_dir, "last.ckpt").write_text("half a file")
             raise KeyboardInterrupt
 
     watch_runs(monkeypatch, interrupt)
@@ -92,7 +92,7 @@ def test_an_interrupted_benchmark_resumes_and_can_grow(cli, monkeypatch):
 
 
 def test_a_failed_cell_is_recorded_and_retried(cli, monkeypatch):
-    watch_runs(monkeypatch, lambda config: 1 / config["seed_everything"])
+    watch_runs(monkeypatch, lambda config: 1 / config.seed_everything)
     assert "1 of 2 runs failed" in cli(*BENCH, "--models", "MLP", "--seeds", 2, expect=1).stderr
     runs = read_csv("out/results.csv")
     assert runs["status"].tolist() == ["failed", "ok"]

@@ -40,15 +40,15 @@ def test_the_best_config_repeats_its_validation_mean_without_test_nodes(cli, mon
 
 
 def test_a_stopped_study_resumes_with_the_trial_it_lost(cli, monkeypatch):
-    run = runner.run
+    train = runner.train
 
     def interrupt(config, **options):
-        if Path(config["run_dir"]).parent.name == "1":
-            Path(config["run_dir"]).mkdir(parents=True)
+        if Path(config.run_dir).parent.name == "1":
+            Path(config.run_dir).mkdir(parents=True)
             raise KeyboardInterrupt
-        return run(config, **options)
+        return train(config, **options)
 
-    monkeypatch.setattr(runner, "run", interrupt)
+    monkeypatch.setattr(runner, "train", interrupt)
     cli(*TUNE, "--trials", 3, "--seeds", 1, expect=130)
     assert yaml.safe_load(Path("out/best.yaml").read_text())["format_version"] == 2
     for _ in range(2):
@@ -85,7 +85,7 @@ def test_workers_share_one_study(cli):
 
 
 def test_failed_trials_are_recorded(cli, monkeypatch):
-    monkeypatch.setattr(runner, "run", lambda config, **options: 1 / 0)
+    monkeypatch.setattr(runner, "train", lambda config, **options: 1 / 0)
     assert "ZeroDivisionError" in cli(*TUNE, "--trials", 2, expect=1).stderr
     assert read_csv("out/trials.csv")["state"].tolist() == ["fail", "fail"]
     assert not Path("out/best.yaml").exists()

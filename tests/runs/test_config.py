@@ -11,15 +11,15 @@ from zoo.config.resolved import resolve
 def test_flags_come_in_any_order_and_names_in_any_case():
     usual = resolve(["--model", "GCN", "--model.hidden", "[8,4]", "--data", "KarateClub"])
     assert usual == resolve(["--model.init_args.hidden=[8, 4]", "--data=karateclub", "--model=gcn"])
-    assert usual["model"]["init_args"]["hidden"] == [8, 4]
-    assert (usual["seed_everything"], usual["trainer"]["devices"]) == (0, 1)
+    assert usual.model.arguments["hidden"] == [8, 4]
+    assert (usual.seed_everything, usual.trainer["devices"]) == (0, 1)
 
 
 def test_flags_beat_files_and_files_beat_recipes():
     Path("a.yaml").write_text("model: {lr: 1e-3, dropout: 0.1}\ntrainer: {max_epochs: 7}\n")
     config = resolve(
         ["--model.dropout", "0.3", "--config", "a.yaml", "--recipe", "textbook/gcn-cora"]
-    )
+    ).stored()
     model = config["model"]["init_args"]
     assert (model["lr"], model["dropout"], config["trainer"]["max_epochs"]) == (1e-3, 0.3, 7)
     assert config["data"]["class_path"] == "Cora"
@@ -29,16 +29,16 @@ def test_flags_beat_files_and_files_beat_recipes():
 def test_another_class_keeps_the_settings_that_it_accepts(model):
     recipe = ["--recipe", "textbook/gcn-cora"]
     before, after = resolve(recipe), resolve([*recipe, "--model", model, "--data", "Synthetic"])
-    assert (after["model"]["class_path"], after["data"]["class_path"]) == (model, "Synthetic")
+    assert (after.model.name, after.data.name) == (model, "Synthetic")
     for name in ("hidden", "lr", "dropout", "weight_decay"):
-        assert after["model"]["init_args"][name] == before["model"]["init_args"][name]
-    assert after["trainer"] == before["trainer"]
+        assert after.model.arguments[name] == before.model.arguments[name]
+    assert after.trainer == before.trainer
 
 
 @pytest.mark.parametrize("name", recipes.names())
 def test_every_recipe_resolves_and_has_a_summary(name):
     classes = SMALL if name.startswith("devices/") else []
-    assert resolve(["--recipe", name, *classes])["format_version"] == 2
+    assert resolve(["--recipe", name, *classes]).stored()["format_version"] == 2
     assert recipes.summary_of(name)
 
 
@@ -47,7 +47,7 @@ def test_lightnings_optimizer_flags_and_dictionary_entries():
         "--optimizer.momentum 0.9 --optimizer SGD --optimizer.lr 0.2 --lr_scheduler StepLR "
         "--lr_scheduler.init_args.step_size 3 --model.lr_scheduler_args.gamma 1e-1"
     )
-    model = resolve([*SMALL, *flags.split()])["model"]["init_args"]
+    model = resolve([*SMALL, *flags.split()]).stored()["model"]["init_args"]
     assert (model["optimizer"], model["lr"]) == ("SGD", 0.2)
     assert model["optimizer_args"] == {"momentum": 0.9}
     assert model["lr_scheduler_args"] == {"step_size": 3, "gamma": 0.1}
@@ -57,7 +57,7 @@ def test_lightnings_optimizer_flags_and_dictionary_entries():
 def test_text_stays_text(text):
     Path("x.json").write_text("{}")
     table = ["--model", "GCN", "--data", "TableGraph", "--data.edges", "x.json"]
-    data = resolve([*table, "--data.target", text])["data"]["init_args"]
+    data = resolve([*table, "--data.target", text]).stored()["data"]["init_args"]
     assert (data["target"], data["edges"]) == (text, "x.json")
 
 
@@ -156,6 +156,6 @@ def test_help_for_each_class(cli):
 def test_text_stays_text_in_flags_and_saved_configs(text):
     flags = ["--model=GCN", "--data=TableGraph", "--data.edges=e.csv"]
     config = resolve([*flags, "--data.target", text, "--data.missing", text])
-    Path("saved.yaml").write_text(yaml.safe_dump(config))
-    arguments = resolve(["--config", "saved.yaml"])["data"]["init_args"]
+    Path("saved.yaml").write_text(yaml.safe_dump(config.stored()))
+    arguments = resolve(["--config", "saved.yaml"]).stored()["data"]["init_args"]
     assert (arguments["target"], arguments["missing"], arguments["nodes"]) == (text, text, None)

@@ -25,7 +25,7 @@ from tests.tables.files import EDGES, NODES, write
 from zoo.config.resolved import resolve
 from zoo.runs import checkpointing, signals
 from zoo.runs.folder import RunFolder
-from zoo.runs.run import run
+from zoo.runs.run import train
 
 FILES = ["best.ckpt", "config.yaml", "last.ckpt", "metrics.csv", "result.json"]
 PLATEAU = ["--lr_scheduler", "ReduceLROnPlateau", "--lr_scheduler.patience", "0"]
@@ -75,7 +75,7 @@ def test_epochs_without_validation_repeat_no_score(cli):
 def test_the_seed_decides_the_result_and_test_nodes_can_stay_unseen():
     config = resolve([*SMALL, *epochs(3)])
     first, again, other = (
-        run(config | {"seed_everything": seed}, test=False, quiet=True)["metrics"]
+        train(config.derive({"seed_everything": seed}), test=False, quiet=True).metrics
         for seed in (1, 1, 2)
     )
     assert first == again != other

@@ -49,11 +49,11 @@ def main(args: list[str]) -> None:
     load_libraries()
 
     from zoo.config.resolved import dump, resolve
-    from zoo.runs.run import run
+    from zoo.runs.run import train
 
     settings = [arg for arg in args if arg.partition("=")[0] != "--print_config"]
     config = resolve(settings)
     if settings == args:
-        run(config)
+        train(config)
     else:
-        print(dump(config), end="")
+        print(dump(config.stored()), end="")

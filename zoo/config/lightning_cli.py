@@ -1,6 +1,7 @@
 """LightningCLI for one model class and one data class, with one-line errors."""
 
 import re
+from argparse import Action
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -16,6 +17,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.config import unknown_flags
 from zoo.module import GraphModule
+from zoo.storage.records import Arguments
 from zoo.training import internals
 
 #: A small graph's epoch is shorter than Lightning's own callbacks, so a run brings cheap ones.
@@ -86,7 +88,7 @@ class ZooCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """Left to `instantiate`."""
 
-    def arguments(self, group: str) -> dict[str, Any]:
+    def arguments(self, group: str) -> dict[str, Action]:
         """The parser's action for each argument of `model`, `data` or `trainer`."""
         return {
             key.removeprefix(f"{group}."): action
@@ -107,7 +109,7 @@ class ZooCLI(LightningCLI):
         hint = unknown_flags.hint(head, [*known, *others]) or f"See {listing}."
         raise UsageError(f"{subject} no flag --{head}. {hint}")
 
-    def parse(self, settings: dict[str, Any], flags: list[str]) -> Namespace:
+    def parse(self, settings: Arguments, flags: list[str]) -> Namespace:
         """Typed values for `settings`, overridden by `flags`, with defaults for the rest."""
         try:
             parsed = self.parser.parse_object(settings)
@@ -127,7 +129,7 @@ class ZooCLI(LightningCLI):
             for action in needed:
                 action.required = True
 
-    def plain(self, parsed: Namespace) -> dict[str, Any]:
+    def plain(self, parsed: Namespace) -> Arguments:
         text = self.parser.dump(parsed, "yaml", skip_validation=True, skip_unset=False)
         return yaml.safe_load(text)
 

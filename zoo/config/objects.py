@@ -7,6 +7,7 @@ from typing import Any
 from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.storage.arguments import plain
+from zoo.storage.records import Arguments
 
 #: An argument that an instance does not keep under its own name.
 UNKNOWN = "<value from Python>"
@@ -44,7 +45,7 @@ def refuse_stand_in(flag: str, value: Any) -> None:
         )
 
 
-def arguments_of(instance: Any, names: Iterable[str]) -> dict[str, Any]:
+def arguments_of(instance: Any, names: Iterable[str]) -> Arguments:
     """What would make a model or a data module again, as far as it remembers."""
     if isinstance(instance, GraphModule):
         return {key: value for key, value in instance.constructor_arguments.items() if key in names}

@@ -82,13 +82,17 @@ class Config(RunOptions):
         """What tables call the model: two layers under `PyG` are two methods."""
         return self.model.cls.method_name(self.model.name, dict(self.model.arguments))
 
+    @property
+    def folder_stem(self) -> Path:
+        """What the path of a new run folder begins with."""
+        names = (part.name.rpartition(".")[2] for part in (self.model, self.data))
+        return Path(self.trainer.get("default_root_dir") or "runs", "-".join(names))
+
     def derive(self, changes: Mapping[str, Any]) -> "Config":
         """As if these flags had come last: `derive({"model": "GAT", "model.lr": 0.1})`."""
         settings = self._settings()
         settings.add(changes)
         return Config.of(settings) if changes else self
-
-    __or__ = derive
 
     def default(self, flag: str) -> Any:
         """The value of a flag that is left out, or `None` if there is no such flag."""
@@ -115,8 +119,8 @@ class Config(RunOptions):
             made = cli.instantiate(self._parsed, group, **own(self.objects(group)))
         return made.use_tasks(find_task) if group == "data" else made
 
-    def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> "Config":
-        """With what the model and the data chose for themselves, to repeat from anywhere."""
+    def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> StoredConfig:
+        """As stored, with what the model and the data chose for themselves, to repeat anywhere."""
         settled = model.constructor_arguments
         ours = {name: settled.get(name, old) for name, old in self.model.arguments.items()}
         theirs = dict(self.data.arguments)
@@ -137,7 +141,7 @@ class Config(RunOptions):
             monitor=model.task.monitor,
             run_dir=None,
             ckpt_path=None,
-        )
+        ).stored()
 
     def stored(self) -> StoredConfig:
         """A copy, laid out as in config.yaml."""
@@ -151,18 +155,12 @@ class Config(RunOptions):
         content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
         return cast(StoredConfig, copy.deepcopy({"format_version": FORMAT_VERSION} | content))
 
-    def __getitem__(self, key: str) -> Any:
-        return self.stored()[key]
-
     def _settings(self) -> Settings:
         classes = {"model": self.model.cls, "data": self.data.cls}
         return Settings(classes, dict(self.given), instances=dict(self.instances))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Config.of, (self._settings(),)
-
-
-yaml.SafeDumper.add_representer(Config, lambda out, config: out.represent_dict(config.stored()))
 
 
 def resolve(args: Sequence[str | Flag]) -> Config:
@@ -189,8 +187,8 @@ def build_data(args: list[str]) -> GraphDataModule:
     return settings.cli.instantiate(settings.parse(), "data").use_tasks(find_task)
 
 
-def dump(config: Config | StoredConfig) -> str:
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+def dump(stored: StoredConfig) -> str:
+    return yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
 
 
 def _is_plain(value: Any) -> bool:

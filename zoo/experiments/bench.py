@@ -1,4 +1,4 @@
-"""Methods × data sets × seeds, through the same `run` as `zoo fit`."""
+"""Methods × data sets × seeds, through the same `train` as `zoo fit`."""
 
 import re
 import shutil
@@ -32,7 +32,7 @@ from zoo.runs.folder import hold
 from zoo.storage.comparison import identity
 from zoo.storage.json_files import read_record, write_record
 from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result
-from zoo.tracking import Experiment
+from zoo.tracking.experiment import Experiment
 
 DEFAULT_SEEDS = 5
 #: The flags that choose a model or a data set, with what the tables call it, if not its name.

@@ -51,7 +51,7 @@ def as_settled(config: Config, finished: Path, own: Mapping[str, Any]) -> Config
     model = again.build("model")
     data = model.attach(again.build("data"))
     then, unset = by_flag(read_config(finished)), by_flag(identity(again.stored()))
-    now = by_flag(identity(again.as_run(model, data).stored()))
+    now = by_flag(identity(again.as_run(model, data)))
     flags = [flag for flag in unset if unset[flag] is None and flag in then]
     return _keeping(config, {flag: then[flag] for flag in flags if then[flag] != now[flag]})
 

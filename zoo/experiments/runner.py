@@ -1,14 +1,15 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag, flag_names
 from zoo.config.resolved import Config, resolve
-from zoo.runs.run import run
+from zoo.runs.run import train
+from zoo.storage.records import FlagValues, Result
 
 #: Flags of `zoo fit` that an experiment sets for each run.
 _RESERVED = {
@@ -24,7 +25,7 @@ def configure(flags: Sequence[str | Flag]) -> Config:
         if name in _RESERVED:
             raise UsageError(f"{name} does not apply here. {_RESERVED[name]}")
     config = resolve(flags)
-    if not takes_one_device(config):
+    if not takes_one_device(config.trainer):
         raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
     built = getattr(config.instances.get("model"), "spec", None) is not None
     if built or "@" in str(config.model.arguments.get("net")):
@@ -36,23 +37,21 @@ def configure(flags: Sequence[str | Flag]) -> Config:
     return config
 
 
-def takes_one_device(config: Config) -> bool:
-    asked = config.trainer["devices"]
+def takes_one_device(trainer: Mapping[str, Any]) -> bool:
+    asked = trainer["devices"]
     single = asked in (1, "1", "auto") or (isinstance(asked, list) and len(asked) == 1)
-    return single and config.trainer.get("num_nodes", 1) == 1
+    return single and trainer.get("num_nodes", 1) == 1
 
 
-def run_once(
-    config: Config, seed: int, folder: Path, device: str | None, **options: Any
-) -> dict[str, Any]:
+def run_once(config: Config, seed: int, folder: Path, device: str | None, **options: Any) -> Result:
     """Run quietly in `folder`, and return the result."""
-    changes: dict[str, Any] = {"seed_everything": seed, "run_dir": str(folder), "ckpt_path": None}
+    changes: FlagValues = {"seed_everything": seed, "run_dir": str(folder), "ckpt_path": None}
     if device is not None:
         kind, _, index = device.partition(":")
         changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
-    return run(config.derive(changes), quiet=True, **options)
+    return train(config.derive(changes), quiet=True, **options).result
 
 
 def claim(folder: Path, marker: str, flag: str = "--output") -> None:

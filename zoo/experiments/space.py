@@ -17,9 +17,10 @@ from zoo.config.flags import canonical
 from zoo.config.objects import is_object
 from zoo.config.settings import read_yaml, yaml_value
 from zoo.storage.arguments import plain
+from zoo.storage.records import FlagValues
 
 #: From a flag of `zoo fit`, without its dashes, to a list of choices or a range.
-Space = dict[str, Any]
+Space = FlagValues
 
 # Scores on different validation sets cannot be ranked, and another split's holds test nodes.
 _HELD_FIXED = {"task", "name", "variant", "target", "val_size", "test_size", "split"}
@@ -65,12 +66,12 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
     return found
 
 
-def decode(params: Mapping[str, Any]) -> dict[str, Any]:
+def decode(params: Mapping[str, Any]) -> FlagValues:
     """A trial's parameters as the values that they stand for."""
     return {name: json.loads(v) if isinstance(v, str) else v for name, v in params.items()}
 
 
-def extremes(space: Space) -> Iterable[dict[str, Any]]:
+def extremes(space: Space) -> Iterable[FlagValues]:
     """Points that between them hold every choice and both ends of every range."""
     lists = {k: v if isinstance(v, list) else [v["low"], v["high"]] for k, v in space.items()}
     for position in range(max(map(len, lists.values()))):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,7 +71,7 @@ def compare(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
         if ranking is None:
             continue
         metric, sign = ranking.name, 1 if ranking.higher_is_better else -1
-        family: list[dict[str, Any]] = []
+        family = []
         for better, worse in combinations(methods, 2):
             gap = (scores(methods[better], metric) - scores(methods[worse], metric)).dropna()
             if len(gap) < 2:

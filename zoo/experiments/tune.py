@@ -20,6 +20,7 @@ from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
+from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag, flag_names
 from zoo.config.python_messages import worded
@@ -31,11 +32,12 @@ from zoo.experiments.results import Row, write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
 from zoo.experiments.runner import claim, configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
+from zoo.module import GraphModule
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.storage.records import FORMAT_VERSION, FlagValues, Identity, Study
 from zoo.storage.upgrade import upgrade
-from zoo.tracking import Experiment
+from zoo.tracking.experiment import Experiment
 
 STUDY = "study.db"
 _NAME = "zoo"
@@ -105,7 +107,8 @@ class Search:
         space = spaces.merge(model.search_space, overrides, fixed)
         for point in spaces.extremes(space):
             config.derive(point)
-        return cls(config, space, *_objective(config, metric), **options)
+        objective = _objective(config.build("model"), config.build("data"), metric)
+        return cls(config, space, *objective, **options)
 
     @halting()
     def run(self, devices: Sequence[str | None]) -> None:
@@ -322,10 +325,9 @@ def _spent(study: optuna.Study) -> int:
     return sum(t.state != TrialState.WAITING and not _was_interrupted(t) for t in study.trials)
 
 
-def _objective(config: Config, name: str | None) -> tuple[str, bool]:
+def _objective(model: GraphModule, data: GraphDataModule, name: str | None) -> tuple[str, bool]:
     """The validation metric to tune on, and whether its least value is best."""
-    model = config.build("model")
-    data = model.attach(config.build("data"))
+    data = model.attach(data)
     if len(data.examples.evaluation("val").nodes) == 0:
         raise UsageError("The validation split is empty, so there is nothing to tune on.")
     key = model.task.validation_key("--metric", name or model.task.headline(data))

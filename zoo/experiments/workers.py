@@ -18,11 +18,10 @@ from typing import Any, NamedTuple
 import torch
 
 from datamodules.errors import UsageError, check_range
-from zoo.errors import RunFailed
+from zoo.errors import Refused, RunFailed
 from zoo.runs.devices import usable
 from zoo.runs.library_noise import without_noise
 from zoo.storage.atomic import out_of_space
-from zoo.tracking import Refused
 
 Work = Callable[[Any, str | None], Any]
 

@@ -7,8 +7,8 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from datamodules.errors import UsageError
@@ -27,56 +27,59 @@ from zoo.tracking.figures import Picture
 from zoo.tracking.sketch import sketch
 
 _SAVED = "diagnostics.json"
+_FACTS = ("task", "variant", "split", "split_index", "direction", "seed", "device")
 
 
 def of_run(folder: Path, safe: bool = False) -> str:
-    notes = []
-    if (folder / "result.json").exists():
-        result = read_record(Result, folder / "result.json")
+    file, config = folder / "result.json", folder / "config.yaml"
+    result = read_record(Result, file) if file.exists() else None
+    if result is None:
+        notes, metrics = ["This run has not finished, so it has no scores yet."], {}
     else:
-        result = {"metrics": {}}
-        notes.append("This run has not finished, so it has no scores yet.")
-    admit(named_code({"data.task": result.get("task")}), safe, "folder")
-    notes += result.get("warnings") or []
-    metrics = {name: value for name, value in result["metrics"].items() if value is not None}
+        admit(named_code({"data.task": result["task"]}), safe, "folder")
+        notes = list(result["warnings"])
+        metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
     constant, drawing = {}, None
     try:
-        found = _diagnostics(folder, tested, result.get("evaluation_digest"), safe)
-        pictures, constant = list(found["pictures"].values()), found.get("constant", {})
+        found = _diagnostics(folder, tested, result["evaluation_digest"] if result else None, safe)
+        pictures, constant = list(found["pictures"].values()), found["constant"]
         drawing = found.get("sketch")
     except Unsafe:
         raise
     except (UsageError, OSError) as error:
         notes.append(f"The pictures that need the model and its data are left out. {error}")
-    pictures += _curves(folder / "metrics.csv", result.get("best_epoch"))
+    pictures += _curves(folder / "metrics.csv", result["best_epoch"] if result else None)
     for note in notes:
         print(note, file=sys.stderr)
-    config = folder / "config.yaml"
-    task = summary.task_class(result.get("task", ""))
-    facts = {name: result.get(name) for name in ("task", "variant", "split", "split_index")}
-    facts |= {name: result.get(name) for name in ("direction", "seed", "device")}
-    return render_page(
-        title=f"{result['model']} on {result['data']}" if "model" in result else folder.name,
-        facts=facts,
+    page = partial(
+        render_page,
         notes=notes,
-        cards=_cards(result, metrics),
-        verdict=(result.get("graph_gain") or {}).get("sentence"),
-        leaderboard=_leaderboard(folder / "leaderboard.csv", result.get("task")),
         sketch=drawing,
-        metrics=metrics and _metric_table(task, metrics, constant, result.get("scored", {})),
-        remarks=_remarks(result, task, constant),
         sections=[{"pictures": pictures}],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
-        versions=result.get("versions"),
+    )
+    if result is None:
+        return page(title=folder.name, facts={}, cards={})
+    task = summary.task_class(result["task"])
+    return page(
+        title=f"{result['model']} on {result['data']}",
+        facts={name: result.get(name) for name in _FACTS},
+        cards=_cards(result, metrics),
+        verdict=result["graph_gain"]["sentence"] if "graph_gain" in result else None,
+        leaderboard=_leaderboard(folder / "leaderboard.csv", result["task"]),
+        metrics=metrics and _metric_table(task, metrics, constant, result["scored"]),
+        remarks=_remarks(result, task, constant),
+        versions=result["versions"],
     )
 
 
 def of_benchmark(folder: Path, safe: bool = False) -> str:
     runs = results.read_runs(folder / results.RESULTS)
     admit(named_code({"data.task": runs["task"].tolist()}), safe, "folder")
-    plan = read_record(BenchPlan, folder / results.PLAN) if (folder / results.PLAN).exists() else {}
-    sections, chosen = [], plan.get("metric")
+    file = folder / results.PLAN
+    plan = read_record(BenchPlan, file) if file.exists() else None
+    sections, chosen = [], plan["metric"] if plan else None
     for setting, metric, methods in summary.by_setting(runs, chosen):
         own = pd.concat(methods.values())
         tables = render.tables(summary.summarise(own, chosen), summary.compare(own, chosen))
@@ -104,30 +107,31 @@ def of_benchmark(folder: Path, safe: bool = False) -> str:
         },
         sections=sections,
         benchmark=True,
-        versions=plan.get("versions"),
+        versions=plan["versions"] if plan else None,
     )
 
 
-def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> dict[str, Any]:
+def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> Diagnostics:
     """They are saved beside the checkpoint, so that a later report needs no data."""
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
-        key = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
-    content = read_record(Diagnostics, saved) if saved.exists() else {}
-    if content.get("key") == key and "sketch" in content:
-        return content
+        key: list[str | bool] = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
+    earlier = read_record(Diagnostics, saved) if saved.exists() else None
+    if earlier is not None and earlier["key"] == key and "sketch" in earlier:
+        return earlier
     try:
-        found = _diagnose(checkpoint, tested, digest, safe)
+        found = _diagnose(checkpoint, key, tested, digest, safe)
     except (UsageError, OSError):
-        if content.get("key") != key:
+        if earlier is None or earlier["key"] != key:
             raise
-        return content  # An earlier release saved less, which is better than nothing.
-    content = {"format_version": FORMAT_VERSION, "key": key, **found}
-    write_text(saved, json.dumps(content))
-    return content
+        return earlier  # Without a sketch, which is better than nothing.
+    write_text(saved, json.dumps(found))
+    return found
 
 
-def _diagnose(checkpoint: Path, tested: bool, digest: str | None, safe: bool) -> dict[str, Any]:
+def _diagnose(
+    checkpoint: Path, key: list[str | bool], tested: bool, digest: str | None, safe: bool
+) -> Diagnostics:
     flags = [f"--ckpt_path={checkpoint}", "--trainer.devices=1"]
     predictor = restore([*flags, "--safe"] if safe else flags)
     model, data = predictor.model, predictor.data
@@ -137,6 +141,8 @@ def _diagnose(checkpoint: Path, tested: bool, digest: str | None, safe: bool) ->
     if unsplit or digest not in (None, data.evaluation_digest):
         raise UsageError("The labels or the split have changed since the run.")
     return {
+        "format_version": FORMAT_VERSION,
+        "key": key,
         "pictures": diagnose(model, data, tested),
         "constant": constant_scores(model, data, tested),
         "sketch": sketch(data, tested),
@@ -152,7 +158,7 @@ def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
         raise UsageError(f"Cannot read {path}: {error}") from error
     if history.index.nunique() < 2:
         return []
-    by_metric: dict[str, dict[str, Any]] = {}
+    by_metric: dict[str, dict[str, tuple[pd.Index, np.ndarray]]] = {}
     for name, column in history.items():
         stage, _, metric = str(name).partition("/")
         if stage in ("train", "val") and len(values := column.dropna()):
@@ -163,22 +169,21 @@ def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
     ]
 
 
-def _cards(result: dict[str, Any], metrics: dict[str, float]) -> dict[str, str]:
+def _cards(result: Result, metrics: dict[str, float]) -> dict[str, str]:
     cards = {}
-    if metric := summary.headline(result.get("task", ""), metrics):
+    if metric := summary.headline(result["task"], metrics):
         for name in (metric.name, metric.name.replace("test/", "val/")):
             if name in metrics:
                 cards[name] = render.number(metrics[name], metric) + "%" * metric.percent
-    epochs = {} if result.get("epochs") == 1 else {"epochs": "epochs", "kept epoch": "best_epoch"}
-    for label, name in (epochs | {"seconds": "seconds"}).items():
-        if result.get(name) is not None:
-            cards[label] = f"{round(result[name], 1):,}"
+    counts = {"epochs": result["epochs"], "kept epoch": result["best_epoch"]}
+    shown = {**({} if result["epochs"] == 1 else counts), "seconds": result.get("seconds")}
+    cards |= {label: f"{round(value, 1):,}" for label, value in shown.items() if value is not None}
     return cards
 
 
-def _remarks(result: dict[str, Any], task: type[Task], constant: dict[str, float]) -> list[str]:
+def _remarks(result: Result, task: type[Task], constant: dict[str, float]) -> list[str]:
     lines = []
-    if result.get("epochs", 1) > 1:
+    if result["epochs"] > 1:
         lines.append("The scores are those of the kept epoch, whose weights the run saved.")
     if constant:
         lines.append("The constant baseline always gives the one answer that suits training best.")
@@ -214,9 +219,9 @@ def _metric_table(
     return render.Table(title, ["metric", *columns], rows)
 
 
-def _leaderboard(path: Path, task: str | None) -> render.Table | None:
+def _leaderboard(path: Path, task: str) -> render.Table | None:
     """What `zoo auto` tried, by the metric that it chose with, and the blend's test score."""
-    if not path.exists() or task is None:
+    if not path.exists():
         return None
     try:
         board = pd.read_csv(path, dtype={"model": str, "status": str, "error": str})

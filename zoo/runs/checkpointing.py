@@ -1,16 +1,16 @@
 """The callback that picks the best epoch, stops early, and keeps a run's files up to date."""
 
+import copy
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 import lightning
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from zoo.config.resolved import Config, dump
+from zoo.config.resolved import dump
 from zoo.errors import Interrupted
 from zoo.module import GraphModule
 from zoo.runs import snapshot as snapshots
@@ -19,6 +19,7 @@ from zoo.runs.signals import StopRequest
 from zoo.runs.snapshot import Snapshot
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import write_text
+from zoo.storage.records import StoredConfig
 
 #: An abandoned epoch costs itself and at most this much earlier work.
 SNAPSHOT_SECONDS = 0.5
@@ -44,7 +45,7 @@ class Checkpointer(Checkpoint):
     first hook of the next. The class's attributes are set once the data has been read.
     """
 
-    config: Config
+    config: StoredConfig
     evaluation_digest: str
     folder: RunFolder | None = None
 
@@ -66,6 +67,10 @@ class Checkpointer(Checkpoint):
         return self.latest and (self.latest["best"] or self.latest)
 
     @property
+    def is_resumed(self) -> bool:
+        return self._resumed is not None
+
+    @property
     def has_trained(self) -> bool:
         """Whether an epoch has been saved since this command began."""
         start = -1 if self._resumed is None else self._resumed["epoch"]
@@ -79,9 +84,9 @@ class Checkpointer(Checkpoint):
         settings, before = pl_module.settings, saved["hyper_parameters"]
         changed = {name for name in _RATES if settings[name] != before.get(name, settings[name])}
         snapshots.restore(trainer, saved, "optimizer" not in changed, not changed)
-        if "run" in saved and saved["config"]["keep"] in ("best", self.config.keep):
+        if "run" in saved and saved["config"]["keep"] in ("best", self.config["keep"]):
             self.record = Record(**saved["run"]["record"])
-            if self.config.keep == "best" and self.record.best_epoch is not None:
+            if self.config["keep"] == "best" and self.record.best_epoch is not None:
                 self._best = saved["best"] or _without_best(saved)
         elif "run" in saved:
             # The best weights so far were not kept, so the search starts again.
@@ -126,17 +131,17 @@ class Checkpointer(Checkpoint):
         if math.isfinite(score):
             if record.best_score is None or sign * score > sign * record.best_score:
                 record.best_epoch, record.best_score = epoch, score
-                self._improved = self.config.keep == "best"
+                self._improved = self.config["keep"] == "best"
             self._stop_if_stale(trainer, epoch + 1)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._snapshot(trainer)
 
     def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: Snapshot
     ) -> None:
         """Make the checkpoints of a user's own callbacks stand alone too."""
-        checkpoint["config"] = self.config.stored()
+        checkpoint["config"] = copy.deepcopy(self.config)
 
     def write(self, finished: bool = False) -> None:
         """Bring the folder up to the newest snapshot. This needs no other process."""
@@ -167,7 +172,7 @@ class Checkpointer(Checkpoint):
                 checkpoints.write(checkpoint, self.folder.path / "last.ckpt")
 
     def _stop_if_stale(self, trainer: Trainer, epochs: int) -> None:
-        patience, best = self.config.patience, self.record.best_epoch
+        patience, best = self.config["patience"], self.record.best_epoch
         validated = [row for row in self.record.history[-1:] if self._model.task.monitor in row]
         long_enough = epochs >= (trainer.min_epochs or 0)
         if patience and validated and long_enough and best is not None and epochs > best + patience:
@@ -193,15 +198,15 @@ class Checkpointer(Checkpoint):
         self._improved = False
         self._snapshot_due = time.monotonic() + SNAPSHOT_SECONDS
 
-    def _checkpoint(self, snapshot: Snapshot) -> dict[str, Any]:
+    def _checkpoint(self, snapshot: Snapshot) -> Snapshot:
         history = [row for row in self.record.history if row["epoch"] <= snapshot["epoch"]]
         checkpoint = snapshot | {
             "pytorch-lightning_version": lightning.__version__,
             "hyper_parameters": self._model.constructor_arguments,
-            "config": self.config.stored(),
+            "config": self.config,
             "run": {
                 "id": self.run_id,
-                "resumed": self._resumed is not None,
+                "resumed": self.is_resumed,
                 "evaluation_digest": self.evaluation_digest,
                 "record": {"history": history, **snapshot["selection"]},
             },

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from datamodules.base import GraphDataModule
 from zoo.config.python_messages import worded
 from zoo.module import GraphModule
+from zoo.storage.records import Result
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -77,7 +78,7 @@ def _digits(value: float) -> str:
     return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
-def show_kept(result: dict[str, Any], by_monitor: bool) -> None:
+def show_kept(result: Result, by_monitor: bool) -> None:
     """How long training took, and whose weights the scores are of."""
     epochs, seconds = result["epochs"], result["seconds"]
     if epochs == 1:

@@ -3,17 +3,18 @@
 import csv
 import io
 import itertools
-import json
 import shutil
 from datetime import datetime
 from pathlib import Path
+from typing import Self
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from datamodules.errors import UsageError
-from zoo.config.resolved import Config
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import refresh, write_text
+from zoo.storage.json_files import read_record
+from zoo.storage.records import Result
 
 FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
 
@@ -44,21 +45,24 @@ class RunFolder:
             leftover.unlink()
 
     @classmethod
-    def claim(cls, config: Config, run_id: str) -> "RunFolder":
-        """The folder whose last checkpoint is being resumed, the one asked for, or a new one."""
-        asked = Path(config.run_dir).expanduser() if config.run_dir else None
-        if source := config.ckpt_path:
+    def claim(cls, run_id: str, source: Path | None, run_dir: str | None, stem: Path) -> Self:
+        """The folder whose last checkpoint is being resumed, the one asked for, or a new one.
+
+        Args:
+            source: The checkpoint that the run resumes from.
+            stem: What a new folder's path begins with.
+        """
+        asked = Path(run_dir).expanduser() if run_dir else None
+        if source is not None:
             home = source.parent
             elsewhere = asked is not None and asked.resolve() != home.resolve()
             if source.name == "last.ckpt" and not elsewhere and _is_of(home, run_id):
                 return cls(home, resumed=True)
         if asked is not None:
             return cls(asked)
-        names = (config.model.name, config.data.name)
-        stem = "-".join([*(name.rpartition(".")[2] for name in names), _now()])
-        root = Path(config.trainer.get("default_root_dir") or "runs")
+        root, name = stem.parent, f"{stem.name}-{_now()}"
         for number in itertools.count(1):
-            path = root / (stem if number == 1 else f"{stem}-{number}")
+            path = root / (name if number == 1 else f"{name}-{number}")
             try:
                 path.mkdir(parents=True)
             except FileExistsError:
@@ -101,7 +105,7 @@ def _is_of(path: Path, run_id: str) -> bool:
     result, best = path / "result.json", path / "best.ckpt"
     try:
         if result.exists():
-            return json.loads(result.read_text(encoding="utf-8"))["run_id"] == run_id
+            return read_record(Result, result)["run_id"] == run_id
         return not best.exists() or checkpoints.read(best)["run"]["id"] == run_id
-    except (ValueError, KeyError, TypeError):
+    except (UsageError, KeyError):
         return False

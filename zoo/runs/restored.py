@@ -58,7 +58,7 @@ def restore(args: Sequence[str | Flag]) -> Restored:
     trained = config.trainer["precision"]
     if all(key != "trainer.precision" for key, _ in flags):
         precision = devices.stored_precision(config.trainer["accelerator"], trained)
-        config = config if precision == trained else config | {"trainer.precision": precision}
+        config = config.derive({} if precision == trained else {"trainer.precision": precision})
     predictor = Restored(config, checkpoint)
     if predictor.is_first:
         display.show_notes(predictor.data)

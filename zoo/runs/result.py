@@ -1,11 +1,8 @@
 """Scores a model, and describes the outcome as `result.json` does."""
 
-import json
 import math
 import platform
 from importlib import metadata
-from pathlib import Path
-from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -14,13 +11,12 @@ import zoo
 from datamodules.base import GraphDataModule
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
-from zoo.storage.atomic import write_text
-from zoo.storage.records import FORMAT_VERSION
+from zoo.storage.records import FORMAT_VERSION, Description, Metrics
 
 
 def evaluate(
     trainer: Trainer, model: GraphModule, datamodule: GraphDataModule, stage: str, seed: int
-) -> dict[str, float | None]:
+) -> Metrics:
     """The metrics of `val` or `test`: none for an empty split, and `None` where undefined."""
     if len(datamodule.examples.evaluation(stage).nodes) == 0:
         return {}
@@ -36,7 +32,7 @@ def evaluate(
 
 def describe(
     trainer: Trainer, model: GraphModule, datamodule: GraphDataModule, seed: int
-) -> dict[str, Any]:
+) -> Description:
     name, data = MODELS.entry_of(type(model)).name, DATA.entry_of(type(datamodule)).name
     if data in ("Planetoid", "WikipediaNetwork"):
         data = vars(datamodule)["name"]
@@ -56,14 +52,10 @@ def describe(
         "monitor": model.task.monitor,
         "device": trainer.strategy.root_device.type,
         "processes": trainer.world_size,
-        "precision": trainer.precision,
+        "precision": str(trainer.precision),
         "versions": {
             "zoo": zoo.__version__,
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in ("torch", "lightning", "torch-geometric")},
         },
     }
-
-
-def write(result: dict[str, Any], path: Path) -> None:
-    write_text(path, json.dumps(result, indent=2, allow_nan=False) + "\n")

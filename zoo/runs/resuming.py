@@ -6,9 +6,9 @@ from typing import Any
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from zoo.config.resolved import Config
+from zoo.config.settings import Settings, by_flag
 from zoo.module import GraphModule
-from zoo.storage.records import Checkpoint
+from zoo.storage.records import Checkpoint, FlagValues, StoredConfig
 from zoo.storage.upgrade import assumed, assumed_arguments
 
 _SPLIT = ("split", "split_index", "split_seed", "val_size", "test_size", "target", "split_column")
@@ -23,9 +23,15 @@ _TRAINING_ONLY = re.compile(r"(lr|optimizer|consistency)(_\w+)?|(\w+_)?(dropout|
 
 
 def check_resumable(
-    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: Checkpoint
+    config: StoredConfig, model: GraphModule, datamodule: GraphDataModule, saved: Checkpoint
 ) -> None:
-    for change in _changes(config, model, datamodule, saved):
+    """`config` holds the settings as they have come out now."""
+    stored = saved.get("config", config)
+    # Where nothing says what a flag was, its class has gained it since, and it has its default.
+    defaults = Settings({"model": type(model), "data": type(datamodule)}).cli.arguments("data")
+    before = {f"data.{name}": action.default for name, action in defaults.items()}
+    before |= assumed(stored) | by_flag(stored)
+    for change in _changes(by_flag(config), before, model, datamodule, saved):
         raise UsageError(
             f"A run resumes with the model, graph and split that it began with, but {change} has "
             "changed. Start a new run, or score this model with `zoo test`."
@@ -33,34 +39,28 @@ def check_resumable(
 
 
 def _changes(
-    config: Config, model: GraphModule, datamodule: GraphDataModule, saved: Checkpoint
+    now: FlagValues,
+    before: FlagValues,
+    model: GraphModule,
+    datamodule: GraphDataModule,
+    saved: Checkpoint,
 ) -> Iterator[str]:
-    spec = saved["graph_spec"]
-    stored = saved.get("config") or config.stored()
-    if config.monitor != (stored.get("monitor") or type(model.task).monitor):
+    if now["monitor"] != (before["monitor"] or type(model.task).monitor):
         yield "--monitor"
-    recalibrated = config.calibrate != stored.get("calibrate", assumed(stored).get("calibrate"))
+    recalibrated = now["calibrate"] != before["calibrate"]
     if recalibrated and model.task.calibration_changes([model.task.monitor.partition("/")[2]]):
         yield "--calibrate"
-    if datamodule.fingerprint != spec["fingerprint"]:
+    assert model.spec is not None
+    if datamodule.fingerprint != model.spec.fingerprint:
         yield "the graph"
-    now, before = (
-        config.data.arguments,
-        assumed_arguments(stored, "data") | stored["data"]["init_args"],
-    )
     draws_pairs = datamodule.wants.pairs and not datamodule.wants.links
     for name in _SPLIT + _FITTED + (_PAIRS if draws_pairs else ()):
-        if name in now and now[name] != before.get(name, config.default(f"data.{name}")):
-            yield f"--data.{name}"
-    later = {
-        k: v
-        for k, v in assumed_arguments(saved, "model").items()
-        if k in model.constructor_arguments
-    }
-    for name, value in (later | saved["hyper_parameters"]).items():
-        if not _TRAINING_ONLY.fullmatch(name) and _plain(
-            model.constructor_arguments[name]
-        ) != _plain(value):
+        if (flag := f"data.{name}") in now and now[flag] != before[flag]:
+            yield f"--{flag}"
+    arguments = model.constructor_arguments
+    lacking = {k: v for k, v in assumed_arguments(saved, "model").items() if k in arguments}
+    for name, value in (lacking | saved["hyper_parameters"]).items():
+        if not _TRAINING_ONLY.fullmatch(name) and _plain(arguments[name]) != _plain(value):
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
     scored = saved["run"]["evaluation_digest"] if "run" in saved else None

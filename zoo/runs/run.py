@@ -1,11 +1,13 @@
 """One training run, from its configuration to `result.json`."""
 
+import copy
 import re
 import shlex
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,6 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
-from zoo import tracking
 from zoo.base.steps import NonFiniteLoss
 from zoo.config.resolved import Config
 from zoo.config.settings import Settings
@@ -30,16 +31,15 @@ from zoo.runs.folder import RunFolder
 from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
+from zoo.storage.json_files import write_record
+from zoo.storage.records import Checkpoint, Metrics, Result
+from zoo.tracking.experiment import Experiment
+from zoo.tracking.tracker import Tracker, abandon
 from zoo.training import internals
 from zoo.training.distributed import refusing_together
 
 # Bad settings that Lightning and torch report with plain exceptions.
 _MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
-
-
-def run(config: Config, **options: Any) -> dict[str, Any]:
-    """`train`, for a caller that wants only the content of `result.json`."""
-    return train(config, **options).result
 
 
 def train(
@@ -48,7 +48,7 @@ def train(
     test: bool = True,
     callbacks: Iterable[Callback] = (),
     quiet: bool = False,
-    experiment: tracking.Experiment | None = None,
+    experiment: Experiment | None = None,
     data: GraphDataModule | None = None,
     in_place: bool = False,
 ) -> Run:
@@ -67,15 +67,14 @@ def train(
     resumed = checkpoints.read(config.ckpt_path) if config.ckpt_path else None
     if resumed is not None and not resumed.get("optimizer_states"):
         raise UsageError(f"{config.ckpt_path} holds weights only, so training cannot resume.")
-    checkpointer = Checkpointer(
-        (resumed or {}).get("run", {}).get("id") or uuid.uuid4().hex, resumed
-    )
+    run_id = resumed["run"]["id"] if resumed and "run" in resumed else uuid.uuid4().hex
+    checkpointer = Checkpointer(run_id, resumed and dict(resumed))
     with_bar = not quiet and config.trainer.get("enable_progress_bar") is not False
     callbacks = [*callbacks, *([display.Progress()] if with_bar else []), checkpointer]
 
     with without_noise(), signals.handling(), leaving_devices():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
-        unlogged = config | {"trainer.logger": False} if "logger" in config.trainer else config
+        unlogged = config.derive({"trainer.logger": False} if "logger" in config.trainer else {})
         model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data, in_place)
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
@@ -83,13 +82,22 @@ def train(
         model.calibrates = config.calibrate
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         speaks = trainer.is_global_zero and not quiet
-        with _folder(config, trainer, checkpointer) as run_dir:
-            internals.settle(trainer, run_dir, settled.trainer["max_epochs"])
-            stored = settled.stored() | {"ckpt_path": config.ckpt_path and str(config.ckpt_path)}
-            trainer.loggers = _loggers(config, stored, run_dir, experiment, in_place)
+        claim = partial(
+            RunFolder.claim, run_id, config.ckpt_path, config.run_dir, config.folder_stem
+        )
+        with _folder(claim, trainer, checkpointer) as run_dir:
+            internals.settle(trainer, run_dir, settled["trainer"]["max_epochs"])
+            tracker = Tracker(settled, config.model.name, run_dir, experiment)
+            asked = copy.deepcopy(settled["trainer"].get("logger"))
+            loggers = tracker.loggers(asked, resumed is not None)
+            if "logger" in config.objects("trainer"):
+                own = config.build("trainer", in_place).logger
+            else:
+                own = _make_loggers(asked, run_dir)
+            trainer.loggers = [*loggers, *(own if isinstance(own, list | tuple) else [own])]
             with refusing_together(trainer.world_size):
                 if trainer.is_global_zero:
-                    tracking.begin(trainer)
+                    tracker.begin(trainer)
             if speaks:
                 _announce(parts, run_dir, resumed)
             faults = datamodule.warnings
@@ -100,14 +108,12 @@ def train(
             model.calibrates = False
             with _writing(run_dir):
                 checkpointer.write_calibration()
-            result["resumed"] = resumed is not None
             result["seconds"] = round(time.monotonic() - started, 3)
             doubts = score_warnings.about_scores(datamodule, result["metrics"])
             result["warnings"] = faults + doubts
             if trainer.is_global_zero:
-                results.write(result, run_dir / "result.json")
-                stored = settled.stored()
-                tracking.finish(trainer, model, datamodule, stored, result, run_dir, experiment)
+                write_record(result, run_dir / "result.json")
+                tracker.finish(trainer, model, datamodule, result)
     if speaks:
         display.show_kept(
             result, config.keep == "best" and checkpointer.record.best_epoch is not None
@@ -121,38 +127,29 @@ def train(
     return finished
 
 
-def _loggers(
-    config: Config,
-    stored: dict[str, Any],
-    run_dir: Path,
-    experiment: tracking.Experiment | None,
-    in_place: bool,
-) -> list[Any]:
-    loggers = tracking.loggers_for(stored, run_dir, experiment)
-    asked = stored["trainer"].get("logger")
+def _make_loggers(asked: Any, run_dir: Path) -> Any:
+    """The logger or loggers that the value of `--trainer.logger` describes."""
     if asked is True:
         asked = {"class_path": "CSVLogger", "init_args": {"save_dir": str(run_dir)}}
     if not asked:
-        return loggers
-    if "logger" in config.objects("trainer"):
-        made = config.build("trainer", in_place).logger
-    else:
-        settings = Settings(values={"trainer.logger": asked})
-        made = settings.cli.instantiate(settings.parse(), "trainer").logger
-    return loggers + (list(made) if isinstance(made, list | tuple) else [made])
+        return []
+    settings = Settings(values={"trainer.logger": asked})
+    return settings.cli.instantiate(settings.parse(), "trainer").logger
 
 
 @contextmanager
-def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Iterator[Path]:
+def _folder(
+    claim: Callable[[], RunFolder], trainer: Trainer, checkpointer: Checkpointer
+) -> Iterator[Path]:
     """The first process claims the folder and tells the others."""
     with refusing_together(trainer.world_size):
         if trainer.is_global_zero:
-            checkpointer.folder = RunFolder.claim(config, checkpointer.run_id)
+            checkpointer.folder = claim()
     outcome: Any = trainer.strategy.broadcast(checkpointer.folder and checkpointer.folder.path)
     try:
         yield outcome
     except BaseException as error:
-        tracking.abandon()
+        abandon()
         mistake = isinstance(error, UsageError) and not checkpointer.has_trained
         if checkpointer.folder and (mistake or not (outcome / "last.ckpt").exists()):
             checkpointer.folder.discard()
@@ -162,7 +159,7 @@ def _folder(config: Config, trainer: Trainer, checkpointer: Checkpointer) -> Ite
             checkpointer.folder.release()
 
 
-def _announce(parts: Parts, run_dir: Path, resumed: dict[str, Any] | None) -> None:
+def _announce(parts: Parts, run_dir: Path, resumed: Checkpoint | None) -> None:
     model, datamodule, trainer = parts
     display.show_notes(datamodule)
     display.show_choices(model)
@@ -219,24 +216,31 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         raise failure
 
 
-def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> dict[str, Any]:
+def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
     model, datamodule, trainer = parts
     profiled: Any = trainer
     if not profiled.profiler.filename:
         profiled.profiler = PassThroughProfiler()  # Or each stage would print a table.
-    kept, seed = checkpointer.kept, checkpointer.config.seed_everything
+    kept, seed = checkpointer.kept, checkpointer.config["seed_everything"]
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.
         model.load_state_dict(kept["state_dict"])
     epochs = trainer.current_epoch
-    best_epoch = trainer.strategy.broadcast(kept and kept["epoch"])
+    best_epoch = trainer.strategy.broadcast(kept["epoch"] if kept else None)
     row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
-    metrics: dict[str, Any] = {name: row[name] for name in row if name.startswith("train/")}
+    metrics: Metrics = {name: row[name] for name in row if name.startswith("train/")}
     for stage in ("val", "test") if test else ("val",):
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
     if test:
         for name, value in closing.training_scores(trainer, model, datamodule).items():
             metrics.setdefault(name, value)  # A user's callback may have logged its own.
-    outcome = {"run_id": checkpointer.run_id, "epochs": epochs, "best_epoch": best_epoch}
-    outcome["scored"] = closing.counts(model.task, datamodule, metrics)
-    return results.describe(trainer, model, datamodule, seed) | outcome | {"metrics": metrics}
+    return {
+        **results.describe(trainer, model, datamodule, seed),
+        "run_id": checkpointer.run_id,
+        "epochs": epochs,
+        "best_epoch": best_epoch,
+        "scored": closing.counts(model.task, datamodule, metrics),
+        "metrics": metrics,
+        "resumed": checkpointer.is_resumed,
+        "warnings": [],
+    }

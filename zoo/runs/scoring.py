@@ -8,6 +8,7 @@ from zoo.config.flags import Flag
 from zoo.outputs.tables import check_spares_run
 from zoo.runs import closing, display, result, score_warnings
 from zoo.runs.restored import Restored, restore
+from zoo.storage.json_files import write_record
 from zoo.storage.records import Result
 
 
@@ -48,6 +49,6 @@ def show_scores(flags: Sequence[str | Flag], stage: str, output: Path | None) ->
     if output:
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
-            result.write(outcome, output)
+            write_record(outcome, output)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise UsageError(f"Cannot write {output}: {error.strerror}.") from error

@@ -78,7 +78,7 @@ def restore_random_state(trainer: Trainer, snapshot: Snapshot) -> None:
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
 
 
-def _random_state(device: torch.device) -> dict[str, Any]:
+def _random_state(device: torch.device) -> Snapshot:
     name, keys, *rest = np.random.get_state()
     state = {
         "cpu": torch.get_rng_state(),

@@ -133,7 +133,7 @@ def completed(cls: type, arguments: Arguments, record: Mapping[str, Any]) -> Arg
 
 def first_spelling(identity: records.Identity) -> Raw:
     """The settings as the earliest release that could make them spelt them, for lasting digests."""
-    spelt = cast(Raw, copy.deepcopy(identity)) | {"format_version": 1}
+    spelt: Raw = copy.deepcopy({**identity, "format_version": 1})
     for flags in ADDED_FLAGS.values():
         for flag, value in flags.items():
             group, _, name = flag.rpartition(".")
@@ -219,8 +219,9 @@ def _with_members(arguments: Any, record: Raw) -> Any:
     values, members = assumed_arguments(record, "model"), []
     for member in arguments["members"]:
         settings = member["settings"]
-        if member["model"] in (entry.name for entry in MODELS.built_in):
-            # Nothing from the file reaches a constructor before `--safe` has seen it.
+        # Nothing from the file reaches a constructor before `--safe` has seen it. A wrapper of
+        # foreign code needs an argument, and is never a member that `zoo auto` chose.
+        if member["model"] in {entry.name for entry in MODELS.built_in} - {"PyG", "Module"}:
             taken = MODELS.load(MODELS.own_name(member["model"]))().constructor_arguments
             settings = {name: value for name, value in values.items() if name in taken} | settings
         members.append(member | {"settings": settings})

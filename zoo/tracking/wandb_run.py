@@ -1,8 +1,6 @@
 """One run in Weights & Biases: opened without prompts, and closed with all that it produced."""
 
-import hashlib
 import io
-import json
 import shlex
 import shutil
 import sys
@@ -16,12 +14,13 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from zoo.errors import Refused
 from zoo.module import GraphModule
-from zoo.registry import TASKS
-from zoo.storage.comparison import identity
-from zoo.storage.upgrade import first_spelling
-from zoo.tracking import Experiment, Refused, figures
+from zoo.storage.records import Arguments, Result
+from zoo.tracking import figures
 from zoo.tracking.diagnostics import diagnose
+from zoo.tracking.experiment import Experiment
+from zoo.tracking.labels import RunLabels
 from zoo.training import internals
 
 #: The pictures are logged under this prefix.
@@ -54,49 +53,43 @@ def obstacle() -> str | None:
         return f"W&B cannot be reached or refuses the key ({str(error).splitlines()[0]})"
 
 
-def prepare(
-    config: dict[str, Any],
-    named: list[dict[str, Any]],
-    run_dir: Path,
-    experiment: Experiment | None,
-) -> list[Logger]:
-    """Adjust the `named` WandbLogger settings in place, or else make the logger for `--wandb`."""
-    entity, project = check_project(config["wandb"]) if config.get("wandb") else (None, None)
-    if project and named:
-        raise UsageError("Give either --wandb or a WandbLogger in --trainer.logger, not both.")
-    for given in named:
-        options = given.setdefault("init_args", {})
-        # `conclude` logs the checkpoint, and Lightning's own way raises when offline.
-        options.pop("log_model", None)
-        # The client's helper process keeps the working folder that it started in.
-        options["save_dir"] = str(Path(options.get("save_dir") or ".").absolute())
-        if experiment is not None:
-            passed_on = given["dict_kwargs"] = given.get("dict_kwargs") or {}
-            if not options.get("group") and not passed_on.get("group"):
-                (options if "group" in options else passed_on)["group"] = experiment.group
-        if not options.get("offline"):
-            _go_offline_if_needed()
-    if not project:
-        return []
+def adjust(logger: Arguments, experiment: Experiment | None) -> None:
+    """Ready the settings of a WandbLogger that `--trainer.logger` names, in place."""
+    options = logger.setdefault("init_args", {})
+    # `conclude` logs the checkpoint, and Lightning's own way raises when offline.
+    options.pop("log_model", None)
+    # The client's helper process keeps the working folder that it started in.
+    options["save_dir"] = str(Path(options.get("save_dir") or ".").absolute())
+    if experiment is not None:
+        passed_on = logger["dict_kwargs"] = logger.get("dict_kwargs") or {}
+        if not options.get("group") and not passed_on.get("group"):
+            (options if "group" in options else passed_on)["group"] = experiment.group
+    if not options.get("offline"):
+        _go_offline_if_needed()
+
+
+def logger_for(
+    name: str, labels: RunLabels, run_dir: Path, experiment: Experiment | None, resumed: bool
+) -> Logger:
+    """The logger for `--wandb NAME`."""
+    entity, project = check_project(name)
     _go_offline_if_needed()
-    model, data = config["model"]["class_path"], config["data"]["class_path"]
-    seed = config["seed_everything"]
-    earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if config.get("ckpt_path") else []
-    # A run that never reaches `conclude` still says what it was.
-    described = {"model": model, "data": data, "seed": seed} | _described(config, model, experiment)
+    method = (experiment and experiment.method) or labels["model"]
+    earlier = sorted(run_dir.glob("wandb/*run-*/run-*.wandb")) if resumed else []
     logger = WandbLogger(
         project=project,
         entity=entity,
-        name=f"{(experiment and experiment.method) or model}-{data}-seed{seed}",
+        name=f"{method}-{labels['data']}-seed{labels['seed']}",
         id=earlier[-1].stem.removeprefix("run-") if earlier else None,
         resume="allow" if earlier else None,
         group=experiment.group if experiment else None,
         save_dir=run_dir.absolute(),
-        config=described,
+        # A run that never reaches `conclude` still says what it was.
+        config=labels,
         settings=wandb.Settings(silent=True),
     )
     internals.drop_anonymous_option(logger)
-    return [logger]
+    return logger
 
 
 def open_run(logger: WandbLogger) -> None:
@@ -124,15 +117,13 @@ def conclude(
     logger: WandbLogger,
     model: GraphModule,
     datamodule: GraphDataModule,
-    config: dict[str, Any],
-    result: dict[str, Any],
+    labels: RunLabels,
+    result: Result,
     run_dir: Path,
-    experiment: Experiment | None,
 ) -> None:
     run = logger.experiment
-    described = {name: result.get(name) for name in _SETTING}
-    described |= _described(config, result["model"], experiment)
-    run.config.update(described, allow_val_change=True)
+    setting = {name: result.get(name) for name in _SETTING}
+    run.config.update({**labels, **setting}, allow_val_change=True)
     tested = any(name.startswith("test/") for name in result["metrics"])
     run.log(
         {
@@ -145,14 +136,14 @@ def conclude(
     )
     # Left alone, the summary would hold the last epoch's values and not the kept weights'.
     run.summary.update(result["metrics"])
-    run.summary.update({name: result[name] for name in ("epochs", "best_epoch", "seconds")})
+    run.summary.update({name: result.get(name) for name in ("epochs", "best_epoch", "seconds")})
     files = [run_dir / name for name in ("best.ckpt", "config.yaml")]
     _log_model(run, [file for file in files if file.exists()], result)
     _close(run, exit_code=0)
 
 
-def _log_model(run: Any, files: list[Path], result: dict[str, Any]) -> None:
-    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=result)
+def _log_model(run: Any, files: list[Path], result: Result) -> None:
+    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=dict(result))
     try:
         for file in files:
             artifact.add_file(str(file))
@@ -200,28 +191,3 @@ def _go_offline(reason: str) -> None:
     print(f"Logging offline, because {reason}.", file=sys.stderr)
     # For this process's later runs too, which then need not wait for the server again.
     wandb.setup().settings.mode = "offline"
-
-
-def _described(config: dict[str, Any], model: str, experiment: Experiment | None) -> dict[str, Any]:
-    """Runs share a `method` only if they differ in nothing but seed and numbered split."""
-    decisive = first_spelling(identity(config))
-    decisive["data"]["init_args"].pop("split_index", None)
-    decisive.pop("providers", None)
-    task = decisive["data"]["init_args"].get("task")
-    if task and decisive.get("monitor") == TASKS.load(task).monitor:
-        del decisive["monitor"]
-    digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:6]
-    return {
-        "job": experiment.job if experiment else "fit",
-        "method": f"{(experiment and experiment.method) or model} {digest}",
-        "settings": _settings(config),
-    }
-
-
-def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    """The config as its flags spell it: `model.lr`, and not `model.init_args.lr`."""
-    parts = {
-        key: {"class_path": config[key]["class_path"], **config[key]["init_args"]}
-        for key in ("model", "data")
-    }
-    return config | parts

@@ -22,7 +22,7 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
         if name == "--ckpt_path":
             raise UsageError("--ckpt_path does not apply here. To resume, repeat the command.")
     config = resolve([*flags, f"--model={MODELS.own_name('Constant')}"])
-    if not takes_one_device(config):
+    if not takes_one_device(config.trainer):
         raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
     if config.trainer["devices"] == "auto":
         config = config.derive({"trainer.devices": 1})

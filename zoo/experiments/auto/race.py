@@ -1,4 +1,4 @@
-"""Gives the candidates their turns through `run`, within a time budget. It reads no test label."""
+"""Gives the candidates their turns within a time budget. It reads no test label."""
 
 import math
 import shutil
@@ -7,7 +7,7 @@ import time
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor
@@ -20,9 +20,9 @@ from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
 from zoo.registry import MODELS
-from zoo.runs.run import run
+from zoo.runs.run import train
 from zoo.storage.json_files import read_record
-from zoo.storage.records import Result
+from zoo.storage.records import AutoEntrant, Result
 from zoo.tasks import Metric
 from zoo.tasks.labels import Labels
 
@@ -55,15 +55,25 @@ class Race:
         self._scores: dict[str, Tensor] = {}
         self._pass_seconds: dict[str, float] = {}
 
-    def enter(self, candidates: list[Candidate], progress: list[dict[str, Any]]) -> None:
+    def enter(self, candidates: list[Candidate], progress: list[AutoEntrant]) -> None:
         """`progress` is what `self.progress()` gave before an interruption."""
-        earlier = [
-            replace(Entrant(**each), candidate=Candidate(**each["candidate"])) for each in progress
-        ]
-        self.entrants = earlier or [Entrant(candidate) for candidate in candidates]
+        begun: dict[str, Candidate] = {}
+        for each in progress:
+            entrant = Entrant(**{**each, "candidate": Candidate(**each["candidate"])})  # type: ignore[arg-type]
+            # All seeds of a candidate share one, with the settings that the first has trained with.
+            if (name := entrant.candidate.name) not in begun:
+                begun[name] = self._as_trained(entrant)
+            self.entrants.append(replace(entrant, candidate=begun[name]))
+        self.entrants = self.entrants or [Entrant(candidate) for candidate in candidates]
 
-    def progress(self) -> list[dict[str, Any]]:
-        return [asdict(entrant) for entrant in self.entrants]
+    def _as_trained(self, entrant: Entrant) -> Candidate:
+        """A candidate lists few of its settings, and the others' defaults may have changed."""
+        if not (file := self.home / entrant.folder / "last.ckpt").exists():
+            return entrant.candidate
+        return replace(entrant.candidate, settings=load(file).constructor_arguments)
+
+    def progress(self) -> list[AutoEntrant]:
+        return [cast(AutoEntrant, asdict(entrant)) for entrant in self.entrants]
 
     @property
     def standing(self) -> list[Entrant]:
@@ -131,12 +141,13 @@ class Race:
         config = self.config.derive(changes)
         # A weak candidate is no news. The closing run says what is wrong with the data.
         with warnings.catch_warnings(action="ignore"):
-            result = run(config, data=self.data, test=False, quiet=True, callbacks=[deadline])
+            run = train(config, data=self.data, test=False, quiet=True, callbacks=[deadline])
+        result = run.result
         if (value := result["metrics"].get(self.metric.name)) is None:
             raise UsageError(f"It has no {self.metric.name}.")
         entrant.epochs = result["epochs"]
         entrant.score = value if self.metric.higher_is_better else -value
-        stale = patience and entrant.epochs > result["best_epoch"] + patience
+        stale = patience and entrant.epochs > (result["best_epoch"] or 0) + patience
         cut_short = entrant.epochs < config.trainer["max_epochs"] and not deadline.reached
         entrant.finished = bool(stale or cut_short or entrant.epochs >= limit)
         self._scores.pop(entrant.name, None)

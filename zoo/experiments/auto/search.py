@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 from datamodules.errors import UsageError, check_range
 from zoo.checkpoint import load
-from zoo.config.flags import Flag
+from zoo.config.flags import Flag, Keyword
 from zoo.errors import Interrupted, RunFailed
 from zoo.experiments import render
 from zoo.experiments.auto import verdict
@@ -26,11 +26,11 @@ from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
 from zoo.registry import MODELS
 from zoo.runs import display, score_warnings
-from zoo.runs import result as results
 from zoo.runs.folder import FILES
-from zoo.runs.run import run
+from zoo.runs.run import train
 from zoo.storage.json_files import read_record, write_record
-from zoo.storage.records import FORMAT_VERSION, AutoState, Result
+from zoo.storage.records import FORMAT_VERSION, AutoState, FlagValues, GraphGain, Result
+from zoo.storage.upgrade import assumed_arguments
 from zoo.tasks.labels import Labels
 
 STATE = "auto.json"
@@ -49,7 +49,10 @@ class Search:
     ) -> None:
         check_range("--minutes", minutes, above=0)
         self.home, self.budget, self.started = home, 60 * minutes, started
-        self.config, self.data = config, _ = read_data(flags)
+        config, self.data = read_data(flags)
+        if kept := _former_defaults(home / STATE, config.data.arguments, config.given):
+            config, self.data = read_data([*flags, *kept])
+        self.config = config
         model = Constant()
         self.view, self.task = model.attach(self.data), model.task
         self.metric = self.task.metric(
@@ -64,7 +67,7 @@ class Search:
             "metric": self.metric.name,
             "seed": config.seed_everything,
             "data": identity(self.view),
-            "settings": dict(self.config.as_run(model, self.view).data.arguments),
+            "settings": config.as_run(model, self.view)["data"]["init_args"],
             "seconds": 0.0,
             "budget": self.budget,
             "entrants": [],
@@ -154,9 +157,9 @@ class Search:
         ]
         for name in FILES:
             (self.home / name).unlink(missing_ok=True)
-        changes: dict[str, Any] = {"model": MODELS.own_name("Blend"), "model.members": members}
+        changes: FlagValues = {"model": MODELS.own_name("Blend"), "model.members": members}
         changes |= {"monitor": self.metric.name, "run_dir": str(self.home), "trainer.max_epochs": 1}
-        result = run(self.config.derive(changes), data=self.data, quiet=True)
+        result = train(self.config.derive(changes), data=self.data, quiet=True).result
 
         stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
         labels = Labels(self.task, self.view, stage)
@@ -175,13 +178,20 @@ class Search:
                 "with more --minutes.",
                 stacklevel=1,
             )
-        numbers = {
-            name: None if pd.isna(value) else value for name, value in added._asdict().items()
-        }
-        result["graph_gain"] = {"metric": metric.name, **numbers, "sentence": text}
+        with_it, without_it, low, high = (None if pd.isna(value) else value for value in added)
+        result["graph_gain"] = GraphGain(
+            metric=metric.name,
+            with_it=with_it,
+            without=without_it,
+            low=low,
+            high=high,
+            sentence=text,
+        )
         result["seconds"] = round(self._spent, 3)
-        results.write(result, self.home / "result.json")
-        write_frame(verdict.leaderboard(race, weights, result), self.home / verdict.LEADERBOARD)
+        write_record(result, self.home / "result.json")
+        write_frame(
+            verdict.leaderboard(race, weights, result["metrics"]), self.home / verdict.LEADERBOARD
+        )
         self._save()
 
     def _telling_metric(self) -> str:
@@ -189,8 +199,19 @@ class Search:
         name = self.metric.name.partition("/")[2]
         return self.task.headline(self.view) if self.metric.measure is None else name
 
-    def _show(self, board: pd.DataFrame, result: dict[str, Any]) -> None:
+    def _show(self, board: pd.DataFrame, result: Result) -> None:
         print()
         render.show(verdict.as_table(board, self.metric))
-        display.show_metrics(result["metrics"], self.task, result.get("scored"))
+        display.show_metrics(result["metrics"], self.task, result["scored"])
         print(f"\n{result['graph_gain']['sentence']}\n\nSaved in {self.home}")
+
+
+def _former_defaults(state: Path, now: Mapping[str, Any], given: Container[str]) -> list[Flag]:
+    """The data's flags that an earlier search left to defaults which have changed since."""
+    if not state.exists():
+        return []
+    saved = read_record(AutoState, state)
+    meant = assumed_arguments(saved, "data")
+    then = {name: saved["settings"].get(name, meant[name]) for name in meant.keys() & now.keys()}
+    changed = (name for name in then if then[name] != now[name] and f"data.{name}" not in given)
+    return [Keyword(f"data.{name}", then[name]) for name in changed]

@@ -8,17 +8,19 @@ import pandas as pd
 from zoo.experiments import render
 from zoo.experiments.auto.blending import Gain
 from zoo.experiments.auto.race import Race
+from zoo.experiments.results import Row
+from zoo.storage.records import Metrics
 from zoo.tasks import Metric
 
 LEADERBOARD = "leaderboard.csv"
 
 
-def leaderboard(race: Race, weights: dict[str, float], result: dict[str, Any]) -> pd.DataFrame:
+def leaderboard(race: Race, weights: dict[str, float], metrics: Metrics) -> pd.DataFrame:
     """The blend, which alone has test scores, and then the candidates from the best down."""
     total = sum(weights.values()) or 1
-    rows = [{"model": "Blend", "status": "kept", "run": ".", **result["metrics"]}]
+    rows = [{"model": "Blend", "status": "kept", "run": ".", **metrics}]
     for entrant in race.standing + [each for each in race.entrants if each.score is None]:
-        row: dict[str, Any] = {"model": entrant.name, "status": "not tried", "error": entrant.error}
+        row: Row = {"model": entrant.name, "status": "not tried", "error": entrant.error}
         if entrant.error:
             row["status"] = "failed"
         elif entrant.epochs:
@@ -27,8 +29,8 @@ def leaderboard(race: Race, weights: dict[str, float], result: dict[str, Any]) -
             row |= {"seconds": round(entrant.seconds, 1), **race.result_of(entrant)["metrics"]}
         rows.append(row)
     frame, first = pd.DataFrame(rows), ["model", race.metric.name, "share", "epochs", "seconds"]
-    metrics = [name for name in frame if name.startswith(("val/", "test/")) and name not in first]
-    frame = frame.reindex(columns=[*first, "status", *metrics, "run", "error"])
+    scores = [name for name in frame if name.startswith(("val/", "test/")) and name not in first]
+    frame = frame.reindex(columns=[*first, "status", *scores, "run", "error"])
     return frame.astype({"epochs": "Int64"})
 
 
