@@ -34,6 +34,8 @@ VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 SHOWN = {
     "GraphModule": "predict embed as_module attach",
     "Task": "monitor headlines metrics losses table",
+    "Decoder": "score_pairs score_all",
+    "Views": "views",
     "GraphDataModule": "download read source_key parts notes warnings feature_sources class_titles",
     "Graph": "edges features target edge_weight edge_features class_names target_names split "
     "node_ids input_order preprocessing notes warnings",

@@ -13,7 +13,7 @@ from zoo.predictor import Predictor
 from zoo.storage.arguments import recording
 from zoo.storage.checkpoint import lightning_keywords
 from zoo.storage.providers import stamp
-from zoo.storage.records import Checkpoint
+from zoo.storage.records import Arguments, Checkpoint
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
 from zoo.training import compiled, internals
@@ -56,18 +56,18 @@ class GraphModule(Steps):
         lr: float | None = None,
         weight_decay: float | None = None,
         optimizer: str = "Adam",
-        optimizer_args: dict[str, Any] | None = None,
+        optimizer_args: Arguments | None = None,
         lr_scheduler: str | None = None,
-        lr_scheduler_args: dict[str, Any] | None = None,
+        lr_scheduler_args: Arguments | None = None,
         consistency: float = 0.0,
         consistency_samples: int = 2,
         consistency_temperature: float = 0.5,
         readout: str = "sum",
-        readout_args: dict[str, Any] | None = None,
+        readout_args: Arguments | None = None,
         embedding_loss: str = "pairs",
-        embedding_loss_args: dict[str, Any] | None = None,
+        embedding_loss_args: Arguments | None = None,
         link_decoder: str = "dot",
-        link_decoder_args: dict[str, Any] | None = None,
+        link_decoder_args: Arguments | None = None,
     ) -> None:
         super().__init__()
         check_range("--model.lr", lr, above=0)
@@ -91,7 +91,7 @@ class GraphModule(Steps):
         self.register_load_state_dict_pre_hook(compiled.match_weight_names)
         #: The arguments that were left unset, and those of them that the data has decided.
         self._unset: list[str] = []
-        self.adapted: dict[str, Any] = {}
+        self.adapted: Arguments = {}
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:

@@ -63,6 +63,7 @@ class Predictor:
 
     def _all_rows(self, embed: bool) -> Tensor:
         model, data = self.model, self.data
+        assert data.needs is not None
         layerwise = data.fanout is not None
         loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
         with model.evaluating():

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -12,6 +11,7 @@ from datamodules.errors import UsageError
 from zoo.base.settings import Settings
 from zoo.nn import Encoder
 from zoo.registry import find_task
+from zoo.storage.records import Arguments
 from zoo.tasks.methods import task_for
 from zoo.training import locality
 from zoo.training.distributed import (
@@ -24,7 +24,7 @@ from zoo.training.pooling import Pooling
 class Building(Settings):
     encoder: Encoder
     spec: GraphSpec | None
-    adapted: dict[str, Any]
+    adapted: Arguments
     _pooling: Pooling
     _unset: list[str]
 

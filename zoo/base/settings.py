@@ -7,6 +7,7 @@ from lightning.pytorch import LightningModule
 
 from datamodules.core.spec import GraphSpec
 from zoo.storage.arguments import Record
+from zoo.storage.records import Arguments
 from zoo.tasks.base import Task
 from zoo.tasks.methods import Method
 from zoo.training import internals
@@ -21,19 +22,19 @@ class Settings(LightningModule):
     inductive: ClassVar[bool] = True
     citation: ClassVar[str] = ""
     #: What `zoo tune` tries: a list of choices, or `low`, `high` and `log`.
-    search_space: ClassVar[dict[str, Any]] = {
+    search_space: ClassVar[dict[str, object]] = {
         "lr": {"low": 1e-3, "high": 5e-2, "log": True},
         "weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
     }
     #: Values of unset arguments, for all tasks (`*`), one, or one method. Subclasses add to them.
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[dict[str, Arguments]] = {
         "*": {"lr": 0.01, "weight_decay": 5e-4},
         "embedding": {"lr": 0.005, "weight_decay": 0.0},
         "link": {"weight_decay": 0.0},
         "cca": {"lr": 0.001},
         "dgi": {"lr": 0.001},
     }
-    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    run_defaults: ClassVar[dict[str, dict[str, int]]] = {
         "*": {"max_epochs": 500, "patience": 100},
         "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
@@ -48,17 +49,17 @@ class Settings(LightningModule):
     _task_method: Method | None
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Arguments:
         """The constructor's arguments. Unset ones have their values once the model is built."""
         return dict(self.hparams)
 
     @property
-    def constructor_arguments(self) -> dict[str, Any]:
+    def constructor_arguments(self) -> Arguments:
         """The settings that the constructor takes, which a checkpoint and a config hold."""
         return self._record.arguments(self.settings)
 
     @classmethod
-    def method_name(cls, name: str, settings: dict[str, Any]) -> str:
+    def method_name(cls, name: str, settings: Arguments) -> str:
         """What tables call the model that is registered as `name`, given these settings."""
         return name
 
@@ -71,11 +72,11 @@ class Settings(LightningModule):
         """`max_epochs` or `patience` for this model and its task."""
         return self._inherited("run_defaults")[name]
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+    def suggested(self, spec: GraphSpec) -> Arguments:
         """Values for unset arguments that suit this graph better than the zoo's `defaults`."""
         return {}
 
-    def _inherited(self, attribute: str, plug_ins_only: bool = False) -> dict[str, Any]:
+    def _inherited(self, attribute: str, plug_ins_only: bool = False) -> Arguments:
         classes = reversed(type(self).__mro__)
         chosen = (c for c in classes if not (plug_ins_only and c.__module__.startswith("zoo.")))
         tables = [vars(cls).get(attribute, {}) for cls in chosen]

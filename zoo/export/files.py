@@ -4,12 +4,12 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import NotRequired, TypeAlias, TypedDict
 
 import torch
 from torch import Tensor
@@ -33,6 +33,21 @@ _TOLERANCE = 1e-3
 Inputs: TypeAlias = dict[str, Tensor]
 
 
+class Description(TypedDict):
+    """What an exported file says about itself. `inputs` and `output` give each tensor's form."""
+
+    format_version: int
+    model: str
+    task: str
+    inputs: dict[str, str]
+    output: dict[str, str]
+    class_names: list[str] | None
+    targets: NotRequired[Sequence[object]]
+    direction: str
+    scaling: str
+    preprocessing: Mapping[str, object]
+
+
 def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".pt2", ".onnx"):
         raise UsageError(f"--output must end in .pt2 or .onnx, unlike {path}.")
@@ -42,7 +57,7 @@ def check_destination(path: Path) -> None:
         raise UsageError("ONNX export needs an extra: pip install 'gnn-zoo[onnx]'.")
 
 
-def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
+def export(model: GraphModule, path: str | Path) -> Description:
     """Write `model` to a .pt2 or .onnx file, and return the description that the file holds."""
     path, name, spec = Path(path), type(model).__name__, model.spec
     check_destination(path)
@@ -67,7 +82,7 @@ def export(model: GraphModule, path: str | Path) -> dict[str, Any]:
     return description
 
 
-def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> dict[str, Any]:
+def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> Description:
     inputs = {"x": f"float32 (nodes, {spec.num_features})", "edge_index": "int64 (2, edges)"}
     if spec.num_edge_features:
         inputs["edge_attr"] = f"float32 (edges, {spec.num_edge_features})"
@@ -75,18 +90,20 @@ def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> dict[str, A
         inputs["edge_weight"] = "float32 (edges,)"
     output, shape = task.output
     shape = shape.replace("nodes", "1") if spec.packed else shape
-    return {
+    description: Description = {
         "format_version": FORMAT_VERSION,
         "model": name,
         "task": spec.task,
         "inputs": inputs,
         "output": {output: f"float32 {shape.format(width=width)}"},
         "class_names": spec.class_names if task.wants.classes else None,
-        **({"targets": spec.targets} if spec.targets else {}),
         "direction": spec.direction,
         "scaling": spec.scaling["method"],
         "preprocessing": spec.preprocessing,
     }
+    if spec.targets:
+        description["targets"] = spec.targets
+    return description
 
 
 @contextmanager

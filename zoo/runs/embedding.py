@@ -76,6 +76,7 @@ def write_embeddings(
         return
     for name, value in found.metrics.items():
         print(f"{name}: {value:.4f}")
-    for path, table in zip(paths, (found.table, found.similarities), strict=False):
+    made = [table for table in (found.table, found.similarities) if table is not None]
+    for path, table in zip(paths, made, strict=True):
         tables.write_table(table, path)
         print(f"Wrote {len(table):,} rows to {path}")

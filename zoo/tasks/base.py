@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -14,9 +15,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import Wants
 from datamodules.errors import UsageError, check_choice
 from zoo.outputs.pictures import Picture
-
-if TYPE_CHECKING:
-    import pyarrow
+from zoo.tasks.calibration import Calibration
 
 _NEEDS = {"threshold": "a classification model", "coverage": "a regression model"}
 _NEEDS |= dict.fromkeys(("pairs", "top_k"), "a link model")
@@ -90,7 +89,7 @@ class Task(nn.Module):
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.calibration: dict[str, Any] = {}
+        self.calibration: Calibration = {}
 
     def meet_encoder(self, needs: Needs, width: int) -> Needs:
         """Make any weights that read the encoder's output, and add to what batches must hold."""
@@ -143,7 +142,9 @@ class Task(nn.Module):
         """One number per item."""
         raise NotImplementedError
 
-    def measure(self, scores: Tensor, target: Tensor, names: Collection[str]) -> dict[str, Any]:
+    def measure(
+        self, scores: Tensor, target: Tensor, names: Collection[str]
+    ) -> dict[str, Tensor | float]:
         """Those of the named metrics that these items define."""
         values = {
             name: metric.measure(self, scores, target)
@@ -158,9 +159,7 @@ class Task(nn.Module):
         """The metrics without a method of their own, which need every node's vector."""
         return {}
 
-    def fit_calibration(
-        self, scores: Tensor, target: Tensor, data: GraphDataModule
-    ) -> dict[str, Any]:
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         """Plain values from the validation items, on the CPU."""
         return {}
 
@@ -200,7 +199,7 @@ class Task(nn.Module):
             )
         return []
 
-    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> "pyarrow.Table":
+    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         """What `zoo predict` writes, from every node's predictions."""
         raise UsageError(
             f"This {self.spec.task} model predicts nothing. Use `zoo embed` for its vectors."

@@ -1,7 +1,7 @@
 """What validation says about a model's confidence, as plain values that checkpoints keep."""
 
 import math
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy.optimize import minimize
@@ -21,9 +21,27 @@ _MAX_SCORES = 2**21
 _IMPOSSIBLE = -30.0
 
 
+class Calibration(TypedDict, total=False):
+    """Each task fills in its own keys, and an uncalibrated one none."""
+
+    temperature: float
+    #: Of several labels, each one's temperature.
+    temperatures: list[float]
+    #: Added to the scores of the classes or labels, to take out the class weights' shift.
+    offsets: list[float]
+    #: Added to the scores of two classes, to move the line between them.
+    shifts: list[float]
+    #: The level of the intervals, how many validation errors there were, and some of them.
+    coverage: float
+    count: int
+    errors: list[float]
+    #: Of several amounts, each one's own.
+    targets: list["Calibration"]
+
+
 def fit_temperature(
     scores: np.ndarray, classes: np.ndarray, class_weights: np.ndarray | None = None
-) -> dict[str, Any]:
+) -> Calibration:
     """The `temperature` under which softmax(scores / temperature + offsets) fits best.
 
     There are `offsets` only after training with class weights, whose shift they take out. Platt's
@@ -46,7 +64,7 @@ def fit_temperature(
 
     bounds = [(-20, 20)] + [(None, None)] * (len(prior) - 1)
     terms = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-9).x
-    fitted = {"temperature": float(np.exp(-terms[0]))}
+    fitted: Calibration = {"temperature": float(np.exp(-terms[0]))}
     return fitted if class_weights is None else fitted | {"offsets": terms[1:].tolist()}
 
 
@@ -58,14 +76,14 @@ def calibration_error(confidence: Tensor, right: Tensor) -> Tensor:
     return ranges.bincount(confidence - right.cpu().double()).abs().sum() / len(right)
 
 
-def fit_errors(errors: np.ndarray) -> dict[str, Any]:
+def fit_errors(errors: np.ndarray) -> Calibration:
     """Enough of the validation errors for `error_bound` to serve any level."""
     count, kept = len(errors), min(len(errors), MAX_ERRORS)
     ranks = -(-count * np.arange(1, kept + 1) // kept)
     return {"count": count, "errors": np.sort(errors)[ranks - 1].tolist()}
 
 
-def error_bound(fitted: dict[str, Any], level: float) -> float | None:
+def error_bound(fitted: Calibration, level: float) -> float | None:
     """Split conformal prediction: what a new error stays within, with probability `level`.
 
     It is `None` if there were fewer than `errors_needed(level)` errors.

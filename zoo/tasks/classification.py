@@ -18,7 +18,7 @@ from datamodules.errors import UsageError, check_range
 from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task, tensor_like
-from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
+from zoo.tasks.calibration import WEIGHTS_REMARK, Calibration, calibration_error, fit_temperature
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
 _FEW_POSITIVES = 10
@@ -116,9 +116,7 @@ class Classification(Task):
         areas = [area(probabilities[:, k], (target == k).long()) for k in positives]
         return torch.stack(areas).mean()
 
-    def fit_calibration(
-        self, scores: Tensor, target: Tensor, data: GraphDataModule
-    ) -> dict[str, Any]:
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         fit = partial(fit_temperature, scores.numpy(), target.numpy())
         weights, spec = data.weight_of_class, self.spec
         if spec.profile and spec.num_classes == 2 and self.monitor in _OF_ORDER and weights is None:

@@ -83,7 +83,9 @@ class Link(PairTask):
     def ap(self, scores: Tensor, target: Tensor) -> Tensor:
         return ranked_area(binary_average_precision, scores, target)
 
-    def measure(self, scores: Tensor, target: Tensor, names: Collection[str]) -> dict[str, Any]:
+    def measure(
+        self, scores: Tensor, target: Tensor, names: Collection[str]
+    ) -> dict[str, Tensor | float]:
         found = super().measure(scores, target, names)
         if self._sampled and {"mrr", "hits@100"} & set(names):
             ranked = among_non_links(scores, target)

@@ -19,7 +19,7 @@ from datamodules.errors import check_range
 from zoo.outputs.pictures import Picture, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, tensor_like
-from zoo.tasks.calibration import WEIGHTS_REMARK, calibration_error, fit_temperature
+from zoo.tasks.calibration import WEIGHTS_REMARK, Calibration, calibration_error, fit_temperature
 from zoo.tasks.link import ranked_area
 from zoo.tasks.several import SeveralTargets
 
@@ -98,14 +98,12 @@ class MultiLabel(SeveralTargets):
         holds = target == self.positive[index]
         return ranked_area(area, scores, holds) if holds.any() and not holds.all() else None
 
-    def fit_calibration(
-        self, scores: Tensor, target: Tensor, data: GraphDataModule
-    ) -> dict[str, Any]:
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         temperatures, offsets = [], []
         for index, (odds, classes) in enumerate(self.columns(scores, target)):
             positive = self.positive[index]
             weights = np.array(self.weights[index])[[1 - positive, positive]]
-            fitted: dict[str, Any] = {"temperature": 1.0, "offsets": -np.log(weights)}
+            fitted = Calibration(temperature=1.0, offsets=(-np.log(weights)).tolist())
             if len(odds):
                 both = torch.stack([torch.zeros_like(odds), odds], 1).numpy()
                 holds = (classes == positive).long().numpy()

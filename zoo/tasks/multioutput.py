@@ -16,6 +16,7 @@ from datamodules.errors import UsageError, check_range
 from zoo.outputs.pictures import Picture
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric
+from zoo.tasks.calibration import Calibration
 from zoo.tasks.regression import Regression
 from zoo.tasks.several import SeveralTargets
 
@@ -82,9 +83,7 @@ class MultiOutput(SeveralTargets):
         single.calibration = self.calibration["targets"][index] if self.calibration else {}
         return single
 
-    def fit_calibration(
-        self, scores: Tensor, target: Tensor, data: GraphDataModule
-    ) -> dict[str, Any]:
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         fitted = [
             self._calibrated(index).fit_calibration(column[:, None], values, data)
             for index, (column, values) in enumerate(self.columns(scores, target))

@@ -15,7 +15,7 @@ from datamodules.errors import UsageError, check_range
 from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task
-from zoo.tasks.calibration import error_bound, errors_needed, fit_errors
+from zoo.tasks.calibration import Calibration, error_bound, errors_needed, fit_errors
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -114,10 +114,8 @@ class Regression(Task):
         bound = error_bound(self.calibration, level)
         return None if bound is None else float((errors <= bound).mean())
 
-    def fit_calibration(
-        self, scores: Tensor, target: Tensor, data: GraphDataModule
-    ) -> dict[str, Any]:
-        return {"coverage": self.level} | fit_errors(self._errors(scores, target))
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
+        return Calibration(coverage=self.level) | fit_errors(self._errors(scores, target))
 
     def intervals(self, predictions: Tensor, level: float | None = None) -> dict[str, Tensor]:
         """`lower` and `upper`, or nothing if the calibration cannot vouch for this level."""

@@ -23,6 +23,7 @@ class Views(Embedding):
     """
 
     def views(self, graph: Subgraph) -> list[Subgraph]:
+        """The altered copies of a batch's graph."""
         raise NotImplementedError
 
     def meet_encoder(self, needs: Needs, width: int) -> Needs:
