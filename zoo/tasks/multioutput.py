@@ -74,7 +74,9 @@ class MultiOutput(SeveralTargets):
     def interval_width(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "interval_width"), scores, target)
 
-    def _single(self, metric: str, index: int, scores: Tensor, target: Tensor) -> Tensor | None:
+    def _single(
+        self, metric: str, index: int, scores: Tensor, target: Tensor
+    ) -> Tensor | float | None:
         return self._calibrated(index).measure(scores[:, None], target, [metric]).get(metric)
 
     def _calibrated(self, index: int) -> Regression:
