@@ -1,5 +1,6 @@
 import gc
 import inspect
+import multiprocessing
 import os
 from functools import cache
 from pathlib import Path
@@ -82,6 +83,15 @@ def mirror():
     if not MIRROR or "://" in MIRROR:
         pytest.skip("needs real data: set ZOO_DATA_MIRROR to a mirror folder")
     return Path(MIRROR)
+
+
+@pytest.fixture
+def warm_workers(monkeypatch):
+    """Workers fork from one process that has imported torch, where each would take seconds to."""
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["zoo.experiments.bench"])
+        monkeypatch.setattr(multiprocessing, "get_context", lambda _=None: context)
 
 
 @pytest.fixture

@@ -193,7 +193,7 @@ def test_workers_give_the_results_of_one_process(cli):
     assert spread_out.tolist() == pytest.approx(alone.tolist(), rel=1e-5)
 
 
-def test_a_worker_that_dies_fails_only_its_job():
+def test_a_worker_that_dies_fails_only_its_job(warm_workers):
     outcomes = dict(spread(square_or_die, range(6), [None, None]))
     assert outcomes.pop(2) == Failure("The worker process died with status 9.")
     assert {job: square for job, (square, _) in outcomes.items()} == {n: n * n for n in outcomes}

@@ -77,7 +77,7 @@ def test_a_hopeless_trial_is_pruned_early(cli, monkeypatch, task):
     assert len(read_csv("out/trials/1/seed-0/metrics.csv")) == 10
 
 
-def test_workers_share_one_study(cli):
+def test_workers_share_one_study(cli, warm_workers):
     cli(*TUNE, "--trials", 4, "--seeds", 1, "--workers", 2)
     trials = read_csv("out/trials.csv")
     assert trials["state"].tolist() == ["complete"] * 4

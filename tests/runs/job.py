@@ -1,5 +1,6 @@
 """Runs several `zoo` commands in each process of one torchrun job, to pay for one start-up."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ def note_what_arrives():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Or the exit would search all of torch for garbage.
     received = note_what_arrives()
     for status, *args in json.loads(Path(sys.argv[1]).read_text()):
         assert main(args) == status, args

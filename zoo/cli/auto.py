@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from zoo.cli.experiment_flags import parse
-from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import Parser
+from zoo.runs.libraries import load_libraries
 
 
 def main(args: list[str]) -> None:

@@ -1,7 +1,7 @@
 """`zoo bench`: compare methods over data sets and seeds."""
 
 from zoo.cli.experiment_flags import parse, parser_for
-from zoo.cli.libraries import load_libraries
+from zoo.runs.libraries import load_libraries
 
 
 def main(args: list[str]) -> None:

@@ -1,8 +1,8 @@
 """`zoo fit`: train or resume, then test."""
 
 from zoo.cli import class_help
-from zoo.cli.libraries import load_libraries
 from zoo.config.flags import split
+from zoo.runs.libraries import load_libraries
 
 USAGE = """
 usage: zoo fit --model NAME --data NAME [flags]

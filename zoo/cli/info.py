@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import Parser
+from zoo.runs.libraries import load_libraries
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule

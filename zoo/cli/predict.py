@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from zoo.cli.libraries import load_libraries
 from zoo.cli.parser import checkpoint_parser
+from zoo.runs.libraries import load_libraries
 
 
 def main(args: list[str]) -> None:

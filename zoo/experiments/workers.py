@@ -11,6 +11,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ import torch
 from datamodules.errors import UsageError, check_range
 from zoo.errors import Refused, RunFailed
 from zoo.runs.devices import usable
+from zoo.runs.libraries import call_with_libraries
 from zoo.runs.library_noise import without_noise
 from zoo.storage.atomic import out_of_space
 
@@ -167,7 +169,8 @@ class _Worker:
         context = multiprocessing.get_context("spawn")
         self.device = device
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end, work, device, threads))
+        serve = pickle.dumps(partial(_serve, work=work, device=device, threads=threads))
+        self.process = context.Process(target=call_with_libraries, args=(serve, far_end))
         self.process.start()
         far_end.close()
 

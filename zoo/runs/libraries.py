@@ -1,6 +1,7 @@
-"""Imports torch, Lightning and PyG for a command that has read its flags and needs them."""
+"""Imports torch, Lightning and PyG for a process of the zoo's own: a command or a worker."""
 
 import gc
+import pickle
 import sys
 
 import zoo
@@ -20,3 +21,9 @@ def load_libraries() -> None:
         gc.freeze()
     finally:
         gc.enable()
+
+
+def call_with_libraries(pickled: bytes, *arguments: object) -> None:
+    """A new process's first step. The function comes pickled, since unpickling imports torch."""
+    load_libraries()
+    pickle.loads(pickled)(*arguments)
