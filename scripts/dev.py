@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import venv
+import warnings
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -39,7 +40,9 @@ def set_up() -> None:
     if subprocess.call([BIN / "python", *install], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed. Run the command again to retry.")
     # pip would compile on one core, and the packages' own tests too.
-    compileall.compile_dir(VENV, quiet=2, workers=0, rx=re.compile(r"site-packages.*\Wtests\W"))
+    tests = re.compile(r"site-packages.*\Wtests\W")
+    with warnings.catch_warnings(action="ignore"):
+        compileall.compile_dir(VENV, quiet=2, workers=0, rx=tests)
     STAMP.write_text("\n".join(wanted), encoding="utf-8")
 
 

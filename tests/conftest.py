@@ -42,6 +42,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # Most of a test's objects are then gone before it looks.
         gc.enable()
 
 
