@@ -8,7 +8,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
@@ -127,7 +127,7 @@ def flag_sources(cls: type) -> Iterator[type]:
 def unset_values(cls: type) -> str:
     by_task: dict[str, list[str]] = {}
     for attribute in ("defaults", "run_defaults"):
-        for task, values in vars(cls).get(attribute, {}).items():
+        for task, values in own_members(cls).get(attribute, {}).items():
             by_task.setdefault(task, []).extend(f"{key}={value}" for key, value in values.items())
     rows = [("any" if task == "*" else task, code(values)) for task, values in by_task.items()]
     return table(("task or method", "values of unset options"), rows)
@@ -175,6 +175,12 @@ def python() -> Parts:
                 yield from function(name, thing) if inspect.isfunction(thing) else members(thing)
 
 
+def own_members(cls: type) -> Mapping[str, Any]:
+    """`GraphModule`'s bases are internal, so their members count as its own."""
+    owners = cls.__mro__ if cls is zoo.GraphModule else (cls,)
+    return {name: member for owner in owners[::-1] for name, member in vars(owner).items()}
+
+
 def function(name: str, thing: Callable) -> Parts:
     yield f"```py\n{call(name, thing)}\n```"
     yield prose(thing)
@@ -188,7 +194,7 @@ def members(cls: type) -> Parts:
     shown = SHOWN.get(cls.__name__, "").split()
     rows = [row for row in described(cls) if not shown or row[0].strip("`") in shown]
     for name in shown or [name for name in vars(cls) if not name.startswith("_")]:
-        member = vars(cls).get(name)
+        member = own_members(cls).get(name)
         if inspect.isfunction(member) and member.__doc__:
             rows.append((f"`{call(name, member)}`", prose(member)))
         elif hasattr(member, "__get__") and inspect.isfunction(getter(member)) and member.__doc__:

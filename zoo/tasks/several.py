@@ -13,7 +13,7 @@ from zoo.outputs.pictures import Picture, by_degree, by_target
 from zoo.tasks.base import Task
 
 #: A metric of one target, from its number, and its scores and values where it has no gap.
-Measure = Callable[[int, Tensor, Tensor], Tensor | None]
+Measure = Callable[[int, Tensor, Tensor], Tensor | float | None]
 
 
 class SeveralTargets(Task):
