@@ -1,20 +1,14 @@
-"""Summarises each input of a graph, and says how a later graph's differ from training's.
-
-A summary is a dict of plain values, since checkpoints store it. No model learns from it. That
-of categories, words or tokens has the shares that are `missing`, `unseen` in training and `unique`.
-"""
+"""Summarises each input of a graph, and says how a later graph's differ from training's."""
 
 import datetime
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from datamodules.core.graph import Features, Graph
 from datamodules.core.input_hashes import INPUTS, left_behind
 from datamodules.core.spec import GraphSpec
-
-Summary = dict[str, Any]
+from datamodules.core.summary import Summary
 
 WEIGHTS, TARGET, TOKENS = "The edge weights", "The target", "The tokens"
 #: Summaries rest on this many values at most.
@@ -67,10 +61,10 @@ def of_graph(graph: Graph, train: np.ndarray) -> dict[str, Summary]:
 
 def to_store(summaries: dict[str, Summary]) -> dict[str, Summary]:
     """Without the examples, which are values of nodes that the model is not trained on."""
-    return {
-        name: {key: value for key, value in summary.items() if key != "example"}
-        for name, summary in summaries.items()
-    }
+    stored = {name: summary.copy() for name, summary in summaries.items()}
+    for summary in stored.values():
+        summary.pop("example", None)
+    return stored
 
 
 def knows_features(spec: GraphSpec) -> bool:
@@ -115,15 +109,16 @@ def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> li
 
 
 def _changes(old: Summary, new: Summary) -> Iterator[str]:
-    for key, what in (("missing", "are missing"), ("unseen", "were never seen in training")):
-        # A new sample meets unseen values about as often as this one has values only once.
-        expected = old.get(key, 1) + (old.get("unique", 0) if key == "unseen" else 0)
-        if new.get(key, 0) > max(0.5, expected + 0.25):
-            example = f", such as {new['example']}" if key == "unseen" else ""
-            yield (
-                f"{new[key]:.0%} of the values {what}{example}, so the model cannot use them. "
-                "Check that this is the input of training, written in the same way."
-            )
+    advice = (
+        "so the model cannot use them. "
+        "Check that this is the input of training, written in the same way."
+    )
+    if new.get("missing", 0) > max(0.5, old.get("missing", 1) + 0.25):
+        yield f"{new['missing']:.0%} of the values are missing, {advice}"
+    # A new sample meets unseen values about as often as this one has values only once.
+    if new.get("unseen", 0) > max(0.5, old.get("unseen", 1) + old.get("unique", 0) + 0.25):
+        unseen = f"{new['unseen']:.0%} of the values were never seen in training"
+        yield f"{unseen}, such as {new['example']}, {advice}"
     if "range" in old and "range" in new and (_far(old, new) or _rescaled(old, new)):
         check = "the years and --data.date_format" if new["dates"] else "the units"
         before = old.get("moments") or _described(old)

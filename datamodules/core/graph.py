@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.core.nouns import about_graphs
+from datamodules.core.summary import Summary
 from datamodules.core.target_kinds import TargetKind, labelled
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Graph:
     features_from_edges: bool = False
     warnings: list[str] = field(default_factory=list)
     held_out: np.ndarray | None = None
-    summaries: dict[str, dict[str, Any]] | None = None
+    summaries: dict[str, Summary] | None = None
     target_kind: InitVar[TargetKind | None] = None
     edge_features: np.ndarray | None = None
     num_sources: int | None = None

@@ -4,13 +4,29 @@ Each input is known by the hashes of its items, so the order of rows and the for
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
-#: The key among a graph's summaries. It holds the `ids` and each input's `sketch`, by flag.
+#: The key among a graph's summaries. It holds `Sketches`.
 INPUTS = "inputs"
 _KEPT = 64
+
+
+class Sketch(TypedDict):
+    """The `sum` of an input's hashes tells equal inputs, and the `least` what two share."""
+
+    sum: int
+    least: list[int]
+
+
+class Sketches(TypedDict):
+    """The sum of the ids' hashes, and each input's sketch by its flag."""
+
+    ids: int
+    edges: Sketch
+    nodes: NotRequired[Sketch]
+    tokens: NotRequired[Sketch]
 
 
 def mixed(hashes: np.ndarray) -> np.ndarray:
@@ -21,14 +37,16 @@ def mixed(hashes: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def sketch(hashes: np.ndarray) -> dict[str, Any]:
+def sketch(hashes: np.ndarray) -> Sketch:
     """The sum tells equal inputs, and the least hashes how much two inputs have in common."""
     hashes = hashes >> np.uint64(11)  # JSON keeps 53 bits.
     least = hashes[hashes <= 2**53 * 16 * _KEPT // max(len(hashes), 16 * _KEPT)]
     return {"sum": int(hashes.sum()) % 2**53, "least": np.unique(least)[:_KEPT].tolist()}
 
 
-def left_behind(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+def left_behind(stored: object, found: object) -> Iterator[str]:
+    """Compares two `Sketches`."""
+    before, now = cast(dict[str, Sketch], stored), cast(dict[str, Sketch], found)
     flags = [flag for flag in now if flag in before and flag != "ids"]
     kept = [flag for flag in flags if now[flag] == before[flag]]
     replaced = [flag for flag in flags if _in_common(now[flag], before[flag]) < 0.4]
@@ -43,7 +61,7 @@ def left_behind(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
             )
 
 
-def _in_common(one: dict[str, Any], other: dict[str, Any]) -> float:
+def _in_common(one: Sketch, other: Sketch) -> float:
     first, second = set(one["least"]), set(other["least"])
     sample = sorted(first | second)[:_KEPT]
     return len(first.intersection(second, sample)) / len(sample) if sample else 1.0

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from datamodules.core.summary import Summary
+
 
 @dataclass(frozen=True)
 class GraphSpec:
@@ -49,7 +51,7 @@ class GraphSpec:
     positive_class: int | None = None
     profile: dict[str, Any] = field(default_factory=dict)
     schema: dict[str, Any] = field(default_factory=dict)
-    summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
+    summaries: dict[str, Summary] = field(default_factory=dict)
     num_edge_features: int = 0
     edge_scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
     packed: dict[str, Any] = field(default_factory=dict)

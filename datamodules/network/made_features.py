@@ -1,11 +1,12 @@
 """Features for a graph that comes without any."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from datamodules.core.adjacency import Adjacency
-from datamodules.core.standardising import fit_numbers, standardised
+from datamodules.core.standardising import Standardiser
 
 #: The plan for link prediction, where degrees would count the held-out edges. Any other plan is
 #: a list, with what was fitted for each column of `degree_profile`.
@@ -33,11 +34,13 @@ def stored_plan(preprocessing: dict[str, Any]) -> Any:
 
 
 def fit_degrees(profile: np.ndarray, train: np.ndarray) -> list[dict[str, Any]]:
-    return [fit_numbers(column[train]) for column in profile.T]
+    return [Standardiser.of(column[train]).plain() for column in profile.T]
 
 
-def from_degrees(profile: np.ndarray, plans: list[dict[str, Any]]) -> Structure:
-    features = np.concatenate(list(map(standardised, profile.T, plans)), axis=1)
+def from_degrees(profile: np.ndarray, plans: Sequence[object]) -> Structure:
+    """`plans` are `Standardiser`s, or their plain values."""
+    fitted = map(Standardiser.model_validate, plans)
+    features = np.concatenate(list(map(Standardiser.standardised, fitted, profile.T)), axis=1)
     note = "No features given: using structural ones (own and neighbours' degrees)"
     return Structure(features, list(_NAMES[: len(plans)]), note)
 

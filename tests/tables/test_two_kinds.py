@@ -92,14 +92,13 @@ def test_a_large_graph_keeps_its_kinds_and_times_in_the_cache(monkeypatch):
         ({"task": "link", "ignore": "size"}, "no column 'size' for --data.ignore"),
         ({"task": "link", "users": ITEMS, "items": USERS}, "Pass it as --data.destination_nodes"),
         ({"task": "link", "edges": EDGES + "1,3,2024-01-01\n"}, "row 6.*not a node in items.csv"),
-        ({"task": "link", "tokens": "words.json"}, "does not go with --data.bipartite"),
         ({"task": "link", "time_column": "age"}, "'age' is a node column"),
         ({"task": "link", "time_column": "item", "destination_column": "item"}, "a column each"),
         ({"task": "link", "time_column": "day", "edges": EDGES + "2,2,\n"}, "row 6.*gives no time"),
         ({"task": "link", "time_column": "day", "edges": EDGES + "2,2,soon\n"}, "is not a date"),
         ({"task": "link", "time_column": "day", "split_index": 1}, "gives one split"),
         ({"task": "link", "split": "time"}, "needs --data.time_column"),
-        ({"target": "y", "time_column": "day"}, "does not go with two kinds of node"),
+        ({"target": "y", "time_column": "day"}, "must name a node column"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -8,6 +8,7 @@ import pyarrow as pa
 from datamodules.core.graph import Split
 from datamodules.errors import UsageError
 from datamodules.sources.database.schema import Edges, Schema, TableSchema
+from datamodules.tables.columns.selection import Choice
 
 _MASKS = [f"{part}_mask" for part in Split._fields]
 
@@ -34,7 +35,7 @@ def schema_from_pyg(data: Any, target: str | None) -> Schema:
         tables[kind] = TableSchema(
             pa.table(columns or {"row": np.arange(count)}),
             time="time" if "time" in store else None,
-            features=["x"] * ("x" in store),
+            choice=Choice(["x"] * ("x" in store)),
         )
         used = {*wanted, *_MASKS, "num_nodes"} - ({"y"} if target != f"{kind}.y" else set())
         unused += [f"{kind}.{name}" for name in store if name not in used]

@@ -2,21 +2,18 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+import pyarrow as pa
 
 from datamodules.core.graph import Graph
 from datamodules.errors import UsageError, check_range, did_you_mean
+from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
 from datamodules.sources.database.hetero import has_masks, schema_from_pyg
-from datamodules.sources.database.reading import read_linked
-from datamodules.sources.database.rows import read_rows
+from datamodules.sources.database.rows import read_rows, read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema
-from datamodules.tables.base import LabelledTables
-
-# The command line reads the annotations at run time, and there a schema is only ever a path.
-if TYPE_CHECKING:
-    Source: TypeAlias = Any
-else:
-    Source = str
+from datamodules.sources.database.stages import read_relational
+from datamodules.tables.base import LabelledTables, Source
 
 _FLAG = re.compile(rf"--data\.({'|'.join(OPTIONS)}|id(?=_column))(_column)?\b")
 
@@ -71,10 +68,18 @@ class Database(LabelledTables):
             table = self._target_table(schema)
             names = (self.target or "").split(",")
             columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
-            graph = read_linked(self, schema, table, columns, self.until, self.lag)
+            refusal = "The model was not trained on linked tables. Give it data like its own."
+            encoding = self._encoding(RelationalEncoding, FORMAT_VERSION, {"tables"}, refusal)
+            graph = read_relational(self, encoding, schema, table, columns, self.until, self.lag)
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
         return replace(graph, notes=[_in_the_schema(note) for note in graph.notes])
+
+    def node_column(self, name: str) -> pa.Array:
+        schema = self._schema()
+        table = self._target_table(schema)
+        rows = read_table_of(table, schema.tables[table])
+        return rows.text(name if rows.has(name) else name.removeprefix(f"{table}."))
 
     def outline(self) -> list[str] | None:
         if self.target is not None:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +10,23 @@ import pyarrow.compute as pc
 import yaml
 
 from datamodules.errors import UsageError
-from datamodules.sources.table_graph.nodes import with_rows
 from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, read_table
 from datamodules.tables.files.table import Column, Table, among
+from datamodules.tables.raw import with_rows
 
 _TABLE_FILE = re.compile(r"(?i)\.(csv|tsv|parquet|pq|xlsx)(\.gz)?$")
 _ID = re.compile(r"(?i)(id|key|code|no|number)$")
 _OF_A_PERSON = re.compile(r"(?i)birth|dob|born|updated|modified|expir")
 _SAMPLE = 10_000
+
+
+class _Entry(TypedDict, total=False):
+    file: str
+    id: str
+    time: str | dict[str, str]
+    links: dict[str, str]
 
 
 def propose_schema(folder: Path) -> str:
@@ -33,9 +40,9 @@ def propose_schema(folder: Path) -> str:
         raise UsageError(f"{folder} holds no CSV, TSV, Parquet or .xlsx file.")
     tables = {name: with_rows(read_table(f, name, Dialect()), True) for name, f in files.items()}
     keys = {name: key for name, table in tables.items() if (key := _key(name, table))}
-    entries: dict[str, dict[str, Any]] = {}
+    entries: dict[str, _Entry] = {}
     for name, table in tables.items():
-        entry = entries[name] = {"file": files[name].name}
+        entry = entries[name] = _Entry(file=files[name].name)
         columns = _plain_columns(table)
         if name in keys:
             entry["id"] = keys[name].name
@@ -43,8 +50,9 @@ def propose_schema(folder: Path) -> str:
         if time := next(dates, None):
             entry["time"] = time
         own = keys[name].name if name in keys else None
-        links = {c.name: to for c in columns if c.name != own and (to := _linked(c, keys))}
-        entry |= {"links": links} if links else {}
+        links = {c.name: to for c in columns if c.name != own and (to := _table_linked_by(c, keys))}
+        if links:
+            entry["links"] = links
     dated = {name for name, entry in entries.items() if "time" in entry}
     for entry in entries.values():
         found = [column for column, to in entry.get("links", {}).items() if to in dated]
@@ -79,7 +87,7 @@ def _key(name: str, table: Table) -> Column | None:
     return None
 
 
-def _linked(column: Column, keys: dict[str, Column]) -> str | None:
+def _table_linked_by(column: Column, keys: dict[str, Column]) -> str | None:
     """Small whole numbers are found among any table's ids, so the name must fit as well."""
     cells = Notation(missing=("\\N",)).text(column).drop_null()
     for name, key in sorted(keys.items(), key=lambda item: _stem(item[0]) != _stem(column.name)):

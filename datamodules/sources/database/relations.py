@@ -1,14 +1,24 @@
 """Turns links into relations that each lead one way, and hold only what is ever visible."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from datamodules.relational.tables import ALWAYS, Links
-from datamodules.sources.database.rows import Rows
+from datamodules.sources.database.rows import Rows, end_times
 from datamodules.sources.database.schema import Edges
 from datamodules.tables.files.table import counted
+
+
+class Relation(TypedDict):
+    """From the `parent` table to `many` rows or one of the `child`. `back` numbers its reverse."""
+
+    name: str
+    parent: int
+    child: int
+    many: bool
+    back: int
 
 
 def visible_times(rows: Rows, until: float) -> np.ndarray:
@@ -20,15 +30,16 @@ def visible_times(rows: Rows, until: float) -> np.ndarray:
 
 def relate(
     tables: dict[str, Rows], edges: tuple[Edges, ...], times: dict[str, np.ndarray], until: float
-) -> tuple[list[dict[str, Any]], list[Links]]:
+) -> tuple[list[Relation], list[Links]]:
     """Each link gives a relation along it, and then one against it."""
-    names, relations, links = list(tables), list[dict[str, Any]](), []
-    for each, many in sorted(_all_links(tables, edges), key=lambda pair: pair[0].name):
+    names, relations, links = list(tables), list[Relation](), []
+    for each, many, appears in sorted(_all_links(tables, edges), key=lambda link: link[0].name):
         own = None if each.times is None else np.where(each.times < until, each.times, np.nan)
         sides = (each.source, each.destination)
         for side in (0, 1):
             parent, child, found = sides[side], sides[1 - side], each.ends[1 - side]
             when = times[child][found] if own is None else np.maximum(own, times[child][found])
+            when = appears if side and appears is not None else when
             links.append(Links.build(each.ends[side], found, when, len(tables[parent].table)))
             relations.append(
                 {
@@ -42,17 +53,22 @@ def relate(
     return relations, links
 
 
-def _all_links(tables: dict[str, Rows], edges: tuple[Edges, ...]) -> Iterator[tuple[Edges, bool]]:
-    """With whether one source may have several of them."""
+def _all_links(
+    tables: dict[str, Rows], edges: tuple[Edges, ...]
+) -> Iterator[tuple[Edges, bool, np.ndarray | None]]:
+    """With whether one source may have several, and when a row that joins two is seen from here."""
     for name, rows in tables.items():
         for column, linked in rows.links.items():
-            own = np.flatnonzero(linked >= 0).astype(np.int32)
+            own, appears = np.flatnonzero(linked >= 0).astype(np.int32), None
+            if rows.schema.joins:
+                others = (t[own] for c, t in end_times(rows, tables).items() if c != column)
+                appears = next(others, np.full(len(own), ALWAYS))
             ends = np.stack([own, linked[own]])
-            yield Edges(f"{name}.{column}", name, rows.schema.links[column], ends), False
-    yield from ((each, True) for each in edges)
+            yield Edges(f"{name}.{column}", name, rows.schema.links[column], ends), False, appears
+    yield from ((each, True, None) for each in edges)
 
 
-def doubts(tables: dict[str, Rows], target: str, relations: list[dict[str, Any]]) -> Iterator[str]:
+def doubts(tables: dict[str, Rows], target: str, relations: list[Relation]) -> Iterator[str]:
     """Sentences on rows that are hidden for want of a time, or visible for want of one."""
     names, reached = list(tables), [list(tables).index(target)]
     for table in reached:

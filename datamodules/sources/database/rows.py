@@ -4,23 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from datamodules.errors import UsageError
 from datamodules.sources.database.schema import Schema, TableSchema
-from datamodules.sources.table_graph.nodes import node_ids, with_rows
-from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.columns.ids import find_ids, node_ids
 from datamodules.tables.columns.times import read_times, shown_time
 from datamodules.tables.files.reader import read_table
 from datamodules.tables.files.table import Column, Table, as_mask, counted, quoted
+from datamodules.tables.raw import RawTable, with_rows
 
 
-@dataclass
-class Rows:
+@dataclass(kw_only=True)
+class Rows(RawTable):
     """One table.
 
     Attributes:
-        taken: The role of each column that is no feature, by index.
         links: For each column of links, the linked row of each row, or -1.
         times: Days since 1970 or plain numbers, with NaN where unknown. `None` without a time.
     """
@@ -28,15 +26,14 @@ class Rows:
     name: str
     schema: TableSchema
     table: Table
-    taken: dict[int, str] = field(default_factory=dict)
-    ids: pa.Array | None = None
     links: dict[str, np.ndarray] = field(default_factory=dict)
     times: np.ndarray | None = None
     dates: bool = True
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def claim(self, name: str, role: str) -> Column:
+    def key(self, name: str, role: str) -> Column:
+        """The column of an id, a link or a time. One column may be several of those."""
         index = self.table.locate(name, f"its {role}")
         self.taken.setdefault(index, role)
         return self.table.column(index)
@@ -57,12 +54,14 @@ class Rows:
 
 
 def read_rows(schema: Schema) -> dict[str, Rows]:
-    found = {name: _read(name, table) for name, table in schema.tables.items()}
+    found = {name: read_table_of(name, table) for name, table in schema.tables.items()}
     for rows in found.values():
         for column, other in rows.schema.links.items():
             _link(rows, column, found[other])
     for rows in found.values():
         _borrow_time(rows, found)
+        if rows.schema.joins:
+            _time_of_later_end(rows, found)
     timed = {rows.dates: name for name, rows in found.items() if rows.times is not None}
     if len(timed) > 1:
         raise UsageError(
@@ -72,23 +71,25 @@ def read_rows(schema: Schema) -> dict[str, Rows]:
     return found
 
 
-def _read(name: str, schema: TableSchema) -> Rows:
+def read_table_of(name: str, schema: TableSchema) -> Rows:
     table = schema.source
     if not isinstance(table, Table):
         table = read_table(table, name, schema.dialect)
-    rows = Rows(name, schema, with_rows(table, schema.header))
+    rows = Rows(
+        name=name, schema=schema, table=with_rows(table, schema.header), notation=schema.notation
+    )
     if schema.id is not None:
-        rows.ids = node_ids(rows.claim(schema.id, "id"))
+        rows.ids = node_ids(rows.key(schema.id, "id"))
     if schema.time is not None:
         rows.times, rows.dates = read_times(
-            rows.claim(schema.time, "time"), schema.notation, gaps=True
+            rows.key(schema.time, "time"), schema.notation, gaps=True
         )
     return rows
 
 
 def _link(rows: Rows, name: str, other: Rows) -> None:
-    column = rows.claim(name, f"link to {other.name}")
-    cells = rows.schema.notation.text(column)
+    column = rows.key(name, f"link to {other.name}")
+    cells = rows.notation.text(column)
     rows.links[name] = found = find_ids(cells, other.ids)
     empty = as_mask(cells.is_null())
     if empty.any():
@@ -111,3 +112,14 @@ def _borrow_time(rows: Rows, found: dict[str, Rows]) -> None:
         linked = rows.links[column]
         rows.times, rows.dates = np.where(linked >= 0, other.times[linked], np.nan), other.dates
         rows.notes.append(f"  its time is that of {other.name}")
+
+
+def end_times(rows: Rows, found: dict[str, Rows]) -> dict[str, np.ndarray]:
+    """For each column of links to a table with a time, the time of each row's linked row."""
+    times = {column: found[other].times for column, other in rows.schema.links.items()}
+    return {column: each[rows.links[column]] for column, each in times.items() if each is not None}
+
+
+def _time_of_later_end(rows: Rows, found: dict[str, Rows]) -> None:
+    rows.times = np.max(list(end_times(rows, found).values()), axis=0)
+    rows.dates = all(found[other].dates for other in rows.schema.links.values())

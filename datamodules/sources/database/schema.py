@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import yaml
 
 from datamodules.errors import UsageError, check_choice, check_version, did_you_mean
+from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, check_encoding, existing_file
 
@@ -25,6 +26,8 @@ _READING = (
 _CHOICES = ("features", "ignore", "categorical", "text")
 #: The keys of a table that `TableGraph` has as flags.
 OPTIONS = (*_READING, *_CHOICES)
+#: A mapping as the user wrote it.
+_Entry: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class TableSchema:
     source: A path, or whatever the table reader takes, or a `Table` that is read already.
     time_from: The link whose row gives this row its time.
     links: For each column of links, the table that it points to.
+    joins: Whether each row is an edge between the two rows that it links to. From one of those,
+        it is seen once the other is.
     """
 
     source: Any
@@ -43,10 +48,8 @@ class TableSchema:
     dialect: Dialect = field(default_factory=Dialect)
     notation: Notation = field(default_factory=Notation)
     header: bool | None = True
-    features: list[str] | None = None
-    ignore: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
-    text: list[str] = field(default_factory=list)
+    choice: Choice = field(default_factory=Choice)
+    joins: bool = False
 
 
 class Edges(NamedTuple):
@@ -97,7 +100,7 @@ def read_schema(given: Any) -> Schema:
     return schema
 
 
-def _checked(content: Any, keys: tuple[str, ...], origin: str) -> dict[str, Any]:
+def _checked(content: Any, keys: tuple[str, ...], origin: str) -> _Entry:
     if not isinstance(content, Mapping):
         raise UsageError(f"{origin} must be a mapping with keys such as `{keys[0]}`.")
     for key in content.keys() - set(keys):
@@ -105,7 +108,7 @@ def _checked(content: Any, keys: tuple[str, ...], origin: str) -> dict[str, Any]
     return {key: value for key, value in content.items() if value is not None}
 
 
-def _table(entry: Any, shared: dict[str, Any], folder: Path, origin: str) -> TableSchema:
+def _table(entry: Any, shared: _Entry, folder: Path, origin: str) -> TableSchema:
     own = shared | _checked(entry, ("file", "id", "time", "links", *OPTIONS), origin)
     if "file" not in own:
         raise UsageError(f"{origin} needs a `file`.")
@@ -139,10 +142,9 @@ def _table(entry: Any, shared: dict[str, Any], folder: Path, origin: str) -> Tab
             one("decimal", "."), one("thousands"), one("date_format"), tuple(several("missing"))
         ),
         header=header == "true",
-        features=several("features") if "features" in own else None,
-        ignore=several("ignore"),
-        categorical=several("categorical"),
-        text=several("text"),
+        choice=Choice(
+            several("features") if "features" in own else None, *map(several, _CHOICES[1:])
+        ),
     )
 
 

@@ -1,29 +1,34 @@
 """The data module for a table of molecules."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from datamodules.core.graph import Graph
-from datamodules.core.nouns import about_graphs
-from datamodules.errors import UsageError, check_version
-from datamodules.sources.table_graph.nodes import node_ids
-from datamodules.tables.base import LabelledTables, column_names
+from datamodules.errors import UsageError
+from datamodules.tables.base import LabelledTables, Source, column_names
+from datamodules.tables.columns.ids import node_ids
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import Notation, check_marks
-from datamodules.tables.files.reader import Dialect, check_encoding, read_table
+from datamodules.tables.encoder import TableEncoder
+from datamodules.tables.files.reader import Dialect, check_encoding
 from datamodules.tables.files.table import Column, Table, counted, folded, quoted
-from datamodules.tables.graph_rows import GraphRows
-
-# The command line reads the annotations at run time, and there a table is only ever a path.
-if TYPE_CHECKING:
-    Source: TypeAlias = Any
-else:
-    Source = str
+from datamodules.tables.graph_rows import encode_graph_rows, speaking_of_graphs
+from datamodules.tables.labels import Encoding
+from datamodules.tables.raw import RawTable, with_names
 
 _QUOTED = 3
+
+
+class MoleculeEncoding(Encoding):
+    """`smiles` is the column's name, and `graph_columns` encodes the others."""
+
+    smiles: str | None = None
+    descriptors: list[str] = Field(default_factory=list)
+    graph_columns: TableEncoder | None = None
 
 
 class Molecules(LabelledTables):
@@ -85,65 +90,63 @@ class Molecules(LabelledTables):
     def read(self) -> Graph:
         from datamodules.sources.molecules import chemistry
 
-        state = self._stored()
+        refusal = "The model was not trained on molecules. Give it data like its own."
+        encoding = self._encoding(MoleculeEncoding, chemistry.VERSION, {"smiles"}, refusal)
         table = self._table()
-        index = self._smiles_index(table, state)
+        index = self._smiles_index(table, encoding.smiles)
         column, taken = table.column(index), {index: "SMILES"}
         ids = self._ids(table, taken)
-        targets = column_names(self.target, table)
+        smiles, targets = column.text.combine_chunks(), column_names(self.target, table)
+        notation = Notation(self.decimal, self.thousands, None, tuple(column_names(self.missing)))
+        raw = RawTable(table=table, notation=notation, taken=taken, ids=smiles.fill_null(""))
         if self.fitted is None:
             # Before the slow part.
             for name in targets:
                 table.require(name, "--data.target")
-            state["smiles"] = column.name
-            state["descriptors"] = chemistry.descriptor_names() if self.descriptors else []
-        smiles = column.text.combine_chunks()
-        labelled = bool(targets) and all(table.find(name) is not None for name in targets)
-        packed, descriptors, scaffolds = chemistry.parse(
-            smiles, state["descriptors"], labelled and self.split == "scaffold"
+            encoding.smiles = column.name
+            encoding.descriptors = chemistry.descriptor_names() if self.descriptors else []
+        by_scaffold = self.split == "scaffold" and bool(targets) and all(map(raw.has, targets))
+        collection, descriptors, scaffolds = chemistry.parse(
+            smiles, encoding.descriptors, by_scaffold
         )
-        assert packed.blank is not None
-        unread = _unread(column, packed.blank, self.fitted is None)
-        categorical = column_names(self.categorical, table)
-        choice = Choice(column_names(self.features, table) + categorical, [], categorical, [])
-        notation = Notation(self.decimal, self.thousands, None, tuple(column_names(self.missing)))
-        rows = GraphRows(table, taken, smiles.fill_null(""), packed.blank, scaffolds)
-        graph = rows.read(self, targets, choice, state, notation)
+        assert collection.blank is not None
+        unread = _unread(column, collection.blank, self.fitted is None)
+
+        with speaking_of_graphs():
+            target = self.read_target(raw, targets, encoding)
+            target = target and target.without(collection.blank)
+            labels = self.read_split(raw, target, encoding, scaffolds=scaffolds)
+            if encoding.graph_columns is None:
+                categorical = column_names(self.categorical, table)
+                choice = Choice(column_names(self.features, table) + categorical, (), categorical)
+                train = labels.training_rows(raw.size)
+                encoding.graph_columns = TableEncoder.fit(raw, choice, train)
+
+        graph = encode_graph_rows(raw, labels, encoding.graph_columns)
+        graph.preprocessing = encoding.plain()
         if descriptors is not None:
             own = graph.feature_sources != [""]
             graph.features = np.hstack([graph.features] * own + [descriptors])
-            graph.feature_sources = (graph.feature_sources or []) * own + state["descriptors"]
-            graph.notes.insert(0, f"  and {len(state['descriptors'])} descriptors")
-        graph.packed, graph.node_ids, graph.shown = packed, ids, {"smiles": smiles}
-        graph.notes[:0] = [f"{packed.describe()}, from {table.origin}", *table.skipped()]
+            graph.feature_sources = (graph.feature_sources or []) * own + encoding.descriptors
+            graph.notes.insert(0, f"  and {len(encoding.descriptors)} descriptors")
+        graph.packed, graph.node_ids, graph.shown = collection, ids, {"smiles": smiles}
+        graph.notes[:0] = [f"{collection.describe()}, from {table.origin}", *table.skipped()]
         graph.warnings += unread
         return graph
 
     def node_column(self, name: str) -> pa.Array:
-        table = self._table()
-        return table.column(table.require(name, "this command")).text.combine_chunks()
-
-    def _stored(self) -> dict[str, Any]:
-        from datamodules.sources.molecules.chemistry import VERSION
-
-        if self.fitted is None:
-            return {"format_version": VERSION}
-        if "smiles" not in self.fitted.preprocessing:
-            raise UsageError("The model was not trained on molecules. Give it data like its own.")
-        check_version(self.fitted.preprocessing, "The model's preprocessing", VERSION)
-        return dict(self.fitted.preprocessing)
+        return RawTable(table=self._table()).text(name)
 
     def _table(self) -> Table:
-        table = read_table(self.file, "file", Dialect(self.delimiter, self.encoding, self.decimal))
-        table = table.with_header() if table.names is None else table
+        table = with_names(self.file, "file", Dialect(self.delimiter, self.encoding, self.decimal))
         if len(table) == 0:
             raise UsageError(f"{table.origin} is empty below its header. It needs a molecule.")
         return table
 
-    def _smiles_index(self, table: Table, state: dict[str, Any]) -> int:
+    def _smiles_index(self, table: Table, remembered: str | None) -> int:
         if self.smiles is not None:
             return table.require(self.smiles, "--data.smiles")
-        for name in (state.get("smiles"), "smiles"):
+        for name in (remembered, "smiles"):
             if (index := table.find(name)) is not None:
                 return index
         found = [n for n, name in enumerate(table.names or ()) if "smiles" in folded(name)]
@@ -160,10 +163,8 @@ class Molecules(LabelledTables):
             return None
         index = table.locate(self.id_column, "--data.id_column")
         taken.setdefault(index, "id")
-        try:
+        with speaking_of_graphs():
             return node_ids(table.column(index))
-        except UsageError as error:
-            raise UsageError(about_graphs(str(error))) from None
 
 
 def _unread(column: Column, blank: np.ndarray, training: bool) -> list[str]:

@@ -1,52 +1,42 @@
 """Tables with two kinds of node. Each kind has its own ids, node table and features."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
+import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, did_you_mean
 from datamodules.network.bipartite import KINDS, with_kind
 from datamodules.sources.table_graph.edges import EdgeList
-from datamodules.sources.table_graph.features import FeatureMaker, Made, joined
 from datamodules.sources.table_graph.nodes import (
     Numbering,
     id_index,
-    node_ids,
     number_ends,
     without_unknown,
 )
-from datamodules.tables.columns.kinds import Plan
-from datamodules.tables.columns.selection import Choice
+from datamodules.tables.columns.ids import find_ids, node_ids
+from datamodules.tables.columns.tokens import Tokens
+from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Table, folded, quoted
+from datamodules.tables.raw import RawTable
 
 FLAGS = ("--data.nodes", "--data.destination_nodes")
 
 
-@dataclass(frozen=True)
-class Side:
+@dataclass(kw_only=True)
+class NodeKind(RawTable):
     """One kind of node, numbered from 0.
 
     Attributes:
-        table: Its node table by those numbers.
-        taken: The role of each of the table's columns that is in use.
         start: The number of its first node in the whole graph.
+        input_order: The number of each of the user's rows.
     """
 
-    kind: str
-    numbering: Numbering
-    table: Table | None
-    taken: dict[int, str]
+    ids: pa.Array
+    name: str
     start: int
-
-    @property
-    def size(self) -> int:
-        return len(self.numbering.ids)
-
-    def has(self, column: str | None) -> bool:
-        return self.table is not None and self.table.find(column) is not None
+    input_order: np.ndarray
 
     def padded(self, num_nodes: int) -> Table | None:
         """The table by the whole graph's numbers, with empty rows for the other kind."""
@@ -55,17 +45,18 @@ class Side:
         return self.table and self.table.taking(rows)
 
 
-def number_sides(
+def number_kinds(
     edges: EdgeList,
     tables: list[Table | None],
     id_column: str | None,
     remembered: list[str | None],
     unknown_nodes: str,
-) -> tuple[Numbering, list[Side]]:
+    notation: Notation,
+) -> tuple[Numbering, list[NodeKind]]:
     """`remembered` are the names of a trained model's id columns."""
-    ends, sides, start = (edges.source, edges.destination), [], 0
+    ends, kinds, numberings, start = (edges.source, edges.destination), [], [], 0
     if id_column and not id_column.isdecimal():
-        _require_in_any(tables, id_column, "--data.id_column")
+        require_in_any(tables, id_column, "--data.id_column")
     for place, (end, table) in enumerate(zip(ends, tables, strict=True)):
         ids, taken = None, {}
         if table is not None:
@@ -83,20 +74,28 @@ def number_sides(
             ids, taken[index] = node_ids(table.column(index)), "id"
         origin = table.origin if table else ""
         numbering = number_ends([end], ids, origin, unknown_nodes, flag=FLAGS[place])
-        sides.append(
-            Side(KINDS[place], numbering, table and numbering.aligned(table), taken, start)
+        kind = NodeKind(
+            table=table and numbering.aligned(table),
+            notation=notation,
+            taken=taken,
+            ids=numbering.ids,
+            name=KINDS[place],
+            start=start,
+            input_order=numbering.input_order,
         )
-        start += len(numbering.ids)
-    numbers = np.concatenate([side.numbering.edges for side in sides])
-    numbers[1, numbers[1] >= 0] += sides[1].start
+        kinds.append(kind)
+        numberings.append(numbering)
+        start += kind.size
+    numbers = np.concatenate([numbering.edges for numbering in numberings])
+    numbers[1, numbers[1] >= 0] += kinds[1].start
     whole = Numbering(
-        pa.concat_arrays([with_kind(side.numbering.ids, side.kind) for side in sides]),
-        np.concatenate([side.numbering.input_order + side.start for side in sides]),
+        pa.concat_arrays([with_kind(kind.ids, kind.name) for kind in kinds]),
+        np.concatenate([kind.input_order + kind.start for kind in kinds]),
         numbers,
         edges.weight,
-        [note for side in sides for note in side.numbering.notes],
+        [note for numbering in numberings for note in numbering.notes],
     )
-    return without_unknown(whole), sides
+    return without_unknown(whole), kinds
 
 
 def _named(column: str) -> str | None:
@@ -104,20 +103,20 @@ def _named(column: str) -> str | None:
     return None if column.isdecimal() else column
 
 
-def describe_sides(sides: list[Side]) -> list[str]:
+def describe_kinds(kinds: list[NodeKind]) -> list[str]:
     parts = [
-        f"{side.size:,} {side.kind}s" + (f" from {side.table.origin}" if side.table else "")
-        for side in sides
+        f"{kind.size:,} {kind.name}s" + (f" from {kind.table.origin}" if kind.table else "")
+        for kind in kinds
     ]
-    skipped = [note for side in sides if side.table for note in side.table.skipped()]
-    return [f"Nodes: {sum(side.size for side in sides):,}, {' and '.join(parts)}", *skipped]
+    skipped = [note for kind in kinds if kind.table for note in kind.table.skipped()]
+    return [f"Nodes: {sum(kind.size for kind in kinds):,}, {' and '.join(parts)}", *skipped]
 
 
-def side_with(sides: list[Side], columns: list[str], flag: str) -> Side:
+def kind_with(kinds: list[NodeKind], columns: list[str], flag: str) -> NodeKind:
     """The one kind of node whose table holds these columns."""
     for name in columns:
-        _require_in_any([side.table for side in sides], name, flag)
-    holders = [side for side in sides if any(map(side.has, columns))]
+        require_in_any([kind.table for kind in kinds], name, flag)
+    holders = [kind for kind in kinds if any(map(kind.has, columns))]
     if len(holders) > 1:
         raise UsageError(
             f"{flag} must name columns of one kind of node, but both {FLAGS[0]} and {FLAGS[1]} "
@@ -127,7 +126,7 @@ def side_with(sides: list[Side], columns: list[str], flag: str) -> Side:
     return holders[0]
 
 
-def _require_in_any(tables: list[Table | None], name: str, flag: str) -> None:
+def require_in_any(tables: list[Table | None], name: str, flag: str) -> None:
     given = [table for table in tables if table is not None]
     if not given:
         raise UsageError(f"{flag} needs a node table. Pass {' or '.join(FLAGS)}.")
@@ -138,72 +137,16 @@ def _require_in_any(tables: list[Table | None], name: str, flag: str) -> None:
         raise UsageError(f"There is no column {quoted(name)} for {flag} in {origins}. {remedy}")
 
 
-@dataclass
-class SideFeatures:
-    """Each kind fills its own features, and has zeros in those of the other.
-
-    Attributes:
-        whole: Makes the features if neither kind has a column to use.
-    """
-
-    whole: FeatureMaker
-    sides: list[Side]
-
-    def maker(self, side: Side) -> FeatureMaker:
-        numbering = replace(side.numbering, edges=np.zeros((2, 0), np.int32))
-        return replace(self.whole, numbering=numbering, table=side.table, taken=side.taken)
-
-    def fit(
-        self, choice: Choice, train: np.ndarray, visible: np.ndarray | None, for_links: bool
-    ) -> Plan:
-        for option, names in vars(choice).items():
-            for name in names or ():
-                _require_in_any([side.table for side in self.sides], name, f"--data.{option}")
-        plans: list[Plan] = []
-        for side in self.sides:
-            own: dict[str, Any] = {
-                option: names and list(filter(side.has, names))
-                for option, names in vars(choice).items()
-            }
-            rows = train[(train >= side.start) & (train < side.start + side.size)] - side.start
-            # The kind without a target has no split, and so nothing that is held out.
-            rows = rows if len(rows) else np.arange(side.size)
-            plan = self.maker(side).fit(Choice(**own), rows, None, for_links)
-            plans.append(plan if for_links else plan | {"structure": None})
-        omitted = {name: why for plan in plans for name, why in plan["omitted"].items()}
-        if any(plan["columns"] for plan in plans):
-            empty: Plan = {"columns": [], "vocabulary": None, "structure": None}
-            return empty | {"omitted": omitted, "sides": plans}
-        return self._bare.fit(choice, train, visible, for_links) | {"omitted": omitted}
-
-    def apply(self, plan: Plan) -> Made:
-        if "sides" not in plan:
-            made = self._bare.apply(plan)
-            left_out = [
-                f"  {quoted(name)}: left out ({why})" for name, why in plan["omitted"].items()
-            ]
-            return made._replace(notes=left_out[:10] + made.notes)
-        num_nodes = len(self.whole.numbering.ids)
-        blocks, sources, notes = [], [], []
-        for side, own, flag in zip(self.sides, plan["sides"], FLAGS, strict=True):
-            if own["columns"] and side.table is None:
-                raise UsageError(f"The model needs the {side.kind}s' columns. Pass them as {flag}.")
-            parts, names, remarks = self.maker(side).blocks(own)
-            mark = np.ones((side.size, 1), np.float32)
-            blocks += [_among_zeros(part, side.start, num_nodes) for part in (*parts, mark)]
-            other = self.sides[not side.start]
-            sources += [f"{side.kind} {name}" if other.has(name) else name for name in names]
-            sources.append("kind of node")
-            notes += [f"Of the {side.kind}s:", *remarks] if remarks else []
-        return joined(blocks, sources, notes, plan)
-
-    @property
-    def _bare(self) -> FeatureMaker:
-        return replace(self.whole, table=None)
-
-
-def _among_zeros(block: Any, start: int, num_nodes: int) -> scipy.sparse.csr_array:
-    """The block as the rows from `start` on."""
-    rows = scipy.sparse.csr_array(block)
-    indptr = np.pad(rows.indptr, (start, num_nodes - start - rows.shape[0]), "edge")
-    return scipy.sparse.csr_array((rows.data, rows.indices, indptr), (num_nodes, rows.shape[1]))
+def with_kinds(tokens: Tokens, kinds: list[NodeKind]) -> Tokens:
+    """Each id with its kind before it, which the user must write if both kinds have that id."""
+    of_source, of_destination = (find_ids(tokens.ids, kind.ids) for kind in kinds)
+    if (both := (of_source >= 0) & (of_destination >= 0)).any():
+        shared = tokens.ids[int(both.argmax())]
+        raise UsageError(
+            f"{tokens.origin} has the id {quoted(shared)}, which is both a source and a "
+            f"destination. In --data.tokens, write it as source:{shared} or destination:{shared}."
+        )
+    ids = tokens.ids
+    for kind, found in zip(kinds, (of_source, of_destination), strict=True):
+        ids = pc.if_else(found >= 0, with_kind(kind.ids.take(found.clip(0)), kind.name), ids)
+    return replace(tokens, ids=ids)

@@ -1,115 +1,153 @@
-"""The feature matrix: columns, tokens or structure, fitted once and then only applied."""
+"""The nodes' features: their columns and tokens, or else ones that follow from the edges."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from pydantic import Field
 
+from datamodules.core import drift
 from datamodules.core.graph import Features
+from datamodules.core.standardising import Standardiser
+from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
 from datamodules.network import made_features
-from datamodules.sources.table_graph.nodes import Numbering
-from datamodules.tables.columns.kinds import Plan
-from datamodules.tables.columns.selection import Choice, ChosenColumns
-from datamodules.tables.columns.tokens import Tokens
-from datamodules.tables.columns.values import Notation
-from datamodules.tables.files.limits import MAX_FEATURES, check_memory
-from datamodules.tables.files.table import Table
+from datamodules.sources.table_graph.bipartite import FLAGS, require_in_any
+from datamodules.sources.table_graph.raw import RawGraph
+from datamodules.tables.columns.selection import Choice
+from datamodules.tables.encoder import Encoded, TableEncoder
+from datamodules.tables.files.limits import MAX_FEATURES
+from datamodules.tables.files.table import quoted
+from datamodules.tables.raw import RawTable
 
 _SPARSE_BELOW = 0.15
 _FEWER = "Choose fewer columns with --data.features or --data.ignore, or use fewer tokens."
 
 
-class Made(NamedTuple):
-    features: Features
-    sources: list[str]
-    notes: list[str]
+class Training(NamedTuple):
+    """The nodes to fit on, and those that training sees if not all."""
+
+    nodes: np.ndarray
+    visible: np.ndarray | None
+    for_links: bool
 
 
-@dataclass
-class FeatureMaker:
+class NodeEncoder(TableEncoder):
     """Attributes:
-    table: The node table by node number.
-    taken: The role of each column that is already in use, by index.
+    vocabulary: The tokens of training.
+    structure: What stands in where there is no other feature. See `made_features`.
+    kinds: With two kinds of node, each fills its own features, and has zeros in the other's.
+    sparse: Settled by the graph of training, when that is encoded.
     """
 
-    numbering: Numbering
-    table: Table | None
-    taken: dict[int, str]
-    tokens: Tokens | None
-    notation: Notation
-    directed: bool
+    vocabulary: list[str] | None = None
+    structure: Literal["ids"] | list[Standardiser] | None = None
+    kinds: "list[NodeEncoder] | None" = Field(default=None, alias="sides")
+    sparse: bool | None = None
 
-    def fit(
-        self, choice: Choice, train: np.ndarray, visible: np.ndarray | None, for_links: bool
-    ) -> Plan:
-        plan: Plan = {"columns": [], "omitted": {}, "vocabulary": None, "structure": None}
-        plan["columns"], plan["omitted"] = self._columns.fit(choice, train)
-        if self.tokens is not None:
-            plan["vocabulary"] = self.tokens.vocabulary(self.numbering.ids.take(train))
-        width = len(plan["vocabulary"] or ())
-        for column in plan["columns"]:
-            width += len(column.get("categories", column.get("words", column.get("entries", [0]))))
-        if width > MAX_FEATURES:
+    @classmethod
+    def fit_graph(cls, raw: RawGraph, choice: Choice, training: Training, directed: bool) -> Self:
+        if raw.kinds:
+            encoder, train = cls._fit_kinds(raw, choice, training)
+        else:
+            encoder, train = cls.fit(raw.nodes, choice, training.nodes), training.nodes
+        encoder.vocabulary, encoder.structure = None, None
+        if raw.tokens is not None:
+            encoder.vocabulary = raw.tokens.vocabulary(raw.numbering.ids.take(train))
+        width = sum(each.width for each in encoder.kinds or [encoder])
+        if (width := width + len(encoder.vocabulary or ())) > MAX_FEATURES:
             raise UsageError(
                 f"The nodes have {width:,} features, and the limit is {MAX_FEATURES:,}. {_FEWER}"
             )
-        if width == 0 and for_links:
-            plan["structure"] = made_features.IDS
-        elif width == 0:
-            plan["structure"] = made_features.fit_degrees(self._profile(visible), train)
-        return plan
+        if width == 0 and not encoder.kinds:
+            encoder.structure = "ids"
+            if not training.for_links:
+                profile = _degree_profile(raw, directed, training.visible)
+                encoder.structure = [Standardiser.of(each[training.nodes]) for each in profile.T]
+        return encoder
 
-    def apply(self, plan: Plan) -> Made:
-        return joined(*self.blocks(plan), plan)
+    @classmethod
+    def _fit_kinds(
+        cls, raw: RawGraph, choice: Choice, training: Training
+    ) -> tuple[Self, np.ndarray]:
+        for option, names in vars(choice).items():
+            for name in names or ():
+                require_in_any([kind.table for kind in raw.kinds], name, f"--data.{option}")
+        encoders, fitted_on = [], []
+        for kind in raw.kinds:
+            rows = training.nodes - kind.start
+            rows = rows[(rows >= 0) & (rows < kind.size)]
+            # The kind without a target has no split, and so nothing that is held out.
+            rows = rows if len(rows) else np.arange(kind.size)
+            own = NodeEncoder.fit(kind, choice.only(kind.has), rows)
+            own.vocabulary = None
+            own.structure = "ids" if training.for_links and own.width == 0 else None
+            encoders.append(own)
+            fitted_on.append(rows + kind.start)
+        encoder = cls(columns=[], omitted=encoders[0].omitted | encoders[1].omitted)
+        if any(own.columns for own in encoders):
+            encoder.kinds = encoders
+        return encoder, np.concatenate(fitted_on)
 
-    def blocks(self, plan: Plan) -> tuple[list[Features], list[str], list[str]]:
-        """The features in blocks of columns, where each feature comes from, and notes."""
-        blocks, notes = self._columns.encode(plan)
-        sources = [
-            column["name"]
-            for column, block in zip(plan["columns"], blocks, strict=True)
-            for _ in range(block.shape[1])
-        ]
-        if plan["vocabulary"] is not None:
-            if self.tokens is None:
+    def encode_graph(self, raw: RawGraph, directed: bool) -> tuple[Features, Encoded]:
+        encoded = self._encode_kinds(raw) if raw.kinds else self.encode(raw.nodes)
+        if self.vocabulary is not None:
+            if raw.tokens is None:
                 raise UsageError("The model was trained with tokens. Pass them as --data.tokens.")
-            block, remarks = self.tokens.encode(self.numbering.ids, plan["vocabulary"])
-            blocks.append(block)
-            sources += ["tokens"] * block.shape[1]
-            notes += remarks
-        if plan["structure"]:
-            if plan["structure"] == made_features.IDS:
-                made = made_features.from_ids(self.numbering.ids.to_numpy(zero_copy_only=False))
-            else:
-                made = made_features.from_degrees(self._profile(), plan["structure"])
-            blocks.append(made.features)
-            sources += made.names
-            notes.append(made.note)
-        return blocks, sources, notes
+            block, notes = raw.tokens.encode(raw.numbering.ids, self.vocabulary)
+            encoded.add(block, "tokens", *notes)
+        if self.structure == "ids":
+            encoded.add(*_from_ids(raw.nodes))
+        elif self.structure:
+            encoded.add(*made_features.from_degrees(_degree_profile(raw, directed), self.structure))
+        width = len(encoded.sources)
+        if self.sparse is None:
+            self.sparse = encoded.filled < _SPARSE_BELOW * raw.nodes.size * width
+        encoded.notes.append(f"Features: {width:,}{', sparse' if self.sparse else ''}")
+        return encoded.matrix(self.sparse, "nodes", _FEWER), replace(encoded, blocks=[])
 
-    @property
-    def _columns(self) -> ChosenColumns:
-        return ChosenColumns(self.table, self.taken, self.notation)
+    def _encode_kinds(self, raw: RawGraph) -> Encoded:
+        if self.kinds is None:
+            notes = [f"  {quoted(name)}: left out ({why})" for name, why in self.omitted.items()]
+            return Encoded(notes=notes[:10])
+        whole = Encoded()
+        for kind, other, own, flag in zip(
+            raw.kinds, raw.kinds[::-1], self.kinds, FLAGS, strict=True
+        ):
+            if own.columns and kind.table is None:
+                raise UsageError(f"The model needs the {kind.name}s' columns. Pass them as {flag}.")
+            part = own.encode(kind)
+            if own.structure:
+                part.add(*_from_ids(kind))
+            part.sources = [f"{kind.name} {s}" if other.has(s) else s for s in part.sources]
+            part.add(np.ones((kind.size, 1), np.float32), "kind of node")
+            whole.blocks += [_among_zeros(b, kind.start, raw.nodes.size) for b in part.blocks]
+            whole.sources += part.sources
+            whole.notes += [f"Of the {kind.name}s:", *part.notes] if part.notes else []
+        return whole
 
-    def _profile(self, visible: np.ndarray | None = None) -> np.ndarray:
-        edges, ids = self.numbering.edges, self.numbering.ids
-        return made_features.degree_profile(edges, len(ids), self.directed, visible)
+    def graph_summaries(self, raw: RawGraph) -> dict[str, Summary]:
+        found = {drift.column_name(name): s for name, s in self.summaries(raw.nodes).items()}
+        for kind, own in zip(raw.kinds, self.kinds or (), strict=False):
+            for name, summary in own.summaries(kind).items():
+                found[f"{drift.column_name(name)} of the {kind.name}s"] = summary
+        if raw.tokens is not None and self.vocabulary:
+            found[drift.TOKENS] = raw.tokens.summary(raw.numbering.ids, self.vocabulary)
+        return found
 
 
-def joined(blocks: list[Features], sources: list[str], notes: list[str], plan: Plan) -> Made:
-    """The first call records in `plan` whether the features are sparse."""
-    num_nodes, width = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
-    filled = sum(
-        np.count_nonzero(block) if isinstance(block, np.ndarray) else block.nnz for block in blocks
-    )
-    sparse = plan.setdefault("sparse", bool(filled < _SPARSE_BELOW * num_nodes * width))
-    size = 16 * int(filled) if sparse else 4 * num_nodes * width
-    check_memory(size, f"{width:,} features for {num_nodes:,} nodes", _FEWER)
-    notes.append(f"Features: {width:,}{', sparse' if sparse else ''}")
-    if sparse:
-        matrix = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
-        return Made(matrix, sources, notes)
-    dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
-    return Made(np.concatenate(dense, axis=1), sources, notes)
+def _from_ids(nodes: RawTable) -> tuple[np.ndarray, list[str], str]:
+    assert nodes.ids is not None
+    return made_features.from_ids(nodes.ids.to_numpy(zero_copy_only=False))
+
+
+def _degree_profile(raw: RawGraph, directed: bool, visible: np.ndarray | None = None) -> np.ndarray:
+    return made_features.degree_profile(raw.numbering.edges, raw.nodes.size, directed, visible)
+
+
+def _among_zeros(block: Features, start: int, num_nodes: int) -> scipy.sparse.csr_array:
+    """The block as the rows from `start` on."""
+    rows = scipy.sparse.csr_array(block)
+    indptr = np.pad(rows.indptr, (start, num_nodes - start - rows.shape[0]), "edge")
+    return scipy.sparse.csr_array((rows.data, rows.indices, indptr), (num_nodes, rows.shape[1]))

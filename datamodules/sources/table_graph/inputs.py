@@ -64,7 +64,7 @@ def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table 
     return edge_table, node_table, []
 
 
-def read_side_tables(
+def read_bipartite_tables(
     edges: Any, nodes: Any, destinations: Any, dialect: Dialect
 ) -> tuple[Table, list[Table | None]]:
     """The edge table, and any node table of its sources and of its destinations."""

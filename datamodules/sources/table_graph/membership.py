@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,26 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph.edges import EdgeList
-from datamodules.sources.table_graph.nodes import Numbering, node_ids
-from datamodules.tables.columns.ids import find_ids, plain
+from datamodules.sources.table_graph.nodes import Numbering
+from datamodules.tables.columns.ids import find_ids, node_ids, plain
+from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Column, Table, as_mask, quoted
-from datamodules.tables.graph_rows import GraphRows
+from datamodules.tables.raw import RawTable
 
 FLAG = "--data.graph_column"
+
+
+@dataclass(kw_only=True)
+class RawGraphs(RawTable):
+    """The graphs in the order of their ids, with each node's graph and each table row's."""
+
+    ids: pa.Array
+    of_node: np.ndarray
+    input_order: np.ndarray | None = None
+
+    def checksum(self) -> str:
+        cells = (str(c.to_pylist()).encode() for c in (self.table.columns if self.table else ()))
+        return f"{zlib.crc32(b''.join(cells)):08x}"
 
 
 @dataclass
@@ -105,12 +118,11 @@ def with_last(table: Table, name: str) -> Table:
 
 
 def number_graphs(
-    of_nodes: pa.Array, table: Table | None, name: str
-) -> tuple[GraphRows, np.ndarray, np.ndarray | None]:
-    """The graphs in the order of their ids, each node's graph, and each table row's."""
+    of_nodes: pa.Array, table: Table | None, name: str, notation: Notation
+) -> RawGraphs:
     if table is None:
         ids = pc.unique(of_nodes).sort()
-        return GraphRows(None, {}, ids), find_ids(of_nodes, ids), None
+        return RawGraphs(table=None, ids=ids, of_node=find_ids(of_nodes, ids))
     index = table.find(name) or 0
     column = table.column(index)
     column.refuse(as_mask(column.values.is_null()), "is empty. Give the graph an id.")
@@ -125,22 +137,14 @@ def number_graphs(
             f"{quoted(column.name)} of {table.origin}. Add it there. For new graphs without "
             "columns of their own, a trained model also takes --data.graphs null."
         )
-    return GraphRows(table.taking(order), {index: "id"}, ids), graphs, np.argsort(order)
-
-
-def left_behind(table: Table | None, structure: str, state: dict[str, Any]) -> list[str]:
-    """Warns where the graphs are new but their table is that of training, with the same ids."""
-    if table is None:
-        return []
-    cells = (str(column.to_pylist()).encode() for column in table.columns)
-    now = [structure, f"{zlib.crc32(b''.join(cells)):08x}"]
-    before = state.setdefault("graph_digests", now)
-    if before[0] == now[0] or before[1] != now[1]:
-        return []
-    return [
-        "The nodes or edges are new, but --data.graphs is still the table of training. If these "
-        "are other graphs, pass their table too."
-    ]
+    return RawGraphs(
+        table=table.taking(order),
+        notation=notation,
+        taken={index: "id"},
+        ids=ids,
+        of_node=graphs,
+        input_order=np.argsort(order),
+    )
 
 
 def _beside(graphs: Column, column: Column) -> pa.Array:

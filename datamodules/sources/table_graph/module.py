@@ -4,87 +4,30 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from datamodules.core.graph import Graph
-from datamodules.edge_features import seen_in_training
-from datamodules.errors import UsageError, check_choice, check_version
-from datamodules.sources.database.from_graph import EDGES, NODES, schema_of_graph
-from datamodules.sources.database.reading import read_linked
+from datamodules.core.input_hashes import INPUTS
+from datamodules.core.summary import Summary
+from datamodules.errors import UsageError, check_choice
+from datamodules.sources.database.stages import read_relational
 from datamodules.sources.pyg.data import as_released, read_data
-from datamodules.sources.table_graph.bipartite import (
-    Side,
-    SideFeatures,
-    describe_sides,
-    number_sides,
-    side_with,
-)
-from datamodules.sources.table_graph.checks import two_kinds_of_node, unused_columns
-from datamodules.sources.table_graph.collection import ManyGraphs
-from datamodules.sources.table_graph.edge_columns import EdgeFeatureMaker
-from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
-from datamodules.sources.table_graph.features import FeatureMaker
-from datamodules.sources.table_graph.inputs import read_side_tables, read_tables
-from datamodules.sources.table_graph.membership import Membership, with_last
-from datamodules.sources.table_graph.nodes import (
-    UNKNOWN_NODES,
-    Numbering,
-    id_index,
-    node_ids,
-    number_nodes,
-    with_isolated,
-    with_rows,
-)
-from datamodules.sources.table_graph.summaries import summarise
-from datamodules.tables.base import LabelledTables, column_names
+from datamodules.sources.table_graph import relational, stages
+from datamodules.sources.table_graph.checks import unused_columns
+from datamodules.sources.table_graph.encoding import FORMAT_VERSION, GraphEncoding
+from datamodules.sources.table_graph.loading import NODE_COLUMNS, load
+from datamodules.sources.table_graph.nodes import UNKNOWN_NODES
+from datamodules.sources.table_graph.raw import RawGraph
+from datamodules.sources.table_graph.sketches import sketches
+from datamodules.tables.base import LabelledTables, Source, column_names
 from datamodules.tables.columns.selection import Choice
-from datamodules.tables.columns.tokens import read_tokens
 from datamodules.tables.columns.values import Notation, check_marks
 from datamodules.tables.files.reader import Dialect, check_encoding, existing_file
-from datamodules.tables.files.table import Table, counted, folded, positions, quoted
-
-# The command line reads the annotations at run time, and there a source is only ever a path.
-if TYPE_CHECKING:
-    Source: TypeAlias = Any
-else:
-    Source = str
-
-#: The version of the stored preprocessing. Raising it also retires cached graphs.
-FORMAT_VERSION = 1
-_NODE_COLUMNS = ("target", "id_column", "features", "categorical", "text", "split_column")
-
-
-class _Tables(NamedTuple):
-    """`nodes` is by node number, and `taken` has the role of each of its columns in use.
-
-    With two kinds of node, those are of the kind that has the target, and `sides` has both.
-    With many graphs, `graph_ids` has each node's.
-    """
-
-    numbering: Numbering
-    nodes: Table | None
-    taken: dict[int, str]
-    notes: list[str]
-    warnings: list[str]
-    unused_edge_columns: list[str]
-    edge_time: np.ndarray | None
-    of_edges: EdgeFeatureMaker
-    sides: list[Side] | None = None
-    graph_ids: pa.Array | None = None
-
-    def of_nodes(self, names: list[str]) -> list[str]:
-        """Without those that only the edges have."""
-        tables = [side.table for side in self.sides] if self.sides else [self.nodes]
-        return [
-            name
-            for name in names
-            if not self.of_edges.has(name) or any(t and t.find(name) is not None for t in tables)
-        ]
+from datamodules.tables.files.table import folded, quoted
+from datamodules.tables.raw import RawTable
 
 
 class TableGraph(LabelledTables):
@@ -200,11 +143,6 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "--data.graph_column does not go with bipartite, time_column or edge_target."
             )
-        if self.bipartite and tokens is not None:
-            raise UsageError(
-                "--data.tokens cannot say which kind of node an id is, so it does not go with "
-                "--data.bipartite. Put the words in a node column, and name it in --data.text."
-            )
 
     def default(self, option: str) -> Any:
         if option == "split" and self.time_column and (self.wants.pairs or not self.split_column):
@@ -216,7 +154,7 @@ class TableGraph(LabelledTables):
         return super().default(option)
 
     def source_key(self) -> str | None:
-        if self._is_linked or self.graph_column:
+        if self._is_relational or self.graph_column:
             return None
         digests = {}
         for name in self.path_arguments:
@@ -233,293 +171,138 @@ class TableGraph(LabelledTables):
     def read(self) -> Graph:
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()
-        state = self._stored()
-        read_all = self._read_two_kinds if self.bipartite else self._read_tables
-        found = read_all(state)
-        if self._is_linked:
-            return self._as_linked(found, state)
-        numbering, table, taken, notes, warnings, unused, edge_time, of_edges, sides, _ = found
-        tokens = None
-        takes_tokens = not self.fitted or state["features"]["vocabulary"] is not None
-        if self.tokens is not None and takes_tokens:
-            tokens = read_tokens(self.tokens)
-            if table is None and not self.graph_column:
-                numbering = with_isolated(numbering, tokens.ids)
-        num_nodes = len(numbering.ids)
-        if sides:
-            notes += describe_sides(sides)
-        else:
-            notes.append(f"Nodes: {num_nodes:,}" + (f", from {table.origin}" if table else ""))
-            notes += table.skipped() if table else []
-
-        notation = self._notation()
-        many = None if found.graph_ids is None else ManyGraphs(self, found.graph_ids, table, state)
-        if many and many.per_graph:
-            target, held_out, split_notes = None, None, list[str]()
-            split = many.read_rows(notation)
-        else:
-            target = self.read_target(
-                table, column_names(self.target, table), taken, state, notation
-            )
-            owners = many.of_node if many else None
-            split, held_out, split_notes = self.read_split(
-                table, taken, numbering.ids, target, state, notation, graphs=owners
-            )
-        directed = self.direction != "undirected"
-        whole = FeatureMaker(numbering, table, taken, tokens, notation, directed)
-        maker = SideFeatures(whole, sides) if sides else whole
-        categorical, text = column_names(self.categorical, table), column_names(self.text, table)
-        if self.fitted is None:
-            choice = Choice(
-                None if self.features is None else column_names(self.features, table),
-                column_names(self.ignore, table),
-                found.of_nodes(categorical),
-                found.of_nodes(text),
-            )
-            choice = many.of_nodes(choice) if many else choice
-            train, visible = self._fitting_nodes(split, num_nodes, held_out)
-            state["features"] = maker.fit(choice, train, visible, for_links=self.wants.links)
-            warnings += self._dropped(unused, state["features"]["omitted"])
-        made = maker.apply(state["features"])
-        graph = Graph(
-            edges=numbering.edges,
-            features=made.features,
-            feature_sources=made.sources,
-            features_from_edges=bool(state["features"]["structure"]),
-            target=target.values if target else None,
-            edge_weight=numbering.weight,
-            class_names=target.class_names if target else None,
-            target_names=target.names if target else None,
-            label_classes=target.label_classes if target else None,
-            split=split,
-            held_out=held_out,
-            warnings=[*warnings, *(target.warnings if target else ())],
-            summaries=summarise(maker, state["features"], self.nodes is not None),
-            node_ids=numbering.ids,
-            input_order=numbering.input_order,
-            preprocessing=state,
-            notes=notes + made.notes + (target.notes if target else []) + split_notes,
-            num_sources=sides[0].size if sides else None,
-            edge_time=edge_time,
-        )
-        if of_edges.columns:
-            if self.fitted is None:
-                seen = many.training_edges(graph) if many else seen_in_training(self, graph)
-                state["edge_features"] = of_edges.fit(seen, categorical, text)
-            graph = of_edges.add_to(graph, state["edge_features"])
-        return many.finish(graph) if many else graph
+        encoding = self._graph_encoding()
+        raw = load(self, encoding)
+        graph = (self._as_relational if encoding.is_relational else self._as_graph)(raw, encoding)
+        graph.preprocessing = encoding.plain()
+        return graph
 
     def node_column(self, name: str) -> pa.Array:
-        if self.bipartite:
-            return self._column_of_two_kinds(name)
-        if self.graph_column:
-            found = self._read_tables(dict(self.graph.preprocessing))
-            many = ManyGraphs(self, found.graph_ids, found.nodes, dict(self.graph.preprocessing))
-            return many.column(name)
-        table, ids = self._tables(self.graph.preprocessing)[1], self.graph.node_ids
-        if table is None or ids is None:
+        if hasattr(self.edges, "edge_index"):
             return super().node_column(name)
-        column = table.column(table.require(name, "this command"))
-        index = id_index(table, self.id_column, self.graph.preprocessing["id_column"])
-        rows = positions(ids, table.column(index).text.combine_chunks())
-        text = pc.utf8_normalize(column.text, "NFC")
-        return text.take(pa.array(rows, mask=rows < 0)).combine_chunks()
+        encoding = GraphEncoding.model_validate(self.graph.preprocessing)
+        raw = load(self, encoding)
+        if encoding.on_edges:
+            return raw.edges.text(name)
+        if encoding.is_relational and raw.kinds:
+            return next(k for k in raw.kinds if k.name == encoding.target_kind).text(name)
+        if encoding.graph_columns and raw.graphs:
+            return raw.graphs.text(name)
+        if raw.nodes.table is None and not raw.kinds:
+            return super().node_column(name)
+        return raw.node_column(name)
 
-    def _column_of_two_kinds(self, name: str) -> pa.Array:
-        sides = self._read_two_kinds(dict(self.graph.preprocessing)).sides or []
-        if not any(side.has(name) for side in sides):
-            raise UsageError(f"No node table has a column {quoted(name)}.")
-        parts = [
-            side.table.column(side.table.require(name, "this command")).text.combine_chunks()
-            if side.table and side.has(name)
-            else pa.nulls(side.size, pa.string())
-            for side in sides
-        ]
-        return pc.utf8_normalize(pa.concat_arrays(parts), "NFC")
+    def _as_graph(self, raw: RawGraph, encoding: GraphEncoding) -> Graph:
+        per_graph = encoding.graph_columns if self.fitted else self.graphs
+        graphs = None if per_graph is None else raw.graphs
+        if graphs:
+            targets = column_names(self.target, graphs.table)
+            of_graphs = stages.label_graphs(self, graphs, targets, encoding)
+            labels = stages.labels_within(graphs, of_graphs)
+        else:
+            targets = column_names(self.target, raw.nodes.table)
+            labels = stages.label_nodes(self, raw, targets, encoding)
 
-    @property
-    def _is_linked(self) -> bool:
-        """Edges to predict, and nodes with a time, are rows of linked tables."""
-        if self.fitted is not None:
-            return bool(self.fitted.schema)
-        return bool(self.edge_target or (self.time_column and self.target and not self.wants.pairs))
+        if self.fitted is None:
+            if graphs:
+                encoding.graph_columns = stages.fit_graphs(graphs, of_graphs, self._choice(graphs))
+            stages.fit(self, raw, labels, self._choice(raw.nodes), encoding)
+            raw.warnings += self._dropped(raw.unused, encoding)
 
-    def _as_linked(self, found: _Tables, state: dict[str, Any]) -> Graph:
-        chosen = [
-            column_names(each, found.nodes) for each in (self.ignore, self.categorical, self.text)
-        ]
-        features = None if self.features is None else column_names(self.features, found.nodes)
-        schema = schema_of_graph(self, found, Choice(features, *chosen), self._notation())
-        table, names = (EDGES, self.edge_target) if state["on_edges"] else (NODES, self.target)
-        graph = read_linked(self, schema, table, column_names(names))
-        graph.preprocessing |= {key: state[key] for key in _OF_THE_FILES if key in state}
-        if state["on_edges"]:
-            ends = schema.tables[EDGES].source.columns[:2]
+        graph = stages.encode(raw, labels, encoding, self.direction != "undirected")
+        own_node_file = self.nodes is not None and not raw.kinds
+        if own_node_file or raw.tokens is not None:
+            inputs = cast(Summary, sketches(raw, own_node_file))
+            graph.summaries = (graph.summaries or {}) | {INPUTS: inputs}
+        if graphs:
+            return stages.encode_collection(graphs, of_graphs, encoding, graph)
+        if raw.graphs:
+            graph.shown = {"graph_id": raw.graphs.ids.take(raw.graphs.of_node)}
+        return graph
+
+    def _as_relational(self, raw: RawGraph, encoding: GraphEncoding) -> Graph:
+        if self.tokens is not None:
+            raise UsageError(
+                "--data.tokens does not go with --data.edge_target or a time of nodes. Put the "
+                "words in a node column, and name it in --data.text."
+            )
+        choice = self._choice(raw.nodes)
+        if self.fitted is None:
+            relational.check_names(raw, choice)
+        if encoding.on_edges:
+            schema, table = relational.with_edges_as_rows(raw, choice), relational.EDGES
+            graph = read_relational(self, encoding, schema, table, column_names(self.edge_target))
+            ends = schema.tables[table].source.columns[:2]
             graph.shown = dict(zip(("source", "destination"), ends, strict=True))
         else:
-            graph.input_order = found.numbering.input_order
-        return replace(
-            graph, notes=found.notes + graph.notes, warnings=found.warnings + graph.warnings
-        )
+            kind = next((k for k in raw.kinds if k.name == encoding.target_kind), None)
+            table = f"{kind.name}s" if kind else relational.NODES
+            schema = relational.with_timed_nodes(raw, choice, table, self.time_column)
+            graph = read_relational(self, encoding, schema, table, column_names(self.target))
+            graph.input_order = kind.input_order if kind else raw.numbering.input_order
+        graph.notes[:0], graph.warnings[:0] = raw.notes, raw.warnings
+        return graph
+
+    @property
+    def _is_relational(self) -> bool:
+        """Edges to predict, and nodes with a time, are rows of a database."""
+        if self.fitted is not None:
+            return "on_edges" in self.fitted.preprocessing
+        return bool(self.edge_target or (self.time_column and self.target and not self.wants.pairs))
+
+    def _choice(self, raw: RawTable) -> Choice:
+        named = self.features, self.ignore, self.categorical, self.text
+        features, *others = (column_names(each, raw.table) for each in named)
+        return Choice(None if self.features is None else features, *others)
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target) if hasattr(self.edges, "edge_index") else target
 
-    def _stored(self) -> dict[str, Any]:
-        """A copy of the trained model's preprocessing, or the start of a new one."""
+    def _graph_encoding(self) -> GraphEncoding:
+        refusal = (
+            "The model was not trained on tables, so it does not know their columns. "
+            "Train it with --data TableGraph, or give it data like that it was trained on."
+        )
+        encoding = self._encoding(GraphEncoding, FORMAT_VERSION, {"features", "on_edges"}, refusal)
         if self.fitted is None:
-            fresh = {"format_version": FORMAT_VERSION, "edge_columns": {}, "id_column": None}
-            return fresh | ({"on_edges": bool(self.edge_target)} if self._is_linked else {})
-        state = dict(self.fitted.preprocessing)
-        if "features" not in state and "on_edges" not in state:
-            raise UsageError(
-                "The model was not trained on tables, so it does not know their columns. "
-                "Train it with --data TableGraph, or give it data like that it was trained on."
-            )
-        check_version(state, "The model's preprocessing", FORMAT_VERSION)
-        if self.bipartite != (trained := "id_columns" in state):
+            encoding.id_column = None
+            if self._is_relational:
+                encoding.on_edges = bool(self.edge_target)
+            return encoding
+        if self.bipartite != (trained := encoding.id_columns is not None):
             raise UsageError(
                 f"The model was trained on {'two kinds' if trained else 'one kind'} of node, so "
                 f"it needs --data.bipartite {str(trained).lower()}."
             )
-        if self.weight_column and not state["edge_columns"]["weight"]:
+        if self.weight_column and not encoding.edge_columns.weight:
             raise UsageError(
                 "The model was trained without weights. Leave --data.weight_column out."
             )
-        known = [folded(plan["name"]) for plan in state.get("edge_features", ())]
-        for name in [] if self._is_linked else column_names(self.edge_features):
+        known = [folded(column.name) for column in encoding.edge_features]
+        for name in [] if self._is_relational else column_names(self.edge_features):
             # A position, or a name with a comma or a type in it, is stored in another spelling.
             if not (known and name.isdecimal()) and folded(name) not in ",".join(known):
                 raise UsageError(
                     f"The model was not trained with the edge column {quoted(name)}. "
                     "Leave --data.edge_features out."
                 )
-        return state
-
-    def _tables(self, state: dict[str, Any]) -> tuple[Table, Table | None, list[str]]:
-        edges, nodes, warnings = read_tables(self.edges, self.nodes, self.dialect)
-        if nodes is not None:
-            nodes = with_rows(nodes, self.node_header, state["id_column"])
-        return edges, nodes, warnings
-
-    def _read_tables(self, state: dict[str, Any]) -> _Tables:
-        edge_table, table, warnings = self._tables(state)
-        ids, taken, members = None, {}, None
-        if name := self.graph_column:
-            members = Membership.of(name, edge_table, table)
-            by_place = (self.id_column, self.source_column, self.destination_column)
-            if not any(each and each.isdecimal() for each in (*by_place, self.weight_column)):
-                edge_table, table = with_last(edge_table, name), table and with_last(table, name)
-            taken = {table.require(name, "--data.graph_column"): "graph"} if table else {}
-        if table is not None:
-            index = id_index(table, self.id_column, state["id_column"], edge_table)
-            ids = (members.node_ids if members else node_ids)(table.column(index))
-            taken[index] = "id"
-            state["id_column"] = table.column(index).name
-        elif self.fitted is None and self.graphs is None:
-            for name in _NODE_COLUMNS:
-                names = set(map(folded, column_names(getattr(self, name))))
-                if name in ("categorical", "text"):
-                    names -= set(map(folded, column_names(self.edge_features)))
-                if names and not (self.edge_target and name == "split_column"):
-                    raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
-        edges = self._edge_list(edge_table, [table], None if members else ids, state)
-        edges = members.edges(edges) if members else edges
-        del edge_table  # Frees the columns that are not used.
-        heading = state["id_column"] if table and self.node_header is None else ""
-        origin = table.origin if table else ""
-        numbering = number_nodes(edges, ids, origin, self.unknown_nodes, heading)
-        notes = _edge_notes(edges, numbering)
-        warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
-        if lost := len(edges.source.values) - numbering.edges.shape[1]:
-            warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {origin} lacks.")
-        table = numbering.aligned(table) if table else None
-        time = numbering.of_kept(edges.time)
-        of_edges = EdgeFeatureMaker.of(edges, numbering, self._notation())
-        found = _Tables(numbering, table, taken, notes, warnings, edges.unused, time, of_edges)
-        return found._replace(graph_ids=members and members.graph_of_nodes(numbering, edges))
-
-    def _read_two_kinds(self, state: dict[str, Any]) -> _Tables:
-        sources = self.edges, self.nodes, self.destination_nodes
-        edge_table, tables = read_side_tables(*sources, self.dialect)
-        remembered = state.get("id_columns", [None, None])
-        tables = [
-            None if table is None else with_rows(table, self.node_header, name)
-            for table, name in zip(tables, remembered, strict=True)
-        ]
-        edges = self._edge_list(edge_table, tables, None, state)
-        del edge_table
-        numbering, sides = number_sides(
-            edges, tables, self.id_column, remembered, self.unknown_nodes
-        )
-        state["id_columns"] = [s.table and s.table.column(min(s.taken)).name for s in sides]
-        if self.fitted is None:
-            state["target_kind"] = self._labelled_kind(sides)
-        side = next((side for side in sides if side.kind == state["target_kind"]), None)
-        table, taken = (side.padded(len(numbering.ids)), side.taken) if side else (None, {})
-        warnings, time = list(edges.warnings), numbering.of_kept(edges.time)
-        if lost := len(edges.source.values) - numbering.edges.shape[1]:
-            warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that the node tables lack.")
-        notes = _edge_notes(edges, numbering)
-        of_edges = EdgeFeatureMaker.of(edges, numbering, self._notation())
-        return _Tables(
-            numbering, table, taken, notes, warnings, edges.unused, time, of_edges, sides
-        )
-
-    def _labelled_kind(self, sides: list[Side]) -> str | None:
-        """The kind of node that has the target, or else the split column."""
-        if self.target:
-            table = next((side.table for side in sides if side.has(str(self.target))), None)
-            return side_with(sides, column_names(self.target, table), "--data.target").kind
-        if self.split_column and not self.edge_target:
-            return side_with(sides, [self.split_column], "--data.split_column").kind
-        return None
-
-    def _edge_list(
-        self, table: Table, nodes: list[Table | None], ids: pa.Array | None, state: dict[str, Any]
-    ) -> EdgeList:
-        time, names = self.time_column, table.names or table.row(0)
-        in_nodes = any(each and each.find(time) is not None for each in nodes)
-        if state.get("on_edges") is False:
-            time = None
-        elif in_nodes and folded(str(time)) not in map(folded, names):
-            raise UsageError(
-                f"--data.time_column must name a column of {table.origin} here, but {quoted(time)} "
-                "is a node column. A time of nodes goes with --data.target."
-            )
-        wanted = EdgeColumns(self.source_column, self.destination_column, self.weight_column, time)
-        remembered = EdgeColumns(**state["edge_columns"])
-        features = [plan["name"] for plan in state.get("edge_features", ())]
-        if self.fitted is None or self._is_linked:
-            whole = self.edge_features and self.edge_features in names
-            features = [str(self.edge_features)] if whole else column_names(self.edge_features)
-        if state.get("on_edges"):
-            # New files need neither labels nor a split.
-            labels = [*column_names(self.edge_target), *filter(None, [self.split_column])]
-            features += [n for n in labels if not self.fitted or folded(n) in map(folded, names)]
-        edges = edge_list(
-            table, wanted, remembered, self.edge_header, ids, self._notation(), features
-        )
-        state["edge_columns"] = dict(vars(edges.columns))
-        if edges.time is None:
-            # Graphs without times are stored as they always were.
-            del state["edge_columns"]["time"]
-        return edges
+        return encoding
 
     def _from_pyg(self) -> Graph:
         if self.bipartite or self.time_column or self.edge_target:
             raise UsageError(
                 "bipartite, time_column and edge_target need an edge table, and not a PyG Data."
             )
-        for name in (*_NODE_COLUMNS, "nodes", "ignore", "tokens", "graph_column"):
+        for name in (*NODE_COLUMNS, "nodes", "ignore", "tokens", "graph_column"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
         stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2
         keys = None if self.edge_features is None else column_names(self.edge_features)
         return read_data(self, self.edges, self.split_index * stacked, self.weight_column, keys)
 
-    def _dropped(self, edge_columns: list[str], omitted: dict[str, str]) -> Iterator[str]:
+    def _dropped(self, edge_columns: list[str], encoding: GraphEncoding) -> Iterator[str]:
         """Notes say the same of files, but a Python program may never show those."""
+        omitted = encoding.features.omitted if encoding.features else {}
         of_nodes = self.edges if self.nodes is None else self.nodes
         return unused_columns(
             [] if _is_path(self.edges) else edge_columns,
@@ -534,24 +317,19 @@ class TableGraph(LabelledTables):
     def dialect(self) -> Dialect:
         return Dialect(self.delimiter, self.encoding, self.decimal)
 
-    def _notation(self) -> Notation:
+    @property
+    def notation(self) -> Notation:
         return Notation(
             self.decimal, self.thousands, self.date_format, tuple(column_names(self.missing))
         )
 
 
-_OF_THE_FILES = ("edge_columns", "id_column", "id_columns", "target_kind", "on_edges")
 # Every argument that `read` consults.
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
     *("class_weights", "log_target", "inductive", "folds"),
 )
-
-
-def _edge_notes(edges: EdgeList, numbering: Numbering) -> list[str]:
-    count = f"Edges: {numbering.edges.shape[1]:,}, from {edges.source.origin}"
-    return [count, *edges.notes, *numbering.notes]
 
 
 def _is_path(source: Any) -> bool:

@@ -17,18 +17,14 @@ from datamodules.tables.files.table import (
     Column,
     Table,
     among,
-    as_mask,
     counted,
     is_number,
-    positions,
     quoted,
-    shape,
 )
+from datamodules.tables.raw import NO_HEADER
 
 UNKNOWN_NODES = ("error", "add", "drop")
 _TOTALS = ("total", "totals", "grand total")
-_SAMPLE = 1000
-_NO_HEADER = "If the file has no header, set --data.node_header false and give columns by position"
 
 
 @dataclass(frozen=True)
@@ -54,36 +50,6 @@ class Numbering:
         """The node table by node number."""
         row = np.argsort(self.input_order)
         return table.taking(np.where(row < len(table), row, -1))
-
-
-def with_rows(table: Table, header: bool | None = None, remembered: str | None = None) -> Table:
-    """The node table below its header. Without one, its columns are named 1, 2 and so on.
-
-    `remembered` is the name of a trained model's id column.
-    """
-    if table.names is None and header is False:
-        table = replace(table, names=[str(place + 1) for place in range(len(table.columns))])
-    elif table.names is None:
-        table = table.with_header()
-        if header is None and table.find(remembered) is None and _named_like_a_node(table):
-            raise UsageError(
-                f"{table.origin}: the first row, {quoted(', '.join(table.names or []))}, looks "
-                f"like a node. {_NO_HEADER}. If that row is the header, set it to true."
-            )
-    if len(table) == 0:
-        raise UsageError(f"{table.origin} is empty below its header. It needs at least one node.")
-    return table
-
-
-def _named_like_a_node(table: Table) -> bool:
-    """Whether the first name is shaped like the ids below it, or a later one is a label too."""
-    first, *others = table.names or []
-    if any(char.isdigit() for char in first):
-        return shape(first) in map(shape, table.columns[0][:_SAMPLE].drop_null().to_pylist())
-    return not re.search(r"(?i)^$|id|name|node", first) and any(
-        name and not is_number(name) and among(column[:_SAMPLE], [name]).sum() > 1
-        for name, column in zip(others, table.columns[1:], strict=True)
-    )
 
 
 def id_index(
@@ -125,25 +91,6 @@ def _second_column_may_hold_the_ids(table: Table) -> bool:
     first, second = (table.column(index).text.combine_chunks() for index in (0, 1))
     distinct = len(pc.unique(second)) == len(second)
     return distinct and not first.equals(second) and among(second, first).mean() > 0.5
-
-
-def node_ids(column: Column) -> pa.Array:
-    column = replace(column, values=column.text)
-    column.refuse(
-        as_mask(column.values.is_null()),
-        "is empty. Give the node an id, or check --data.id_column.",
-    )
-    ids = column.values.combine_chunks()
-    looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
-    if len(pc.unique(looks)) < len(ids):
-        first = positions(looks, looks)
-        repeats = first != np.arange(len(ids))
-        column.refuse(
-            repeats,
-            f"is a duplicate of the id in row {column.rows[first[repeats.argmax()]]}. Keep one "
-            "row per node, or name the column of ids with --data.id_column.",
-        )
-    return ids
 
 
 def _join(ends: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
@@ -211,7 +158,7 @@ def number_ends(
         if not doubtful and among(others, [heading]).any():
             raise UsageError(
                 f"{origin}: {quoted(heading)} in the first row is a node in {source.origin}. "
-                f"{_NO_HEADER}."
+                f"{NO_HEADER}."
             )
     rows = rows.reshape(sides, count)
 

@@ -1,11 +1,13 @@
 """Ids that tools spell differently, though they mean one node."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.files.table import Table, as_mask, matches, positions, quoted
+from datamodules.tables.files.table import Column, Table, as_mask, matches, positions, quoted
 
 # For 100000, pandas writes 100000.0 beside a gap, R writes 1e+05, and NumPy 1.00…0e+05.
 _WHOLE_FLOAT = r"^-?(\d+\.0+|\d(\.\d+)?e\+(0\d|1[0-4]))$"
@@ -65,3 +67,22 @@ def merge_spellings(ids: pa.Array, origin: str) -> tuple[pa.Array, np.ndarray | 
     names = pc.if_else(twins | (floats & (twins & floats).any()), keys, ids)
     first = np.unique(codes, return_index=True)[1]
     return names.take(first), codes, [f"  read ids such as {example(twins)} as one node"]
+
+
+def node_ids(column: Column) -> pa.Array:
+    column = replace(column, values=column.text)
+    column.refuse(
+        as_mask(column.values.is_null()),
+        "is empty. Give the node an id, or check --data.id_column.",
+    )
+    ids = column.values.combine_chunks()
+    looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
+    if len(pc.unique(looks)) < len(ids):
+        first = positions(looks, looks)
+        repeats = first != np.arange(len(ids))
+        column.refuse(
+            repeats,
+            f"is a duplicate of the id in row {column.rows[first[repeats.argmax()]]}. Keep one "
+            "row per node, or name the column of ids with --data.id_column.",
+        )
+    return ids

@@ -1,108 +1,126 @@
-"""Which of a table's columns are features, and their blocks of numbers."""
+"""Which of a table's columns are features, and of what kind."""
 
-from collections import Counter
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from datamodules.core.graph import Features
 from datamodules.errors import UsageError
-from datamodules.tables.columns.kinds import Plan, encode_column, fit_column, reason_to_omit
-from datamodules.tables.columns.text import fit_text
+from datamodules.tables.columns.numbers import OTHERWISE
+from datamodules.tables.columns.text import is_free_text
 from datamodules.tables.columns.values import Notation
-from datamodules.tables.files.table import Table, folded, quoted
+from datamodules.tables.columns.vectors import why_no_vectors
+from datamodules.tables.files.table import Column, among, matches, quoted
+from datamodules.tables.raw import RawTable
+from datamodules.tables.split_column import PART_NAMES
 
 IGNORED, NOT_CHOSEN = "in --data.ignore", "not in --data.features"
-_MAX_LINES = 40
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|phone|zip|zipcode|postcode)$|^(index|unnamed: \d+|)$)"
+    r"|[a-z]I[dD]$"
+)
 
 
 @dataclass(frozen=True)
 class Choice:
     """The columns that the user named. `features` is `None` to take all that suit."""
 
-    features: list[str] | None
-    ignore: list[str]
-    categorical: list[str]
-    text: list[str]
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
 
+    def only(self, keep: Callable[[str], bool]) -> "Choice":
+        """Where the names are spread over several tables, those of one."""
+        features = None if self.features is None else list(filter(keep, self.features))
+        others = self.ignore, self.categorical, self.text
+        return Choice(features, *(list(filter(keep, names)) for names in others))
 
-@dataclass
-class ChosenColumns:
-    """`taken` has the role of each column that is already in use, by index."""
-
-    table: Table | None
-    taken: dict[int, str]
-    notation: Notation
-
-    def fit(self, choice: Choice, train: np.ndarray) -> tuple[list[Plan], dict[str, str]]:
-        """Each feature column's plan, and why each other column is left out."""
-        if (table := self.table) is None:
+    def among(self, raw: RawTable) -> tuple[list[tuple[Column, str | None]], dict[str, str]]:
+        """The features, each with any kind that the user gave it, and why others are left out."""
+        if (table := raw.table) is None:
             return [], {}
-        features = {table.require(name, "--data.features") for name in choice.features or ()}
-        ignored = {table.require(name, "--data.ignore") for name in choice.ignore}
-        categorical = {table.require(name, "--data.categorical") for name in choice.categorical}
-        text = {table.require(name, "--data.text") for name in choice.text}
+        features = {table.require(name, "--data.features") for name in self.features or ()}
+        ignored = {table.require(name, "--data.ignore") for name in self.ignore}
+        categorical = {table.require(name, "--data.categorical") for name in self.categorical}
+        text = {table.require(name, "--data.text") for name in self.text}
         for index in text & categorical:
             raise UsageError(
                 f"Column {quoted(table.column(index).name)} is in --data.text and in "
                 "--data.categorical. Remove it from one."
             )
-        for index in (features | text) & self.taken.keys():
+        for index in (features | text) & raw.taken.keys():
             flag = "--data.text" if index in text else "--data.features"
             raise UsageError(
-                f"Column {quoted(table.column(index).name)} is the {self.taken[index]}, so it "
+                f"Column {quoted(table.column(index).name)} is the {raw.taken[index]}, so it "
                 f"cannot be a feature. Remove it from {flag}."
             )
-        plans, omitted = [], {}
+        kinds = dict.fromkeys(categorical, "categorical") | dict.fromkeys(text, "text")
+        chosen, omitted = [], {}
         for index in range(len(table.columns)):
-            column = table.column(index)
-            if index in self.taken:
+            if index in raw.taken:
                 continue
-            reason = None
+            column, reason = table.column(index), None
             if index in ignored:
                 reason = IGNORED
-            elif choice.features is not None and index not in features | text:
+            elif self.features is not None and index not in features | text:
                 reason = NOT_CHOSEN
-            elif index not in features | categorical | text:
-                reason = reason_to_omit(column, self.notation)
+            elif index not in features and index not in kinds:
+                reason = _reason_to_omit(column, raw.notation)
             if reason:
                 omitted[column.name] = reason
-                continue
-            table.find(column.name)  # Refuses a name that two columns share.
-            if index in text:
-                plans.append(fit_text(column, train, self.notation))
             else:
-                plans.append(fit_column(column, train, index in categorical, self.notation))
-        # Sorted, so that the order of the columns does not change training.
-        return sorted(plans, key=lambda plan: (folded(plan["name"]), plan["name"])), omitted
+                table.find(column.name)  # Refuses a name that two columns share.
+                chosen.append((column, kinds.get(index)))
+        return chosen, omitted
 
-    def encode(self, plan: Plan) -> tuple[list[Features], list[str]]:
-        table, names = self.table, [column["name"] for column in plan["columns"]]
-        missing = [name for name in names if table is None or table.find(name) is None]
-        if missing:
-            remedy = (
-                f"Add {'it' if len(missing) == 1 else 'them'} to {table.origin}" if table else ""
-            )
-            raise UsageError(
-                f"The model needs the feature column {', '.join(map(quoted, missing[:10]))}. "
-                f"{remedy or 'Pass the node table as --data.nodes'}; cells may be empty."
-            )
-        if table is None:
-            return [], []
-        blocks, roles = [], dict(self.taken)
-        for column in plan["columns"]:
-            index = table.require(column["name"], "a feature")
-            if self.taken.get(index) == "id":
-                raise UsageError(
-                    f"The first column of {table.origin} is the feature {quoted(column['name'])}. "
-                    "Name the column of ids with --data.id_column."
-                )
-            block, roles[index] = encode_column(table.column(index), column, self.notation)
-            blocks.append(block)
-        for index, name in enumerate(table.names or ()):
-            reason = plan["omitted"].get(name, "not used in training")
-            roles.setdefault(index, f"left out ({reason})")
-        order = sorted(roles)
-        notes = [f"  {quoted(table.column(i).name)}: {roles[i]}" for i in order[:_MAX_LINES]]
-        rest = Counter(roles[index].split(",")[0] for index in order[_MAX_LINES:])
-        return blocks, notes + [f"  {count:,} more: {role}" for role, count in rest.items()]
+
+def kind_of(column: Column, notation: Notation) -> str:
+    """By its cells, except that whole numbers which are codes count as categories."""
+    if pa.types.is_nested(column.values.type):
+        return "vector"
+    kind = notation.kind(column)
+    if kind == "numeric" and ((code := _is_code(column.values)) or _ID_NAME.search(column.name)):
+        if not code:
+            notation.numbers(column, OTHERWISE)  # A name alone does not excuse a stray word.
+        return kind if matches(column.text, r"[.,]\d*[1-9]").any() else "categorical"
+    return kind
+
+
+def _reason_to_omit(column: Column, notation: Notation) -> str | None:
+    """Why a column that the user did not ask for is no feature, if it is none."""
+    if pa.types.is_nested(column.values.type):
+        return why_no_vectors(column)
+    # Amounts with fractions are never identifiers, and there is no need to count them.
+    if matches(column.values[:100].cast(pa.string()), r"^-?\d*\.\d*[1-9]\d*$").mean() > 0.5:
+        return None
+    text = notation.text(column).drop_null()
+    distinct = pc.unique(text)
+    if len(distinct) == 0:
+        return "empty"
+    parts = [name for names in PART_NAMES for name in names]
+    if 1 < len(distinct) < 10 and among(pc.utf8_lower(distinct), parts).all():
+        return "looks like a split, which --data.split_column would use"
+    share = len(distinct) / len(text)
+    if len(distinct) < 4 or share < (0.9 if len(distinct) <= 50 else 0.5):
+        return None
+    if _ID_NAME.search(column.name) or _is_code(distinct):
+        return "looks like an identifier"
+    if share == 1 and len(distinct) >= 20 and matches(distinct, r"^\d{1,18}$").all():
+        low, high = pc.min_max(distinct.cast(pa.int64())).as_py().values()
+        return "looks like an identifier" if high - low < len(distinct) else None
+    if notation.kind(column) != "categorical":
+        return None
+    if is_free_text(distinct):
+        return "looks like free text, which --data.text would use"
+    return "looks like an identifier"
+
+
+def _is_code(values: pa.Array) -> bool:
+    """Digits of one length that keep their leading zeros, as postcodes do."""
+    if values.type != pa.string() or not pc.any(pc.starts_with(values, "0")).as_py():
+        return False
+    low, high = pc.min_max(pc.binary_length(values)).as_py().values()
+    return low == high > 2 and pc.all(pc.ascii_is_decimal(values)).as_py()

@@ -27,6 +27,12 @@ class Target(NamedTuple):
     def labelled(self) -> np.ndarray:
         return np.flatnonzero(labelled(self.values))
 
+    def without(self, rows: np.ndarray) -> "Target":
+        """With these rows unlabelled."""
+        values = self.values.copy()
+        values[rows] = np.nan if values.dtype.kind == "f" else -1
+        return self._replace(values=values)
+
 
 def fit_target(column: Column, wants: Wants, notation: Notation) -> Target:
     """Unless the task wants classes or values, the column decides."""

@@ -1,13 +1,16 @@
 """Columns of free text, as the TF-IDF weights of the words that training nodes use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from datamodules.core import drift
+from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
+from datamodules.tables.columns.base import ColumnEncoder, summary_of_labels
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.limits import MAX_WORDS
 from datamodules.tables.files.table import Column, counted, matches, quoted
@@ -26,35 +29,43 @@ def is_free_text(cells: pa.Array) -> bool:
     return bool(matches(cells[:1000], words).mean() > 0.5)
 
 
-def fit_text(column: Column, train: np.ndarray, notation: Notation) -> dict[str, Any]:
-    # A word of one node alone could only serve to memorise its label.
-    vectoriser = _vectoriser(min_df=2, max_features=MAX_WORDS)
-    try:
-        vectoriser.fit(_documents(notation.text(column).take(train)))
-    except ValueError:
-        raise UsageError(
-            f"{column.origin}, column {quoted(column.name)} has no word that two training nodes "
-            "share, so nothing can be learnt from it. Remove it from --data.text."
-        ) from None
-    words, idf = vectoriser.get_feature_names_out().tolist(), vectoriser.idf_.tolist()
-    return {"name": column.name, "kind": "text", "words": words, "idf": idf}
+class TextColumn(ColumnEncoder):
+    kind: Literal["text"]
+    words: list[str]
+    idf: list[float]
 
+    @classmethod
+    def fit(cls, column: Column, train: np.ndarray, notation: Notation) -> Self:
+        # A word of one node alone could only serve to memorise its label.
+        vectoriser = _vectoriser(min_df=2, max_features=MAX_WORDS)
+        try:
+            vectoriser.fit(_documents(notation.text(column).take(train)))
+        except ValueError:
+            raise UsageError(
+                f"{column.origin}, column {quoted(column.name)} has no word that two training "
+                "nodes share, so nothing can be learnt from it. Remove it from --data.text."
+            ) from None
+        words, idf = vectoriser.get_feature_names_out().tolist(), vectoriser.idf_.tolist()
+        return cls(name=column.name, kind="text", words=words, idf=idf)
 
-def encode_text(
-    column: Column, plan: dict[str, Any], notation: Notation
-) -> tuple[scipy.sparse.csr_array, str]:
-    vectoriser = _vectoriser(vocabulary=plan["words"])
-    vectoriser.idf_ = np.array(plan["idf"])
-    weights = vectoriser.transform(_documents(notation.text(column)))
-    role = f"text, {counted(len(plan['words']), 'word')}"
-    if blank := int((np.diff(weights.indptr) == 0).sum()):
-        role += f", {counted(blank, 'node')} with none of them"
-    return scipy.sparse.csr_array(weights, dtype=np.float32), role
+    @property
+    def width(self) -> int:
+        return len(self.words)
 
+    def encode(self, column: Column, notation: Notation) -> tuple[scipy.sparse.csr_array, str]:
+        vectoriser = _vectoriser(vocabulary=self.words)
+        vectoriser.idf_ = np.array(self.idf)
+        weights = vectoriser.transform(_documents(notation.text(column)))
+        role = f"text, {counted(self.width, 'word')}"
+        if blank := int((np.diff(weights.indptr) == 0).sum()):
+            role += f", {counted(blank, 'node')} with none of them"
+        return scipy.sparse.csr_array(weights, dtype=np.float32), role
 
-def words_in(cells: pa.Array) -> pa.Array:
-    split = _vectoriser().build_analyzer()
-    return pa.array([word for text in _documents(cells) for word in split(text)], pa.string())
+    def summary(self, column: Column, notation: Notation) -> Summary:
+        cells, split = notation.text(column), _vectoriser().build_analyzer()
+        sample = _documents(cells.take(drift.spread_out(len(cells), 1000)))
+        words = pa.array([word for text in sample for word in split(text)], pa.string())
+        return summary_of_labels(words, self.words) | {"missing": cells.null_count / len(cells)}
 
 
 def _documents(cells: pa.Array) -> list[str]:

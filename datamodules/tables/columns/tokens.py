@@ -10,7 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from datamodules.core import drift
+from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
+from datamodules.tables.columns.base import summary_of_labels
 from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.files.reader import existing_file
 from datamodules.tables.files.table import counted, quoted
@@ -57,6 +60,13 @@ class Tokens:
         if found < len(node):
             notes.append(f"  ignored {counted(len(node) - found, 'id')} not in the graph")
         return matrix, notes
+
+    def summary(self, nodes: pa.Array, vocabulary: list[str]) -> Summary:
+        in_graph = find_ids(self.ids, nodes) >= 0
+        uses = np.flatnonzero(in_graph[self.owner])
+        found = summary_of_labels(self.words.take(uses[drift.spread_out(len(uses))]), vocabulary)
+        missing = 1 - int(in_graph.sum()) / len(nodes)
+        return found | {"entries": len(in_graph), "nodes": len(nodes), "missing": missing}
 
 
 def read_tokens(source: Any) -> Tokens:

@@ -1,13 +1,18 @@
 """Columns in which each cell is a list of numbers, all of one length."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.standardising import fit_numbers, standardised
+from datamodules.core import drift
+from datamodules.core.standardising import Standardiser
+from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
+from datamodules.tables.columns.base import ColumnEncoder
+from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.limits import MAX_NUMBER, check_memory
 from datamodules.tables.files.table import Column, quoted
 
@@ -22,30 +27,44 @@ def why_no_vectors(column: Column) -> str | None:
     return None if len(lengths) else "empty"
 
 
-def fit_vectors(column: Column, train: np.ndarray) -> dict[str, Any]:
+class VectorColumn(ColumnEncoder):
     """Each entry is standardised as a column of its own would be."""
-    if reason := why_no_vectors(column):
-        raise UsageError(
-            f"{column.origin}, column {quoted(column.name)} cannot be a feature ({reason}). Give "
-            "each node as many numbers, or pass token lists as --data.tokens."
-        )
-    values = vectors(column, int(_lengths(column).max()))[train]
-    entries = [fit_numbers(entry) | {"gaps": False} for entry in values.T]
-    gaps = bool(np.isnan(values).any())
-    return {"name": column.name, "kind": "vector", "entries": entries, "gaps": gaps}
+
+    kind: Literal["vector"]
+    entries: list[Standardiser]
+    gaps: bool
+
+    @classmethod
+    def fit(cls, column: Column, train: np.ndarray) -> Self:
+        if reason := why_no_vectors(column):
+            raise UsageError(
+                f"{column.origin}, column {quoted(column.name)} cannot be a feature ({reason}). "
+                "Give each node as many numbers, or pass token lists as --data.tokens."
+            )
+        values = _vectors(column, int(_lengths(column).max()))[train]
+        entries = [Standardiser.of(entry, gaps=False) for entry in values.T]
+        gaps = bool(np.isnan(values).any())
+        return cls(name=column.name, kind="vector", entries=entries, gaps=gaps)
+
+    @property
+    def width(self) -> int:
+        return len(self.entries)
+
+    def encode(self, column: Column, notation: Notation) -> tuple[np.ndarray, str]:
+        values = _vectors(column, self.width)
+        gaps = np.isnan(values).any(1, keepdims=True)
+        blocks = [*map(Standardiser.standardised, self.entries, values.T), *[gaps] * self.gaps]
+        role = f"vector, {self.width:,} long"
+        if gaps.any():
+            role += f", {gaps.sum():,} with gaps (filled with the training medians)"
+        return np.concatenate(blocks, axis=1, dtype=np.float32), role
+
+    def summary(self, column: Column, notation: Notation) -> Summary:
+        few = replace(column, values=column.values[: 1 + 2**19 // self.width])
+        return drift.of_numbers(_vectors(few, self.width).ravel())
 
 
-def encode_vectors(column: Column, plan: dict[str, Any]) -> tuple[np.ndarray, str]:
-    values = vectors(column, len(plan["entries"]))
-    gaps = np.isnan(values).any(1, keepdims=True)
-    blocks = [*map(standardised, values.T, plan["entries"]), *[gaps] * plan["gaps"]]
-    role = f"vector, {values.shape[1]:,} long"
-    if gaps.any():
-        role += f", {gaps.sum():,} with gaps (filled with the training medians)"
-    return np.concatenate(blocks, axis=1, dtype=np.float32), role
-
-
-def vectors(column: Column, width: int) -> np.ndarray:
+def _vectors(column: Column, width: int) -> np.ndarray:
     """A row for each cell, of NaN if the cell or its list is empty."""
     count, wanted = len(column.values), f"is not a list of {width:,} numbers, as in training."
     check_memory(24 * count * width, f"Column {quoted(column.name)}", "Shorten its vectors.")

@@ -1,0 +1,206 @@
+"""The first stage of a `TableGraph`: from files or frames to a `RawGraph`."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from datamodules.core.spec import GraphSpec
+from datamodules.errors import UsageError
+from datamodules.sources.table_graph import bipartite
+from datamodules.sources.table_graph.checks import two_kinds_of_node
+from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
+from datamodules.sources.table_graph.encoding import GraphEncoding
+from datamodules.sources.table_graph.inputs import read_bipartite_tables, read_tables
+from datamodules.sources.table_graph.membership import Membership, number_graphs, with_last
+from datamodules.sources.table_graph.nodes import Numbering, id_index, number_nodes, with_isolated
+from datamodules.sources.table_graph.raw import RawGraph
+from datamodules.tables.base import Source, column_names
+from datamodules.tables.columns.ids import node_ids
+from datamodules.tables.columns.tokens import read_tokens
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.reader import Dialect
+from datamodules.tables.files.table import Table, counted, folded, quoted
+from datamodules.tables.raw import RawTable, with_names, with_rows
+
+NODE_COLUMNS = ("target", "id_column", "features", "categorical", "text", "split_column")
+
+
+class Options(Protocol):
+    """What loading reads of a `TableGraph`."""
+
+    edges: Source
+    nodes: Source
+    destination_nodes: Source
+    graphs: Source
+    tokens: Source
+    target: str | list[str] | None
+    edge_target: str | None
+    edge_features: list[str] | str | None
+    id_column: str | None
+    source_column: str | None
+    destination_column: str | None
+    weight_column: str | None
+    time_column: str | None
+    graph_column: str | None
+    split_column: str | None
+    edge_header: bool | None
+    node_header: bool | None
+    unknown_nodes: str
+    bipartite: bool
+    fitted: GraphSpec | None
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    @property
+    def notation(self) -> Notation: ...
+
+
+def load(options: Options, encoding: GraphEncoding) -> RawGraph:
+    """It looks first for the columns that `encoding` names, and records those that it took."""
+    raw = (_two_kinds if options.bipartite else _one_kind)(options, encoding)
+    if options.tokens is None or (encoding.features and encoding.features.vocabulary is None):
+        return raw
+    raw.tokens = read_tokens(options.tokens)
+    if raw.kinds:
+        raw.tokens = bipartite.with_kinds(raw.tokens, raw.kinds)
+    elif raw.nodes.table is None and raw.graphs is None:
+        raw.numbering = with_isolated(raw.numbering, raw.tokens.ids)
+        raw.nodes.ids = raw.numbering.ids
+    return raw
+
+
+def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
+    edge_table, table, warnings = read_tables(options.edges, options.nodes, options.dialect)
+    if table is not None:
+        table = with_rows(table, options.node_header, encoding.id_column)
+    ids, taken, members = None, {}, None
+    if name := options.graph_column:
+        members = Membership.of(name, edge_table, table)
+        by_place = (options.id_column, options.source_column, options.destination_column)
+        if not any(each and each.isdecimal() for each in (*by_place, options.weight_column)):
+            edge_table, table = with_last(edge_table, name), table and with_last(table, name)
+        taken = {table.require(name, "--data.graph_column"): "graph"} if table else {}
+    if table is not None:
+        index = id_index(table, options.id_column, encoding.id_column, edge_table)
+        ids = (members.node_ids if members else node_ids)(table.column(index))
+        taken[index], encoding.id_column = "id", table.column(index).name
+    elif options.fitted is None and options.graphs is None:
+        _refuse_node_columns(options)
+    edges = _edge_list(options, encoding, edge_table, [table], None if members else ids)
+    edges = members.edges(edges) if members else edges
+    del edge_table  # Frees the columns that are not used.
+    heading = encoding.id_column if table and options.node_header is None else None
+    origin = table.origin if table else ""
+    numbering = number_nodes(edges, ids, origin, options.unknown_nodes, heading or "")
+    table = table and numbering.aligned(table)
+    nodes = RawTable(table=table, notation=options.notation, taken=taken, ids=numbering.ids)
+    warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
+    raw = _joined(edges, numbering, nodes, warnings, f"{origin} lacks")
+    if members:
+        of_nodes, graphs = members.graph_of_nodes(numbering, edges), options.graphs
+        graphs = None if graphs is None else with_names(graphs, "graphs", options.dialect)
+        if options.fitted is None and graphs is not None:
+            _refuse_target_of_nodes(column_names(options.target, graphs), nodes, graphs)
+        raw.graphs = number_graphs(of_nodes, graphs, str(name), options.notation)
+    return raw
+
+
+def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
+    sources = options.edges, options.nodes, options.destination_nodes
+    edge_table, tables = read_bipartite_tables(*sources, options.dialect)
+    remembered = encoding.id_columns or [None, None]
+    tables = [
+        None if table is None else with_rows(table, options.node_header, name)
+        for table, name in zip(tables, remembered, strict=True)
+    ]
+    edges = _edge_list(options, encoding, edge_table, tables, None)
+    del edge_table
+    numbering, kinds = bipartite.number_kinds(
+        edges, tables, options.id_column, remembered, options.unknown_nodes, options.notation
+    )
+    encoding.id_columns = [k.table.column(min(k.taken)).name if k.table else None for k in kinds]
+    if options.fitted is None:
+        encoding.target_kind = _kind_with_labels(options, kinds)
+    nodes = RawTable(table=None, notation=options.notation, ids=numbering.ids)
+    for kind in kinds:
+        if kind.name == encoding.target_kind:
+            nodes.table, nodes.taken = kind.padded(nodes.size), kind.taken
+    raw = _joined(edges, numbering, nodes, list(edges.warnings), "the node tables lack")
+    return replace(raw, kinds=kinds)
+
+
+def _joined(
+    edges: EdgeList, numbering: Numbering, nodes: RawTable, warnings: list[str], lacking: str
+) -> RawGraph:
+    source, count = edges.source, numbering.edges.shape[1]
+    if lost := len(source.values) - count:
+        warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {lacking}.")
+    names, cells = [c.name for c in edges.features], [c.values for c in edges.features]
+    table = Table(source.origin, names, cells, source.rows)
+    table = table if numbering.kept is None else table.taking(np.flatnonzero(numbering.kept))
+    notes = [f"Edges: {count:,}, from {source.origin}", *edges.notes, *numbering.notes]
+    of_edges = RawTable(table=table if names else None, notation=nodes.notation)
+    time = numbering.of_kept(edges.time)
+    return RawGraph(numbering, nodes, of_edges, time, edges.unused, notes, warnings)
+
+
+def _edge_list(
+    options: Options,
+    encoding: GraphEncoding,
+    table: Table,
+    nodes: list[Table | None],
+    ids: pa.Array | None,
+) -> EdgeList:
+    time, names = options.time_column, table.names or table.row(0)
+    in_nodes = any(each and each.find(time) is not None for each in nodes)
+    if encoding.on_edges is False:
+        time = None
+    elif in_nodes and folded(str(time)) not in map(folded, names):
+        raise UsageError(
+            f"--data.time_column must name a column of {table.origin} here, but {quoted(time)} "
+            "is a node column. A time of nodes goes with --data.target."
+        )
+    features = [column.name for column in encoding.edge_features]
+    if options.fitted is None or encoding.is_relational:
+        given = options.edge_features
+        features = [str(given)] if given and given in names else column_names(given)
+    if encoding.on_edges:
+        # New files need neither labels nor a split.
+        labels = [*column_names(options.edge_target), *filter(None, [options.split_column])]
+        features += [n for n in labels if not options.fitted or folded(n) in map(folded, names)]
+    ends = options.source_column, options.destination_column
+    wanted, header = EdgeColumns(*ends, options.weight_column, time), options.edge_header
+    edges = edge_list(table, wanted, encoding.edge_columns, header, ids, options.notation, features)
+    encoding.edge_columns = edges.columns
+    return edges
+
+
+def _kind_with_labels(options: Options, kinds: list[bipartite.NodeKind]) -> str | None:
+    """The kind of node that has the target, or else the split column."""
+    if options.target:
+        table = next((kind.table for kind in kinds if kind.has(str(options.target))), None)
+        return bipartite.kind_with(kinds, column_names(options.target, table), "--data.target").name
+    if options.split_column and not options.edge_target:
+        return bipartite.kind_with(kinds, [options.split_column], "--data.split_column").name
+    return None
+
+
+def _refuse_node_columns(options: Options) -> None:
+    for name in NODE_COLUMNS:
+        names = set(map(folded, column_names(getattr(options, name))))
+        if name in ("categorical", "text"):
+            names -= set(map(folded, column_names(options.edge_features)))
+        if names and not (options.edge_target and name == "split_column"):
+            raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
+
+
+def _refuse_target_of_nodes(targets: list[str], nodes: RawTable, graphs: Table) -> None:
+    for name in targets:
+        if graphs.find(name) is None and nodes.has(name):
+            raise UsageError(
+                f"The target {quoted(name)} is a node column, and {graphs.origin} serves only "
+                "a target per graph. Leave --data.graphs out, or move the target there."
+            )

@@ -1,0 +1,59 @@
+"""A graph's tables as loading leaves them, with every row in its node's or edge's place."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from datamodules.errors import UsageError
+from datamodules.sources.table_graph.bipartite import NodeKind
+from datamodules.sources.table_graph.membership import RawGraphs
+from datamodules.sources.table_graph.nodes import Numbering
+from datamodules.tables.columns.selection import Choice
+from datamodules.tables.columns.tokens import Tokens
+from datamodules.tables.files.table import quoted
+from datamodules.tables.raw import RawTable
+
+
+@dataclass
+class RawGraph:
+    """Attributes:
+    nodes: With two kinds of node, it has the cells of the kind that has the target.
+    edges: The edges' features, and any labels of theirs.
+    unused: The other columns of the edge table.
+    kinds: Both kinds of node, if there are two.
+    graphs: The graphs, if the nodes fall into several.
+    """
+
+    numbering: Numbering
+    nodes: RawTable
+    edges: RawTable
+    edge_time: np.ndarray | None
+    unused: list[str]
+    notes: list[str]
+    warnings: list[str]
+    kinds: list[NodeKind] = field(default_factory=list)
+    graphs: RawGraphs | None = None
+    tokens: Tokens | None = None
+
+    def nodes_have(self, name: str) -> bool:
+        return self.nodes.has(name) or any(kind.has(name) for kind in self.kinds)
+
+    def of_nodes(self, choice: Choice) -> Choice:
+        """Without the names that only the edges or the graphs have."""
+
+        def besides(other: RawTable, names: Choice) -> Choice:
+            return names.only(lambda name: not other.has(name) or self.nodes_have(name))
+
+        kinds = besides(self.edges, choice)
+        choice = Choice(choice.features, choice.ignore, kinds.categorical, kinds.text)
+        return besides(self.graphs, choice) if self.graphs else choice
+
+    def node_column(self, name: str) -> pa.Array:
+        if not self.kinds:
+            return self.nodes.text(name)
+        if not self.nodes_have(name):
+            raise UsageError(f"No node table has a column {quoted(name)}.")
+        return pa.concat_arrays(
+            [k.text(name) if k.has(name) else pa.nulls(k.size, pa.string()) for k in self.kinds]
+        )

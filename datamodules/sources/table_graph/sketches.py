@@ -1,0 +1,42 @@
+"""Hashes of a graph's files, which tell later whether one of them was left behind."""
+
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.core.input_hashes import Sketches, mixed, sketch
+from datamodules.network.made_features import hashes
+from datamodules.sources.table_graph.raw import RawGraph
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.table import Column
+
+
+def sketches(raw: RawGraph, own_node_file: bool) -> Sketches:
+    """`own_node_file`: whether the node table came apart from the edges."""
+    ids, (sources, destinations) = _hashes(raw.numbering.ids), raw.numbering.edges
+    found = Sketches(ids=sketch(ids)["sum"], edges=sketch(mixed(ids[sources] + ids[destinations])))
+    if own_node_file and raw.nodes.table is not None:
+        # Its items are whole columns, so that one changed column does not make it another file.
+        sample = raw.nodes.table.taking(np.flatnonzero(ids <= 2**64 * 1000 // max(len(ids), 1001)))
+        digests = [found["ids"], *(_digest(cells, raw.nodes.notation) for cells in sample.columns)]
+        found["nodes"] = sketch(mixed(np.array(digests, np.uint64)))
+    if (tokens := raw.tokens) is not None:
+        words = pc.dictionary_encode(tokens.words)
+        owners = mixed(_hashes(tokens.ids))[tokens.owner]
+        found["tokens"] = sketch(
+            mixed(owners + _hashes(words.dictionary)[words.indices.to_numpy()])
+        )
+    return found
+
+
+def _hashes(texts: pa.Array) -> np.ndarray:
+    return hashes(texts.to_numpy(zero_copy_only=False))
+
+
+def _digest(cells: pa.ChunkedArray, notation: Notation) -> int:
+    if pa.types.is_nested(cells.type):
+        return zlib.crc32(repr(cells[:20].to_pylist()).encode())
+    labels = notation.labels(Column("", cells, "", np.zeros(0)))
+    return zlib.crc32("\0".join(labels.fill_null("").to_pylist()).encode())

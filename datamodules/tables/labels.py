@@ -1,0 +1,86 @@
+"""The target and the split that a table gives its rows, and what a model remembers of them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ConfigDict
+
+from datamodules.core import splits
+from datamodules.core.graph import Graph, Split
+from datamodules.core.record import Record
+from datamodules.core.target_kinds import strata
+from datamodules.tables.columns.target import Target
+
+
+class Encoding(Record):
+    """What a reader of tables has learnt. Each reader adds its encoders, and a spec stores it.
+
+    Attributes:
+        target, label_classes: The target's column, or several with each one's two classes.
+        split_column: The column that gave the split, if one did.
+        borders: For a split by time, where validation and the test begin.
+        random_split: For a drawn split, the shares of validation and test, and the seed.
+        fold: For one of several folds, their seed, their number and this one's index.
+        labels: The digest of the labels that the split was drawn for.
+    """
+
+    # A subclass of a reader may store more.
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int
+    target: str | list[str] | None = None
+    label_classes: list[list[str]] | None = None
+    split_column: str | None = None
+    borders: list[float] | None = None
+    random_split: tuple[float, float, int] | None = None
+    fold: tuple[int, int, int] | None = None
+    labels: str | None = None
+
+    def draw(
+        self, target: Target, graphs: np.ndarray | None, scaffolds: np.ndarray | None
+    ) -> tuple[Split, str]:
+        """The seeded split of the labelled rows, and what to call it."""
+        assert self.random_split is not None
+        rows, (val_size, test_size, seed) = target.labelled, self.random_split
+        if scaffolds is not None:
+            return splits.scaffold_split(rows, scaffolds, val_size, test_size, seed), "by scaffold"
+        draw = partial(splits.random_split, val_size=val_size, test_size=test_size, seed=seed)
+        how = f"seed {seed}"
+        if self.fold:
+            seed, folds, index = self.fold
+            draw = partial(
+                splits.fold_split, val_size=val_size, seed=seed, folds=folds, index=index
+            )
+            how = f"fold {index} of {folds}, seed {seed}"
+        if graphs is not None:
+            return splits.split_by_group(rows, graphs, draw), f"by graph, {how}"
+        classes = strata(target.values[rows])
+        return draw(rows, classes), f"{'random' if classes is None else 'stratified'}, {how}"
+
+
+class Labels(NamedTuple):
+    """`held_out` are the rows that a column marks so, with a label or without."""
+
+    target: Target | None
+    split: Split | None = None
+    held_out: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    def training_rows(self, count: int) -> np.ndarray:
+        return np.arange(count) if self.split is None else self.split.train
+
+    def given_to(self, rows: Graph) -> Graph:
+        if target := self.target:
+            rows = replace(
+                rows,
+                target=target.values,
+                class_names=target.class_names,
+                target_names=target.names,
+                label_classes=target.label_classes,
+                notes=rows.notes + target.notes,
+                warnings=[*rows.warnings, *target.warnings],
+            )
+        notes = [*rows.notes, *self.notes]
+        return replace(rows, split=self.split, held_out=self.held_out, notes=notes)
