@@ -319,3 +319,10 @@ def test_two_processes_train_the_model_of_one(cli):
     one, two = (read(f"{run}/last.ckpt")["state_dict"] for run in ("one", "two"))
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
     assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)
+
+
+def test_vectors_are_grouped_by_a_column_of_the_targets_table(cli):
+    cli(*FIT, "--model=GraphSAGE", "--data.fanout=[2]", *epochs(1))
+    cli("embed", "--ckpt_path=run", "--group_by=quantity", "--output=z.csv")
+    expected = pd.read_csv("shop/orders.csv").quantity.value_counts().to_dict()
+    assert pd.read_csv("z.csv").set_index("group").num_nodes.to_dict() == expected

@@ -73,6 +73,38 @@ def test_a_node_with_a_time_hears_only_earlier_nodes(cli):
     assert table.split.tolist() == ["train"] * 360 + ["val"] * 120 + ["test"] * 120
 
 
+@pytest.mark.parametrize("flag", ["--data.edge_features=w", "--data.weight_column=w"])
+def test_a_node_with_a_time_hears_only_the_edges_to_earlier_nodes(flag, cli):
+    w = np.random.default_rng(0).random(400)
+    nodes = pd.DataFrame({"id": range(400), "day": range(400), "after": w > 0.5})
+    nodes.assign(before=np.roll(w, 1) > 0.5).to_csv("n.csv", index=False)
+    chain = {"source": range(399), "target": range(1, 400), "w": w[:-1]}
+    pd.DataFrame(chain).to_csv("e.csv", index=False)
+    flags = ["--data.nodes=n.csv", "--data.time_column=day", flag, "--model=Trees", *epochs(3)]
+    for target, low, high in (("before", 0.95, 1), ("after", 0.3, 0.7)):
+        names = [f"--data.target={target}", "--data.ignore=before,after", f"--run_dir={target}"]
+        cli("fit", *TABLES, *flags, *names)
+        assert low < result(target)["metrics"]["test/auroc"] <= high
+
+
+@pytest.mark.parametrize("weights", [[], ["--data.weight_column=w"]])
+def test_a_time_of_nodes_goes_with_two_kinds(weights, cli):
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame({"item": range(300), "day": range(300), "a": rng.normal(size=300)})
+    users = pd.DataFrame({"user": range(1, 299), "day": range(1, 299)})
+    users["before"], users["after"] = items.a.values[:-2] > 0, items.a.values[2:] > 0
+    edges = pd.concat(users[["user"]].assign(item=users.user + step, w=1) for step in (-1, 1))
+    for name, table in (("e", edges), ("n", users), ("i", items)):
+        table.to_csv(f"{name}.csv", index=False)
+    flags = ["--data.nodes=n.csv", "--data.destination_nodes=i.csv", "--data.time_column=day"]
+    flags += ["--data.features=a", "--model=Trees", *weights, *epochs(3)]
+    for target, low, high in (("before", 0.95, 1), ("after", 0.3, 0.7)):
+        cli("fit", *TABLES, *flags, f"--data.target={target}", f"--run_dir={target}")
+        assert low < result(target)["metrics"]["test/auroc"] <= high
+    cli("predict", "--ckpt_path=before", "--output=p.csv")
+    assert pd.read_csv("p.csv").node_id.tolist() == users.user.tolist()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

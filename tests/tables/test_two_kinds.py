@@ -61,6 +61,16 @@ def test_for_links_a_kind_without_columns_gets_random_features():
     assert len(np.unique(features[:3], axis=0)) == 3 and not features[3:, :64].any()
 
 
+@pytest.mark.parametrize("options", [{}, {"users": None, "items": "item\n1\n2\n4\n9\n"}])
+def test_tokens_go_to_the_kind_that_has_the_id_or_is_named(options):
+    tokens = {"3": ["a"], "4": ["b"], "source:1": ["b"], "destination:1": ["a", "b"]}
+    graph = shop(task="link", tokens=tokens, **options).graph
+    own = dense(graph)[:, np.equal(graph.feature_sources, "tokens")]
+    assert own.tolist() == [[0, 1], [0, 0], [1, 0], [1, 1], [0, 0], [0, 1], [0, 0]]
+    with pytest.raises(UsageError, match="write it as source:2 or destination:2"):
+        shop(task="link", tokens={"2": ["a"]}, **options).setup()
+
+
 def test_the_ids_are_found_by_the_edge_columns_name_and_in_any_spelling():
     items = pd.DataFrame({"colour": ["red", "blue", "red"], "item": [4, 2, 1]})
     graph = shop(EDGES.replace("3,4", "3.0,4.0"), items=items, task="link").graph
