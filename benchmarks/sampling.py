@@ -13,17 +13,18 @@ import psutil
 from benchmarks import harness
 from datamodules import Synthetic
 from datamodules.batching.batch import Needs
+from datamodules.batching.sampler import Seeds
 
 FANOUT, SEEDS, BATCHES = [15, 10, 5], 1024, 30
 
 
 def compare(peer_python: str) -> None:
     data = Synthetic(1_000_000, 20_000_000, 64, direction="forward")
-    source, rng = data.source, np.random.default_rng(0)
+    source, rng = data.sampler, np.random.default_rng(0)
 
     def ours(seeds: np.ndarray, fanout: list[int]) -> dict[str, float]:
         start = time.perf_counter()
-        graph = source.subgraph(seeds, Needs(hops=len(fanout)), fanout, key=seeds[:1])
+        graph = source.sample(Seeds(seeds), Needs(hops=len(fanout)), fanout, key=seeds[:1])
         answer = {"seconds": time.perf_counter() - start, "nodes": len(graph.nodes)}
         rss = psutil.Process().memory_info().rss
         return answer | {"sum": graph.x.double().sum().item(), "rss": rss}
@@ -43,7 +44,7 @@ def compare(peer_python: str) -> None:
             # Without a limit nothing is random, so both must return the same nodes' features.
             exact = [side(np.arange(64), [-1, -1]) for side in (ours, theirs)]
             np.testing.assert_allclose(*([side["nodes"], side["sum"]] for side in exact), 1e-9)
-            draws = (rng.choice(source.num_nodes, SEEDS, replace=False) for _ in range(BATCHES + 1))
+            draws = (rng.choice(source.num_rows, SEEDS, replace=False) for _ in range(BATCHES + 1))
             answers = [(ours(seeds, FANOUT), theirs(seeds, FANOUT)) for seeds in draws][1:]
 
     harness.print_header(

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from dataclasses import replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
@@ -10,26 +11,22 @@ import numpy as np
 import torch
 
 from datamodules.batching.batch import Batch, Needs
+from datamodules.batching.dataset import Dataset
 from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
-from datamodules.batching.source import BatchSource, EdgeFeatures
-from datamodules.collection import sampler, structure
+from datamodules.batching.sampler import Sampler
+from datamodules.batching.structure import Training
 from datamodules.core import checks, drift, wants
 from datamodules.core.adjacency import Adjacency
-from datamodules.core.graph import Features, Graph, Split
-from datamodules.core.parallel_edges import adjacency_of
-from datamodules.core.profile import profile_of
-from datamodules.core.scaling import fit_scaling, fit_target
-from datamodules.core.several_targets import fit_targets
-from datamodules.core.spec import GraphSpec
+from datamodules.core.graph import Graph, Split
+from datamodules.core.spec import GraphSpec, Origin
 from datamodules.core.splits import fold_split, random_split
-from datamodules.core.tamed_scaling import is_skewed_amount
-from datamodules.core.target_kinds import TargetKind, strata
-from datamodules.edge_features import check_edge_features, fit_edge_scaling
+from datamodules.core.target import Target
+from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
-from datamodules.network import made_features
+from datamodules.fitting import check_edge_features, check_fits, checked_task, fit_spec
+from datamodules.network.structure import Network
 from datamodules.options import DataOptions
-from datamodules.relational.sampler import BATCH_SIZE, HistorySource
 from datamodules.storage import mapped
 
 if TYPE_CHECKING:
@@ -50,7 +47,7 @@ class GraphDataModule(DataOptions):
     def download(self) -> None:
         """Fetch the files that `read` needs. One process per machine calls this first."""
 
-    def read(self) -> Graph:
+    def read(self) -> Graph | Dataset:
         """Load the graph. When `self.fitted` is set, reuse its preprocessing and class names."""
         raise NotImplementedError(f"{type(self).__name__} must implement read().")
 
@@ -105,34 +102,47 @@ class GraphDataModule(DataOptions):
     def serve(self, needs: Needs) -> None:
         """Cut this view's batches to a model's needs."""
         if needs.edge_features:
-            check_edge_features(self.spec, self.graph)
+            check_edge_features(self.spec, self.dataset)
         if needs != self.needs:
             vars(self).pop("examples", None)
         self.needs, self.log_target = needs, self.spec.log_target
-        if self.spec.schema:
-            self.fanout, self.batch_size = self.spec.schema["fanout"], self.batch_size or BATCH_SIZE
-        if self.spec.packed:
-            self.batch_size = self.batch_size or sampler.BATCH_SIZE
+        structure = self.dataset.structure
+        self.fanout = structure.fanout(self.fanout)
+        self.batch_size = self.batch_size or structure.batch_size
 
     @cached_property
-    def graph(self) -> Graph:
+    def _read(self) -> Graph | Dataset:
         self._check_task_is_known()
         return mapped.cached_graph(self._key, self.read)
 
     @cached_property
+    def dataset(self) -> Dataset:
+        """The rows to predict, their target and what lies around them."""
+        if isinstance(read := self._read, Dataset):
+            return read
+        return Network(read, self.direction, self._key).dataset()
+
+    @property
+    def graph(self) -> Graph:
+        """What `read` gave. Of other data than one graph, it has only the rows, as nodes."""
+        return read if isinstance(read := self._read, Graph) else read.as_graph()
+
+    @property
+    def adjacency(self) -> Adjacency:
+        """All edges between the rows, in the chosen direction."""
+        return self.dataset.structure.links(self.dataset.rows)
+
+    @cached_property
     def parts(self) -> Split:
         """The training, validation and test nodes."""
-        return self._split_of(self.graph)
+        return self.dataset.split or self.split_of(self.dataset.target)
 
-    def _split_of(self, graph: Graph) -> Split:
-        if graph.split is not None:
-            return graph.split
-        nodes = np.flatnonzero(graph.labelled)
-        if len(nodes) == 0:
+    def split_of(self, target: Target | None) -> Split:
+        """A seeded split of the rows that have a target."""
+        nodes = np.flatnonzero(() if target is None else target.labelled)
+        if target is None or len(nodes) == 0:
             return Split(nodes, nodes, nodes)
-        if graph.packed and self.fitted and self.fingerprint != self.fitted.fingerprint:
-            return Split(nodes[:0], nodes[:0], nodes)  # Of other graphs, a test scores all.
-        return self.draw_split(nodes, None if graph.target is None else strata(graph.target[nodes]))
+        return self.draw_split(nodes, strata(target.values[nodes]))
 
     def draw_split(self, nodes: np.ndarray, classes: np.ndarray | None) -> Split:
         """A seeded split of `nodes`, stratified by any `classes`."""
@@ -143,23 +153,15 @@ class GraphDataModule(DataOptions):
         return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
 
     @cached_property
-    def adjacency(self) -> Adjacency:
-        """All edges, in the chosen direction."""
-        graph = self.graph
-        return mapped.cached_adjacency(
-            self._key and f"{self._key} {self.direction}",
-            lambda: adjacency_of(graph, self.direction),
-        )
-
-    @cached_property
     def fingerprint(self) -> str:
         """Identifies this graph's edges and node ids."""
-        digest = hashlib.sha256(self.adjacency.checksum().encode())
-        if within := self.graph.linked or self.graph.packed:
-            digest.update(within.checksum().encode())
-        if self.graph.node_ids is not None:
-            digest.update("\0".join(self.graph.node_ids.to_pylist()).encode())
-        return digest.hexdigest()[:16]
+        return self.dataset.fingerprint()
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies all that was read."""
+        encoding = self.fitted.preprocessing if self.fitted else self.dataset.encoding
+        return self.dataset.digest(self.fingerprint, encoding)
 
     @property
     def split_key(self) -> str:
@@ -177,43 +179,35 @@ class GraphDataModule(DataOptions):
     @cached_property
     def evaluation_digest(self) -> str:
         """Identifies what validation and test score, so that unlike scores are kept apart."""
-        digest = hashlib.sha256(str(self.graph.num_nodes).encode())
+        digest = hashlib.sha256(str(len(self.dataset.rows)).encode())
         if self.rank_against != "all":
             digest.update(self.rank_against.encode())
         for stage in ("val", "test"):
             if self.wants.links:
                 digest.update(self.examples.evaluation(stage).nodes.tobytes())
-            elif self.graph.target is not None:
+            elif (target := self.dataset.target) is not None:
                 nodes = getattr(self.parts, stage)
-                digest.update(nodes.tobytes() + self._digested(self.graph.target[nodes]).tobytes())
+                digest.update(nodes.tobytes() + self._digested(target.values[nodes]).tobytes())
         return digest.hexdigest()[:16]
 
     @property
     def notes(self) -> list[str]:
         """Lines that tell the user what was understood of their own graph."""
-        notes, adjacency = self.graph.notes, self.adjacency
-        if not notes or self.direction != "undirected":
-            return notes
-        pairs = (len(adjacency.cols) + np.count_nonzero(adjacency.degrees[:, 2])) // 2
-        if (merged := self.graph.edges.shape[1] - pairs) <= 0:
-            return notes
-        note = f"Undirected: {pairs:,} pairs, after merging {merged:,} repeated or opposite edges"
-        weights = "; repeats add up, and the heavier direction counts"
-        apart = "; a model that reads edge features merges only equal, opposite ones"
-        note += weights if adjacency.weight is not None else ""
-        return [*notes, note + (apart if adjacency.spans is not None else "")]
+        notes = self.dataset.report.notes
+        return notes and notes + self.dataset.structure.notes()
 
     @property
     def warnings(self) -> list[str]:
         """Sentences on what was dropped, makes scores meaningless, or is unlike training."""
-        graph, found = self.graph, list(self.graph.warnings)
+        data, train = self.dataset, self.parts.train
+        found, worded = list(data.report.warnings), data.structure.worded
         if not self.wants.links:
-            found += map(graph.worded, checks.overlaps(self.parts))
+            found += map(worded, checks.overlaps(self.parts))
         if self.fitted is not None:
-            now = drift.of_graph(graph, self.parts.train)
+            now = data.report.summaries | drift.of_target(data.target, train)
             found += drift.changes(self.fitted, now, self.fingerprint == self.fitted.fingerprint)
-        elif not self.wants.pairs:
-            found += map(graph.worded, checks.constant_targets(graph, self.parts.train))
+        elif data.target is not None and not self.wants.pairs:
+            found += map(worded, checks.constant_targets(data.target, train))
         return found
 
     def outline(self) -> list[str] | None:
@@ -226,68 +220,35 @@ class GraphDataModule(DataOptions):
 
     def feature_sources(self) -> list[str]:
         """For each feature, the name of the user's column that it comes from."""
-        graph = self.graph
-        return list(graph.feature_sources or (f"x{i}" for i in range(graph.features.shape[1])))
+        rows = self.dataset.rows
+        return list(rows.sources or (f"x{i}" for i in range(rows.features.shape[1])))
 
     @cached_property
     def spec(self) -> GraphSpec:
-        graph = self.graph
-        if graph.packed is not None:
-            structure.check_options(self)
+        data = self.dataset
         if self.fitted is not None:
-            structure.check_level(self.fitted, graph)
-            if (width := (graph.packed or graph).features.shape[1]) != self.fitted.num_features:
-                raise UsageError(
-                    f"The model was trained on {self.fitted.num_features} features, "
-                    f"but this graph has {width}."
-                )
-            if self.fitted.schema and graph.linked is None:
-                raise UsageError("The model was trained on linked tables, and needs them now.")
+            check_fits(self.fitted, data)
+        self.check_honoured([type(data.structure)])
+        if self.fitted is not None:
             return self.fitted
-        task, train = self._checked_task(), self.parts.train
-        mean, std, log = 0.0, 1.0, bool(self.log_target)
-        if graph.kind is TargetKind.VALUES and not self.wants.pairs:
-            assert graph.target is not None
-            if self.log_target is None and self.adapts and not (graph.target < 0).any():
-                log = is_skewed_amount(graph.target[train])
-            mean, std = fit_target(graph.target, train, log, self.scale_target)
-        visible = self.visible_nodes
-        seen = graph.features if visible is None else self._features_among(visible)
-        spec = GraphSpec(
-            task=task,
-            num_nodes=graph.num_nodes,
-            num_features=graph.features.shape[1],
-            direction=self.direction,
-            sparse_features=not isinstance(graph.features, np.ndarray),
-            weighted=graph.edge_weight is not None,
-            fingerprint=self.fingerprint,
-            class_names=self._class_names(),
-            scaling=fit_scaling(self.scaling, seen, train),
-            log_target=log,
-            target_mean=mean,
-            target_std=std,
-            preprocessing=graph.preprocessing,
-            rarer_class=self._rarer_class(),
-            split_key=self.split_key,
-            targets=self._several_targets(),
-            positive_class=self.positive_class(self._class_names()),
-            schema=graph.linked.schema if graph.linked else {},
-            profile=profile_of(self) if self.adapts else {},
-            summaries=drift.to_store(drift.of_graph(graph, train)),
-            num_edge_features=graph.num_edge_features,
-            edge_scaling=fit_edge_scaling(self),
-        )
-        return spec if graph.packed is None else structure.about_nodes(spec, self)
+        task, parts = checked_task(self, data.target), self.parts
+        training = Training(parts.train, self.visible_nodes, self.seen_edges, self.scaling)
+        origin = Origin(self.digest, self.fingerprint, self.split_key)
+        return fit_spec(task, self, data, parts, training, origin)
 
     @cached_property
-    def source(self) -> BatchSource:
-        """Cuts subgraphs out of the whole graph."""
-        if self.graph.linked is not None:
-            return HistorySource(self.adjacency, self.graph.linked)
-        if self.graph.packed is not None:
-            return sampler.PackedSource(self.graph.packed, self.graph.features, self.spec)
-        edges = EdgeFeatures.of(self.graph, self.spec.edge_scaling)
-        return BatchSource(self.adjacency, self.graph.features, self.spec.scaling, None, edges)
+    def sampler(self) -> Sampler:
+        """Cuts batches out of all the data."""
+        return self.dataset.structure.sampler(self.dataset.rows, self.spec)
+
+    @property
+    def scoring_sampler(self) -> Sampler:
+        """The same without any links that are held out, for training and evaluation."""
+        return self.examples.without_held_out(self.sampler)
+
+    def training_sampler(self) -> Sampler:
+        """The same without all else that training may not see."""
+        return self.dataset.structure.for_training(self.scoring_sampler, self.visible_nodes)
 
     @cached_property
     def examples(self) -> Examples:
@@ -295,17 +256,43 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def weight_of_class(self) -> np.ndarray | None:
-        if not self.class_weights or self.graph.target is None or not self.graph.has_classes:
+        if not self.class_weights or self.dataset.classes is None:
             return None
-        classes = self.graph.target[self.parts.train]
+        classes = self.dataset.classes[self.parts.train]
         counts = np.bincount(classes[classes >= 0], minlength=self.spec.num_classes)
         return (max(counts.sum(), 1) / len(counts) / counts.clip(1)).astype(np.float32)
 
     @property
     def visible_nodes(self) -> np.ndarray | None:
         """The nodes that training may see, or `None` for all."""
-        graph = self.graph
-        return self.parts.not_held_out(graph.num_nodes, graph.held_out) if self.inductive else None
+        if not self.inductive:
+            return None
+        return self.parts.not_held_out(len(self.dataset.rows), self.dataset.structure.held_out())
+
+    def seen_edges(self, graph: Graph | None = None) -> np.ndarray:
+        """The numbers of the edges that are neither held out nor touch a hidden node.
+
+        A reader may ask this about the `graph` that it is making, before that has edge features.
+        """
+        data, graph = copy.copy(self), graph or self.graph
+        count = graph.edges.shape[1]
+        if graph.edge_features is None:
+            # With any features, an adjacency knows which edges it holds. These merge none.
+            graph = replace(graph, edge_features=np.arange(count)[:, None])
+        vars(data).update(_read=graph, _key=None)
+        seen = np.ones(count, dtype=bool)
+        if (visible := data.visible_nodes) is not None:
+            seen &= np.isin(graph.edges, visible).all(axis=0)
+        if self.wants.links:
+            kept = data.examples.adjacency
+            edges = kept.listed_edges(np.arange(len(kept.cols)))[0]
+            seen &= np.bincount(edges, minlength=count) > 0
+        if not seen.any():
+            raise UsageError(
+                "Training sees no edge, so there is nothing to learn the edge features from. "
+                "Leave them out, or --data.inductive."
+            )
+        return np.flatnonzero(seen)
 
     def prepare_data(self) -> None:
         self.download()
@@ -317,17 +304,13 @@ class GraphDataModule(DataOptions):
 
     def train_dataloader(self) -> TrainingLoader:
         data = self.in_use
-        source = data.source.with_adjacency(data.examples.adjacency)
-        if isinstance(source, HistorySource):
-            source = source.for_training()
-        if (visible := data.visible_nodes) is not None:
-            source = source.restricted_to(visible, data._features_among(visible))
+        sampler = data.training_sampler()
         seed = torch.initial_seed() % 2**32
         if self.trainer is not None:
             # All processes draw the same steps, and each takes its share of them.
             seed = self.trainer.strategy.broadcast(seed)
         return TrainingLoader(
-            source, data.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
+            sampler, data.examples, self._needs(), self.fanout, self._share(), seed, self.trainer
         )
 
     def val_dataloader(self) -> EvaluationLoader:
@@ -338,7 +321,7 @@ class GraphDataModule(DataOptions):
 
     def predict_dataloader(self) -> EvaluationLoader:
         return EvaluationLoader.of_all_nodes(
-            self.in_use.source, self._needs(), self.fanout is not None, self._share()
+            self.in_use.sampler, self._needs(), self.fanout is not None, self._share()
         )
 
     def transfer_batch_to_device(
@@ -350,21 +333,8 @@ class GraphDataModule(DataOptions):
 
     def _evaluation_loader(self, stage: str) -> EvaluationLoader:
         data = self.in_use
-        source = data.source.with_adjacency(data.examples.adjacency)
-        items = data.examples.evaluation(stage)
-        return EvaluationLoader(source, items, self._needs(), bool(self.fanout), self._share())
-
-    def _features_among(self, visible: np.ndarray) -> Features:
-        """The features as they would be without the other nodes."""
-        graph = self.graph
-        plans = (
-            made_features.stored_plan(graph.preprocessing) if graph.features_from_edges else None
-        )
-        if not isinstance(plans, list):
-            return graph.features
-        directed = self.direction != "undirected"
-        profile = made_features.degree_profile(graph.edges, graph.num_nodes, directed, visible)
-        return made_features.from_degrees(profile, plans).features
+        sampler, items = data.scoring_sampler, data.examples.evaluation(stage)
+        return EvaluationLoader(sampler, items, self._needs(), bool(self.fanout), self._share())
 
     def _fitting_nodes(
         self, split: Split | None, num_nodes: int, held_out: np.ndarray | None
@@ -404,49 +374,3 @@ class GraphDataModule(DataOptions):
     def _key(self) -> str | None:
         key = self.source_key()
         return key and f"{type(self).__module__}.{type(self).__qualname__} {key}"
-
-    def _class_names(self) -> list[str] | None:
-        graph = self.graph
-        if graph.target is None or not graph.has_classes:
-            return None
-        return graph.class_names or [str(label) for label in range(int(graph.target.max()) + 1)]
-
-    def _rarer_class(self) -> int:
-        if self.graph.target is None or not self.graph.has_classes:
-            return 1
-        classes = self.graph.target[self.parts.train]
-        return int((classes == 1).sum() <= (classes == 0).sum())
-
-    def _several_targets(self) -> list[dict[str, Any]]:
-        if self.wants.pairs or not self.graph.has_several_targets:
-            return []
-        options = bool(self.log_target), self.scale_target, self.class_weights
-        return fit_targets(self.graph, self.parts.train, *options)
-
-    def _checked_task(self) -> str:
-        kind, name = self.graph.kind, type(self).__name__
-        natural = self._find_task((kind or TargetKind.VALUES).task)
-        # `classification` and `regression` stand for their families, whatever the target's shape.
-        task, asked = (self.task, self.wants) if self.task else natural
-        if task == natural[1].family:
-            task, asked = natural
-        if not asked.pairs:
-            if kind is None:
-                raise UsageError(
-                    f"{name} has no target. Name one, or use --data.task embedding or link."
-                )
-            if (asked.classes, asked.several) != (kind.discrete, kind.several):
-                raise UsageError(f"The target of {name} suits {kind.task}, not {task}.")
-            for option in ("pairs", "p", "q"):
-                if getattr(self, option) is not None:
-                    raise UsageError(
-                        f"--data.{option} needs --data.task embedding or link, not {task}."
-                    )
-        if self.rank_against != "all" and not asked.links:
-            raise UsageError(f"--data.rank_against needs --data.task link, not {task}.")
-        for option in ("class_weights", "positive"):
-            if getattr(self, option) and not asked.classes:
-                raise UsageError(f"--data.{option} needs classification, not {task}.")
-        if self.log_target and not asked.values:
-            raise UsageError(f"--data.log_target needs regression, not {task}.")
-        return task

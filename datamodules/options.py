@@ -1,15 +1,18 @@
 """The options that every data set takes, with their checks and defaults."""
 
 import inspect
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 from lightning.pytorch import LightningDataModule
 
+from datamodules.batching.structure import Structure
 from datamodules.core import wants
 from datamodules.core.adjacency import DIRECTIONS
 from datamodules.core.scaling import SCALINGS
 from datamodules.errors import UsageError, check_choice, check_range
+from datamodules.network.structure import Network
 
 #: The options whose defaults follow the task.
 _BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives")
@@ -92,6 +95,8 @@ class DataOptions(PairOptions):
     path_arguments: ClassVar[tuple[str, ...]] = ()
     #: The default of `adapt`.
     adapts_by_default: ClassVar[bool] = True
+    #: The shapes that its data can have.
+    shapes: ClassVar[tuple[type[Structure], ...]] = (Network,)
     task: str | None
     _find_task: wants.TaskFinder = staticmethod(wants.built_in)
 
@@ -139,6 +144,24 @@ class DataOptions(PairOptions):
         given = zip(_BY_TASK, (direction, scaling, val_size, test_size, negatives), strict=True)
         self._defaulted = [option for option, value in given if value is None]
         self._split_given = bool(split)
+        self.check_honoured(self.shapes)
+
+    @classmethod
+    def idle_options(cls, shapes: Sequence[type[Structure]] | None = None) -> set[str]:
+        """The shared options that none of these shapes honours. By default, none of its own."""
+        return _shared_options().keys() - set().union(*(s.options for s in shapes or cls.shapes))
+
+    def check_honoured(self, shapes: Sequence[type[Structure]]) -> None:
+        """Refuse a task or an option that none of these shapes can honour."""
+        if self.wants.pairs and all(shape.why_no_pairs for shape in shapes):
+            raise UsageError(shapes[0].why_no_pairs.format(task=self.task))
+        for name in sorted(self.idle_options(shapes)):
+            usual = self.default(name) if name in _BY_TASK else _shared_options()[name]
+            if getattr(self, name) != usual:
+                raise UsageError(
+                    f"--data.{name} does not apply to {type(self).__name__} with "
+                    f"{shapes[0].title}. Leave it out."
+                )
 
     @property
     def adapts(self) -> bool:
@@ -214,3 +237,10 @@ class DataOptions(PairOptions):
             raise UsageError(
                 f"--data.fanout takes counts from 1 to 2³¹ − 1, or -1 for all, not {fanout}."
             )
+
+
+@cache
+def _shared_options() -> dict[str, object]:
+    """Each one's default."""
+    signatures = (inspect.signature(cls).parameters for cls in (PairOptions, DataOptions))
+    return {name: p.default for each in signatures for name, p in each.items() if name != "kwargs"}

@@ -10,6 +10,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_range
 from zoo.base.steps import Steps
 from zoo.predictor import Predictor
+from zoo.shapes.pooling import Pooling
 from zoo.storage.arguments import recording
 from zoo.storage.checkpoint import lightning_keywords
 from zoo.storage.providers import stamp
@@ -17,7 +18,6 @@ from zoo.storage.records import Arguments, Checkpoint
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
 from zoo.training import compiled, internals
-from zoo.training.pooling import Pooling
 
 
 class GraphModule(Steps):
@@ -76,7 +76,10 @@ class GraphModule(Steps):
         check_range("--model.consistency_samples", consistency_samples, at_least=1)
         check_range("--model.consistency_temperature", consistency_temperature, above=0)
         # Apart from the settings, where a plug-in may keep an argument of the same name.
-        self._pooling = Pooling(readout, readout_args)
+        self.readout_choice, self.shape_options = Pooling(readout, readout_args), set()
+        self.note_shape_options(
+            readout=readout != "sum", readout_args=readout_args, consistency=consistency
+        )
         self._task_method = chosen_method(
             ObjectiveChoice(embedding_loss, embedding_loss_args),
             DecoderChoice(link_decoder, link_decoder_args),
@@ -91,7 +94,7 @@ class GraphModule(Steps):
         self.register_load_state_dict_pre_hook(compiled.match_weight_names)
         #: The arguments that were left unset, and those of them that the data has decided.
         self._unset: list[str] = []
-        self.adapted: Arguments = {}
+        self.adapted = {}
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
@@ -107,14 +110,16 @@ class GraphModule(Steps):
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
-        names |= {"readout": self._pooling.readout} if self.spec.packed else {}
+        names |= (
+            {"readout": self.readout_choice.readout} if "readout" in self.data_shape.options else {}
+        )
         if method := self._task_method:
             names[method.kind] = method.name
         checkpoint.update(stamp(self, datamodule, **names))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(upgrade(Checkpoint, checkpoint, "the checkpoint"))
-        spec = GraphSpec(**checkpoint["graph_spec"])
+        spec = GraphSpec.of(checkpoint["graph_spec"])
         # A Trainer sets a fresh model up from the data before it reads the checkpoint.
         earlier = self.spec
         if earlier is not None and earlier.profile != spec.profile:
@@ -156,4 +161,5 @@ class GraphModule(Steps):
 
         self.check_is_function()
         assert self.spec is not None
-        return PlainModule(self.encoder, self.task, self.spec).to(self.device, self.dtype).eval()
+        plain = PlainModule(self.encoder, self.task, self.spec, self.data_shape.plain_batch)
+        return plain.to(self.device, self.dtype).eval()

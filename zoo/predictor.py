@@ -65,6 +65,8 @@ class Predictor:
         model, data = self.model, self.data
         assert data.needs is not None
         layerwise = data.fanout is not None
-        loader = EvaluationLoader.of_all_nodes(data.source, data.needs, layerwise, Share(0, 1))
+        loader = EvaluationLoader.of_all_nodes(
+            data.sampler, model.encoder.needs, layerwise, Share(0, 1)
+        )
         with model.evaluating():
             return model.answer(loader.batch.to(model.device, model.dtype), embed)

@@ -7,8 +7,14 @@ from functools import cached_property
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """Shares the array's memory, unless that is read-only."""
+    return torch.from_numpy(np.require(array, requirements=["C", "W", "E"]))
 
 
 @dataclass(frozen=True)

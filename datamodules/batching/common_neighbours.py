@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.batching import neighbours
-from datamodules.batching.batch import Block
-from datamodules.batching.source import as_tensor
+from datamodules.batching.batch import Block, as_tensor
 from datamodules.batching.walks import has_edges
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.kernels import frozen

@@ -1,7 +1,7 @@
 """Turns each step's items into this process's batch.
 
 These are plain iterables and not DataLoaders, so Lightning adds no `DistributedSampler`, whose
-padding would count some nodes twice.
+padding would count some nodes twice. It would take an attribute called `sampler` for torch's.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
-from datamodules.batching.batch import Batch, Block, Needs, Subgraph
-from datamodules.batching.common_neighbours import CommonNeighbours, without_links
+from datamodules.batching.batch import Batch, Block, Needs, Subgraph, as_tensor
+from datamodules.batching.common_neighbours import CommonNeighbours
 from datamodules.batching.examples import Examples, Items
-from datamodules.batching.source import BatchSource, Layerwise, as_tensor
+from datamodules.batching.sampler import Layerwise, Sampler
 
 # Past this many nodes and edges, predicting for every node goes layer by layer.
 _ONE_PASS_LIMIT = 2**20
@@ -43,10 +43,10 @@ class Share(NamedTuple):
         return Items(items.nodes[mine], items.target[mine], weight), scale
 
 
-def _common(source: BatchSource, items: Items, needs: Needs) -> CommonNeighbours | None:
+def _common(sampler: Sampler, items: Items, needs: Needs) -> CommonNeighbours | None:
     """From the edges that pass messages, so a link that is hidden there is hidden here too."""
     wanted = needs.common_neighbours and items.nodes.ndim == 2
-    return CommonNeighbours.of(source.adjacency, items.nodes) if wanted else None
+    return sampler.common_neighbours(items.nodes) if wanted else None
 
 
 def _distinct(
@@ -85,7 +85,7 @@ class TrainingLoader:
 
     def __init__(
         self,
-        source: BatchSource,
+        sampler: Sampler,
         examples: Examples,
         needs: Needs,
         fanout: list[int] | None,
@@ -93,7 +93,7 @@ class TrainingLoader:
         seed: int,
         trainer: Trainer | None = None,
     ) -> None:
-        self.source, self.examples, self.needs, self.fanout = source, examples, needs, fanout
+        self._sampler, self.examples, self.needs, self.fanout = sampler, examples, needs, fanout
         self.share, self.seed, self.trainer = share, seed, trainer
         self._steps = examples.num_steps()
         self._passes = 0
@@ -138,17 +138,16 @@ class TrainingLoader:
         return self.batch(0, 0)
 
     def batch(self, epoch: int, step: int) -> Batch:
-        source, needs = self.source, self.needs
+        sampler, needs = self._sampler, self.needs
         everyone = self.examples.training(self.seed, epoch, step)
         items, scale = self.share.of(everyone)
         if needs.common_neighbours:
             links = everyone.nodes[everyone.target > 0]
-            source = source.with_adjacency(without_links(source.adjacency, links))
-        common = _common(source, items, needs)
-        if self.fanout is None and not source.always_cuts and self._uses_whole_graph(everyone):
-            visible = source.visible
+            sampler = sampler.without_links(links)
+        common = _common(sampler, items, needs)
+        if self._prefers_whole(everyone) and (whole := sampler.whole(needs)):
+            visible = sampler.visible
             rows = items.nodes if visible is None else np.searchsorted(visible, items.nodes)
-            whole = source.whole(needs)
             return _batch(whole, rows, items, scale, common and common.block(whole.nodes.numpy()))
         nodes, index = _distinct(items.nodes, common)
         key = (self.seed, epoch, step)
@@ -156,19 +155,19 @@ class TrainingLoader:
             index = np.arange(len(nodes)) if index is None else index
             nodes = np.concatenate([nodes, self._others(nodes, key)])
         reused = self.examples.constant and self.fanout is None
-        graph = source.subgraph(nodes, needs, self.fanout, key, reused)
+        graph = sampler.sample(sampler.seeds(nodes), needs, self.fanout, key, reused)
         return _batch(graph, index, items, scale, common and common.block(nodes))
 
-    def _uses_whole_graph(self, items: Items) -> bool:
-        if not self.needs.prunable:
-            return True
-        many = items.nodes.size >= _WHOLE_GRAPH_SHARE * self.source.num_nodes
+    def _prefers_whole(self, items: Items) -> bool:
+        if self.fanout is not None or not self.needs.prunable:
+            return self.fanout is None
+        many = items.nodes.size >= _WHOLE_GRAPH_SHARE * self._sampler.num_rows
         return many and not self.examples.constant
 
     def _others(self, nodes: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
         """About as many random further nodes as there are `nodes`."""
-        visible = self.source.visible
-        pool = self.source.num_nodes if visible is None else visible
+        visible = self._sampler.visible
+        pool = self._sampler.num_rows if visible is None else visible
         drawn = np.random.default_rng([*key, self.share.rank]).choice(pool, len(nodes))
         return np.setdiff1d(drawn, nodes)
 
@@ -177,18 +176,18 @@ class EvaluationLoader:
     """One exact batch, built once."""
 
     def __init__(
-        self, source: BatchSource, items: Items, needs: Needs, layerwise: bool, share: Share
+        self, sampler: Sampler, items: Items, needs: Needs, layerwise: bool, share: Share
     ) -> None:
-        self.source, self.items, self.needs = source, items, needs
+        self._sampler, self.items, self.needs = sampler, items, needs
         self.layerwise, self.share = layerwise, share
 
     @classmethod
     def of_all_nodes(
-        cls, source: BatchSource, needs: Needs, layerwise: bool, share: Share
+        cls, sampler: Sampler, needs: Needs, layerwise: bool, share: Share
     ) -> "EvaluationLoader":
-        large = source.num_nodes + len(source.adjacency.cols) > _ONE_PASS_LIMIT
-        items = Items(np.arange(source.num_nodes), np.zeros(0, dtype=np.float32))
-        return cls(source, items, needs, layerwise or large, share)
+        large = sampler.size > _ONE_PASS_LIMIT
+        items = Items(np.arange(sampler.num_rows), np.zeros(0, dtype=np.float32))
+        return cls(sampler, items, needs, layerwise or large, share)
 
     def __len__(self) -> int:
         return min(1, len(self.items.nodes))
@@ -200,10 +199,8 @@ class EvaluationLoader:
     @cached_property
     def batch(self) -> Batch:
         items, scale = self.share.of(self.items)
-        common = _common(self.source, items, self.needs)
+        common = _common(self._sampler, items, self.needs)
         nodes, index = _distinct(items.nodes, common)
         block = common and common.block(nodes)
-        if self.layerwise or self.needs.whole_graph or self.source.always_cuts:
-            return _batch(Layerwise(self.source, nodes), index, items, scale, block)
-        graph = self.source.subgraph(nodes, self.needs, reused=True)
+        graph = self._sampler.exact(nodes, self.needs, self.layerwise)
         return _batch(graph, index, items, scale, block)

@@ -16,7 +16,7 @@ _DENSE_UP_TO = 128
 
 
 @dataclass(eq=False)
-class Packed:
+class GraphArrays:
     """Graph `g` has the nodes from `pointer[g]` up to `pointer[g + 1]`, and its edges likewise.
 
     Attributes:
@@ -27,7 +27,7 @@ class Packed:
         sources: For each feature, the name of the user's column that it comes from.
         edge_sources: The same for the edge features, if known.
         node_names: What to call each row of `features`.
-        blank: Which graphs could not be read. They are empty, and get no prediction.
+        blank: Which graphs could not be read, and so are empty.
     """
 
     pointer: np.ndarray
@@ -44,7 +44,7 @@ class Packed:
     blank: np.ndarray | None = None
 
     @classmethod
-    def of(cls, union: Graph, graph_of_node: np.ndarray, count: int) -> "Packed":
+    def of(cls, union: Graph, graph_of_node: np.ndarray, count: int) -> "GraphArrays":
         """From one graph whose edges never lead from one of its `count` parts to another."""
         pointer, order = _grouped(graph_of_node, count)
         place = np.empty(len(order), np.int32)

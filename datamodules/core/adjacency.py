@@ -65,6 +65,10 @@ class Adjacency:
         )
         return cls(indptr, cols, None if weight is None else weights)
 
+    @classmethod
+    def without_edges(cls, num_nodes: int) -> "Adjacency":
+        return cls(np.zeros(num_nodes + 1, np.int64), np.zeros(0, np.int32))
+
     @property
     def num_nodes(self) -> int:
         return len(self.indptr) - 1

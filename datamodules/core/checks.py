@@ -6,8 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from datamodules.core.drift import WEIGHTS
-from datamodules.core.graph import Graph, Split
+from datamodules.core.graph import Features, Split
 from datamodules.core.spec import GraphSpec
+from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind
 
 #: Unscaled inputs up to this size are not blamed for a failure.
@@ -24,36 +25,37 @@ def overlaps(parts: Split) -> Iterator[str]:
             )
 
 
-def constant_targets(graph: Graph, train: np.ndarray) -> Iterator[str]:
-    for name, single in graph.each_target().items():
-        assert single.target is not None
-        learnt = single.target[train[single.labelled[train]]]
+def constant_targets(target: Target, train: np.ndarray) -> Iterator[str]:
+    for name, single in target.each().items():
+        learnt = single.among(train)
         if len(learnt) and (learnt == learnt[0]).all():
             only = f"one value, {learnt[0]:g}"
             if single.has_classes:
                 names = single.class_names
                 only = f"one class, {names[learnt[0]] if names else int(learnt[0])!r}"
-            where = f" in {name!r}" if graph.has_several_targets else ""
+            where = f" in {name!r}" if target.kind.several else ""
             yield (
                 f"The training nodes have only {only}{where}, so there is nothing to learn. "
                 "Label others."
             )
 
 
-def oversized_inputs(spec: GraphSpec, graph: Graph) -> str:
+def oversized_inputs(
+    spec: GraphSpec, features: Features, weights: np.ndarray | None, target: Target | None
+) -> str:
     """Sentences on the inputs that reach a model with very large values, if any do."""
     found = []
-    if graph.edge_weight is not None and (weight := graph.edge_weight.max(initial=0)) > _LARGE:
+    if weights is not None and (weight := weights.max(initial=0)) > _LARGE:
         found.append(
             f"{WEIGHTS} reach {weight:.3g}, which is too large for a model that adds them up. "
             "Divide them by a typical weight, or use their logarithms."
         )
-    values = graph.features if isinstance(graph.features, np.ndarray) else graph.features.data
+    values = features if isinstance(features, np.ndarray) else features.data
     size = max(values.max(initial=0), -values.min(initial=0))
     if spec.scaling["method"] == "none" and size > _LARGE:
         found.append(f"The features reach {size:.3g}. Scale them with --data.scaling standard.")
-    if graph.kind is TargetKind.VALUES and graph.target is not None and spec.target_std == 1:
-        size = np.nan_to_num(abs(graph.target)).max(initial=0)
+    if target is not None and target.kind is TargetKind.VALUES and spec.target_std == 1:
+        size = np.nan_to_num(abs(target.values)).max(initial=0)
         if size > _LARGE and not spec.log_target and not spec.target_mean:
             found.append(f"The target reaches {size:.3g}. Leave --data.scale_target on.")
     return " ".join(found)

@@ -9,6 +9,7 @@ from datamodules.core.graph import Features, Graph
 from datamodules.core.input_hashes import INPUTS, left_behind
 from datamodules.core.spec import GraphSpec
 from datamodules.core.summary import Summary
+from datamodules.core.target import Target
 
 WEIGHTS, TARGET, TOKENS = "The edge weights", "The target", "The tokens"
 #: Summaries rest on this many values at most.
@@ -41,8 +42,7 @@ def of_numbers(values: np.ndarray, dates: bool = False) -> Summary:
     return summary
 
 
-def of_graph(graph: Graph, train: np.ndarray) -> dict[str, Summary]:
-    """Of the target, only the training nodes count, unless there are none."""
+def of_inputs(graph: Graph) -> dict[str, Summary]:
     found = dict(graph.summaries or {})
     if graph.summaries is None and not graph.features_from_edges:
         found = _of_features(graph.features)
@@ -51,10 +51,16 @@ def of_graph(graph: Graph, train: np.ndarray) -> dict[str, Summary]:
         found |= {f"Edge {name.lower().replace('x', 'edge_attr')}": each for name, each in of_edges}
     if graph.edge_weight is not None:
         found[WEIGHTS] = of_numbers(graph.edge_weight)
-    for name, single in graph.each_target().items():
-        if single.target is not None and not single.has_classes:
-            values = single.target[train] if len(train) else single.target
-            title = f"{TARGET} {name!r}" if graph.has_several_targets else TARGET
+    return found
+
+
+def of_target(target: Target | None, train: np.ndarray) -> dict[str, Summary]:
+    """Only the training rows count, unless there are none."""
+    found = {}
+    if target is not None and not target.kind.discrete:
+        for name, single in target.each().items():
+            values = single.values[train] if len(train) else single.values
+            title = f"{TARGET} {name!r}" if target.kind.several else TARGET
             found[title] = of_numbers(values[~np.isnan(values)]) | {"missing": 0.0}
     return found
 
@@ -172,8 +178,8 @@ def _implied(spec: GraphSpec) -> dict[str, Summary]:
         found[column_name(plan["name"])] = summary
     if plans.get("vocabulary"):
         found[TOKENS] = {"unseen": 0.5}
-    if spec.scaling.get("mean"):
-        moments = zip(spec.scaling["mean"], spec.scaling["std"], strict=True)
+    if means := spec.scaling.get("mean"):
+        moments = zip(means, spec.scaling["std"], strict=True)
         found |= {_feature(index): around(*pair) for index, pair in enumerate(moments)}
     if not spec.log_target and (spec.target_mean, spec.target_std) != (0, 1):
         found[TARGET] = around(spec.target_mean, spec.target_std)

@@ -1,22 +1,20 @@
 """A graph as a data set reads it, before direction, scaling and batching."""
 
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import InitVar, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
 
-from datamodules.core.nouns import about_graphs
 from datamodules.core.summary import Summary
+from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind, labelled
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from datamodules.collection.graphs import Packed
-    from datamodules.relational.tables import Linked
-
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
+MAX_EDGE_FEATURES = 1024
 
 
 class Split(NamedTuple):
@@ -57,14 +55,11 @@ class Graph:
         held_out: The nodes marked for validation or test, where `split` lacks the unlabelled ones.
         summaries: The inputs in the user's own units, if those are not `features`. See `drift`.
         num_sources: With two kinds of node, how many are of the first, where all edges start.
-            See `sides`.
+            See `network.bipartite`.
         edge_time: When each edge arose, as a number that grows with time.
-        linked: The tables around these nodes, if they are rows of one. Then there are no `edges`.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
-        packed: Each row's own nodes and edges, if the rows are whole graphs and not nodes. Then
-            there are no `edges`, and `features` are the graphs' own columns.
         shown: Columns that say more about each row than its id, for the tables of results.
     """
 
@@ -89,8 +84,6 @@ class Graph:
     edge_features: np.ndarray | None = None
     num_sources: int | None = None
     edge_time: np.ndarray | None = None
-    linked: "Linked | None" = None
-    packed: "Packed | None" = None
     shown: "dict[str, pyarrow.Array]" = field(default_factory=dict)
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
@@ -103,46 +96,16 @@ class Graph:
 
     @property
     def num_edge_features(self) -> int:
-        if self.packed is not None:
-            return self.packed.num_edge_features
         return 0 if self.edge_features is None else self.edge_features.shape[1]
 
     @property
-    def noun(self) -> str:
-        """What a row is."""
-        return "node" if self.packed is None else "graph"
-
-    def worded(self, sentence: str) -> str:
-        """A sentence about rows as nodes, with the right word for these."""
-        return sentence if self.packed is None else about_graphs(sentence)
-
-    @property
-    def kind(self) -> TargetKind | None:
-        return None if self.target is None else TargetKind.of(self.target)
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether the target is one class for each node."""
-        return self.kind is TargetKind.CLASSES
-
-    @property
-    def has_several_targets(self) -> bool:
-        return self.kind is not None and self.kind.several
+    def labels(self) -> Target | None:
+        """The target with its names."""
+        if self.target is None:
+            return None
+        return Target(self.target, self.class_names, self.target_names, self.label_classes)
 
     @property
     def labelled(self) -> np.ndarray:
         """Whether each node has a target."""
-        if self.target is None:
-            return np.zeros(self.num_nodes, dtype=bool)
-        return labelled(self.target)
-
-    def each_target(self) -> dict[str, "Graph"]:
-        """This graph with one target at a time, by the target's name. No array is copied."""
-        if self.target is None or not self.has_several_targets:
-            return {} if self.target is None else {"y": self}
-        count = self.target.shape[1]
-        names = self.target_names or [f"y{index}" for index in range(count)]
-        unnamed: Any = ["0", "1"] if self.kind is TargetKind.LABELS else None
-        columns = zip(names, self.target.T, self.label_classes or [unnamed] * count, strict=True)
-        single = replace(self, target_names=None, label_classes=None)
-        return {name: replace(single, target=y, class_names=both) for name, y, both in columns}
+        return np.zeros(self.num_nodes, bool) if self.target is None else labelled(self.target)

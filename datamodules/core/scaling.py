@@ -1,11 +1,10 @@
 """Feature and target scaling, fitted on training nodes and kept as plain values."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 
 from datamodules.core.graph import Features
+from datamodules.core.spec import Scaling
 from datamodules.core.tamed_scaling import apply_taming, fit_taming
 from datamodules.errors import UsageError
 
@@ -14,7 +13,12 @@ SCALINGS = ("none", "row", "l2", "standard", "tamed")
 FAR_FROM_ZERO = 100
 
 
-def fit_scaling(method: str, features: Features, train: np.ndarray) -> dict[str, Any]:
+def columnwise(method: str) -> str:
+    """`method`, unless that scales whole rows, which would wipe out a lone column."""
+    return method if method in ("standard", "tamed") else "none"
+
+
+def fit_scaling(method: str, features: Features, train: np.ndarray) -> Scaling:
     """`standard` centres dense features only, since centring would fill a sparse matrix."""
     rows = train if len(train) else np.arange(features.shape[0])
     if method == "tamed":
@@ -31,7 +35,7 @@ def fit_scaling(method: str, features: Features, train: np.ndarray) -> dict[str,
     return {"method": method, "mean": mean, "std": scaler.scale_.tolist()}
 
 
-def apply_scaling(scaling: dict[str, Any], rows: Features) -> Features:
+def apply_scaling(scaling: Scaling, rows: Features) -> Features:
     """Scale some nodes' features. An all-zero row stays zero under `row` and `l2`."""
     method = scaling["method"]
     if method == "none":

@@ -1,11 +1,10 @@
 """What is fitted for each of several targets, as plain values."""
 
-from typing import Any
-
 import numpy as np
 
-from datamodules.core.graph import Graph
 from datamodules.core.scaling import fit_target
+from datamodules.core.spec import TargetSpec
+from datamodules.core.target import Target
 from datamodules.errors import UsageError
 
 #: The classes of a label that simply holds or does not, in sorted order and lower case.
@@ -17,13 +16,12 @@ def says_yes_or_no(classes: list[str]) -> bool:
 
 
 def fit_targets(
-    graph: Graph, train: np.ndarray, log: bool, standardise: bool, balance: bool
-) -> list[dict[str, Any]]:
+    target: Target, train: np.ndarray, log: bool, standardise: bool, balance: bool
+) -> list[TargetSpec]:
     """The `targets` of a `GraphSpec`."""
     fitted, varies = [], False
-    for name, single in graph.each_target().items():
-        assert single.target is not None
-        learnt = single.target[train[single.labelled[train]]]
+    for name, single in target.each().items():
+        learnt = single.among(train)
         if len(learnt) == 0:
             raise UsageError(
                 f"No training node has a value for the target {name!r}. "
@@ -31,17 +29,16 @@ def fit_targets(
             )
         varies = varies or learnt.min() < learnt.max()
         if single.class_names is None:
-            mean, std = fit_target(single.target, train, log, standardise)
-            terms: dict[str, Any] = {"log_target": log, "target_mean": mean, "target_std": std}
+            mean, std = fit_target(single.values, train, log, standardise)
+            fitted.append(TargetSpec(name=name, log_target=log, target_mean=mean, target_std=std))
         else:
-            terms = _fit_label(name, learnt, single.class_names, balance)
-        fitted.append({"name": name, **terms})
+            fitted.append(_fit_label(name, learnt, single.class_names, balance))
     if not varies:
         raise UsageError("Each target is the same on all training nodes, so nothing can be learnt.")
     return fitted
 
 
-def _fit_label(name: str, learnt: np.ndarray, classes: list[str], balance: bool) -> dict[str, Any]:
+def _fit_label(name: str, learnt: np.ndarray, classes: list[str], balance: bool) -> TargetSpec:
     if learnt.max() > 1:
         raise UsageError(
             f"The target {name!r} holds the class {learnt.max()}, but each of several labels must "
@@ -50,4 +47,4 @@ def _fit_label(name: str, learnt: np.ndarray, classes: list[str], balance: bool)
     counts = np.bincount(learnt, minlength=2)
     weights = counts.sum() / 2 / counts.clip(1) if balance else np.ones(2)
     positive = int(says_yes_or_no(classes) or counts[1] <= counts[0])
-    return {"classes": classes, "positive": positive, "weights": weights.tolist()}
+    return {"name": name, "classes": classes, "positive": positive, "weights": weights.tolist()}

@@ -1,9 +1,137 @@
-"""What a model must know about a graph."""
+"""What a model must know about its data, and which data that was."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Literal, NotRequired
+
+from pydantic import TypeAdapter, ValidationError
+
+# pydantic reads the standard library's TypedDict only from Python 3.12 on.
+from typing_extensions import TypedDict
 
 from datamodules.core.summary import Summary
+from datamodules.errors import UsageError
+
+ShapeName = Literal["network", "relational", "collection"]
+
+
+class Scaling(TypedDict):
+    """A `method`, and what `standard` or `tamed` has fitted on the training rows."""
+
+    method: str
+    mean: NotRequired[list[float] | None]
+    std: NotRequired[list[float]]
+    measured: NotRequired[list[int]]
+    terms: NotRequired[list[list[float]]]
+    skewed: NotRequired[int]
+    rest: NotRequired[list[float]]
+
+
+def unscaled() -> Scaling:
+    return {"method": "none"}
+
+
+class TargetSpec(TypedDict):
+    """One of several targets.
+
+    A label has its two `classes`, the number of the `positive` one, and their `weights` in the
+    loss. An amount has its own `log_target`, `target_mean` and `target_std`.
+    """
+
+    name: str
+    classes: NotRequired[list[str]]
+    positive: NotRequired[int]
+    weights: NotRequired[list[float]]
+    log_target: NotRequired[bool]
+    target_mean: NotRequired[float]
+    target_std: NotRequired[float]
+
+
+class Profile(TypedDict, total=False):
+    """What the training data is like. No test label counts, nor an edge that training cannot see.
+
+    Attributes:
+        labels: How many training rows have a target.
+        minority: How many of them are outside the commonest class; for amounts, all.
+        validation_minority: The same for validation.
+        wide: Whether there are many features, as with words or embeddings.
+        size: Nodes plus messages.
+        neighbour_degree: The mean degree of the node at the end of an edge, which hubs raise.
+        sampled_hops: The length of `fanout`, or 0.
+        batched: Whether a step takes only some of the training rows.
+        degree_inputs: What `Needs.degree_inputs` holds for a model that sees degrees.
+    """
+
+    labels: int
+    minority: int
+    validation_minority: int
+    wide: bool
+    size: int
+    neighbour_degree: float
+    sampled_hops: int
+    batched: bool
+    degree_inputs: list[list[float]]
+
+
+class TableSpec(TypedDict):
+    """One of a database's tables. `main` numbers the features that trees sum up over links."""
+
+    name: str
+    width: int
+    scaling: Scaling
+    main: list[int]
+
+
+class Relation(TypedDict):
+    """Leads from the table `parent` to `many` rows or one of `child`. `back` is its reverse."""
+
+    name: str
+    parent: int
+    child: int
+    many: bool
+    back: int
+
+
+class RelationalSpec(TypedDict, total=False):
+    """Tables and relations go by their places in these lists.
+
+    Attributes:
+        target: The table whose rows are predicted.
+        unit: A short stretch of time, in which ages are measured.
+        fanout: The latest rows that are taken at each hop.
+        lag: Training rows see the other tables as they were up to this long before their time.
+    """
+
+    tables: list[TableSpec]
+    relations: list[Relation]
+    target: int
+    unit: float
+    fanout: list[int]
+    lag: float
+
+
+class CollectionSpec(TypedDict, total=False):
+    """The `width` and the `scaling` of the graphs' own columns, and their `mean_size` in nodes."""
+
+    width: int
+    scaling: Scaling
+    mean_size: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which data a model saw. What a stored run does not record is empty.
+
+    Attributes:
+        digest: Identifies all that was read: ids, features, targets, links, times and encoding.
+        fingerprint: Identifies the links and ids alone, for models tied to one graph.
+        split_key: Identifies the rows or links that were trained on.
+    """
+
+    digest: str = ""
+    fingerprint: str = ""
+    split_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -11,25 +139,28 @@ class GraphSpec:
     """Plain values only, so that a checkpoint holding them loads with `weights_only=True`.
 
     Attributes:
-        fingerprint: Identifies the edges and node ids, for models tied to one graph.
-        rarer_class: Of two classes, the one that average precision counts as positive.
-        split_key: Identifies the nodes or links that were trained on.
+        task: The name of the task.
+        num_nodes: How many rows there were to predict: nodes, a table's rows, or graphs.
+        num_features: How many features a node has.
+        direction: How messages travel.
+        weighted: Whether the edges have weights.
+        class_names: The name of each class number.
         scaling: The feature scaling's `method`, and what it fitted on the training nodes.
         log_target: Whether regression learns log(1 + target).
         target_mean: Subtracted from a regression target, after the logarithm.
         target_std: Divides a regression target, after centring.
         preprocessing: What the data set's reader fitted.
-        targets: One entry for each of several targets, with its `name`. A label has its two
-            `classes`, the number of the `positive` one, and their `weights` in the loss. An amount
-            has its own `log_target`, `target_mean` and `target_std`.
+        rarer_class: Of two classes, the one that average precision counts as positive.
+        targets: One entry for each of several targets, with its `name`.
         positive_class: The class that the user named as positive, if any.
         profile: What the training data is like, if unset settings are to follow from it.
-        schema: For linked tables, as in `Linked`.
-        summaries: What each input of training held, for checking later ones. See `drift`.
+        summaries: What each input of training held, for checking later ones.
         edge_scaling: As `scaling`, for the edge features.
-        packed: For a target per graph, the `width` and the `scaling` of the graphs' own columns,
-            and their `mean_size`. The features and edges above are then those within the graphs,
-            and `num_nodes` counts the graphs.
+        shape: Whether the data is one `network`, `relational` tables or a `collection` of graphs.
+        schema: Of relational data, its tables and relations.
+        packed: Of a collection, the graphs' own columns. The features and edges above are then
+            those within the graphs.
+        origin: Which data the model saw.
     """
 
     task: str
@@ -38,23 +169,51 @@ class GraphSpec:
     direction: str = "undirected"
     sparse_features: bool = False
     weighted: bool = False
-    fingerprint: str = ""
     class_names: list[str] | None = None
-    scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
+    scaling: Scaling = field(default_factory=unscaled)
     log_target: bool = False
     target_mean: float = 0.0
     target_std: float = 1.0
-    preprocessing: dict[str, Any] = field(default_factory=dict)
+    preprocessing: dict[str, object] = field(default_factory=dict)
     rarer_class: int = 1
-    split_key: str = ""
-    targets: list[dict[str, Any]] = field(default_factory=list)
+    targets: list[TargetSpec] = field(default_factory=list)
     positive_class: int | None = None
-    profile: dict[str, Any] = field(default_factory=dict)
-    schema: dict[str, Any] = field(default_factory=dict)
+    profile: Profile = field(default_factory=Profile)
     summaries: dict[str, Summary] = field(default_factory=dict)
     num_edge_features: int = 0
-    edge_scaling: dict[str, Any] = field(default_factory=lambda: {"method": "none"})
-    packed: dict[str, Any] = field(default_factory=dict)
+    edge_scaling: Scaling = field(default_factory=unscaled)
+    shape: ShapeName = "network"
+    schema: RelationalSpec = field(default_factory=RelationalSpec)
+    packed: CollectionSpec = field(default_factory=CollectionSpec)
+    origin: Origin = Origin()
+
+    @staticmethod
+    def of(stored: Mapping[str, object]) -> "GraphSpec":
+        """From what `dataclasses.asdict` gave, with every value checked against its type."""
+        try:
+            return _adapter().validate_python(stored)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise UsageError(
+                f"The stored description of the data is damaged at {where}: {first['msg']}."
+            ) from error
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the edges and node ids, for models tied to one graph."""
+        return self.origin.fingerprint
+
+    @property
+    def split_key(self) -> str:
+        """Identifies the nodes or links that were trained on."""
+        return self.origin.split_key
+
+    @property
+    def edge_columns(self) -> list[str]:
+        """The names of the columns behind the edge features, where the reader has stored them."""
+        plans = self.preprocessing.get("edge_features")
+        return [plan["name"] for plan in plans] if isinstance(plans, list) else []
 
     @property
     def num_classes(self) -> int:
@@ -66,3 +225,8 @@ class GraphSpec:
         if self.positive_class is None and self.num_classes == 2:
             return self.rarer_class
         return self.positive_class
+
+
+@cache
+def _adapter() -> TypeAdapter[GraphSpec]:
+    return TypeAdapter(GraphSpec)

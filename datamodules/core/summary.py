@@ -1,6 +1,13 @@
 """What one input held. Checkpoints store it, and no model learns from it."""
 
-from typing import TypedDict
+from typing_extensions import TypedDict
+
+
+class Sketch(TypedDict):
+    """The hashes of an input's items: their `sum`, and the `least` few."""
+
+    sum: int
+    least: list[int]
 
 
 class Summary(TypedDict, total=False):
@@ -22,4 +29,9 @@ class Summary(TypedDict, total=False):
     example: str
     #: Of tokens: how many nodes their file lists, and how many the graph has.
     entries: int
-    nodes: int
+    nodes: int | Sketch
+
+    #: Of a graph's files together: the sum of the ids' hashes, and a sketch of each, as of `nodes`.
+    ids: int
+    edges: Sketch
+    tokens: Sketch

@@ -4,8 +4,6 @@ Every value goes through `(slog((x - centre) / unit) - mean) / std`, where `slog
 `log(1 + |x|)`. That is a logarithm for a small unit, and nearly a straight line for a large one.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 import torch
@@ -13,6 +11,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from datamodules.core.graph import Features
+from datamodules.core.spec import Scaling
 
 #: Past this many features, those that are mostly zero count as words.
 WIDE = 100
@@ -38,14 +37,14 @@ def tame_degrees(table: Tensor, inputs: tuple[tuple[float, ...], ...]) -> Tensor
     return tame(columns, torch.tensor(inputs, dtype=table.dtype, device=table.device).T[1:])
 
 
-def terms_of(scaling: dict[str, Any], width: int) -> Tensor:
+def terms_of(scaling: Scaling, width: int) -> Tensor:
     """The `terms` of all columns."""
     terms = np.tile(scaling["rest"], (width, 1))
     terms[scaling["measured"]] = np.reshape(scaling["terms"], (-1, 4))
     return torch.from_numpy(np.ascontiguousarray(terms.T))
 
 
-def apply_taming(scaling: dict[str, Any], rows: Features) -> Features:
+def apply_taming(scaling: Scaling, rows: Features) -> Features:
     height, width = rows.shape
     terms = terms_of(scaling, width).to(torch.float64 if rows.dtype == np.float64 else torch.float)
     if isinstance(rows, np.ndarray):
@@ -59,7 +58,7 @@ def apply_taming(scaling: dict[str, Any], rows: Features) -> Features:
     return scipy.sparse.csr_array(moved, rows.shape) + zeros
 
 
-def fit_taming(features: Features, train: np.ndarray) -> dict[str, Any]:
+def fit_taming(features: Features, train: np.ndarray) -> Scaling:
     """Each measured column gets terms of its own. Flags and words share theirs, and keep 0 at 0."""
     width = features.shape[1]
     per_row = width if isinstance(features, np.ndarray) else features.nnz / features.shape[0]

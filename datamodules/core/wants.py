@@ -22,7 +22,7 @@ class Wants:
     """
 
     family: str = ""
-    examples: str = "datamodules.batching.examples:LabelledNodes"
+    examples: str = "datamodules.examples.labelled:LabelledRows"
     classes: bool = False
     values: bool = False
     pairs: bool = False

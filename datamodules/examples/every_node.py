@@ -1,15 +1,11 @@
 """The examples of the label-free losses that compare two views of each node."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from datamodules.base import GraphDataModule
 from datamodules.batching.examples import Items
 from datamodules.errors import UsageError
 from datamodules.examples.pairs import NodePairs
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
 
 #: These losses take statistics over a process's nodes, which mean nothing for a handful.
 MIN_STEP_NODES = 8
@@ -19,7 +15,7 @@ _EVALUATION_NODES = 1024
 class EveryNode(NodePairs):
     """An epoch takes each node that training may see once. Reads no label."""
 
-    def __init__(self, data: "GraphDataModule") -> None:
+    def __init__(self, data: GraphDataModule) -> None:
         super().__init__(data)
         self.nodes = np.arange(self.num_nodes) if self.visible is None else self.visible
 

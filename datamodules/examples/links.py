@@ -1,10 +1,10 @@
 """The link task's examples: edges held out of message passing, against pairs with no edge."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from datamodules.base import GraphDataModule
 from datamodules.batching.common_neighbours import check_searchable, without_links
 from datamodules.batching.examples import Items
 from datamodules.batching.walks import has_edges
@@ -21,15 +21,12 @@ from datamodules.examples.non_links import Unlinked
 from datamodules.examples.pairs import STEP_PAIRS, NodePairs, SimilarPairs, check_unbiased, contrast
 from datamodules.network.bipartite import end_ranges
 
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
-
 #: A step that hides its links copies all others, so an epoch grows with the square of their number.
 MAX_HIDDEN_LINKS = 5_000_000
 _ALL_LINKED = "Every node is linked to all its candidates, so there is no non-link to learn from."
 
 
-def undirected_adjacency(data: "GraphDataModule", adjacency: Adjacency | None = None) -> Adjacency:
+def undirected_adjacency(data: GraphDataModule, adjacency: Adjacency | None = None) -> Adjacency:
     """The whole graph, or this part, with each pair of nodes joined both ways or not at all."""
     adjacency = adjacency or data.adjacency
     if data.direction == "undirected":
@@ -43,7 +40,7 @@ class HeldOutLinks(NodePairs):
     With two kinds of node a link has its source first, and a non-link has a link's source.
     """
 
-    def __init__(self, data: "GraphDataModule") -> None:
+    def __init__(self, data: GraphDataModule) -> None:
         super().__init__(data)
         #: When validation and test begin, in a split by time.
         self.borders: list[float] | None = None
@@ -184,7 +181,7 @@ class HeldOutLinks(NodePairs):
 class RankedLinks(HeldOutLinks):
     """A training item is a node, one that it is linked to, and then some that it is not."""
 
-    def __init__(self, data: "GraphDataModule") -> None:
+    def __init__(self, data: GraphDataModule) -> None:
         super().__init__(data)
         # Ranking all candidates costs as much as several steps, so an epoch takes several.
         self.unsampled_batch_size = int(np.clip(len(self._training_links) / 8, 256, STEP_PAIRS))
@@ -211,7 +208,7 @@ class RankedLinks(HeldOutLinks):
 class HiddenLinks(HeldOutLinks):
     """For a model whose batches hide the links that they score, and so must leave it others."""
 
-    def __init__(self, data: "GraphDataModule") -> None:
+    def __init__(self, data: GraphDataModule) -> None:
         super().__init__(data)
         quarter = -(-len(self._training_links) // 4)
         self.unsampled_batch_size = min(quarter, STEP_PAIRS // 4)

@@ -2,17 +2,16 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from datamodules.base import GraphDataModule
 from datamodules.batching.examples import Examples, Items
+from datamodules.batching.sampler import Sampler
 from datamodules.batching.walks import END, Walker
 from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
-
-if TYPE_CHECKING:
-    from datamodules.base import GraphDataModule
+from datamodules.network.sampler import NetworkSampler
 
 #: Positive pairs in a step at most, unless `batch_size` asks for more.
 STEP_PAIRS = 2**17
@@ -28,12 +27,12 @@ def contrast(positive: np.ndarray, negative: np.ndarray, weight: np.ndarray | No
     return Items(np.concatenate([positive, negative], dtype=np.int64), target, weight)
 
 
-def walk_bias(data: "GraphDataModule") -> tuple[float, float]:
+def walk_bias(data: GraphDataModule) -> tuple[float, float]:
     """`p` and `q`: the model's if walks define it, or else the data module's."""
     return (data.needs and data.needs.walks) or (data.p or 1.0, data.q or 1.0)
 
 
-def check_unbiased(data: "GraphDataModule", kind: str) -> None:
+def check_unbiased(data: GraphDataModule, kind: str) -> None:
     if walk_bias(data) != (1, 1):
         raise UsageError(f"p and q bias walks, so they need --data.pairs walk, not {kind}.")
 
@@ -47,9 +46,9 @@ class NodePairs(Examples):
     #: The same without sampling, if not as many as give `STEP_PAIRS`.
     unsampled_batch_size: int | None = None
 
-    def __init__(self, data: "GraphDataModule") -> None:
-        super().__init__(data)
-        self.visible = data.visible_nodes
+    def __init__(self, data: GraphDataModule) -> None:
+        self.data, self.visible = data, data.visible_nodes
+        self.adjacency = data.adjacency
         #: The nodes that random pairs are made of, or `None` for all.
         self.pool = self.visible
         self.num_nodes = self.adjacency.num_nodes
@@ -68,6 +67,10 @@ class NodePairs(Examples):
     @abstractmethod
     def draw(self, units: np.ndarray, rng: np.random.Generator) -> Items:
         """The pairs that these units give."""
+
+    def without_held_out(self, sampler: Sampler) -> Sampler:
+        assert isinstance(sampler, NetworkSampler)
+        return sampler.with_adjacency(self.adjacency)
 
     @cached_property
     def batch_size(self) -> int:
@@ -115,7 +118,7 @@ class NodePairs(Examples):
 class SimilarPairs(NodePairs):
     """Nodes near each other on a walk, joined by an edge, or within k hops. Reads no label."""
 
-    def __init__(self, data: "GraphDataModule", adjacency: Adjacency | None = None) -> None:
+    def __init__(self, data: GraphDataModule, adjacency: Adjacency | None = None) -> None:
         super().__init__(data)
         self.adjacency = adjacency or data.adjacency
         self.kind = data.pairs or "walk"

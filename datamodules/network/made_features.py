@@ -19,7 +19,7 @@ _NAMES = (
 )
 
 
-class Structure(NamedTuple):
+class MadeFeatures(NamedTuple):
     features: np.ndarray
     names: list[str]
     note: str
@@ -37,19 +37,19 @@ def fit_degrees(profile: np.ndarray, train: np.ndarray) -> list[dict[str, Any]]:
     return [Standardiser.of(column[train]).plain() for column in profile.T]
 
 
-def from_degrees(profile: np.ndarray, plans: Sequence[object]) -> Structure:
+def from_degrees(profile: np.ndarray, plans: Sequence[object]) -> MadeFeatures:
     """`plans` are `Standardiser`s, or their plain values."""
     fitted = map(Standardiser.model_validate, plans)
     features = np.concatenate(list(map(Standardiser.standardised, fitted, profile.T)), axis=1)
     note = "No features given: using structural ones (own and neighbours' degrees)"
-    return Structure(features, list(_NAMES[: len(plans)]), note)
+    return MadeFeatures(features, list(_NAMES[: len(plans)]), note)
 
 
-def from_ids(ids: np.ndarray) -> Structure:
+def from_ids(ids: np.ndarray) -> MadeFeatures:
     """64 random signs that follow from each id."""
     bits = np.unpackbits(hashes(ids).astype("<u8").view(np.uint8).reshape(-1, 8), axis=1)
     note = "No features given: using random ones that follow from the ids"
-    return Structure(bits.astype(np.float32) * 2 - 1, ["id"] * 64, note)
+    return MadeFeatures(bits.astype(np.float32) * 2 - 1, ["id"] * 64, note)
 
 
 def hashes(texts: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Graph
+from datamodules.core.target import Target
 
 _CHUNK = 1 << 22
 
@@ -14,8 +15,6 @@ _CHUNK = 1 << 22
 @dataclass(frozen=True)
 class GraphStats:
     """All figures are of the edges as messages travel, after the direction is applied.
-
-    Several targets have no figures together: take those of `Graph.each_target`.
 
     Attributes:
         messages: Directed edges. An undirected edge counts once each way.
@@ -25,8 +24,6 @@ class GraphStats:
         feature_density: The share of feature values that are not zero.
         homophily: Among edges between two different labelled nodes, the share that join one class.
             For a numeric target, the correlation between the two ends.
-        class_counts: Labelled nodes in each class.
-        target: The least, mean, greatest and standard deviation of a numeric target.
     """
 
     messages: int
@@ -34,24 +31,13 @@ class GraphStats:
     degree: tuple[int, float, float, int]
     unreached: float
     feature_density: float
-    labelled: int
     homophily: float | None
-    class_counts: list[int] | None
-    target: tuple[float, float, float, float] | None
 
 
 def graph_stats(graph: Graph, adjacency: Adjacency) -> GraphStats:
     degree = np.diff(adjacency.indptr)
     for src, dst in _edge_chunks(adjacency):
         np.subtract.at(degree, dst[src == dst], 1)
-    single = None if graph.has_several_targets else graph.target
-    known = np.zeros(0) if single is None else single[graph.labelled]
-    class_counts = target = None
-    if len(known) and graph.has_classes:
-        class_counts = np.bincount(known, minlength=len(graph.class_names or ())).tolist()
-    elif len(known):
-        known = known.astype(np.float64)
-        target = (known.min(), known.mean(), known.max(), known.std())
     features = graph.features
     values = features if isinstance(features, np.ndarray) else features.data
     return GraphStats(
@@ -60,10 +46,7 @@ def graph_stats(graph: Graph, adjacency: Adjacency) -> GraphStats:
         degree=(int(degree.min()), float(np.median(degree)), degree.mean(), int(degree.max())),
         unreached=float(np.mean(degree == 0)),
         feature_density=int(np.count_nonzero(values)) / max(1, graph.num_nodes * features.shape[1]),
-        labelled=int(graph.labelled.sum()),
-        homophily=_homophily(graph, adjacency, known.mean()) if len(known) else None,
-        class_counts=class_counts,
-        target=target,
+        homophily=homophily(graph.labels, adjacency) if graph.labels else None,
     )
 
 
@@ -74,21 +57,24 @@ def _edge_chunks(adjacency: Adjacency) -> Iterator[tuple[np.ndarray, np.ndarray]
         yield src, np.searchsorted(adjacency.indptr, positions, side="right") - 1
 
 
-def _homophily(graph: Graph, adjacency: Adjacency, centre: float) -> float | None:
-    assert graph.target is not None
-    labelled, same = graph.labelled, 0
+def homophily(target: Target, adjacency: Adjacency) -> float | None:
+    """Several targets have none together: take that of each."""
+    labelled, same = target.labelled, 0
+    if target.kind.several or not labelled.any():
+        return None
+    centre = target.values[labelled].mean(dtype=np.float64)
     # Sums of the products of (1, source's target, destination's target).
     moments = np.zeros((3, 3))
     for src, dst in _edge_chunks(adjacency):
         keep = labelled[src] & labelled[dst] & (src != dst)
-        ends = np.stack([graph.target[src[keep]], graph.target[dst[keep]]])
+        ends = np.stack([target.values[src[keep]], target.values[dst[keep]]])
         same += int(np.count_nonzero(ends[0] == ends[1]))
         terms = np.vstack([np.ones(ends.shape[1]), ends - centre])
         moments += terms @ terms.T
     count = moments[0, 0]
     if count == 0:
         return None
-    if graph.has_classes:
+    if target.has_classes:
         return same / count
     covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / count
     spread = covariance[0, 0] * covariance[1, 1]

@@ -7,14 +7,20 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from datamodules.batching.batch import Block, Movable, Needs, Subgraph
-from datamodules.batching.source import BatchSource, as_tensor
-from datamodules.core.adjacency import Adjacency
+from datamodules.batching.batch import Block, Movable, Needs, SparseRows, Subgraph, as_tensor
+from datamodules.batching.sampler import Sampler, Seeds, as_features, scaled
 from datamodules.core.compiling import kernel
+from datamodules.core.graph import Features
 from datamodules.errors import UsageError
-from datamodules.relational.tables import AGE_INPUTS, ALWAYS, Linked, Path, counted_relations, paths
+from datamodules.relational.tables import (
+    AGE_INPUTS,
+    ALWAYS,
+    Path,
+    RelatedTables,
+    counted_relations,
+    paths,
+)
 
-BATCH_SIZE = 256
 MAX_BATCH_ROWS = 20_000_000
 _CHUNK_ROWS = 2**16
 # With a lag, this share of the training rows still sees everything earlier.
@@ -47,7 +53,7 @@ class Branch(Movable):
         self.index, self.x, self.block = index, x, block
 
 
-class History(Subgraph):
+class RelationalBatch(Subgraph):
     """Attributes:
     tables: The rows and the features that the batch holds of each table.
     branches: One for each of `paths(schema, hops)`.
@@ -68,62 +74,61 @@ class _Reached(NamedTuple):
     block: Block | None
 
 
-class HistorySource(BatchSource):
+class RelationalSampler(Sampler):
     """Takes the most recent rows, so training, evaluation and prediction all see the same.
 
     Args:
         lag: Most rows see the other tables as they were up to this long before their own time.
     """
 
-    def __init__(self, adjacency: Adjacency, linked: Linked, lag: float = 0.0) -> None:
-        self.linked, self.lag = linked, lag
-        self.schema = schema = linked.schema
-        self.tables = [
-            BatchSource(adjacency, features, table["scaling"])
-            for features, table in zip(linked.features, schema["tables"], strict=True)
-        ]
-        own = self.tables[schema["target"]]
-        super().__init__(adjacency, own.features, own.scaling)
+    def __init__(self, tables: RelatedTables, lag: float = 0.0) -> None:
+        self.tables, self.schema, self.lag = tables, tables.schema, lag
+        own = self.schema["target"]
+        super().__init__(tables.features[own], self.schema["tables"][own]["scaling"])
 
-    def __reduce__(self) -> tuple[type, tuple]:
-        return HistorySource, (self.adjacency, self.linked, self.lag)
+    def seeds(self, rows: np.ndarray) -> Seeds:
+        return Seeds(rows, self.schema["target"], self.tables.times[rows])
 
-    def for_training(self) -> "HistorySource":
-        return HistorySource(self.adjacency, self.linked, self.schema["lag"])
+    def inputs(self, table: int, features: Features) -> Tensor | SparseRows:
+        """Some of a table's features, as a batch holds them."""
+        return as_features(scaled(features, self.schema["tables"][table]["scaling"]))
 
-    def subgraph(
+    def sample(
         self,
-        nodes: np.ndarray,
+        seeds: Seeds,
         needs: Needs,
         fanout: Sequence[int] | None = None,
         key: Sequence[int] = (),
         reused: bool = False,
-    ) -> History:
-        nodes = np.array(nodes, dtype=np.int64)
-        ways, now = paths(self.schema, needs.hops), self.linked.times[nodes]
+    ) -> RelationalBatch:
+        assert seeds.times is not None
+        nodes, now = np.array(seeds.rows, dtype=np.int64), seeds.times
+        ways = paths(self.schema, needs.hops, seeds.table)
         reached = [_Reached(nodes, now, now - self._lags(nodes, key), _no_ages(len(nodes)), None)]
         for path in ways[1:]:
             room = MAX_BATCH_ROWS - sum(len(each.rows) for each in reached)
             reached.append(self._follow(reached[path.parent], path, room))
-
         tables, index_of = [], dict[int, np.ndarray]()
-        for number, source in enumerate(self.tables):
+        for number, features in enumerate(self.tables.features):
             own = {n: reached[n].rows for n, path in enumerate(ways) if path.table == number}
             distinct, index = np.unique(np.concatenate([nodes[:0], *own.values()]), False, True)
             cuts = np.cumsum([len(rows) for rows in own.values()], dtype=np.int64)
             index_of |= dict(zip(own, np.split(index, cuts), strict=False))
-            tables.append(Subgraph(as_tensor(distinct), source.rows(distinct, Needs(0)), []))
+            tables.append(
+                Subgraph(as_tensor(distinct), self.inputs(number, features[distinct]), [])
+            )
         branches = [
             Branch(as_tensor(index_of[place]), self._context(path.table, each), each.block)
             for place, (path, each) in enumerate(zip(ways, reached, strict=True))
         ]
-        return History(Subgraph(as_tensor(nodes), self.rows(nodes, needs), []), tables, branches)
+        x = self.inputs(seeds.table, self.tables.features[seeds.table][nodes])
+        return RelationalBatch(Subgraph(as_tensor(nodes), x, []), tables, branches)
 
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         """Stretches whose trees are about a cache's worth, to judge by a few of them."""
-        sample = nodes[:: -(-len(nodes) // 64)]
-        total = sum(len(branch.index) for branch in self.subgraph(sample, needs).branches)
-        step = max(1, min(size, _CHUNK_ROWS) * len(sample) // total)
+        few = self.seeds(nodes[:: -(-len(nodes) // 64)])
+        total = sum(len(branch.index) for branch in self.sample(few, needs).branches)
+        step = max(1, min(size, _CHUNK_ROWS) * len(few.rows) // total)
         return (slice(start, start + step) for start in range(0, len(nodes), step))
 
     def _lags(self, nodes: np.ndarray, key: Sequence[int]) -> np.ndarray:
@@ -134,14 +139,14 @@ class HistorySource(BatchSource):
 
     def _visible(self, relation: int, owners: _Reached) -> tuple[np.ndarray, np.ndarray]:
         """Where each owner's visible links end, and how many they are."""
-        links, child = self.linked.links[relation], self.schema["relations"][relation]["child"]
+        links, child = self.tables.links[relation], self.schema["relations"][relation]["child"]
         before = owners.now if child == self.schema["target"] else owners.known
         ends = _ends(links.indptr, links.times, owners.rows, before)
         return ends, ends - links.indptr[owners.rows]
 
     def _follow(self, parents: _Reached, path: Path, room: int) -> _Reached:
         links, (ends, sizes) = (
-            self.linked.links[path.relation],
+            self.tables.links[path.relation],
             self._visible(path.relation, parents),
         )
         if (most := self.schema["fanout"][: path.depth][-1]) > 0:

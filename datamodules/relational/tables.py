@@ -2,11 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from datamodules.core.graph import Features
+from datamodules.core.spec import RelationalSpec
 from datamodules.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,23 +45,16 @@ class Links(NamedTuple):
 
 
 @dataclass
-class Linked:
-    """What lies around the rows of a `Graph`, which are those of the target's table.
-
-    Attributes:
-        schema: Plain values. `target` numbers one of the `tables`, each with its `name`, `width`,
-            `scaling` and `main` features. Each of the `relations` has a `name`, leads from the
-            `parent` table to `many` rows or one of the `child`, and numbers the one that leads
-            `back`. `unit` is a short stretch of time, and `fanout` the rows taken at each hop.
-            `lag` is as in `HistorySource`, for training.
-        features: Each table's unscaled features.
-        sources: For each table, the column behind each feature.
-        ids: Each table's ids, if it has any.
-        links: Each relation's links.
-        times: For each row of the target's table, the time that it sees up to.
+class RelatedTables:
+    """Attributes:
+    features: Each table's unscaled features.
+    sources: For each table, the column behind each feature.
+    ids: Each table's ids, if it has any.
+    links: Each relation's links.
+    times: For each row of the target's table, the time that it sees up to.
     """
 
-    schema: dict[str, Any]
+    schema: RelationalSpec
     features: list[Features]
     sources: list[list[str]]
     ids: "list[pyarrow.Array | None]"
@@ -81,9 +75,9 @@ class Path(NamedTuple):
     relation: int = -1
 
 
-def paths(schema: dict[str, Any], hops: int) -> list[Path]:
-    """All ways of up to `hops` links, the shorter first."""
-    found, relations = [Path(schema["target"])], schema["relations"]
+def paths(schema: RelationalSpec, hops: int, start: int | None = None) -> list[Path]:
+    """All ways of up to `hops` links from the target's table or from `start`, the shorter first."""
+    found, relations = [Path(schema["target"] if start is None else start)], schema["relations"]
     for place, path in enumerate(found):
         for number, relation in enumerate(relations):
             # From an order, its customer is the very row that led to it.
@@ -98,7 +92,7 @@ def paths(schema: dict[str, Any], hops: int) -> list[Path]:
     return found
 
 
-def counted_relations(schema: dict[str, Any], table: int) -> list[int]:
+def counted_relations(schema: RelationalSpec, table: int) -> list[int]:
     """The relations whose number of visible links is an input of this table's rows."""
     relations = enumerate(schema["relations"])
     return [number for number, each in relations if each["parent"] == table and each["many"]]

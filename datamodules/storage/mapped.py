@@ -25,7 +25,7 @@ from datamodules.storage.cache import cache_dir, locked, writing
 
 # Part of every entry's name, so that releases sharing a cache never read each other's entries.
 # Raise it when the layout changes, or what a built-in reader returns.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 #: Anything smaller is rebuilt by each process.
 MIN_BYTES = 256 * 10**6
 #: Past this total, the entries used longest ago are deleted.
@@ -33,9 +33,10 @@ MAX_TOTAL_BYTES = 32 * 10**9
 
 _MANIFEST = "manifest.pt"
 T = TypeVar("T", Graph, Adjacency)
+Other = TypeVar("Other")
 
 
-def cached_graph(key: str | None, read: Callable[[], Graph]) -> Graph:
+def cached_graph(key: str | None, read: Callable[[], Graph | Other]) -> Graph | Other:
     return _cached(Graph, key, read)
 
 
@@ -43,7 +44,7 @@ def cached_adjacency(key: str | None, build: Callable[[], Adjacency]) -> Adjacen
     return _cached(Adjacency, key, build)
 
 
-def _cached(cls: type[T], key: str | None, build: Callable[[], T]) -> T:
+def _cached(cls: type[T], key: str | None, build: Callable[[], T | Other]) -> T | Other:
     if not key:
         return build()
     digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
@@ -57,7 +58,7 @@ def _cached(cls: type[T], key: str | None, build: Callable[[], T]) -> T:
         if (found := _intact(cls, entry)) is not None:
             return found
         built = build()
-        if isinstance(built, Graph) and (built.linked or built.packed or built.shown):
+        if not isinstance(built, cls) or getattr(built, "shown", None):
             return built  # Only one graph's arrays can be mapped.
         arrays, manifest = _flatten(built)
         size = sum(array.nbytes for array in arrays.values())

@@ -70,7 +70,7 @@ def built(name, data, **options):
 
 
 def whole_output(model, data):
-    return model.encoder(data.in_use.source.whole(data.in_use.needs).to(model.device, model.dtype))
+    return model.encoder(data.in_use.sampler.whole(data.in_use.needs).to(model.device, model.dtype))
 
 
 def training_batch(model, data):

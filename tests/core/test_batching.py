@@ -15,6 +15,7 @@ from datamodules import Synthetic, UsageError
 from datamodules.batching import neighbours
 from datamodules.batching.batch import Needs
 from datamodules.batching.loaders import Share
+from datamodules.batching.sampler import Seeds
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.splits import random_split
 from tests.core.graphs import (
@@ -132,7 +133,7 @@ def test_every_set_of_neighbours_is_equally_likely(degree, fanout):
 def test_sampled_blocks_hold_real_edges_up_to_the_fanout():
     data = Synthetic(300, 3000)
     matrix, seeds = data.adjacency.matrix().toarray(), np.arange(10, 30)
-    graph = data.source.subgraph(seeds, Needs(hops=3), [4, 2], key=[1])
+    graph = data.sampler.sample(Seeds(seeds), Needs(hops=3), [4, 2], key=[1])
     nodes = graph.nodes.numpy()
     assert len(set(nodes)) == len(nodes)
     np.testing.assert_array_equal(graph.x, data.graph.features[nodes])
@@ -151,7 +152,7 @@ def test_sampled_gcn_uses_whole_graph_degrees_and_is_unbiased():
     built("GCN", data, layers=1)
 
     def operator(fanout, key):
-        graph = data.source.subgraph(np.arange(8), data.in_use.needs, fanout, [key])
+        graph = data.sampler.sample(Seeds(np.arange(8)), data.in_use.needs, fanout, [key])
         return propagation(graph.blocks[0], "symmetric", True).to_dense()
 
     mean = torch.stack([operator([2], key) for key in range(600)]).mean(0)

@@ -183,7 +183,7 @@ def test_training_goes_on_where_memory_cannot_be_pinned(monkeypatch):
 def test_mps_gets_no_doubles(monkeypatch):
     data = Given(make_graph(9, 20))
     built("GCN", data)
-    graph = data.in_use.source.whole(Needs(1))
+    graph = data.in_use.sampler.whole(Needs(1))
     batch = Batch(graph, None, torch.ones(9).double(), torch.ones(9).double())
     monkeypatch.setattr(torch.Tensor, "to", lambda self, **_: self)
     moved = batch.to(torch.device("mps"))

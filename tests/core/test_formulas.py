@@ -71,7 +71,7 @@ def test_convolutions_match_the_dense_formula(backend, kind, self_loops, graph):
 def test_the_worked_example():
     data = Given(make_graph(4, [(0, 1), (0, 2), (0, 3), (2, 3)]), "undirected")
     built("GCN", data)
-    block = data.in_use.source.whole(data.in_use.needs).blocks[0]
+    block = data.in_use.sampler.whole(data.in_use.needs).blocks[0]
     matrices = {
         kind: propagation(block, kind, True).to_dense()
         for kind in ("sum", "row", "column", "symmetric")
@@ -191,7 +191,7 @@ def test_the_mlps_match_the_dense_formula(name, graph):
 def test_the_maximum_matches_a_loop(backend, dtype, graph):
     data = Given(graph)
     built("GCN", data)
-    operator = propagation(data.in_use.source.whole(data.in_use.needs).blocks[0], "sum")
+    operator = propagation(data.in_use.sampler.whole(data.in_use.needs).blocks[0], "sum")
     x = torch.randn(graph.num_nodes, 11, dtype=dtype, requires_grad=True)
     rows = [x[row > 0].amax(0) if row.any() else 0 * x[0] for row in dense_adjacency(graph)]
     ours, expected = operator.max(x), torch.stack(rows)
@@ -204,7 +204,7 @@ def test_the_transpose_for_accelerators_equals_the_one_for_cpus(graph):
     data = Given(graph)
     built("GCN", data)
     pattern = propagation(
-        data.in_use.source.whole(data.in_use.needs).blocks[0], "row", True
+        data.in_use.sampler.whole(data.in_use.needs).blocks[0], "row", True
     ).pattern
     flipped, order = pattern.transposed
     torch.testing.assert_close(

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import zoo
 from datamodules import UsageError
+from datamodules.batching.sampler import Seeds
 from tests.core.graphs import (
     Given,
     assert_same_values_and_gradients,
@@ -64,7 +65,7 @@ def test_training_drops_nodes_before_the_hops_and_entries_after(options, in_stri
         monkeypatch.setattr(grand, name, value)
     data = Given(graph := make_graph(20, 50, weighted=True, sparse=True))
     model = built("GRAND", data, steps=3, node_dropout=0.25, dropout=0.5, **options).train()
-    batch = data.source.subgraph(range(20), model.encoder.needs, reused=in_strips)
+    batch = data.sampler.sample(Seeds(range(20)), model.encoder.needs, reused=in_strips)
     output = model.encoder(batch.to(model.device, model.dtype))
     kept = (torch.arange(20) % 4 > 0)[:, None]
     assert_same_values_and_gradients(output, reference(graph, model, kept, drop_rows), model)
@@ -117,7 +118,7 @@ def test_the_compiled_strips_match_the_dense_formula(parts, monkeypatch):
     norm = model.encoder.stages[0].norm
     for weight in norm.parameters():
         torch.nn.init.uniform_(weight, 0.5, 1.5)
-    batch = data.source.subgraph(range(300), model.encoder.needs, reused=True)
+    batch = data.sampler.sample(Seeds(range(300)), model.encoder.needs, reused=True)
     batch = batch.to(model.device, torch.float32)
     output, _ = model.encoder(batch), model.encoder(batch)
     assert masks[0].float().mean() == pytest.approx(0.25, abs=0.05)

@@ -109,7 +109,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
 def test_input_noise_is_unbiased(sparse):
     data = Given(make_graph(6, 20, sparse=sparse))
     built("GCN", data)
-    graph = data.in_use.source.whole(data.in_use.needs)
+    graph = data.in_use.sampler.whole(data.in_use.needs)
     x, block = as_rows(graph.x), graph.blocks[0]
     noisy = {
         "entries": (lambda: dense(dropout(x, 0.3)), dense(x)),

@@ -105,7 +105,7 @@ def test_a_tree_holds_the_most_recent_earlier_rows_with_their_age_and_number():
     tables = shop(400)
     data = GraphSAGE().attach(database(tables, fanout=[3], until="2025-06-01"))
     schema, seeds = data.spec.schema, np.arange(0, 400, 7)
-    graph = data.source.subgraph(seeds, Needs(2))
+    graph = data.sampler.sample(data.sampler.seeds(seeds), Needs(2))
     names = [each["name"] for each in schema["tables"]]
     (place,) = (n for n, p in enumerate(paths(schema, 2)) if names[p.table] == "reviews")
     branch, reviews = graph.branches[place], tables["reviews"]
@@ -129,10 +129,10 @@ def test_a_lag_makes_other_tables_older_in_training_alone():
     ways, seeds = [names[path.table] for path in paths(data.spec.schema, 2)], np.arange(400)
 
     def sizes(source, table):
-        graph = source.subgraph(seeds, Needs(2), key=[1])
+        graph = source.sample(source.seeds(seeds), Needs(2), key=[1])
         return graph.branches[ways.index(table, 1)].block.indptr.diff()
 
-    fresh, stale = data.val_dataloader().source, data.train_dataloader().source
+    fresh, stale = data.scoring_sampler, data.training_sampler()
     lost = sizes(fresh, "reviews") - sizes(stale, "reviews")
     assert lost.min() == 0 and 0.2 < (lost > 0).float().mean() < 0.7
     assert torch.equal(sizes(fresh, "orders"), sizes(stale, "orders"))

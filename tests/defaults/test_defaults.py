@@ -102,8 +102,8 @@ def test_tables_and_tensors_give_the_same_inputs():
     table = other.attach(TableGraph("e.csv", nodes, "y", split_column="part"))
     assert model.settings == other.settings
     order = np.argsort(np.array(table.graph.node_ids.to_pylist(), dtype=int))
-    expected = view.source.rows(np.arange(400), view.needs)
-    torch.testing.assert_close(table.source.rows(order, table.needs), expected, atol=0.01, rtol=0)
+    expected = view.sampler.rows(np.arange(400), view.needs)
+    torch.testing.assert_close(table.sampler.rows(order, table.needs), expected, atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("cls", [GCN, GAT, VanillaGNN, APPNP, GCNII, MLP])
@@ -172,7 +172,7 @@ def test_hidden_nodes_shape_neither_the_choices_nor_the_weights():
         torch.manual_seed(0)
         models.append(fitted(GraphSAGE(), each, inductive=True))
     # These two only describe the files, for the checks of later ones.
-    first, second = (replace(each.spec, fingerprint="", summaries={}) for each in models)
+    first, second = (replace(each.spec, origin=None, summaries={}) for each in models)
     assert first == second
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
 

@@ -14,6 +14,7 @@ from torch_geometric.nn import GATv2Conv, GINEConv
 
 from datamodules import PyGDataset, UsageError
 from datamodules.batching.batch import Needs
+from datamodules.batching.sampler import Seeds
 from datamodules.storage import mapped
 from tests.core.graphs import (
     Given,
@@ -71,7 +72,7 @@ def as_tensors(sent):
 def test_blocks_and_traced_edges_hold_each_message(direction, graph):
     graph = featured(graph, levels=1)
     expected = messages(graph, direction)
-    whole = Given(graph, direction).source.whole(replace(READS, both_directions=True))
+    whole = Given(graph, direction).sampler.whole(replace(READS, both_directions=True))
     assert messages_of(whole.blocks[0].listed, whole.nodes) == expected
     against = Counter({(v, u, *rest): count for (u, v, *rest), count in expected.items()})
     assert messages_of(whole.blocks[0].reverse.listed, whole.nodes) == against
@@ -122,7 +123,7 @@ def test_gatv2_agrees_with_pyg_in_every_kind_of_batch(direction, edge_dim):
     layerwise = model.predict(Given(graph, direction, fanout=[1]), True)
     torch.testing.assert_close(layerwise, expected.softmax(1))
 
-    sampled = data.in_use.source.subgraph(np.arange(20), model.encoder.needs, [2, 2])
+    sampled = data.in_use.sampler.sample(Seeds(np.arange(20)), model.encoder.needs, [2, 2])
     sampled, layers = sampled.to(model.device, model.dtype), [first, second]
     h = x[sampled.nodes]
     for block, layer in zip(sampled.blocks, layers, strict=True):
@@ -251,7 +252,7 @@ def test_other_models_say_that_they_ignore_them_and_do(name):
 
 def test_edge_dropout_keeps_each_edge_with_its_features():
     graph = featured(make_graph(30, 90, weighted=True))
-    whole = Given(graph, "undirected").source.whole(READS)
+    whole = Given(graph, "undirected").sampler.whole(READS)
     kept = messages_of(drop_edges(whole.blocks[0], 0.5).listed, whole.nodes)
     everything = messages(graph, "undirected")
     assert not kept - everything
@@ -266,7 +267,7 @@ def test_hidden_edges_reach_neither_training_nor_the_scaling(direction, hiding):
     def seen(graph):
         data = Given(graph, direction, scaling="tamed", **hiding)
         view = built("GATv2", data).attach(data)
-        whole = view.train_dataloader().source.whole(READS)
+        whole = view.training_sampler().whole(READS)
         return view, messages_of(whole.blocks[0].listed, whole.nodes)
 
     view, before = seen(graph)
@@ -285,7 +286,7 @@ def test_a_memory_mapped_graph_keeps_them(monkeypatch):
     monkeypatch.setattr(Given, "source_key", lambda _: "edge features")
     graph = featured(make_graph(30, 90, weighted=True))
     for data in (Given(graph, "undirected"), Given(None, "undirected")):
-        whole = data.source.whole(READS)
+        whole = data.sampler.whole(READS)
         assert not data.adjacency.spans.flags.writeable
         assert messages_of(whole.blocks[0].listed, whole.nodes) == messages(graph, "undirected")
 
@@ -356,8 +357,8 @@ def test_a_blend_gives_each_member_the_edges_that_it_was_trained_on():
     data = Given(featured(make_graph(30, 60)), "undirected")
     members = [built(name, data) for name in ("GATv2", "GCN")]
     mixture = Mixture(3, [member.encoder for member in members], [0.25, 0.75]).double()
-    first, second = (member.outputs_of(data.source, np.arange(30)) for member in members)
-    whole = data.source.whole(mixture.needs).to(torch.device("cpu"), torch.float64)
+    first, second = (member.outputs_of(data.sampler, np.arange(30)) for member in members)
+    whole = data.sampler.whole(mixture.needs).to(torch.device("cpu"), torch.float64)
     torch.testing.assert_close(mixture(whole), 0.25 * first + 0.75 * second)
 
 
@@ -366,7 +367,7 @@ def test_an_explanation_cuts_links_with_their_features(direction):
     graph = featured(make_graph(20, 60))
     data = Given(graph, direction)
     model = built("GATv2", data, directed=direction == "forward")
-    field = Field(model, data.in_use.source, np.array([0]))
+    field = Field(model, data.in_use.sampler, np.array([0]))
     gone = field.neighbours()[:2]
     keep = ~((graph.edges == 0) & np.isin(graph.edges[::-1], gone)).any(0)
     cut = replace(graph, edges=graph.edges[:, keep], edge_features=graph.edge_features[keep])

@@ -53,7 +53,7 @@ def test_a_later_repeat_of_a_link_is_neither_fitted_on_nor_seen():
         options = {"time_column": "day", "task": "link", "scaling": "tamed"}
         data = TableGraph(edges, edge_features="amount", **options)
         view = built("GATv2", data).attach(data)
-        return view.train_dataloader().source.whole(view.needs).blocks[0].listed.edge_attr
+        return view.training_sampler().whole(view.needs).blocks[0].listed.edge_attr
 
     assert len(seen(5).unique()) > 20
     assert seen(5).equal(seen(5000))
@@ -124,7 +124,7 @@ def test_attributes_of_graph_objects_and_files_can_be_named():
     for source in (graph, "signs.graphml", Data(edge_index=edges, sign=torch.tensor([0, 1, 1]))):
         data = TableGraph(source, edge_features="sign", task="embedding")
         view = built("GATv2", data).attach(data)
-        block = view.source.whole(view.needs).blocks[0].listed
+        block = view.sampler.whole(view.needs).blocks[0].listed
         found = zip(block.rows.tolist(), block.edge_attr[:, 0].tolist(), strict=True)
         assert sorted(found) == [(0, 0), (0, 1), (1, 0), (1, 1), (1, 1), (2, 1)]
         assert not any("sign" in warning for warning in data.warnings)

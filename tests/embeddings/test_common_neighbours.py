@@ -162,7 +162,7 @@ def test_a_hidden_link_takes_its_edge_features_along():
         model = built("GIN", data, **NCN)
         loader = data.train_dataloader()
         hidden = [links_of(loader.examples.training(loader.seed, 0, 0)), *held_out(data)]
-        loader.source.edges = loader.source.edges._replace(scaling={"method": "none"})
+        loader._sampler.edges = loader._sampler.edges._replace(scaling={"method": "none"})
         return scores_of(model, loader.batch(0, 0)), linked(graph, *hidden)[*graph.edges] > 0
 
     scores, shown = first_step(values)

@@ -6,7 +6,7 @@ from pathlib import Path
 import filelock
 import pytest
 
-from datamodules.batching.examples import LabelledNodes
+from datamodules.batching.examples import LabelledRows
 from tests.experiments.support import TINY, read_csv, square_or_die
 from zoo.experiments import runner
 from zoo.experiments.workers import Failure, places, spread
@@ -65,9 +65,9 @@ def test_split_i_runs_with_seed_i(cli):
 
 def test_validation_only_never_asks_for_test_nodes(cli, monkeypatch):
     stages = set()
-    labelled = LabelledNodes._labelled
+    labelled = LabelledRows._labelled
     monkeypatch.setattr(
-        LabelledNodes, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
+        LabelledRows, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
     )
     cli(*BENCH, "--models", "GCN", "--seeds", 1, "--validation_only")
     assert stages == {"train", "val"}

@@ -5,7 +5,7 @@ import optuna
 import pytest
 import yaml
 
-from datamodules.batching.examples import LabelledNodes
+from datamodules.batching.examples import LabelledRows
 from tests.core.graphs import REQUIRED
 from tests.experiments.support import TINY, read_csv
 from tests.tables.files import CHURN
@@ -21,9 +21,9 @@ def study():
 
 def test_the_best_config_repeats_its_validation_mean_without_test_nodes(cli, monkeypatch):
     stages = set()
-    labelled = LabelledNodes._labelled
+    labelled = LabelledRows._labelled
     monkeypatch.setattr(
-        LabelledNodes, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
+        LabelledRows, "_labelled", lambda self, stage: stages.add(stage) or labelled(self, stage)
     )
     cli(*TUNE, "--trials", 3, "--seeds", 2, "--data.task", "regression", "--model.layers", 1,
         "--space", "{hidden: [[8], [12]], dropout: null, lr: {low: 1e-3, high: 0.1}}")  # fmt: skip

@@ -151,7 +151,7 @@ def test_a_neighbours_importance_is_what_deleting_the_link_does(name, direction)
     assert {c.number for c in causes} >= set(graph.edges[0, graph.edges[1] == node]) - {node}
 
     def chances(graph):
-        source = Given(graph, direction, scaling="row").source
+        source = Given(graph, direction, scaling="row").sampler
         return model.outputs_of(source, np.array([node]))[0].softmax(0)
 
     before = chances(graph)

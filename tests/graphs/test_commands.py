@@ -46,7 +46,7 @@ def test_a_planted_node_is_learnt_predicted_explained_and_exported(cli):
 
     cli("export", "--ckpt_path=run", "--output=m.pt2")
     data = zoo.load("run").attach(TableGraph("e.csv", "n.csv", graph_column="graph"))
-    one = data.graph.packed.taking(np.array([3]))
+    one = data.dataset.structure.graphs.taking(np.array([3]))
     exported = torch.export.load("m.pt2").module()
     chances = exported(torch.from_numpy(one.features), torch.from_numpy(one.edges).long())
     np.testing.assert_allclose(chances[0], table.iloc[3, 2:4].astype(float), atol=1e-4)

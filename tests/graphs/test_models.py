@@ -11,6 +11,7 @@ from torch_geometric.transforms import AddRandomWalkPE
 import zoo
 from datamodules import PyGDataset, UsageError
 from datamodules.batching.batch import Needs
+from datamodules.batching.sampler import Seeds
 from datamodules.collection import sampler, walk_encoding
 from tests.graphs.support import graphs, untrained
 
@@ -76,32 +77,36 @@ def test_a_graphs_output_does_not_depend_on_its_batch(name, settings, monkeypatc
     items = graphs(sizes=ODD_SIZES, edge_attr=True)
     model = untrained(name, items, **settings)
     data = model.attach(PyGDataset(items))
-    together = model.outputs_of(data.source, np.arange(len(items)))
-    alone = torch.cat([model.outputs_of(data.source, np.array([n])) for n in range(len(items))])
+    together = model.outputs_of(data.sampler, np.arange(len(items)))
+    alone = torch.cat([model.outputs_of(data.sampler, np.array([n])) for n in range(len(items))])
     assert together.isfinite().all() and len(together.unique(dim=0)) > len(items) / 2
     torch.testing.assert_close(alone, together, rtol=1e-4, atol=1e-4)
     monkeypatch.setattr(sampler, "_LAID_OUT_VALUES", 0)
-    in_pieces = sampler.PackedSource(data.graph.packed, data.graph.features, data.spec)
+    in_pieces = sampler.CollectionSampler(
+        data.dataset.structure.graphs, data.graph.features, data.spec
+    )
     torch.testing.assert_close(model.outputs_of(in_pieces, np.arange(len(items))), together)
 
 
 def test_walk_encodings_are_pygs(monkeypatch):
     ring = torch.tensor([[0, 1, 2, 3, 4, 2], [1, 2, 3, 4, 0, 0]])
     items = [*graphs(5), Data(x=torch.ones(5, 3), edge_index=torch.cat([ring, ring.flip(0)], 1))]
-    source = PyGDataset(items).source
-    ours = source.subgraph(np.array([5, 1]), Needs(0, walk_steps=6)).inner.x[:, 3:]
+    source = PyGDataset(items).sampler
+    ours = source.sample(Seeds(np.array([5, 1])), Needs(0, walk_steps=6)).inner.x[:, 3:]
     theirs = [AddRandomWalkPE(6, "pe")(items[index].clone()).pe for index in (5, 1)]
     torch.testing.assert_close(ours, torch.cat(theirs))
     monkeypatch.setattr(walk_encoding, "MAX_WORK", 100)
     with pytest.raises(UsageError, match="too large for walks"):
-        source.subgraph(np.array([0]), Needs(0, walk_steps=7))
+        source.sample(Seeds(np.array([0])), Needs(0, walk_steps=7))
 
 
 def test_a_virtual_node_carries_news_where_no_edge_leads():
     def change_in_the_last_node(virtual_node):
         model = untrained("GIN", graphs(), virtual_node=virtual_node)
         pair = [Data(x=torch.tensor([[v, 0, 0], [0.0, 1, 1]]), y=torch.tensor([0])) for v in (0, 1)]
-        batch = model.attach(PyGDataset(pair)).source.subgraph(np.arange(2), model.encoder.needs)
+        batch = model.attach(PyGDataset(pair)).sampler.sample(
+            Seeds(np.arange(2)), model.encoder.needs
+        )
         vectors = model.encoder.nodes(batch.inner)
         return (vectors[1] - vectors[3]).abs().max()
 
@@ -136,9 +141,9 @@ def test_a_module_that_mixes_the_graphs_of_a_batch_is_refused():
         ("LabelPropagation", True, {}, {}, "nodes only"),
         ("GIN", True, {"fanout": [2]}, {}, "fanout does not apply"),
         ("MLP", True, {}, {"virtual_node": True}, "pass messages"),
-        ("GIN", False, {}, {"readout": "max"}, "readout needs a target per graph"),
-        ("GIN", False, {}, {"virtual_node": True}, "virtual_node needs a target per graph"),
-        ("GIN", False, {}, {"walk_encoding": 3}, "walk_encoding needs a target per graph"),
+        ("GIN", False, {}, {"readout": "max"}, "readout does not apply to one graph"),
+        ("GIN", False, {}, {"virtual_node": True}, "virtual_node does not apply to one graph"),
+        ("GIN", False, {}, {"walk_encoding": 3}, "walk_encoding does not apply to one graph"),
     ],
 )
 def test_what_cannot_work_is_refused(name, many, data, settings, cause):

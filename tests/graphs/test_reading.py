@@ -27,14 +27,14 @@ def test_tables_in_any_order_hold_the_graphs_that_were_written(local):
     for name, table in write_tables(items, local).items():
         table.sample(frac=1, random_state=0).to_csv(f"{name}.csv", index=False)
     data = tables(ignore=["amount", "b"])
-    graph = data.graph
+    graph, packed = data.graph, data.dataset.structure.graphs
     assert graph.class_names == ["no", "yes"] and graph.target.tolist() == [0, 1] * 10
-    assert graph.feature_sources == ["dose"] and graph.packed.sources == ["a", "mark"]
+    assert data.feature_sources() == ["dose"] and packed.sources == ["a", "mark"]
     assert "2 of the 20 graphs have no node." in data.warnings
     in_file = pd.read_csv("g.csv").graph.tolist()
     assert graph.node_ids.take(graph.input_order).to_pylist() == in_file
     for index, item in enumerate(items):
-        one = graph.packed.taking(np.array([index]))
+        one = packed.taking(np.array([index]))
         assert sorted(one.edges.T.tolist()) == sorted(item.edge_index.T.tolist())
         assert np.argsort(one.features[:, 0]).tolist() == item.x[:, 1].argsort().tolist()
 
@@ -42,7 +42,7 @@ def test_tables_in_any_order_hold_the_graphs_that_were_written(local):
 def test_edges_alone_can_name_their_graphs():
     items = graphs(20)
     write_tables(items, local=True)
-    packed = tables(nodes=None).graph.packed
+    packed = tables(nodes=None).dataset.structure.graphs
     assert np.diff(packed.pointer).tolist() == [item.num_nodes for item in items]
 
 
@@ -134,7 +134,7 @@ def test_held_out_graphs_shape_nothing_that_is_fitted():
 
 def test_a_model_of_graphs_refuses_rows_of_nodes():
     model = untrained("GIN", graphs())
-    with pytest.raises(UsageError, match="predicts for each graph"):
+    with pytest.raises(UsageError, match="trained on a target per graph"):
         model.predict(KarateClub())
 
 
@@ -148,7 +148,7 @@ def frame(smiles=SMILES):
 
 def test_a_molecule_has_rdkits_atoms_bonds_and_descriptors():
     data = Molecules(frame(), target="y", descriptors=True)
-    packed, names = data.graph.packed, data.graph.feature_sources
+    packed, names = data.dataset.structure.graphs, data.feature_sources()
     assert "leak" not in names
     for index in (0, 20, len(SMILES) - 1):
         molecule, one = Chem.MolFromSmiles(SMILES[index]), packed.taking(np.array([index]))

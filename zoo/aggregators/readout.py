@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batching.batch import Subgraph
-from datamodules.collection.sampler import Graphs
+from datamodules.collection.sampler import CollectionBatch
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.aggregators import Sum
@@ -45,7 +45,7 @@ class Readout(Encoder):
         self.needs = replace(nodes.needs, whole_graph=False, batch_statistics=False)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
-        assert isinstance(graph, Graphs)
+        assert isinstance(graph, CollectionBatch)
         pooled = self.pool(dense(self.nodes(graph.inner)), graph.members)
         h = self.hidden(first_rows(pooled, graph.nodes.shape[0]) * self.factor)
         if self.own is not None:

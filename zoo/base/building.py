@@ -2,31 +2,50 @@
 
 import warnings
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 
 from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
+from datamodules.fitting import TITLES
 from zoo.base.settings import Settings
 from zoo.nn import Encoder
 from zoo.registry import find_task
-from zoo.storage.records import Arguments
+from zoo.shapes import Shape, shape_of
+from zoo.shapes.pooling import Pooling
 from zoo.tasks.methods import task_for
-from zoo.training import locality
 from zoo.training.distributed import (
     refusing_together,
 )
-from zoo.training.memory import check_full_batch_fits, check_no_size_finder
-from zoo.training.pooling import Pooling
+from zoo.training.memory import check_no_size_finder
+from zoo.values import Values
 
 
 class Building(Settings):
     encoder: Encoder
     spec: GraphSpec | None
-    adapted: Arguments
-    _pooling: Pooling
+    adapted: Values
+    readout_choice: Pooling
+    #: The options that were given and that only some shapes of data honour.
+    shape_options: set[str]
+    pools_itself: ClassVar[bool] = False
     _unset: list[str]
+
+    @property
+    def data_shape(self) -> Shape:
+        """That of the data which the model is built for."""
+        return shape_of(self.task.spec)
+
+    @property
+    def shown_name(self) -> str:
+        """What messages call the model."""
+        return self.method_name(type(self).__name__, self.settings)
+
+    def note_shape_options(self, **options: object) -> None:
+        """Note those of these `shape_options` that are set."""
+        self.shape_options |= {name for name, value in options.items() if value}
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         """`out_width` is `None` when the task wants vectors of the model's own width."""
@@ -43,22 +62,16 @@ class Building(Settings):
                     f"{type(self).__name__} cannot do {spec.task}. "
                     f"Use --data.task {' or '.join(self.tasks)}."
                 )
+            for name in sorted(self.shape_options - self.data_shape.options):
+                raise UsageError(
+                    f"--model.{name} does not apply to {TITLES[spec.shape]}. Leave it out."
+                )
             self._settle_arguments(spec)
             degrees, steps = self.degree_inputs(spec), self.walk_steps(spec)
             widened = replace(spec, num_features=spec.num_features + len(degrees) + steps)
-            if spec.packed:
-                self.encoder = self._encoder_of_graphs(widened)
-            elif self._pooling != Pooling():
-                raise UsageError("--model.readout needs a target per graph. Leave it out.")
-            else:
-                self.encoder = self.build_encoder(widened, self.task.out_width)
-                locality.settle(self.encoder, widened)
+            self.encoder = self.data_shape.encoder(self, widened, self.task.out_width)
             self._introduce_encoder()
         needs = self.encoder.needs
-        if spec.schema and not self.encoder.typed and (needs.hops or not self.inductive):
-            raise UsageError(
-                f"{type(self).__name__} cannot read linked tables. Use GraphSAGE or Trees."
-            )
         if degrees or steps:
             self.encoder.needs = replace(needs, degree_inputs=degrees, walk_steps=steps)
         if self.hparams["consistency"]:
@@ -69,15 +82,6 @@ class Building(Settings):
     def _introduce_encoder(self) -> None:
         if self._task_method is not None:
             self.encoder.needs = self.task.meet_encoder(self.encoder.needs, self.encoder.out_width)
-
-    def _encoder_of_graphs(self, spec: GraphSpec) -> Encoder:
-        name = self.method_name(type(self).__name__, self.settings)
-        nodes = self.build_encoder(spec, None) if self.inductive else None
-        if nodes is None or not self.inductive:
-            raise UsageError(f"{name} is tied to the nodes of one graph. For many, use GIN.")
-        locality.settle(nodes, spec)
-        assert self.task.out_width is not None
-        return self._pooling.around(nodes, spec, self.task.out_width, name)
 
     def _settle_arguments(self, spec: GraphSpec) -> None:
         self._unset = [name for name, value in self.hparams.items() if value is None]
@@ -131,38 +135,23 @@ class Building(Settings):
             with refusing_together(self.trainer.world_size):
                 self.check_can_train(datamodule)
             if datamodule.spec.num_edge_features and not self.encoder.needs.edge_features:
-                name = self.method_name(type(self).__name__, self.settings)
-                warnings.warn(f"{name} ignores the edge features. GATv2 reads them.", stacklevel=1)
+                warnings.warn(
+                    f"{self.shown_name} ignores the edge features. GATv2 reads them.", stacklevel=1
+                )
         elif stage != "predict" and self.trainer.is_global_zero:
             _warn_if_split_differs(datamodule)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
-        if datamodule.spec.packed:
-            return
-        if datamodule.fanout is None:
-            check_full_batch_fits(self.encoder, datamodule, self.trainer.strategy.root_device)
-        elif self.encoder.needs.whole_graph:
-            name = self.method_name(type(self).__name__, self.settings)
-            raise UsageError(
-                f"{name} cannot be sampled: {self.encoder.why_whole}. Leave --data.fanout out, or "
-                "use a model that can be, such as GCN or GraphSAGE."
-            )
+        device = self.trainer.strategy.root_device
+        self.data_shape.check_can_train(self.shown_name, self.encoder, datamodule, device)
 
     def check_is_function(self) -> None:
         """Refuse a model that cannot stand alone as a torch function of features and edges."""
         name = type(self).__name__
         if self.spec is None:
             raise UsageError("The model has no weights yet. Fit it, or load a checkpoint.")
-        if self.spec.schema:
-            raise UsageError(
-                f"This {name} reads linked tables, so it is no function of features and edges. "
-                "Use `zoo predict`, or `zoo explain`."
-            )
-        if self.spec.packed and (self.spec.packed["width"] or self.encoder.needs.walk_steps):
-            raise UsageError(
-                f"This {name} reads columns of the whole graph or a walk encoding, so it is no "
-                "function of features and edges. Use `zoo predict`, or train it without those."
-            )
+        if why := self.data_shape.why_not_plain(self.encoder):
+            raise UsageError(f"This {name} {why}")
         if self.task.why_not_plain:
             raise UsageError(f"This {name} {self.task.why_not_plain}. Use `zoo predict`.")
         if not self.encoder.differentiable:

@@ -11,6 +11,7 @@ from zoo.storage.records import Arguments
 from zoo.tasks.base import Task
 from zoo.tasks.methods import Method
 from zoo.training import internals
+from zoo.values import Defaults, SearchSpace, Values
 
 
 class Settings(LightningModule):
@@ -22,19 +23,19 @@ class Settings(LightningModule):
     inductive: ClassVar[bool] = True
     citation: ClassVar[str] = ""
     #: What `zoo tune` tries: a list of choices, or `low`, `high` and `log`.
-    search_space: ClassVar[dict[str, object]] = {
+    search_space: ClassVar[SearchSpace] = {
         "lr": {"low": 1e-3, "high": 5e-2, "log": True},
         "weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
     }
     #: Values of unset arguments, for all tasks (`*`), one, or one method. Subclasses add to them.
-    defaults: ClassVar[dict[str, Arguments]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"lr": 0.01, "weight_decay": 5e-4},
         "embedding": {"lr": 0.005, "weight_decay": 0.0},
         "link": {"weight_decay": 0.0},
         "cca": {"lr": 0.001},
         "dgi": {"lr": 0.001},
     }
-    run_defaults: ClassVar[dict[str, dict[str, int]]] = {
+    run_defaults: ClassVar[Defaults] = {
         "*": {"max_epochs": 500, "patience": 100},
         "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
@@ -72,7 +73,7 @@ class Settings(LightningModule):
         """`max_epochs` or `patience` for this model and its task."""
         return self._inherited("run_defaults")[name]
 
-    def suggested(self, spec: GraphSpec) -> Arguments:
+    def suggested(self, spec: GraphSpec) -> Values:
         """Values for unset arguments that suit this graph better than the zoo's `defaults`."""
         return {}
 

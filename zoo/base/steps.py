@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
-from datamodules.batching.source import BatchSource, Layerwise
+from datamodules.batching.sampler import Layerwise, Sampler
 from datamodules.core.checks import oversized_inputs
 from datamodules.errors import UsageError
 from zoo.base.building import Building
@@ -72,10 +72,10 @@ class Steps(Building):
             output = self.encoder(batch.graph, embed)
         return output if output.dtype == torch.float64 else output.float()
 
-    def outputs_of(self, source: BatchSource, nodes: np.ndarray, embed: bool = False) -> Tensor:
+    def outputs_of(self, sampler: Sampler, nodes: np.ndarray, embed: bool = False) -> Tensor:
         """The exact raw outputs of some sorted nodes, as in evaluation, on the CPU."""
         with self.evaluating():
-            return self(Batch(Layerwise(source, nodes), None, torch.empty(0)), embed)
+            return self(Batch(Layerwise(sampler, nodes), None, torch.empty(0)), embed)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -144,7 +144,11 @@ class Steps(Building):
         """The error, with its likeliest cause."""
         data = self._datamodule().in_use
         usual = "Lower --model.lr, or scale the features with --data.scaling."
-        return NonFiniteLoss(f"{symptom}. {oversized_inputs(data.spec, data.graph) or usual}")
+        read = data.dataset
+        large = oversized_inputs(
+            data.spec, read.rows.features, read.structure.weights(), read.target
+        )
+        return NonFiniteLoss(f"{symptom}. {large or usual}")
 
     def _finite(self, stage: str, loss: Tensor) -> Tensor:
         if not loss.isfinite():
@@ -193,10 +197,8 @@ class Steps(Building):
             self.log_dict(metrics, batch_size=1)
 
     def _scored_vectors(self, data: GraphDataModule) -> Tensor:
-        if not data.wants.links:
-            return self.outputs_of(data.source, np.arange(data.graph.num_nodes), embed=True)
-        without_held_out = data.source.with_adjacency(data.examples.adjacency)
-        return self.outputs_of(without_held_out, np.arange(data.graph.num_nodes))
+        rows = np.arange(len(data.dataset.rows))
+        return self.outputs_of(data.scoring_sampler, rows, embed=not data.wants.links)
 
     def answer(self, batch: Batch, embed: bool) -> Tensor:
         """The batch's embeddings or predictions, on the CPU."""

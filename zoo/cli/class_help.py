@@ -54,7 +54,10 @@ def _describe(groups: list[str], flags: list[Flag]) -> list[str]:
         summary = (inspect.getdoc(cls) or "").partition("\n")[0]
         lines = [f"{getattr(cls, '__name__', group)}: {summary}"]
         unset = _unset_values(cls, "defaults") if group == "model" else {}
+        idle: set[str] = getattr(cls, "idle_options", set)()
         for name, action in cli.arguments(group).items():
+            if name in idle:
+                continue
             default = _default(name, unset) if action.default is None else str(action.default)
             kind = f"{type_name(action)}, default {default}" if default else type_name(action)
             lines.append(f"  --{group}.{name}  ({kind})")

@@ -8,9 +8,9 @@ from zoo.runs.libraries import load_libraries
 
 if TYPE_CHECKING:
     from datamodules.base import GraphDataModule
+    from datamodules.core.target import Target
 
 _CLASSES_SHOWN = 20
-_AMOUNTS = "min {:g}, mean {:g}, max {:g}, std {:g}"
 
 
 def main(args: list[str]) -> None:
@@ -49,63 +49,55 @@ def main(args: list[str]) -> None:
         print(f"  {label:<20}{text}")
     for note in data.notes:
         print(note)
-    if data.graph.target is not None or data.task is not None:
+    if data.dataset.target is not None or data.task is not None:
         score_warnings.show(data.warnings)
 
 
 def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
-    from datamodules.network.statistics import graph_stats
-
-    graph = data.graph
+    dataset = data.dataset
+    target, structure = dataset.target, dataset.structure
     # A graph without a target has no default task, but can be described all the same.
-    spec = None if graph.target is None and data.task is None else data.spec
-    stats = graph_stats(graph, data.adjacency)
-    weighted = "" if graph.edge_weight is None else ", weighted"
+    spec = None if target is None and data.task is None else data.spec
+    labelled = int(dataset.labelled.sum())
     rows = [
         ("task", spec.task if spec else "no target; use --data.task embedding or link"),
-        ("nodes", f"{graph.num_nodes:,} ({stats.labelled:,} labelled)"),
-        ("edges", f"{graph.edges.shape[1]:,} listed{weighted}"),
-        ("direction", data.direction),
-        ("messages", f"{stats.messages:,} per layer ({stats.self_loops:,} self-loops)"),
-        ("degree", "min {:,}, median {:g}, mean {:.1f}, max {:,}".format(*stats.degree)),
-        ("receive no message", f"{stats.unreached:.1%} of nodes"),
-        (
-            "features",
-            f"{graph.features.shape[1]:,} ({stats.feature_density:.1%} non-zero), "
-            f"scaling {data.scaling}",
-        ),
+        (f"{structure.unit}s", f"{len(dataset.rows):,} ({labelled:,} labelled)"),
+        *structure.facts(target, data.scaling),
     ]
-    if graph.linked or graph.packed:
-        rows[1:] = [(f"{graph.noun}s", rows[1][1])]  # The notes describe what lies within.
-    elif stats.homophily is not None:
-        meaning = "edges within a class" if graph.has_classes else "target correlation over edges"
-        rows.append(("homophily", f"{stats.homophily:.3f} ({meaning})"))
     if data.wants.links:
         held = (int(data.examples.evaluation(stage).target.sum()) for stage in ("val", "test"))
         rows.append(("split", "{:,} validation and {:,} test links held out".format(*held)))
-    elif stats.labelled:
+    elif labelled:
         sizes = "{:,} train, {:,} validation, {:,} test".format(*map(len, data.parts))
-        rows.append(("split", f"{sizes} {graph.noun}s ({data.split})"))
-    if stats.target:
-        rows.append(("target", _AMOUNTS.format(*stats.target)))
-    if stats.class_counts and spec and (names := data.class_titles()):
-        rows += _class_rows(names, stats.class_counts)
-    return rows + (_target_rows(data) if graph.has_several_targets else [])
+        rows.append(("split", f"{sizes} {structure.unit}s ({data.split})"))
+    if target is None or not labelled:
+        return rows
+    if target.kind.several:
+        return rows + _target_rows(data, target)
+    if names := data.class_titles():
+        return rows + _class_rows(names, target.counts(len(names)))
+    return [*rows, ("target", _amounts(target))]
 
 
-def _target_rows(data: "GraphDataModule") -> list[tuple[str, str]]:
-    from datamodules.network.statistics import graph_stats
+def _amounts(target: "Target") -> str:
+    known = target.values[target.labelled].astype(float)
+    return f"min {known.min():g}, mean {known.mean():g}, max {known.max():g}, std {known.std():g}"
 
-    singles = data.graph.each_target()
+
+def _target_rows(data: "GraphDataModule", target: "Target") -> list[tuple[str, str]]:
+    from datamodules.network.statistics import homophily
+
+    singles = target.each()
     rows = [("targets", f"{len(singles):,}")]
-    for name, graph in list(singles.items())[:_CLASSES_SHOWN]:
-        stats = graph_stats(graph, data.adjacency)
-        counts = zip(graph.class_names or (), stats.class_counts or (), strict=False)
-        facts = [f"{stats.labelled:,} known", *(f"{label!r} {n:,}" for label, n in counts)]
-        if stats.target:
-            facts.append(_AMOUNTS.format(*stats.target))
-        if stats.homophily is not None:
-            facts.append(f"homophily {stats.homophily:.3f}")
+    for name, single in list(singles.items())[:_CLASSES_SHOWN]:
+        facts = [f"{single.labelled.sum():,} known"]
+        if names := single.class_names:
+            counts = zip(names, single.counts(len(names)), strict=False)
+            facts += [f"{label!r} {count:,}" for label, count in counts]
+        elif single.labelled.any():
+            facts.append(_amounts(single))
+        if (alike := homophily(single, data.adjacency)) is not None:
+            facts.append(f"homophily {alike:.3f}")
         rows.append(("", f"{name!r}: {', '.join(facts)}"))
     if len(singles) > _CLASSES_SHOWN:
         rows.append(("", f"and {len(singles) - _CLASSES_SHOWN:,} more"))

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.base import GraphDataModule
-from datamodules.batching.batch import Block, Needs
+from datamodules.batching.batch import Block, Needs, as_tensor
 from datamodules.batching.common_neighbours import CommonNeighbours, search_costs
-from datamodules.batching.source import as_tensor, stretches
+from datamodules.batching.sampler import stretches
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import LINKS, Wants
@@ -63,7 +63,7 @@ class NCN(Decoder):
         return replace(needs, examples=examples, common_neighbours=True)
 
     def follow(self, data: GraphDataModule) -> None:
-        if data.graph.num_sources is not None:
+        if data.dataset.rows.kinds:
             raise UsageError(
                 f"Two nodes of different kinds have no common neighbour. Leave {_FLAG} out."
             )

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from datamodules.collection.graphs import Packed
-from datamodules.collection.sampler import PackedSource
+from datamodules.collection.graphs import GraphArrays
+from datamodules.collection.sampler import CollectionSampler
 from datamodules.core.graph import Features, Graph
 from datamodules.errors import UsageError
 from zoo.explanations.columns import NARROW, Columns
@@ -29,27 +29,29 @@ class _Taken(NamedTuple):
     fanout: None = None
 
 
-class PackedExplainer(Explainer):
+class CollectionExplainer(Explainer):
     """A cause is a `column` of the nodes, the edges or the graphs, or a `node`."""
 
+    part, guide = "node", "A node's bar is the change when it is taken out of its graph."
+
     @property
-    def packed(self) -> Packed:
-        assert self.data.graph.packed is not None
-        return self.data.graph.packed
+    def graphs(self) -> GraphArrays:
+        assert isinstance(self.data.sampler, CollectionSampler)
+        return self.data.sampler.graphs
 
     def field(self, nodes: np.ndarray) -> Any:
-        if (blank := self.packed.blank) is not None:
+        if (blank := self.rows.blank) is not None:
             if blank[nodes].all():
                 raise UsageError(f"Graph {self.id_of(nodes[0])!r} could not be read.")
             nodes = nodes[~blank[nodes]]
-        owners = np.repeat(np.arange(len(nodes)), self.packed.sizes(nodes))
-        parts = self.packed.taking(nodes), owners, self.data.graph.features[nodes]
+        owners = np.repeat(np.arange(len(nodes)), self.graphs.sizes(nodes))
+        parts = self.graphs.taking(nodes), owners, self.rows.features[nodes]
         return _Taken(nodes, self._run(*parts), *parts)
 
     def try_columns(self, near: Any, found: Explanation) -> None:
         union, owners, own = near.union, near.owners, near.own
-        graphs = np.random.default_rng(0).permutation(self.packed.num_graphs)[:_DONOR_GRAPHS]
-        donors = self.packed.taking(np.union1d(graphs, near.nodes))
+        graphs = np.random.default_rng(0).permutation(self.graphs.num_graphs)[:_DONOR_GRAPHS]
+        donors = self.graphs.taking(np.union1d(graphs, near.nodes))
 
         def of_nodes(rows: Any) -> Tensor:
             return self._run(replace(union, features=rows), owners, own)
@@ -57,13 +59,13 @@ class PackedExplainer(Explainer):
         def of_edges(rows: Any) -> Tensor:
             return self._run(replace(union, edge_features=rows), owners, own)
 
-        names = self.packed.sources or [f"x{n}" for n in range(union.features.shape[1])]
+        names = self.graphs.sources or [f"x{n}" for n in range(union.features.shape[1])]
         tables = [(names, donors.features, union.features, of_nodes)]
         if self.model.encoder.needs.edge_features:
-            names = self.packed.edge_sources or ["edge features"] * union.num_edge_features
+            names = self.graphs.edge_sources or ["edge features"] * union.num_edge_features
             tables.append((names, donors.edge_features, union.edge_features, of_edges))
         if self.task.spec.packed["width"]:
-            everyone, names = self.data.graph.features, self.data.feature_sources()
+            everyone, names = self.rows.features, self.data.feature_sources()
             tables.append((names, everyone, own, lambda rows: self._run(union, owners, rows)))
         total = 0
         for names, pool, rows, run in (table for table in tables if table[2].shape[0]):
@@ -80,8 +82,8 @@ class PackedExplainer(Explainer):
         note_unlisted(found, "column", total, "were tried only in groups")
 
     def try_neighbours(self, near: Any, found: Explanation) -> None:
-        packed, union = self.packed, near.union
-        rows = packed.nodes_of(near.nodes)
+        graphs, union = self.graphs, near.union
+        rows = graphs.nodes_of(near.nodes)
 
         def effect(group: np.ndarray) -> float:
             kept = ~np.isin(np.arange(len(rows)), group)
@@ -89,10 +91,10 @@ class PackedExplainer(Explainer):
                 near, [self._run(_only(union, kept), near.owners[kept], near.own)]
             )
             if len(group) == 1:
-                place, names = int(group[0]), packed.node_names
+                place, names = int(group[0]), graphs.node_names
                 name = str(place) if names is None else None
-                if names is not None and packed.node_codes is not None:
-                    name = f"{names[packed.node_codes[rows[place]]]} {place}"
+                if names is not None and graphs.node_codes is not None:
+                    name = f"{names[graphs.node_codes[rows[place]]]} {place}"
                 elif names is not None:
                     name = str(names[rows[place]])
                 found.causes.append(Cause("node", str(name), place, size, raises))
@@ -102,8 +104,10 @@ class PackedExplainer(Explainer):
         note_unlisted(found, "node", len(rows), "were tried only in groups")
 
     def _run(self, union: Graph, owners: np.ndarray, own: Features) -> Tensor:
-        source = PackedSource(Packed.of(union, owners, own.shape[0]), own, self.task.spec)
-        return self.model.outputs_of(source, np.arange(own.shape[0])).double()
+        sampler = CollectionSampler(
+            GraphArrays.of(union, owners, own.shape[0]), own, self.task.spec
+        )
+        return self.model.outputs_of(sampler, np.arange(own.shape[0])).double()
 
 
 def _swapped(group: np.ndarray, columns: Columns, rows: Features, run: Any) -> Iterator[Tensor]:

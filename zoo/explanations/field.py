@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.batching.batch import Batch, Block, Subgraph
-from datamodules.batching.source import BatchSource, as_tensor
+from datamodules.batching.batch import Batch, Block, Subgraph, as_tensor
+from datamodules.batching.sampler import Seeds
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features
 from datamodules.errors import UsageError
+from datamodules.network.sampler import NetworkSampler
 from zoo.module import GraphModule
 from zoo.nn import Encoder
 from zoo.nn.mixture import Mixture
@@ -42,30 +43,30 @@ class Field:
         outputs: The raw outputs, with nothing changed.
     """
 
-    def __init__(self, model: GraphModule, source: BatchSource, nodes: np.ndarray) -> None:
-        self.model, self.source, self.needs = model, source, model.encoder.needs
-        self.nodes, fanout, self._work = _plan(model.encoder, source, nodes)
+    def __init__(self, model: GraphModule, sampler: NetworkSampler, nodes: np.ndarray) -> None:
+        self.model, self.sampler, self.needs = model, sampler, model.encoder.needs
+        self.nodes, fanout, self._work = _plan(model.encoder, sampler, nodes)
         self.fanout = fanout and fanout[-1]
         self.tries = int(min(_MAX_TRIES, _BUDGET / self._work))
         whole = self.needs.whole_graph
-        graph = source.subgraph(
-            np.arange(source.num_nodes) if whole else self.nodes, self.needs, fanout
+        graph = sampler.sample(
+            Seeds(np.arange(sampler.num_rows) if whole else self.nodes), self.needs, fanout
         )
         self._graph = graph.to(model.device, model.dtype)
         self._rows = as_tensor(self.nodes) if whole else torch.arange(len(self.nodes))
         self.inputs = graph.nodes.numpy()
-        self.features = source.features[self.inputs]
-        self.outputs = self._run(source, self._graph.blocks)
+        self.features = sampler.features[self.inputs]
+        self.outputs = self._run(sampler, self._graph.blocks)
 
     def with_features(self, features: Features) -> Tensor:
         """The outputs if the `inputs` had these unscaled features."""
         given: Any = _Given(features)
-        source = BatchSource(self.source.adjacency, given, self.source.scaling)
-        return self._run(source, self._graph.blocks)
+        sampler = NetworkSampler(self.sampler.adjacency, given, self.sampler.scaling)
+        return self._run(sampler, self._graph.blocks)
 
     def neighbours(self) -> np.ndarray:
         """The other nodes that the first node hears from, if the model reads its links at all."""
-        needs, node, adjacency = self.needs, self.nodes[0], self.source.adjacency
+        needs, node, adjacency = self.needs, self.nodes[0], self.sampler.adjacency
         sides = [adjacency, adjacency.reverse] if needs.both_directions else [adjacency]
         heard = np.concatenate([s.cols[s.indptr[node] : s.indptr[node + 1]] for s in sides])
         return np.setdiff1d(heard, node) if needs.hops or needs.adjacency_rows else heard[:0]
@@ -73,7 +74,7 @@ class Field:
     @property
     def cuts(self) -> int:
         """As `tries`, for `without_links`, which also has to count degrees again."""
-        counting = 40 * (self.source.num_nodes + len(self._nearby.cols))
+        counting = 40 * (self.sampler.num_rows + len(self._nearby.cols))
         return int(min(_MAX_TRIES, _BUDGET / (self._work + counting)))
 
     def without_links(self, others: np.ndarray) -> Tensor:
@@ -87,12 +88,12 @@ class Field:
         degrees = as_tensor(adjacency.degrees[self.inputs])
         cut = {block: _cut(block, own, gone, degrees) for block in set(self._graph.blocks)}
         blocks = [cut[block] for block in self._graph.blocks]
-        return self._run(self.source.with_adjacency(adjacency), blocks)
+        return self._run(self.sampler.with_adjacency(adjacency), blocks)
 
     @cached_property
     def _nearby(self) -> Adjacency:
         """The edges that touch an input, which are all that its degrees depend on."""
-        adjacency = self.source.adjacency
+        adjacency = self.sampler.adjacency
         inside = np.zeros(adjacency.num_nodes, dtype=bool)
         inside[self.inputs] = True
         return adjacency.keeping(inside[adjacency.cols] | inside.repeat(np.diff(adjacency.indptr)))
@@ -104,9 +105,9 @@ class Field:
         places = np.flatnonzero((sources == node) | (destinations == node))
         return places, np.where(sources[places] == node, destinations[places], sources[places])
 
-    def _run(self, source: BatchSource, blocks: list[Block]) -> Tensor:
+    def _run(self, sampler: NetworkSampler, blocks: list[Block]) -> Tensor:
         model = self.model
-        x = source.rows(self.inputs, self.needs).to(model.device, model.dtype)
+        x = sampler.rows(self.inputs, self.needs).to(model.device, model.dtype)
         with torch.no_grad():
             output = model(Batch(Subgraph(self._graph.nodes, x, blocks), None, torch.empty(0)))
         return output[self._rows].double()
@@ -131,7 +132,7 @@ def _cut(block: Block, own: int, gone: Tensor, degrees: Tensor) -> Block:
     return cut
 
 
-def _plan(encoder: Encoder, source: BatchSource, nodes: np.ndarray) -> _Plan:
+def _plan(encoder: Encoder, sampler: NetworkSampler, nodes: np.ndarray) -> _Plan:
     """The most faithful way that is quick, or nearly as quick as any."""
     few = nodes[: max(32, len(nodes) // 4)]
     ways: list[tuple[np.ndarray, list[int] | None]] = [(nodes, None), (few, None)]
@@ -139,7 +140,7 @@ def _plan(encoder: Encoder, source: BatchSource, nodes: np.ndarray) -> _Plan:
         ways += [(few, [-1 if len(nodes) == 1 else size, size]) for size in _FANOUTS]
     plans = []
     for way in ways:
-        plans.append(_Plan(*way, _work(encoder, source, *way)))
+        plans.append(_Plan(*way, _work(encoder, sampler, *way)))
         if plans[-1].work <= _EASY_WORK:
             break
     least = min(plan.work for plan in plans)
@@ -153,16 +154,16 @@ def _plan(encoder: Encoder, source: BatchSource, nodes: np.ndarray) -> _Plan:
 
 
 def _work(
-    encoder: Encoder, source: BatchSource, nodes: np.ndarray, fanout: list[int] | None
+    encoder: Encoder, sampler: NetworkSampler, nodes: np.ndarray, fanout: list[int] | None
 ) -> float:
     """A rough count of the operations in one run."""
     if isinstance(encoder, Mixture):
         members: Any = zip(encoder.members, encoder.weights, strict=True)
-        return 1 + sum(_work(each, source, nodes, fanout) for each, weight in members if weight)
-    needs, features, width = encoder.needs, source.features, widest(encoder)
-    start = np.arange(source.num_nodes) if needs.whole_graph else nodes
-    levels = source.levels(start, needs, needs.hops)[::-1]
-    degrees, count, work = np.diff(source.adjacency.indptr), len(start), 0.0
+        return 1 + sum(_work(each, sampler, nodes, fanout) for each, weight in members if weight)
+    needs, features, width = encoder.needs, sampler.features, widest(encoder)
+    start = np.arange(sampler.num_rows) if needs.whole_graph else nodes
+    levels = sampler.levels(start, needs, needs.hops)[::-1]
+    degrees, count, work = np.diff(sampler.adjacency.indptr), len(start), 0.0
     for hop in range(needs.hops):
         edges = int(degrees[levels[hop]].sum())
         if fanout and (size := fanout[min(hop, 1)]) > 0:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from datamodules.network.bipartite import KINDS, end_ranges, own_ids
+from datamodules.network.sampler import NetworkSampler
 from datamodules.tables.columns.ids import find_ids
 from zoo.explanations.columns import NARROW, Columns
 from zoo.explanations.field import Field
@@ -47,7 +47,14 @@ class Explanation:
 
 
 class Explainer:
-    """Needs nothing of a model but its outputs."""
+    """Needs nothing of a model but its outputs.
+
+    Attributes:
+        part: What is taken away, besides columns.
+        guide: How a page shows that.
+    """
+
+    part, guide = "link", "A neighbour's line is as thick as the change when that link is cut."
 
     def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
         if model.task.wants.pairs:
@@ -56,11 +63,9 @@ class Explainer:
                 f"{data.spec.task}. Use `zoo embed` for its vectors."
             )
         self.model, self.data, self.task = model.eval(), data, model.task
-        graph = data.graph
-        self.ids, kinds = own_ids(graph), list(dict.fromkeys(end_ranges(graph)))
-        #: The nodes of the kind that has the target.
-        self.predicted = kinds[-1 if graph.preprocessing.get("target_kind") == KINDS[1] else 0]
-        self.columns = Columns(data.feature_sources(), graph.features, kinds)
+        self.rows, self.noun = data.dataset.rows, data.dataset.structure.noun
+        self.ids, self.predicted = self.rows.own_ids, self.rows.predicted
+        self.columns = Columns(data.feature_sources(), self.rows.features, self.rows.ranges)
 
     @property
     def unit(self) -> str:
@@ -76,27 +81,27 @@ class Explainer:
         first, stop = self.predicted.start, self.predicted.stop
         nodes = find_ids(pa.array(ids, pa.string()), self.ids[first:stop].cast(pa.string()))
         if (nodes < 0).any():
-            whole = "data" if self.data.spec.packed else "graph"
             raise UsageError(
-                f"This {whole} has no {self.data.graph.noun} {ids[nodes.argmin()]!r}. "
+                f"This data has no {self.noun} {ids[nodes.argmin()]!r}. "
                 f"--nodes takes ids such as {self.id_of(first)!r}, with spaces between them."
             )
         return list(dict.fromkeys((first + nodes).tolist()))
 
     def id_of(self, node: int) -> str:
         """With its kind, if that is not the one that has the target."""
-        with_kind = self.data.graph.node_ids
+        with_kind = self.rows.ids
         ids = self.ids if with_kind is None or int(node) in self.predicted else with_kind
         return str(ids[node].as_py())
 
     def field(self, nodes: np.ndarray) -> Field:
-        return Field(self.model, self.data.source, nodes)
+        assert isinstance(self.data.sampler, NetworkSampler)
+        return Field(self.model, self.data.sampler, nodes)
 
     def of_node(self, node: int) -> Explanation:
         near = self.field(np.array([node]))
         outputs = near.outputs
         if near.fanout:
-            outputs = self.model.outputs_of(near.source, near.nodes).double()
+            outputs = self.model.outputs_of(near.sampler, near.nodes).double()
         found = Explanation(node, self._in_words(outputs))
         self.try_columns(near, found)
         self.try_neighbours(near, found)
@@ -108,7 +113,7 @@ class Explainer:
         unseen = np.setdiff1d(everyone, self.data.parts.train)
         nodes = np.random.default_rng(0).permutation(unseen if len(unseen) else everyone)
         near = self.field(nodes[:OVERALL_NODES])
-        count = f"{len(near.nodes):,} {self.data.graph.noun}s"
+        count = f"{len(near.nodes):,} {self.noun}s"
         found = Explanation(None, notes=[f"Importances are means over {count}."])
         self.try_columns(near, found)
         return self._finished(near, found)
@@ -118,7 +123,7 @@ class Explainer:
         causes = [cause for each in explanations for cause in each.causes]
         return pa.table(
             {
-                f"{self.data.graph.noun}_id": self.ids.take(pa.array(nodes, pa.int64())),
+                f"{self.noun}_id": self.ids.take(pa.array(nodes, pa.int64())),
                 "kind": pa.array([cause.kind for cause in causes], pa.string()),
                 "name": pa.array([cause.name for cause in causes], pa.string()),
                 "importance": pa.array([cause.importance for cause in causes], pa.float32()),
@@ -131,7 +136,7 @@ class Explainer:
             found.causes += [Cause("column", n, k, 0.0, None) for k, n in enumerate(names[:NARROW])]
             found.notes.append("This model reads no columns, so none of them matters.")
             return
-        own, around = map(columns.filled, (near.source.features[near.nodes], near.features))
+        own, around = map(columns.filled, (near.sampler.features[near.nodes], near.features))
         order = np.lexsort((-around, -own, columns.is_token))
         order = order[~columns.is_token[order] | (around[order] > 0)]
         shuffled = max(1, int((~columns.is_token).sum()))

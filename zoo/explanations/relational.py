@@ -8,9 +8,8 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from datamodules.batching.batch import Batch, Block, Needs, Subgraph
-from datamodules.batching.source import BatchSource, as_tensor
-from datamodules.relational.sampler import Branch, History
+from datamodules.batching.batch import Batch, Block, Subgraph, as_tensor
+from datamodules.relational.sampler import Branch, RelationalBatch
 from datamodules.relational.tables import paths
 from zoo.explanations.importance import Cause, Explainer, Explanation, note_unlisted
 from zoo.explanations.search import search
@@ -23,23 +22,23 @@ class _Tree(NamedTuple):
 
     nodes: np.ndarray
     outputs: Tensor
-    source: Any
-    graph: History
+    sampler: Any
+    graph: RelationalBatch
     fanout: None = None
 
 
-class LinkedExplainer(Explainer):
+class RelationalExplainer(Explainer):
     """A column is named TABLE.COLUMN, and a neighbour TABLE:ID."""
 
     def field(self, nodes: np.ndarray) -> Any:
-        source: Any = self.data.source
-        graph = source.subgraph(nodes, self.model.encoder.needs)
-        return _Tree(nodes, self._run(graph), source, graph)
+        sampler: Any = self.data.sampler
+        graph = sampler.sample(sampler.seeds(nodes), self.model.encoder.needs)
+        return _Tree(nodes, self._run(graph), sampler, graph)
 
     def try_columns(self, near: Any, found: Explanation) -> None:
-        linked, rng = near.source.linked, np.random.default_rng(0)
+        tables, rng = near.sampler.tables, np.random.default_rng(0)
         for number, (features, names) in enumerate(
-            zip(linked.features, linked.sources, strict=True)
+            zip(tables.features, tables.sources, strict=True)
         ):
             if len(rows := near.graph.tables[number].nodes.numpy()) == 0:
                 continue
@@ -54,8 +53,8 @@ class LinkedExplainer(Explainer):
                 found.causes.append(Cause("column", name, 0, *self.change(near, outputs)))
 
     def try_neighbours(self, near: Any, found: Explanation) -> None:
-        linked, graph = near.source.linked, near.graph
-        ways = paths(linked.schema, self.model.encoder.needs.hops)
+        tables, graph = near.sampler.tables, near.graph
+        ways = paths(tables.schema, self.model.encoder.needs.hops)
         # One number for each row of each table in the tree.
         starts = np.cumsum([0, *(len(table.nodes) for table in graph.tables)])
         numbers = [
@@ -79,10 +78,10 @@ class LinkedExplainer(Explainer):
                 table = int(np.searchsorted(starts, group[0], side="right")) - 1
                 row, ids = (
                     int(graph.tables[table].nodes[group[0] - starts[table]]),
-                    linked.ids[table],
+                    tables.ids[table],
                 )
                 name = (
-                    f"{linked.schema['tables'][table]['name']}:{row if ids is None else ids[row]}"
+                    f"{tables.schema['tables'][table]['name']}:{row if ids is None else ids[row]}"
                 )
                 found.causes.append(Cause("neighbour", name, 0, size, raises))
             return size
@@ -90,23 +89,22 @@ class LinkedExplainer(Explainer):
         search(rows := np.unique(np.concatenate(heard)), effect, _CUTS)
         note_unlisted(found, "neighbour", len(rows), "were tried only in groups")
 
-    def _run(self, graph: History) -> Tensor:
+    def _run(self, graph: RelationalBatch) -> Tensor:
         graph.cache = {}  # A copy must not find its original's tensors there.
         batch = Batch(graph.to(self.model.device, self.model.dtype), None, torch.empty(0))
         with torch.no_grad():
             return self.model(batch).double()
 
 
-def _with_features(near: _Tree, number: int, features: Any) -> History:
+def _with_features(near: _Tree, number: int, features: Any) -> RelationalBatch:
     """As if the tree's rows of one table had these unscaled features."""
-    graph, source = copy.copy(near.graph), near.source
+    graph, sampler = copy.copy(near.graph), near.sampler
     features = features if isinstance(features, np.ndarray) else scipy.sparse.csr_array(features)
-    given = BatchSource(source.adjacency, features, source.tables[number].scaling)
     rows = graph.tables[number].nodes
     graph.tables = [*graph.tables]
-    graph.tables[number] = Subgraph(rows, given.rows(np.arange(len(rows)), Needs(0)), [])
-    if number == source.schema["target"]:
-        graph.x = given.rows(graph.branches[0].index.numpy(), Needs(0))
+    graph.tables[number] = Subgraph(rows, sampler.inputs(number, features), [])
+    if number == sampler.schema["target"]:
+        graph.x = sampler.inputs(number, features[graph.branches[0].index.numpy()])
     return graph
 
 

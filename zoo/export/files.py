@@ -19,6 +19,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.export.traceable import Traceable, TraceableWithEdgeFeatures
 from zoo.module import GraphModule
+from zoo.shapes import shape_of
 from zoo.storage.atomic import replacing
 from zoo.tasks import Task
 
@@ -89,7 +90,7 @@ def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> Description
     if spec.weighted:
         inputs["edge_weight"] = "float32 (edges,)"
     output, shape = task.output
-    shape = shape.replace("nodes", "1") if spec.packed else shape
+    shape = shape.replace("nodes", shape_of(spec).plain_rows)
     description: Description = {
         "format_version": FORMAT_VERSION,
         "model": name,

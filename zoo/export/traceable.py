@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from datamodules.batching.batch import Subgraph
 from zoo.module import GraphModule
 from zoo.nn.foreign import copy_of
-from zoo.nn.whole import Scaling, as_graphs, block_of, directed, listed_edges, with_degrees
+from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
 
 # A trace must not depend on values, and assumes sizes of at least 2. So spare nodes and edges are
 # added: they keep tiny graphs above that size, and edges to be dropped are moved onto them.
@@ -23,7 +23,7 @@ class Traceable(nn.Module):
         super().__init__()
         assert model.spec is not None
         self.encoder, self.task = copy_of(model.encoder), copy.deepcopy(model.task)
-        spec, self.per_graph = model.spec, bool(model.spec.packed)
+        spec, self.shape = model.spec, model.data_shape
         self.direction, self.scaling = spec.direction, Scaling(spec.scaling, spec.num_features)
         if model.encoder.needs.edge_features:
             self.edge_scaling = Scaling(spec.edge_scaling, spec.num_edge_features)
@@ -59,10 +59,9 @@ class Traceable(nn.Module):
                     side.listed.degrees, side.listed.edge_attr = side.degrees, rows
         nodes = torch.arange(size, device=x.device)
         graph = Subgraph(nodes, x, [block] * needs.hops)
-        if self.per_graph:
-            graph = as_graphs(graph, (nodes >= num_nodes).long(), 2)
+        graph = self.shape.plain_batch(graph, (nodes >= num_nodes).long(), 2)
         output = self.task.predictions(self.encoder(graph))
-        return output[:1] if self.per_graph else output.index_select(0, nodes[:num_nodes])
+        return self.shape.plain_output(output, nodes[:num_nodes])
 
 
 class TraceableWithEdgeFeatures(Traceable):

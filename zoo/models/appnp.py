@@ -11,6 +11,7 @@ from zoo.models.mlp import MLP
 from zoo.models.stacked import MAX_LAYERS
 from zoo.nn.encoder import Encoder, State
 from zoo.ops import propagation
+from zoo.values import SearchSpace
 
 
 class PersonalisedPageRank(Encoder):
@@ -42,7 +43,7 @@ class APPNP(MLP):
 
     citation = "Gasteiger, Bojchevski and Günnemann, 2019"
     _blind_to_edges = False
-    search_space: ClassVar[dict[str, Any]] = MLP.search_space | {
+    search_space: ClassVar[SearchSpace] = MLP.search_space | {
         "steps": [2, 5, 10, 20],
         "alpha": {"low": 0.05, "high": 0.5},
     }

@@ -53,7 +53,7 @@ class Blend(DirectModel):
 
     def check_is_function(self) -> None:
         super().check_is_function()
-        if self.spec is not None and self.spec.packed:
+        if self.encoder.typed:
             raise UsageError(
                 "A Blend for whole graphs is no single function. Take a candidate's run."
             )
@@ -79,7 +79,7 @@ class Blend(DirectModel):
         spec = labels.data.spec
         for model, member in zip(self._models, self.members, strict=True):
             saved = checkpoints.read(checkpoints.locate(Path(member["run"])))
-            trained_on = GraphSpec(**saved["graph_spec"])
+            trained_on = GraphSpec.of(saved["graph_spec"])
             if (trained_on.fingerprint, trained_on.split_key) != (spec.fingerprint, spec.split_key):
                 raise UsageError(
                     f"{member['run']} was trained on another graph or split. Run `zoo auto` here."
@@ -89,4 +89,4 @@ class Blend(DirectModel):
         labels.keep_at_most(_REPORTED_NODES)
 
     def learn(self, labels: Labels) -> Tensor:
-        return self.outputs_of(labels.source, labels.nodes)
+        return self.outputs_of(labels.sampler, labels.nodes)

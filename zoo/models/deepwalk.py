@@ -10,6 +10,7 @@ from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup
 from zoo.training.memory import check_vectors_fit
+from zoo.values import Defaults, SearchSpace
 
 #: Past this many nodes the default optimiser updates only the vectors that a step used.
 SPARSE_FROM_NODES = 200_000
@@ -28,11 +29,11 @@ class DeepWalk(GraphModule):
     citation = "Perozzi, Al-Rfou and Skiena, 2014"
     tasks = ("embedding", "link")
     inductive = False
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "embedding": {"hidden": 128, "lr": 0.003},
         "link": {"hidden": 128, "lr": 0.01},
     }
-    search_space: ClassVar[dict[str, Any]] = {
+    search_space: ClassVar[SearchSpace] = {
         "lr": {"low": 3e-3, "high": 1e-1, "log": True},
         "hidden": [32, 64, 128, 256],
     }

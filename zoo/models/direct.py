@@ -6,32 +6,24 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import Batch
-from datamodules.core.spec import GraphSpec
-from datamodules.errors import UsageError
 from zoo.module import GraphModule
-from zoo.nn import Encoder
 from zoo.nn.offset import Offset
 from zoo.tasks.labels import Labels
+from zoo.values import Defaults, SearchSpace
 
 
 class DirectModel(GraphModule):
     """Each epoch is one call of `learn` on all training nodes, the same in every process."""
 
     tasks = ("classification", "regression")
-    search_space: ClassVar[dict[str, Any]] = {}
-    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {"*": {"max_epochs": 1}}
+    search_space: ClassVar[SearchSpace] = {}
+    run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 1}}
+    pools_itself = True
     encoder: Offset
 
     def __init__(self) -> None:
         super().__init__()
         self._labels: Labels | None = None
-
-    def _encoder_of_graphs(self, spec: GraphSpec) -> Encoder:
-        """It needs no readout, since `build_encoder` pools in its own way."""
-        encoder = self.build_encoder(spec, self.task.out_width)
-        if not encoder.typed and (encoder.needs.hops or not self.inductive):
-            raise UsageError(f"{type(self).__name__} predicts for nodes only. Use Trees or GIN.")
-        return encoder
 
     def begin_learning(self, labels: Labels) -> None:
         """Runs before the first epoch, and again when training resumes."""
@@ -51,8 +43,7 @@ class DirectModel(GraphModule):
         with torch.autocast(self.device.type, enabled=False):
             if self._labels is None:
                 self._labels = Labels(self.task, self._datamodule().in_use, "train")
-                # Training may see less of the graph than evaluation does.
-                self._labels.source = self.trainer.train_dataloader.source  # type: ignore[union-attr]
+                self._labels.sampler = self._labels.data.training_sampler()
                 self.begin_learning(self._labels)
             loss = self._labels.loss(self.learn(self._labels).detach())
         # Lightning's loop wants a gradient and an optimiser. These two change nothing.

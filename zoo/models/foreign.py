@@ -39,7 +39,8 @@ def checked_arguments(flag: str, arguments: dict[str, Any] | None) -> dict[str, 
 
 def fit_degrees(encoder: Encoder, data: GraphDataModule) -> None:
     """Give PNA's scalers the graph's mean degree. Checkpoints keep it with the weights."""
-    fit_degree_scalers(encoder, torch.from_numpy(np.diff(data.examples.adjacency.indptr)))
+    adjacency = data.examples.adjacency if data.wants.pairs else data.adjacency
+    fit_degree_scalers(encoder, torch.from_numpy(np.diff(adjacency.indptr)))
 
 
 def warn_of_ignored_inputs(name: str, encoder: Encoder, spec: GraphSpec) -> None:

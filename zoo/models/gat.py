@@ -4,6 +4,7 @@ from datamodules.errors import UsageError, check_range
 from zoo.models.stacked import StackedModel
 from zoo.nn import Layer
 from zoo.nn.attention import GraphAttention
+from zoo.values import Defaults, SearchSpace
 
 
 class GAT(StackedModel):
@@ -16,11 +17,11 @@ class GAT(StackedModel):
     """
 
     citation = "Veličković et al., 2018"
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"activation": "elu", "lr": 0.005, "attention_dropout": 0.0},
         "classification": {"dropout": 0.6, "attention_dropout": 0.6},
     }
-    search_space: ClassVar[dict[str, Any]] = StackedModel.search_space | {
+    search_space: ClassVar[SearchSpace] = StackedModel.search_space | {
         "heads": [1, 2, 4, 8],
         "attention_dropout": {"low": 0.0, "high": 0.7},
     }

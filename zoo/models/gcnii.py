@@ -13,6 +13,7 @@ from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.stack import ACTIVATIONS
 from zoo.ops import propagation
+from zoo.values import Defaults, SearchSpace, Values
 
 
 class InitialResidualStack(Encoder):
@@ -57,11 +58,11 @@ class GCNII(FeatureModel):
     """
 
     citation = "Chen et al., 2020"
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"layers": 8, "layer_weight_decay": 0.0},
         "classification": {"dropout": 0.6, "layer_weight_decay": 0.01},
     }
-    search_space: ClassVar[dict[str, Any]] = FeatureModel.search_space | {
+    search_space: ClassVar[SearchSpace] = FeatureModel.search_space | {
         "layers": [4, 8, 16, 32],
         "alpha": {"low": 0.05, "high": 0.5},
         "theta": {"low": 0.3, "high": 1.5},
@@ -82,7 +83,7 @@ class GCNII(FeatureModel):
             if isinstance(self.hparams[name], list | tuple):
                 raise UsageError(f"GCNII takes one --model.{name} for all layers, not a list.")
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+    def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
         settings.pop("layers", None)
         return settings | ({"layer_weight_decay": 5e-4} if "dropout" in settings else {})

@@ -16,6 +16,7 @@ from zoo.nn.dropout import drop_nodes, dropout
 from zoo.nn.encoder import State
 from zoo.nn.stack import ACTIVATIONS
 from zoo.ops import as_rows, dense, first_rows, propagation, strips
+from zoo.values import Defaults, SearchSpace, Values
 
 #: A strip of this many columns stays in a CPU's cache from the first hop to the linear map.
 _STRIP = 32
@@ -138,14 +139,12 @@ class GRAND(FeatureModel):
     """
 
     citation = "Feng et al., 2020"
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"hidden": 32, "input_dropout": 0.0, "consistency": 0.0},
         "classification": {"consistency": 1.0},
     }
-    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "classification": {"max_epochs": 5000, "patience": 200}
-    }
-    search_space: ClassVar[dict[str, Any]] = FeatureModel.search_space | {
+    run_defaults: ClassVar[Defaults] = {"classification": {"max_epochs": 5000, "patience": 200}}
+    search_space: ClassVar[SearchSpace] = FeatureModel.search_space | {
         "layers": [1, 2],
         "steps": [2, 4, 8],
         "consistency": {"low": 0.3, "high": 1.5},
@@ -166,7 +165,7 @@ class GRAND(FeatureModel):
         check_range("--model.steps", steps, at_least=1, at_most=MAX_LAYERS)
         self.remember(norm=check_choice("--model.norm", norm, ("batch", "none")))
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+    def suggested(self, spec: GraphSpec) -> Values:
         """The others are for stacks of graph layers."""
         return {k: v for k, v in super().suggested(spec).items() if k == "degree_features"}
 

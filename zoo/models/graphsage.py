@@ -9,6 +9,7 @@ from zoo.aggregators.layer import SAGELayer
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Layer
 from zoo.registry import AGGREGATORS
+from zoo.values import Defaults
 
 
 class GraphSAGE(StackedModel):
@@ -23,7 +24,7 @@ class GraphSAGE(StackedModel):
     """
 
     citation = "Hamilton, Ying and Leskovec, 2017"
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {"classification": {"dropout": 0.7}}
+    defaults: ClassVar[Defaults] = {"classification": {"dropout": 0.7}}
 
     def __init__(
         self,

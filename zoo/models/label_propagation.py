@@ -1,6 +1,6 @@
 import warnings
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Block, Subgraph
-from datamodules.core.graph import Graph
+from datamodules.core.rows import Rows
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.direct import DirectModel
@@ -18,6 +18,7 @@ from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
 from zoo.ops import propagation
 from zoo.tasks.labels import Labels
+from zoo.values import SearchSpace
 
 # Keeps the loss finite where no label of a node's true class has reached it.
 _LEAST_SHARE = 1e-3
@@ -46,9 +47,9 @@ class Spreading(Offset):
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
         self.known = state
 
-    def place(self, graph: Graph) -> int:
-        """Find the training nodes in `graph`, and count them."""
-        rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(graph))
+    def place(self, nodes: Rows) -> int:
+        """Find the training nodes among `nodes`, and count them."""
+        rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(nodes))
         self.rows = torch.from_numpy(rows)
         return int(np.count_nonzero(rows >= 0))
 
@@ -80,7 +81,7 @@ class LabelPropagation(DirectModel):
 
     citation = "Zhou et al., 2003"
     inductive = False
-    search_space: ClassVar[dict[str, Any]] = {
+    search_space: ClassVar[SearchSpace] = {
         "steps": [2, 5, 10, 20, 50],
         "alpha": {"low": 0.3, "high": 0.99},
     }
@@ -98,10 +99,10 @@ class LabelPropagation(DirectModel):
 
     def meet_graph(self, data: GraphDataModule) -> None:
         """The labels hold for the graph of training, and for nodes with the same ids elsewhere."""
-        found = self.encoder.place(data.graph)
+        found = self.encoder.place(data.dataset.rows)
         if data.fingerprint == data.spec.fingerprint:
             return
-        if data.graph.node_ids is None or not found:
+        if data.dataset.rows.ids is None or not found:
             raise UsageError(
                 "LabelPropagation spreads the labels of its training nodes, and this is another "
                 "graph, in which no node has the id of one."
@@ -114,7 +115,7 @@ class LabelPropagation(DirectModel):
 
     def begin_learning(self, labels: Labels) -> None:
         super().begin_learning(labels)
-        encoder, graph = self.encoder, labels.data.graph
+        encoder, nodes = self.encoder, labels.data.dataset.rows
         if encoder.shares:
             total = torch.eye(encoder.out_width)[labels.target] * labels.weight[:, None]
             mass = labels.weight[:, None].expand_as(total)
@@ -122,17 +123,17 @@ class LabelPropagation(DirectModel):
             # Newton's step from the constant. For a squared error it is the labels' mean.
             first, mass = labels.slopes(encoder.offset.float(), torch.eye(encoder.out_width))
             total = -first
-        keys = torch.from_numpy(_keys(graph)[labels.nodes])
+        keys = torch.from_numpy(_keys(nodes)[labels.nodes])
         encoder.known = {"keys": keys, "seeds": torch.cat([total, mass], 1)}
-        encoder.place(graph)
+        encoder.place(nodes)
 
     def learn(self, labels: Labels) -> Tensor:
-        return self.outputs_of(labels.source, labels.nodes)
+        return self.outputs_of(labels.sampler, labels.nodes)
 
 
-def _keys(graph: Graph) -> np.ndarray:
+def _keys(nodes: Rows) -> np.ndarray:
     """Hashes of the ids, so that a checkpoint holds tensors and no list of names."""
-    if graph.node_ids is None:
-        return np.arange(graph.num_nodes)
-    ids = graph.node_ids.to_numpy(zero_copy_only=False)
+    if nodes.ids is None:
+        return np.arange(len(nodes))
+    ids = nodes.ids.to_numpy(zero_copy_only=False)
     return pd.util.hash_array(ids, categorize=False).view(np.int64)

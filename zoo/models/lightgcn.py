@@ -13,6 +13,7 @@ from zoo.nn.encoder import State
 from zoo.nn.lookup import Lookup
 from zoo.ops import propagation
 from zoo.training.memory import check_vectors_fit
+from zoo.values import Defaults, SearchSpace
 
 #: Over the number of edges, the default weight decay for ranking. The loss is a mean over links, so
 #: a node's gradient shrinks as the graph grows, and a fixed decay would then erase its vector.
@@ -52,11 +53,11 @@ class LightGCN(GraphModule):
     citation = "He, Deng, Wang, Li, Zhang and Wang, 2020"
     tasks = ("ranking", "link", "embedding")
     inductive = False
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"hidden": 64, "layers": 3},
         "ranking": {"lr": 0.05, "weight_decay": None},
     }
-    search_space: ClassVar[dict[str, Any]] = {
+    search_space: ClassVar[SearchSpace] = {
         "lr": {"low": 3e-3, "high": 1e-1, "log": True},
         "weight_decay": {"low": 1e-9, "high": 1e-4, "log": True},
         "hidden": [32, 64, 128, 256],

@@ -1,8 +1,7 @@
-from typing import Any
-
 from datamodules.core.spec import GraphSpec
 from zoo.models.stacked import StackedModel
 from zoo.nn import Linear
+from zoo.values import Values
 
 
 class MLP(StackedModel):
@@ -11,7 +10,7 @@ class MLP(StackedModel):
     citation = "Labonne, 2023, chapter 5"
     _blind_to_edges = True
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+    def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
         if self._blind_to_edges:
             settings.pop("degree_features", None)

@@ -3,6 +3,7 @@ from typing import Any, ClassVar
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from zoo.models.deepwalk import DeepWalk
+from zoo.values import Defaults, SearchSpace
 
 
 class Node2Vec(DeepWalk):
@@ -14,8 +15,8 @@ class Node2Vec(DeepWalk):
     """
 
     citation = "Grover and Leskovec, 2016"
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {"*": {"p": 1.0, "q": 0.5}}
-    search_space: ClassVar[dict[str, Any]] = DeepWalk.search_space | {
+    defaults: ClassVar[Defaults] = {"*": {"p": 1.0, "q": 0.5}}
+    search_space: ClassVar[SearchSpace] = DeepWalk.search_space | {
         "p": [0.25, 0.5, 1.0, 2.0, 4.0],
         "q": [0.25, 0.5, 1.0, 2.0, 4.0],
     }

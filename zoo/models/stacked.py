@@ -1,5 +1,6 @@
 """The arguments that models share, and the stack of layers built from them."""
 
+import inspect
 from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
@@ -8,19 +9,19 @@ from torch import nn
 from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_choice, check_range
-from zoo.models.linked import linked_encoder
-from zoo.models.suggestions import suggest
 from zoo.module import GraphModule
 from zoo.nn import Encoder, Layer, Linear
 from zoo.nn.encoder import Noise
 from zoo.nn.layer import BothDirections
 from zoo.nn.stack import ACTIVATIONS, NORMS, Stack, Stage
 from zoo.nn.virtual import VirtualNode
+from zoo.values import Defaults, SearchSpace, Values
 
 MAX_WIDTH = 2**16
 MAX_LAYERS = 1024
 MAX_WALK_STEPS = 64
 MAX_HIDDEN_WEIGHTS = 500_000_000
+_OF_SOME_SHAPES = {"walk_encoding", "degree_features", "virtual_node"}
 
 
 def _each(value: Any) -> list:
@@ -52,9 +53,14 @@ class FeatureModel(GraphModule):
             back after up to this many random steps, which show the cycles around it.
     """
 
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "*": {"hidden": 64, "dropout": 0.5, "activation": "relu", "edge_dropout": 0.0}
-        | {"degree_features": False},
+    defaults: ClassVar[Defaults] = {
+        "*": {
+            "hidden": 64,
+            "dropout": 0.5,
+            "activation": "relu",
+            "edge_dropout": 0.0,
+            "degree_features": False,
+        },
         "regression": {"input_dropout": 0.0},
         "embedding": {"hidden": 256, "dropout": 0.5},
         "link": {"dropout": 0.5, "edge_dropout": 0.3},
@@ -63,7 +69,7 @@ class FeatureModel(GraphModule):
     }
     #: Not among `defaults`, since a list of widths or a fan-out comes first.
     default_layers: ClassVar[int] = 2
-    search_space: ClassVar[dict[str, Any]] = GraphModule.search_space | {
+    search_space: ClassVar[SearchSpace] = GraphModule.search_space | {
         "hidden": [16, 32, 64, 128, 256],
         "layers": [1, 2, 3, 4],
         "dropout": {"low": 0.0, "high": 0.8},
@@ -88,6 +94,7 @@ class FeatureModel(GraphModule):
         check_range("--model.layers", layers, at_least=1, at_most=MAX_LAYERS)
         check_range("--model.walk_encoding", walk_encoding, at_least=0, at_most=MAX_WALK_STEPS)
         self._walk_steps = walk_encoding
+        self.note_shape_options(walk_encoding=walk_encoding, degree_features=degree_features)
         rates = {
             "dropout": dropout,
             "input_dropout": input_dropout,
@@ -100,8 +107,8 @@ class FeatureModel(GraphModule):
         if activation is not None:
             self.remember(activation=check_choice("--model.activation", activation, ACTIVATIONS))
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
-        settings = suggest(spec, self.task.wants.values)
+    def suggested(self, spec: GraphSpec) -> Values:
+        settings = self.data_shape.suggested(self.task.wants.values) if spec.profile else {}
         if any(isinstance(self.hparams[name], list | tuple) for name in ("hidden", "dropout")):
             # A list counts the hidden layers, which these two would change.
             settings = {name: settings[name] for name in settings.keys() - {"layers", "head"}}
@@ -110,16 +117,9 @@ class FeatureModel(GraphModule):
         return settings
 
     def run_default(self, name: str) -> Any:
-        # An epoch of linked tables, or of many graphs, has many steps.
-        if self.task.spec.schema:
-            return {"max_epochs": 50, "patience": 8}[name]
-        if self.task.spec.packed:
-            return {"max_epochs": 100, "patience": 40}[name]
-        return super().run_default(name)
+        return self.data_shape.run_defaults.get(name) or super().run_default(name)
 
     def walk_steps(self, spec: GraphSpec) -> int:
-        if self._walk_steps and not spec.packed:
-            raise UsageError("--model.walk_encoding needs a target per graph. Leave it out.")
         return self._walk_steps
 
     def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
@@ -175,7 +175,7 @@ class StackedModel(FeatureModel):
             between the layers.
     """
 
-    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults: ClassVar[Defaults] = {
         "*": {"head": False, "residual": False},
         "regression": {"head": True},
     }
@@ -193,6 +193,7 @@ class StackedModel(FeatureModel):
     ) -> None:
         super().__init__(**kwargs)
         self._virtual_node = virtual_node
+        self.note_shape_options(virtual_node=virtual_node)
         self._without_norm = norm is not None and norm.lower() == "none"
         norm, jump = (None if str(value).lower() == "none" else value for value in (norm, jump))
         self.remember(
@@ -200,7 +201,7 @@ class StackedModel(FeatureModel):
             jump=jump and check_choice("--model.jump", jump, ("max", "cat")),
         )
 
-    def suggested(self, spec: GraphSpec) -> dict[str, Any]:
+    def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
         # Stored as a word, since an unset norm would be chosen again when the run is repeated.
         if settings and (self._without_norm or "norm" not in settings):
@@ -215,12 +216,18 @@ class StackedModel(FeatureModel):
         return spec.num_features
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
+        return self.data_shape.stack(self, spec, out_width)
+
+    def stack_settings(self) -> dict[str, Any]:
+        """The settings that arrange the layers, which a shape of data must use or refuse."""
+        signatures = (inspect.signature(cls).parameters for cls in (FeatureModel, StackedModel))
+        names = {name for each in signatures for name in each} - {"kwargs"}
+        return {name: self.hparams[name] for name in sorted(names - _OF_SOME_SHAPES)}
+
+    def build_stack(self, spec: GraphSpec, out_width: int | None, pooled: bool = False) -> Encoder:
+        """A `pooled` one has hidden layers only, since a readout brings its own head."""
         settings = self.hparams
-        if self._virtual_node and not spec.packed:
-            raise UsageError("--model.virtual_node needs a target per graph. Leave it out.")
-        if spec.schema and (linked := linked_encoder(self, spec, out_width)):
-            return linked
-        has_head = settings["head"] or settings["jump"] is not None or bool(spec.packed)
+        has_head = settings["head"] or settings["jump"] is not None or pooled
         widths = self._widths(None if has_head else out_width)
         check_size(widths)
         rates = self.per_layer("dropout", len(widths) - (not has_head))
@@ -253,9 +260,8 @@ class StackedModel(FeatureModel):
                 raise UsageError("--model.virtual_node needs two layers that pass messages.")
             for stage, width in zip(stages[1:], widths, strict=False):
                 stage.virtual_node = VirtualNode(width)
-        # A readout brings its own head.
-        final = joined if spec.packed else final
-        head = Linear(joined, final) if has_head and not spec.packed else None
+        final = joined if pooled else final
+        head = Linear(joined, final) if has_head and not pooled else None
         stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)
         stack.noise = self.noise(spec)
         return stack

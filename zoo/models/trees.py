@@ -7,17 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Subgraph
-from datamodules.collection.sampler import PackedSource
-from datamodules.core.scaling import apply_scaling
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.direct import DirectModel
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
-from zoo.nn.path_aggregates import PathAggregates
-from zoo.nn.pooled_aggregates import PooledAggregates
 from zoo.tasks.labels import Labels
+from zoo.values import Defaults, SearchSpace
 
 ROUNDS_PER_EPOCH = 10
 #: Each round grows a tree for each class or target.
@@ -35,10 +32,10 @@ class Forest(Offset):
 
     differentiable = False
 
-    def __init__(self, num_features: int, hops: int, basis: Tensor) -> None:
+    def __init__(self, aggregates: nn.Module, hops: int, basis: Tensor) -> None:
         super().__init__(basis.shape[1])
         self.needs = replace(self.needs, hops=hops, degrees=True, features=True)
-        self.aggregates: Any = Aggregates(num_features, hops)
+        self.aggregates: Any = aggregates
         self.basis = basis
         self.groves: dict[str, lightgbm.Booster] = {}
 
@@ -77,10 +74,6 @@ class WholeForest(Forest):
 
     typed, layerwise, prunable = True, False, True
 
-    def __init__(self, aggregates: nn.Module, hops: int, basis: Tensor) -> None:
-        super().__init__(0, hops, basis)
-        self.aggregates = aggregates
-
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         table = self.aggregates(graph)
         return self.end(table, table, embed)
@@ -98,8 +91,8 @@ class Trees(DirectModel):
     """
 
     citation = "Ke et al., 2017"
-    run_defaults: ClassVar[dict[str, dict[str, Any]]] = {"*": {"max_epochs": 100, "patience": 8}}
-    search_space: ClassVar[dict[str, Any]] = {
+    run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 100, "patience": 8}}
+    search_space: ClassVar[SearchSpace] = {
         "lr": {"low": 0.01, "high": 0.2, "log": True},
         "leaves": [4, 8, 16, 31, 63],
         "min_leaf": [5, 20, 50],
@@ -133,25 +126,19 @@ class Trees(DirectModel):
         binary = self.task.wants.classes and spec.num_classes == 2
         basis = torch.tensor([[-0.5, 0.5]]) if binary else torch.eye(out_width)
         hops = self.hparams["hops"]
-        if spec.packed:
-            pooled = PooledAggregates(spec.num_features, hops, spec.packed["width"])
-            return WholeForest(pooled, hops, basis)
-        if spec.schema and hops:
-            return WholeForest(PathAggregates(spec.schema, hops), hops, basis)
-        return Forest(spec.num_features, hops, basis)
+        summaries = self.data_shape.summaries(hops)
+        return (Forest if isinstance(summaries, Aggregates) else WholeForest)(
+            summaries, hops, basis
+        )
 
     def begin_learning(self, labels: Labels) -> None:
-        forest, source = self.encoder, labels.source
+        forest, sampler = self.encoder, labels.sampler
         labels.keep_at_most(MAX_TABLE_VALUES // forest.aggregates.width)
         if not forest.groves:
             super().begin_learning(labels)
             residuals = labels.slopes(forest.offset.float(), forest.basis)[0].numpy()
-            if isinstance(source, PackedSource):
-                forest.aggregates.fit(source, labels.nodes, residuals)
-            else:
-                rows = apply_scaling(source.scaling, source.features[labels.nodes])
-                forest.aggregates.fit(rows, residuals)
-        table = self.outputs_of(source, labels.nodes, embed=True).float()
+            forest.aggregates.fit(sampler, labels.nodes, residuals)
+        table = self.outputs_of(sampler, labels.nodes, embed=True).float()
         self._scores = forest.scores(table)
         count, settings = len(table), self.hparams
         self._options = {

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block
+from datamodules.batching.sampler import Sampler
+from datamodules.core.scaling import apply_scaling
 from zoo.ops import Rows, propagation
 
 #: Of more features than `OWN`, a node keeps those that say most about the target. Of more than
@@ -29,12 +31,14 @@ class Aggregates(nn.Module):
         shared = min(num_features, 2 * SHARED)
         self.width = kept + SHARED * self.is_wide + (hops > 0) * shared + hops * (shared + 1)
 
-    def fit(self, rows: np.ndarray | scipy.sparse.csr_array, residuals: np.ndarray) -> None:
+    def fit(self, sampler: Sampler, rows: np.ndarray, residuals: np.ndarray) -> None:
+        if self.is_wide:
+            self.choose(apply_scaling(sampler.scaling, sampler.features[rows]), residuals)
+
+    def choose(self, rows: np.ndarray | scipy.sparse.csr_array, residuals: np.ndarray) -> None:
         """Choose what stands for wide features, from the training nodes' rows."""
         from sklearn.utils.extmath import randomized_svd
 
-        if not self.is_wide:
-            return
         mean, square = rows.mean(axis=0), (rows * rows).mean(axis=0)
         spread = np.sqrt((square - mean**2).clip(1e-12))
         relevance = np.abs(rows.T @ (residuals - residuals.mean(0))).max(1) / spread

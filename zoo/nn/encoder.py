@@ -37,7 +37,7 @@ class Encoder(nn.Module):
         foreign: Whether it holds code that the zoo does not know.
         differentiable: Whether it computes with torch alone, so that it can be traced.
         tied_to_nodes: Whether it runs only on graphs with as many nodes as that of its training.
-        typed: Whether it reads the batches of linked tables (`History`) or of many `Graphs`.
+        typed: Whether it reads a `RelationalBatch` or a `CollectionBatch`.
     """
 
     needs: Needs

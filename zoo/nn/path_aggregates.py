@@ -1,13 +1,13 @@
 """A row's columns and summaries of the rows that it links to, as one row of a table."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import SparseRows
-from datamodules.relational.sampler import History
+from datamodules.batching.sampler import Sampler
+from datamodules.core.spec import RelationalSpec
+from datamodules.relational.sampler import RelationalBatch
 from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
 from zoo.nn.aggregates import OWN
 from zoo.ops import propagation
@@ -19,7 +19,7 @@ RECENT = 4
 class PathAggregates(nn.Module):
     """One linked row adds its summary. Many add their mean, maximum, recent mean and latest row."""
 
-    def __init__(self, schema: dict[str, Any], hops: int) -> None:
+    def __init__(self, schema: RelationalSpec, hops: int) -> None:
         super().__init__()
         self.schema, self.paths = schema, paths(schema, hops)
         self.columns = [schema["tables"][path.table]["main"] for path in self.paths]
@@ -28,10 +28,10 @@ class PathAggregates(nn.Module):
         self.width = self._width(0)
         self.is_wide = self.width > 200
 
-    def fit(self, rows: Any, residuals: np.ndarray) -> None:
+    def fit(self, sampler: Sampler, rows: np.ndarray, residuals: np.ndarray) -> None:
         """The schema has chosen the columns already."""
 
-    def forward(self, graph: History) -> Tensor:
+    def forward(self, graph: RelationalBatch) -> Tensor:
         return self._summary(0, graph)
 
     def _children(self, place: int) -> list[tuple[int, bool]]:
@@ -50,7 +50,7 @@ class PathAggregates(nn.Module):
         linked = (self._width(n) + 3 * many * self._own_width(n) for n, many in children)
         return self._own_width(place) + sum(linked)
 
-    def _summary(self, place: int, graph: History) -> Tensor:
+    def _summary(self, place: int, graph: RelationalBatch) -> Tensor:
         branch, table = graph.branches[place], graph.tables[self.paths[place].table]
         parts = [_chosen(table.x, self.columns[place]).index_select(0, branch.index)]
         parts += [branch.x[:, :1]] * (place > 0) + [branch.x[:, AGE_INPUTS:]] * (

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from datamodules.collection.sampler import Graphs, PackedSource
+from datamodules.collection.sampler import CollectionBatch, CollectionSampler
 from datamodules.core.scaling import apply_scaling
 from zoo.nn.aggregates import Aggregates
 from zoo.ops import as_rows, dense, propagation
@@ -20,14 +20,16 @@ class PooledAggregates(nn.Module):
         self.nodes, self.own_width = Aggregates(num_features, hops), own_width
         self.width, self.is_wide = 1 + own_width + 3 * self.nodes.width, True
 
-    def fit(self, source: PackedSource, graphs: np.ndarray, residuals: np.ndarray) -> None:
+    def fit(self, sampler: CollectionSampler, graphs: np.ndarray, residuals: np.ndarray) -> None:
         """Choose what stands for wide features, as if each node had its graph's target."""
         if self.nodes.is_wide:
             some = slice(None, None, -(-len(graphs) // _FITTED_GRAPHS))
-            rows = apply_scaling(source.spec.scaling, source.packed.taking(graphs[some]).features)
-            self.nodes.fit(rows, residuals[some].repeat(source.packed.sizes(graphs[some]), axis=0))
+            rows = apply_scaling(sampler.spec.scaling, sampler.graphs.taking(graphs[some]).features)
+            self.nodes.choose(
+                rows, residuals[some].repeat(sampler.graphs.sizes(graphs[some]), axis=0)
+            )
 
-    def forward(self, graph: Graphs) -> Tensor:
+    def forward(self, graph: CollectionBatch) -> Tensor:
         h, table = self.nodes.begin(as_rows(graph.inner.x))
         for hop, block in enumerate(graph.inner.blocks):
             h, table = self.nodes.step(hop, h, table, block)

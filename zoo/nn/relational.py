@@ -6,25 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from datamodules.batching.batch import Needs, Subgraph
-from datamodules.relational.sampler import History
+from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.core.spec import RelationalSpec
+from datamodules.relational.sampler import RelationalBatch
 from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
+from zoo.nn.dropout import drop_edges
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Linear
-from zoo.ops import as_rows
 from zoo.ops.backends import gather
 
 
 class RowEncoder(nn.Module):
     """A table's rows as vectors. Its columns are read once, however often a row comes."""
 
-    def __init__(self, schema: dict[str, Any], table: int, width: int) -> None:
+    def __init__(self, schema: RelationalSpec, table: int, width: int) -> None:
         super().__init__()
         self.columns = Linear(schema["tables"][table]["width"], width)
         self.context = Linear(AGE_INPUTS + len(counted_relations(schema, table)), width, bias=False)
 
 
-class Relational(Encoder):
+class RelationalEncoder(Encoder):
     """`h ← finish(h + mean over relations of layer(h, the linked rows' h))`, down each row's tree.
 
     Args:
@@ -36,17 +37,18 @@ class Relational(Encoder):
 
     def __init__(
         self,
-        schema: dict[str, Any],
+        schema: RelationalSpec,
         hops: int,
         width: int,
         out_width: int,
         layer: Callable[[], nn.Module],
         finish: Callable[[], nn.Module],
         residual: bool,
+        jump: str | None = None,
     ) -> None:
         super().__init__()
         self.needs, self.out_width, self.residual = Needs(hops), out_width, residual
-        self.paths = paths(schema, hops)
+        self.paths, self.jump = paths(schema, hops), jump
         self.children_of = [
             [place for place, path in enumerate(self.paths) if path.parent == parent]
             for parent in range(len(self.paths))
@@ -67,31 +69,35 @@ class Relational(Encoder):
         self.finishes = nn.ModuleList(
             one_each(tables_within(reach), lambda _: finish()) for reach in range(hops, -1, -1)
         )
-        self.head = Linear(width, out_width)
+        self.head = Linear(width * hops if jump == "cat" else width, out_width)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
-        assert isinstance(graph, History)
+        assert isinstance(graph, RelationalBatch)
         inputs: Any = self.inputs
         columns = {
-            key: each.columns(as_rows(graph.tables[int(key)].x)) for key, each in inputs.items()
+            key: each.columns(self.features(graph.tables[int(key)])) for key, each in inputs.items()
         }
         h = [
             gather(columns[str(path.table)], branch.index)
             + inputs[str(path.table)].context(branch.x)
             for path, branch in zip(self.paths, graph.branches, strict=False)
         ]
-        h = self._finished(0, h)
+        h, own_rows = self._finished(0, h), []
+        blocks = [branch.block for branch in graph.branches]
+        if self.training and self.noise.edges:
+            blocks = [block and drop_edges(block, self.noise.edges) for block in blocks]
         for hop in range(self.needs.hops):
             count = sum(path.depth < self.needs.hops - hop for path in self.paths)
-            h = self._finished(hop + 1, [self._heard(hop, own, h, graph) for own in range(count)])
+            h = self._finished(hop + 1, [self._heard(hop, own, h, blocks) for own in range(count)])
+            own_rows.append(h[0])
+        if self.jump is not None:
+            h = [torch.cat(own_rows, 1) if self.jump == "cat" else torch.stack(own_rows).amax(0)]
         return h[0] if embed else self.head(h[0])
 
-    def _heard(self, hop: int, own: int, h: list[Tensor], graph: History) -> Tensor:
+    def _heard(self, hop: int, own: int, h: list[Tensor], blocks: list[Block | None]) -> Tensor:
         layers: Any = self.layers[hop]
         messages = [
-            layers[str(self.paths[child].relation)](
-                torch.cat([h[own], h[child]]), graph.branches[child].block
-            )
+            layers[str(self.paths[child].relation)](torch.cat([h[own], h[child]]), blocks[child])
             for child in self.children_of[own]
         ]
         if not messages:

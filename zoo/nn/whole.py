@@ -1,13 +1,12 @@
 """Does in torch what a data module does in NumPy: scaling, direction and degrees."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
-from datamodules.collection.sampler import Graphs
+from datamodules.collection.sampler import CollectionBatch
+from datamodules.core import spec
 from datamodules.core.tamed_scaling import tame, tame_degrees, terms_of
 
 
@@ -18,7 +17,7 @@ class Scaling(nn.Module):
     std: Tensor
     terms: Tensor
 
-    def __init__(self, scaling: dict[str, Any], width: int) -> None:
+    def __init__(self, scaling: spec.Scaling, width: int) -> None:
         super().__init__()
         self.method = scaling["method"]
         self.register_buffer("mean", torch.tensor(scaling.get("mean") or [0.0]))
@@ -126,7 +125,7 @@ def block_of(src: Tensor, dst: Tensor, weight: Tensor | None, size: int) -> Bloc
     return block
 
 
-def as_graphs(inner: Subgraph, graph_of_node: Tensor, count: int) -> Graphs:
+def as_graphs(inner: Subgraph, graph_of_node: Tensor, count: int) -> CollectionBatch:
     """The batch of `count` graphs without columns of their own, whose nodes stand in order."""
     members = Block(None, inner.nodes, count, inner.nodes.shape[0])
     members.rows = graph_of_node
@@ -134,4 +133,4 @@ def as_graphs(inner: Subgraph, graph_of_node: Tensor, count: int) -> Graphs:
     if not torch.compiler.is_compiling():
         members.indptr = torch.searchsorted(graph_of_node, numbers, out_int32=True)
         members.cols = members.cols.int()
-    return Graphs(Subgraph(numbers[:count], numbers[:count, None], []), inner, members)
+    return CollectionBatch(Subgraph(numbers[:count], numbers[:count, None], []), inner, members)

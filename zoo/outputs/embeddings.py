@@ -52,19 +52,19 @@ def modularity(undirected: Adjacency, communities: np.ndarray) -> float | None:
 
 def community_metrics(datamodule: GraphDataModule, communities: np.ndarray) -> dict[str, float]:
     """`modularity` where there are edges, and `nmi` against the classes where there are any."""
-    graph, metrics = datamodule.graph, {}
+    dataset, metrics = datamodule.dataset, {}
     if (value := modularity(undirected_adjacency(datamodule), communities)) is not None:
         metrics["modularity"] = value
-    if graph.target is not None and graph.has_classes and (known := graph.labelled).any():
+    if dataset.classes is not None and (known := dataset.labelled).any():
         metrics["nmi"] = float(
-            normalized_mutual_info_score(graph.target[known], communities[known])
+            normalized_mutual_info_score(dataset.classes[known], communities[known])
         )
     return metrics
 
 
 def node_groups(datamodule: GraphDataModule, name: str) -> pa.Array:
     """Each node's value in the column `name`, or else its `class` or connected `component`."""
-    graph = datamodule.graph
+    target = datamodule.dataset.target
     try:
         return datamodule.node_column(name)
     except UsageError as error:
@@ -72,10 +72,10 @@ def node_groups(datamodule: GraphDataModule, name: str) -> pa.Array:
             return pa.array(connected_components(datamodule.adjacency.matrix(), directed=False)[1])
         if name.lower() != "class":
             raise UsageError(f"{error} --group_by also takes class and component.") from None
-    if graph.target is None or not graph.has_classes:
+    if target is None or not target.has_classes:
         raise UsageError("--group_by class needs a graph whose nodes have classes.")
-    classes = pa.array(graph.target, mask=~graph.labelled)
-    return pa.array(graph.class_names).take(classes) if graph.class_names else classes
+    classes = pa.array(target.values, mask=~target.labelled)
+    return pa.array(target.class_names).take(classes) if target.class_names else classes
 
 
 def pool(vectors: np.ndarray, groups: pa.Array, how: str) -> tuple[pa.Table, np.ndarray]:

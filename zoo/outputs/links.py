@@ -11,7 +11,7 @@ from torch import Tensor
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from datamodules.examples.links import undirected_adjacency
-from datamodules.network.bipartite import KINDS, end_ranges, own_ids
+from datamodules.network.bipartite import end_ranges
 from datamodules.sources.table_graph.edges import EdgeColumns, edge_list
 from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.columns.values import Notation
@@ -40,7 +40,7 @@ def link_table(
     check_range("--top_k", top_k, at_least=1)
     graph = datamodule.graph
     vectors = widened(vectors.detach().cpu())
-    ids = own_ids(graph)
+    ids = datamodule.dataset.rows.own_ids
     extra = {}
     if pairs is not None:
         found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
@@ -72,7 +72,7 @@ def read_pairs(path: Path, datamodule: GraphDataModule, ids: pa.Array) -> np.nda
     listed = edge_list(table, EdgeColumns(), remembered, None, ids, Notation())
     sides = []
     graph = datamodule.graph
-    nouns = ("node", "node") if graph.num_sources is None else KINDS
+    nouns = datamodule.dataset.rows.kinds or ("node", "node")
     columns = (listed.source, listed.destination)
     for column, nodes, noun in zip(columns, end_ranges(graph), nouns, strict=True):
         found = find_ids(column.values, ids[nodes.start : nodes.stop])

@@ -1,7 +1,7 @@
 """A trained model as a plain torch module, which PyG's explainers can mask."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
 from zoo.nn.layer import BothDirections
 from zoo.nn.mixture import Mixture
-from zoo.nn.whole import Scaling, as_graphs, block_of, directed, listed_edges, with_degrees
+from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
 
 
 class EdgeMask(MessagePassing):
@@ -36,8 +36,15 @@ class EdgeMask(MessagePassing):
 class PlainModule(nn.Module):
     """A copy of a model's weights, with the scaling and direction of its training."""
 
-    def __init__(self, encoder: Encoder, task: Any, spec: GraphSpec) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        task: Any,
+        spec: GraphSpec,
+        as_batch: Callable[[Subgraph, Tensor, int], Subgraph],
+    ) -> None:
         super().__init__()
+        self._as_batch = as_batch
         self.encoder, self.task, self.spec = copy_of(encoder), copy.deepcopy(task), spec
         self.scaling, self.edge_mask = Scaling(spec.scaling, spec.num_features), EdgeMask()
         if encoder.needs.edge_features:
@@ -79,12 +86,10 @@ class PlainModule(nn.Module):
             sides = listed + sides
         blocks, masks = zip(*sides, strict=True)
         graph = Subgraph(torch.arange(size, device=x.device), x, [first] * self.encoder.needs.hops)
-        if self.spec.packed:
-            batch = graph.nodes * 0 if batch is None else batch.long()
-            if batch.shape != (size,) or (batch.diff() < 0).any():
-                raise UsageError("batch must hold each node's graph, in rising order.")
-            graph = as_graphs(graph, batch, int(batch[-1]) + 1 if size else 1)
-            graph.members.dtype = x.dtype
+        batch = graph.nodes * 0 if batch is None else batch.long()
+        if batch.shape != (size,) or (batch.diff() < 0).any():
+            raise UsageError("batch must hold each node's graph, in rising order.")
+        graph = self._as_batch(graph, batch, int(batch[-1]) + 1 if size else 1)
         output = self.encoder(graph) if mask is None else self._masked(graph, blocks, masks)
         return self.task.plain_output(output)
 

@@ -15,7 +15,6 @@ import pyarrow.parquet
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
-from datamodules.network.bipartite import node_kinds, own_ids
 from zoo.storage.atomic import replacing
 
 _SUFFIXES = (".csv", ".parquet")
@@ -54,23 +53,21 @@ def check_spares_inputs(output: Path | None, data: GraphDataModule, *others: obj
 
 def node_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
     """The id, any `kind`, then `columns` (by node number), in the order of the user's rows."""
-    graph = datamodule.graph
-    kinds = {} if graph.num_sources is None else {"kind": node_kinds(graph)}
-    named = {f"{graph.noun}_id": own_ids(graph), **kinds, **graph.shown}
-    blank, ordered = graph.packed.blank if graph.packed else None, {}
+    rows, ordered = datamodule.dataset.rows, {}
+    named, blank = rows.identified(datamodule.dataset.structure.noun), rows.blank
     for name, values in (named | dict(columns)).items():
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(np.asarray(values))
         if blank is not None and name in columns and blank.any():
             values = values.take(pa.array(np.arange(len(blank)), mask=blank))
-        ordered[name] = values if graph.input_order is None else values.take(graph.input_order)
+        ordered[name] = values if rows.input_order is None else values.take(rows.input_order)
     return pa.table(ordered)
 
 
 def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
     """`node_table`, ending with each node's part of the split."""
-    parts = datamodule.parts
-    part = np.full(datamodule.graph.num_nodes, -1, np.int8)
+    parts, rows = datamodule.parts, datamodule.dataset.rows
+    part = np.full(len(rows), -1, np.int8)
     # On new files every labelled node counts as a test node, which is no split worth reporting.
     if len(parts.train) or len(parts.val):
         for index, nodes in enumerate(parts):
@@ -78,7 +75,7 @@ def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) ->
     split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
     table = node_table(datamodule, {**columns, "split": split})
     # Of two kinds of node, the model has learnt about only the one that has the target.
-    kind = datamodule.graph.num_sources and datamodule.graph.preprocessing.get("target_kind")
+    kind = rows.kinds and rows.predicted_kind
     return table.filter(pc.equal(table["kind"], kind)) if kind else table
 
 

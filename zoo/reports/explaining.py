@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 
 from tqdm import tqdm
 
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag
-from zoo.explanations.collection import PackedExplainer
 from zoo.explanations.importance import Explainer, Explanation
-from zoo.explanations.relational import LinkedExplainer
 from zoo.outputs import tables
 from zoo.predictor import Predictor
 from zoo.runs.restored import restore
@@ -21,8 +20,7 @@ MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
 def explain(predictor: Predictor, ids: list[str]) -> tuple[Explainer, list[Explanation]]:
     """An explanation for each id, or without any one of the model overall."""
     model, data = predictor.model, predictor.data
-    of_rows = LinkedExplainer if data.spec.schema else Explainer
-    explainer = (PackedExplainer if data.spec.packed else of_rows)(model, data)
+    explainer = resolve_name(model.data_shape.explainer)(model, data)
     if not ids:
         return explainer, [explainer.overall()]
     nodes = tqdm(explainer.find(ids), unit="node", leave=False, disable=None)
@@ -41,7 +39,7 @@ def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path
     data = predictor.data
     tables.check_spares_inputs(output, data)
     explainer, explanations = explain(predictor, ids)
-    noun = data.graph.noun
+    noun = explainer.noun
     if is_page:
         from zoo.reports.explanation import page  # It brings Matplotlib.
 
@@ -53,5 +51,5 @@ def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path
         subject = "" if each.node is None else f"{noun.title()} {explainer.id_of(each.node)!r}: "
         for note in each.notes:
             print(subject + note)
-    part = "node" if data.spec.packed else "link"
+    part = explainer.part
     print(f"An importance is the {explainer.unit} without that column or {part}.\nWrote {output}")

@@ -16,10 +16,7 @@ def page(explainer: Explainer, explanations: list[Explanation]) -> str:
     model, wants = explainer.model, explainer.task.wants
     guide = f"A column's bar is the {explainer.unit} when its values are swapped for other nodes'."
     if explanations[0].node is not None:
-        if explainer.task.spec.packed:
-            guide += " A node's bar is the change when it is taken out of its graph."
-        else:
-            guide += " A neighbour's line is as thick as the change when that link is cut."
+        guide += f" {explainer.guide}"
         if not wants.several:
             raised = "the predicted class's probability" if wants.classes else "the value"
             guide += f" Blue raises {raised}, and orange lowers it."
@@ -55,7 +52,7 @@ def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
 def _section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
     title, lines = "The columns that matter overall", found.notes
     if found.node is not None:
-        title = f"{explainer.data.graph.noun.title()} {explainer.id_of(found.node)}"
+        title = f"{explainer.noun.title()} {explainer.id_of(found.node)}"
         lines = [f"The prediction is {found.prediction}.", *lines]
     # The pictures shorten names, so the table has them whole.
     rows = [[cause.name, cause.kind, f"{cause.importance:.3g}"] for cause in found.causes[:SHOWN]]

@@ -30,10 +30,9 @@ def training_scores(
         return {}
     items = data.examples.evaluation("train")
     rows = sample(len(items.nodes), MAX_TRAINING_ITEMS)
-    source = data.source.with_adjacency(data.examples.adjacency)
     share = Share(trainer.global_rank, trainer.world_size)
     scored = Items(items.nodes[rows], items.target[rows])
-    batch = EvaluationLoader(source, scored, model.encoder.needs, True, share).batch
+    batch = EvaluationLoader(data.scoring_sampler, scored, model.encoder.needs, True, share).batch
     # A stage of the Trainer would pass these to loggers and callbacks as validation scores.
     home, device = model.device, trainer.strategy.root_device
     try:

@@ -165,10 +165,11 @@ def _announce(parts: Parts, run_dir: Path, resumed: Checkpoint | None) -> None:
     display.show_choices(model)
     weights = sum(weight.numel() for weight in model.parameters())
     name = model.method_name(type(model).__name__, model.settings)
+    data = datamodule.dataset
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
     print(
         f"{action} {name} ({weights:,} weights) on {type(datamodule).__name__} "
-        f"({datamodule.graph.num_nodes:,} {datamodule.graph.noun}s, {datamodule.spec.task}) "
+        f"({len(data.rows):,} {data.structure.unit}s, {datamodule.spec.task}) "
         f"in {run_dir}, using {devices.described(trainer)}",
         flush=True,
     )

@@ -33,7 +33,7 @@ def about_scores(data: GraphDataModule, metrics: Mapping[str, float | None]) -> 
                 *(f"The {split} split {fault}" for fault in found),
                 *(f"On the {split} split, {fault}" for fault in _weak(scores, target, sizes)),
             ]
-            return list(map(data.graph.worded, sentences))
+            return list(map(data.dataset.structure.worded, sentences))
     return []
 
 

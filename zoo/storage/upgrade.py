@@ -159,10 +159,20 @@ def _checkpoint_1(checkpoint: Raw) -> None:
     if "run" in checkpoint:
         checkpoint["run"] = {"resumed": False, "evaluation_digest": None} | checkpoint["run"]
     checkpoint["graph_spec"] = _spec_1(dict(checkpoint["graph_spec"]))
+    if "config" in checkpoint and checkpoint["graph_spec"]["shape"] != "network":
+        # These were ignored there, and are now refused.
+        idle = ("walk_length", "walks_per_node", "window", "hops", "negatives")
+        data = checkpoint["config"]["data"]
+        kept = {name: value for name, value in data["init_args"].items() if name not in idle}
+        checkpoint["config"]["data"] = data | {"init_args": kept}
 
 
 def _spec_1(spec: Raw) -> Raw:
-    return spec
+    origin = {key: spec.pop(key, "") for key in ("fingerprint", "split_key")}
+    shape = (
+        "relational" if spec.get("schema") else "collection" if spec.get("packed") else "network"
+    )
+    return spec | {"shape": shape, "origin": origin}
 
 
 def _result_1(result: Raw) -> None:

@@ -127,7 +127,7 @@ class Task(nn.Module):
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         """How many items a stage's metrics cover, by their unit."""
         nodes = data.examples.evaluation(stage).nodes
-        unit = "rows" if data.graph.linked else f"{data.graph.noun}s"
+        unit = f"{data.dataset.structure.unit}s"
         return {unit if nodes.ndim == 1 else "pairs": len(nodes)}
 
     def run_encoder(self, encode: Callable[[Batch], Tensor], batch: Batch) -> Tensor:

@@ -30,19 +30,23 @@ class Embedding(PairTask):
     )
 
     def headline(self, data: GraphDataModule) -> str:
-        if not can_probe(data.graph, data.parts, "val"):
+        if not can_probe(data.dataset.target, data.parts, "val"):
             return "loss"
-        return "probe_acc" if data.graph.kind and data.graph.kind.discrete else "probe_mse"
+        return (
+            "probe_acc"
+            if data.dataset.target and data.dataset.target.kind.discrete
+            else "probe_mse"
+        )
 
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         counts = super().count(data, stage)
-        if can_probe(data.graph, data.parts, stage):
-            counts["probe nodes"] = int(data.graph.labelled[getattr(data.parts, stage)].sum())
+        if can_probe(data.dataset.target, data.parts, stage):
+            counts["probe nodes"] = int(data.dataset.labelled[getattr(data.parts, stage)].sum())
         return counts
 
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
-        if not can_probe(data.graph, data.parts, stage):
+        if not can_probe(data.dataset.target, data.parts, stage):
             return {}
-        return linear_probe(embed().numpy(), data.graph, data.parts, stage)
+        return linear_probe(embed().numpy(), data.dataset.target, data.parts, stage)

@@ -14,7 +14,7 @@ class Labels:
     """The labelled nodes of one stage, and the task's loss as a function of their scores."""
 
     def __init__(self, task: Task, data: GraphDataModule, stage: str) -> None:
-        self.task, self.data, self.source = task, data, data.source
+        self.task, self.data, self.sampler = task, data, data.sampler
         self.nodes, target, weight = data.examples.evaluation(stage)
         self.target = torch.tensor(target)
         self.weight = torch.ones(len(target)) if weight is None else torch.tensor(weight)

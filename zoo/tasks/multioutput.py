@@ -31,8 +31,18 @@ class MultiOutput(SeveralTargets):
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
-        scalings = ({k: v for k, v in target.items() if k != "name"} for target in spec.targets)
-        self.singles = [Regression(replace(spec, targets=[], **terms)) for terms in scalings]
+        self.singles = [
+            Regression(
+                replace(
+                    spec,
+                    targets=[],
+                    log_target=each["log_target"],
+                    target_mean=each["target_mean"],
+                    target_std=each["target_std"],
+                )
+            )
+            for each in spec.targets
+        ]
 
     def set_coverage(self, level: float) -> None:
         for single in self.singles:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
-from datamodules.batching.batch import Batch, Needs, Subgraph
-from datamodules.batching.source import Layerwise, as_tensor
+from datamodules.batching.batch import Batch, Needs, Subgraph, as_tensor
+from datamodules.batching.sampler import Layerwise
 from datamodules.errors import UsageError
 from zoo.outputs.pictures import Picture
 from zoo.tasks.base import Task
@@ -53,11 +53,11 @@ class Views(Embedding):
         rows: slice | Tensor = slice(None)
         # Altered features cannot go layer by layer, which reads them from the whole graph.
         if isinstance(graph, Layerwise):
-            source, nodes = graph.source, graph.nodes
+            sampler, nodes = graph.sampler, graph.nodes
             if needs.whole_graph:
-                graph, rows = source.whole(needs), as_tensor(nodes).to(device)
+                graph, rows = sampler.whole(needs), as_tensor(nodes).to(device)
             else:
-                graph = source.subgraph(nodes, needs, self._fanout, key=[0])
+                graph = sampler.sample(sampler.seeds(nodes), needs, self._fanout, key=[0])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             views = self.views(graph.to(torch.device("cpu")))

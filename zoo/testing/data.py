@@ -32,7 +32,8 @@ def check_datamodule(data: type | str, /, **args: Any) -> None:
 def _read(make: Make) -> Graph:
     data = make()
     data.prepare_data()
-    return data.read()
+    read = data.read()
+    return read if isinstance(read, Graph) else read.as_graph()
 
 
 def _graph(make: Make) -> None:

@@ -74,7 +74,7 @@ def _pruning(make: Make, task: str) -> None:
     model = make()
     # Few edges, or a few hops would reach every node.
     data = model.attach(Synthetic(5 * NODES, num_edges=6 * NODES, task=task))
-    encoder, source = model.eval().encoder, data.source
+    encoder, source = model.eval().encoder, data.sampler
     if encoder.needs.whole_graph:
         if encoder.prunable is None:
             name = model.method_name(type(model).__name__, model.settings)
@@ -85,7 +85,9 @@ def _pruning(make: Make, task: str) -> None:
     nodes = np.array([7, 3, 150])
     with torch.no_grad():
         whole = encoder(source.whole(encoder.needs))
-        require_close(encoder(source.subgraph(nodes, encoder.needs)), whole[nodes], differs)
+        require_close(
+            encoder(source.sample(source.seeds(nodes), encoder.needs)), whole[nodes], differs
+        )
     with probing():
         require(Probe(encoder, data.spec, encoder.needs.hops).pruning_agrees(), differs)
 

@@ -13,14 +13,12 @@ def colouring(data: GraphDataModule, nodes: np.ndarray, tested: bool = True) -> 
 
     Of several targets it takes the first. Unless the run was `tested`, test nodes get none.
     """
-    graph = data.graph
-    name, single = next(iter(graph.each_target().items()), ("", graph))
-    if single.target is None:
-        if graph.num_sources is None:
-            return {}
-        kinds = (nodes >= graph.num_sources).astype(int).tolist()
-        return {"names": ["source", "destination"], "classes": kinds, "legend": "kind"}
-    several, target = graph.has_several_targets, single.target[nodes]
+    rows, whole = data.dataset.rows, data.dataset.target
+    if whole is None:
+        kinds = {"names": list(rows.kinds), "classes": rows.kind_numbers[nodes].tolist()}
+        return kinds | {"legend": "kind"} if rows.kinds else {}
+    name, single = next(iter(whole.each().items()))
+    several, target = whole.kind.several, single.values[nodes]
     hidden = np.isin(nodes, () if tested else data.parts.test) | ~single.labelled[nodes]
     if not single.has_classes:
         values = [None if h else v for h, v in zip(hidden, target.tolist(), strict=True)]
@@ -28,6 +26,6 @@ def colouring(data: GraphDataModule, nodes: np.ndarray, tested: bool = True) -> 
         return {"values": values, "legend": legend, "log": data.spec.log_target}
     if not (names := single.class_names if several else data.class_titles()):
         return {}
-    group, names = merge_rare(single.target[single.labelled], names, MAX_COLOURS)
+    group, names = merge_rare(single.values[single.labelled], names, MAX_COLOURS)
     classes = np.where(hidden, -1, group[target]).tolist()
     return {"names": names, "classes": classes, "legend": name if several else "class"}

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ MAX_ITEMS = 20_000
 
 def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[str, Picture]:
     """The pictures by name. Unless the run was `tested`, no test node or link is in them."""
-    pictures, rows = {}, f"{data.graph.noun}s"
+    pictures, rows = {}, f"{data.dataset.structure.unit}s"
     for stage in ("test", "val") if tested else ("val",):
         items = data.examples.evaluation(stage)
         if total := len(items.nodes):
@@ -34,13 +35,13 @@ def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[st
             scored = _score(model, data, Items(items.nodes[kept], items.target[kept]))
             pictures = {name: picture | {"scope": scope} for name, picture in scored.items()}
             break
-    nodes = np.arange(data.graph.num_nodes)
+    nodes = np.arange(len(data.dataset.rows))
     if not tested:
         nodes = np.setdiff1d(nodes, data.parts.test)
     shown = nodes[sample(len(nodes), MAX_POINTS)]
     vectors = _outputs(model, data, shown, embed=True).double().numpy()
     pictures["embedding"] = _projection(vectors, data, shown)
-    pictures["embedding"]["scope"] = _scope(len(shown), data.graph.num_nodes, "", rows)
+    pictures["embedding"]["scope"] = _scope(len(shown), len(data.dataset.rows), "", rows)
     return {name: pictures[name] for name in (*NAMES, *pictures) if name in pictures}
 
 
@@ -66,19 +67,15 @@ def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str,
     nodes, rows = np.unique(items.nodes, return_inverse=True)
     batch = Batch(None, torch.tensor(rows.reshape(items.nodes.shape)), torch.tensor(items.target))
     if (needs := model.encoder.needs).common_neighbours:
-        source = data.source.with_adjacency(data.examples.adjacency)
-        batch = EvaluationLoader(source, items, needs, True, Share(0, 1)).batch
+        batch = EvaluationLoader(data.scoring_sampler, items, needs, True, Share(0, 1)).batch
         nodes = batch.graph.nodes
     with model.evaluating():
         scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
     task = copy.copy(model.task)
     task.spec = replace(task.spec, class_names=data.class_titles())
-    if (packed := data.graph.packed) is None:
-        degrees = np.diff(data.examples.adjacency.indptr)[items.nodes]
-        return task.pictures(scores, batch.target, degrees)
-    pictures = task.pictures(scores, batch.target, packed.sizes(items.nodes))
-    by_size = {"kind": "size", "x_label": "nodes in the graph"}
-    return {name: p | by_size if p["kind"] == "degree" else p for name, p in pictures.items()}
+    return model.data_shape.error_pictures(
+        partial(task.pictures, scores, batch.target), data, items.nodes
+    )
 
 
 def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -> Picture:
@@ -99,4 +96,4 @@ def _scope(count: int, total: int, stage: str, noun: str) -> str:
 
 def _outputs(model: GraphModule, data: GraphDataModule, nodes: np.ndarray, embed: bool) -> Tensor:
     """Outputs or embeddings of sorted `nodes`, without the edges that the task holds out."""
-    return model.outputs_of(data.source.with_adjacency(data.examples.adjacency), nodes, embed)
+    return model.outputs_of(data.scoring_sampler, nodes, embed)

@@ -1,16 +1,19 @@
 """A picture of the graph itself: all of a small one, and a few parts of any other."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
 from datamodules.base import GraphDataModule
-from datamodules.collection.graphs import Packed
+from datamodules.collection.structure import Collection
 from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
-from datamodules.network.bipartite import own_ids
-from datamodules.relational.tables import Linked, paths
+from datamodules.network.structure import Network
+from datamodules.relational.structure import Relational
+from datamodules.relational.tables import paths
 from zoo.outputs.pictures import Picture, merge_rare, sample
+from zoo.shapes import shape_of
 from zoo.tracking.colouring import MAX_COLOURS, colouring
 from zoo.tracking.layout import layout
 
@@ -26,12 +29,14 @@ _CANDIDATES = 2_000
 
 def sketch(data: GraphDataModule, tested: bool) -> Picture | None:
     """`parts` hold points and edges, and the colours follow their nodes. None without edges."""
-    graph, rng = data.graph, np.random.default_rng(0)
-    if graph.packed is not None:
-        return _members(data, graph.packed, tested, rng)
-    if graph.linked is not None:
-        return _linked_rows(data, graph.linked, rng)
-    adjacency, size = data.adjacency, graph.num_nodes
+    draw = resolve_name(shape_of(data.spec).sketch)
+    return draw(data, data.dataset.structure, tested, np.random.default_rng(0))
+
+
+def of_network(
+    data: GraphDataModule, network: Network, tested: bool, rng: np.random.Generator
+) -> Picture | None:
+    adjacency, size = network.adjacency, len(data.dataset.rows)
     if not adjacency.degrees[:, 0].any():
         return None
     if size <= MAX_NODES and len(adjacency.cols) <= MAX_MESSAGES:
@@ -69,8 +74,8 @@ def _choose(
     elif known := sum(value is not None for value in colours.get("values", ())):
         order = np.argsort(np.array(colours["values"], float))[:known]
         rows = rows[[part[len(part) // 2] for part in np.array_split(order, min(PARTS, known))]]
-    names = own_ids(data.graph).take(rows[:PARTS]).to_pylist()
-    noun = "row" if data.graph.linked else data.graph.noun
+    names = data.dataset.rows.own_ids.take(rows[:PARTS]).to_pylist()
+    noun = data.dataset.structure.unit
     return [(f"{noun} {name}", row) for name, row in zip(names, rows.tolist(), strict=False)]
 
 
@@ -97,39 +102,43 @@ def _edges_among(adjacency: Adjacency, nodes: np.ndarray) -> np.ndarray:
     return np.array(edges, dtype=int).reshape(-1, 2)
 
 
-def _members(
-    data: GraphDataModule, packed: Packed, tested: bool, rng: np.random.Generator
+def of_collection(
+    data: GraphDataModule, collection: Collection, tested: bool, rng: np.random.Generator
 ) -> Picture | None:
-    sizes = np.diff(packed.pointer)
-    usable = np.flatnonzero((sizes <= MAX_MEMBER_NODES) & (np.diff(packed.edge_pointer) > 0))
+    graphs = collection.graphs
+    sizes = np.diff(graphs.pointer)
+    usable = np.flatnonzero((sizes <= MAX_MEMBER_NODES) & (np.diff(graphs.edge_pointer) > 0))
     if len(usable) == 0:
         return None
     parts, owners = [], []
     for name, row in _choose(data, usable, tested, rng):
-        edges = packed.edges[:, packed.edge_pointer[row] : packed.edge_pointer[row + 1]]
+        edges = graphs.edges[:, graphs.edge_pointer[row] : graphs.edge_pointer[row + 1]]
         parts.append(_part(sizes[row], edges.T, name=name, note=f"{sizes[row]:,} nodes"))
         owners += [row] * sizes[row]
-    scope = f"{len(parts)} of {packed.num_graphs:,} graphs"
+    scope = f"{len(parts)} of {graphs.num_graphs:,} graphs"
     colours = colouring(data, np.array(owners), tested)
     return {"kind": "graphs", "scope": scope, "parts": parts, **colours}
 
 
-def _linked_rows(data: GraphDataModule, linked: Linked, rng: np.random.Generator) -> Picture | None:
+def of_relational(
+    data: GraphDataModule, relational: Relational, tested: bool, rng: np.random.Generator
+) -> Picture | None:
     """Some rows to predict, each with the latest earlier rows within two links."""
-    count, parts, tables = data.graph.num_nodes, [], []
+    count, parts, tables = len(data.dataset.rows), [], []
+    related = relational.tables
     try:
-        routes = paths(linked.schema, 2)
+        routes = paths(related.schema, 2)
     except UsageError:  # Too many to follow.
         return None
     for name, centre in _choose(data, np.arange(count), False, rng):
         # A place for each table and row, and the rows that each route has reached.
         places, reached, edges = {(routes[0].table, centre): 0}, [[centre]], []
         for route in routes[1:]:
-            links = linked.links[route.relation]
+            links = related.links[route.relation]
             reached.append([])
             for row in reached[route.parent]:
                 start, stop = links.indptr[row : row + 2]
-                stop = start + links.times[start:stop].searchsorted(linked.times[centre])
+                stop = start + links.times[start:stop].searchsorted(related.times[centre])
                 most = (6, 3)[route.depth - 1] * (len(places) < MAX_MEMBER_NODES)
                 for other in links.rows[max(start, stop - most) : stop].tolist():
                     place = places.setdefault((route.table, other), len(places))
@@ -140,7 +149,7 @@ def _linked_rows(data: GraphDataModule, linked: Linked, rng: np.random.Generator
         tables += [table for table, _ in places]
     if not any(part["edges"] for part in parts):
         return None
-    names = [table["name"] for table in linked.schema["tables"]]
+    names = [table["name"] for table in related.schema["tables"]]
     group, names = merge_rare(np.array(tables), names, MAX_COLOURS)
     colours = {"names": names, "classes": group[tables].tolist(), "legend": "table"}
     scope = f"around {len(parts)} of {count:,} rows"

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from datamodules.batching.batch import Subgraph
-from datamodules.batching.source import Layerwise, as_tensor
+from datamodules.batching.batch import Subgraph, as_tensor
+from datamodules.batching.sampler import Layerwise
+from datamodules.network.sampler import NetworkSampler
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.mixture import Mixture
 from zoo.training.memory import free_bytes, widest
@@ -67,21 +68,28 @@ def layer_by_layer(
     if isinstance(encoder, Mixture):
         run = partial(layer_by_layer, request=request, device=device, dtype=dtype, embed=False)
         return encoder.mix(run, len(request.nodes)).cpu()
+    sampler, needs, depth = request.sampler, encoder.needs, encoder.depth(embed)
+    if not isinstance(sampler, NetworkSampler):
+        return _in_batches(encoder, request, widest(encoder), device, dtype, embed)
     if not encoder.layerwise:
-        return _all_layers_at_once(encoder, request, device, dtype, embed)
-    source, needs, depth = request.source, encoder.needs, encoder.depth(embed)
-    levels = source.levels(request.nodes, needs, depth)
-    is_dense = isinstance(source.features, np.ndarray) or encoder.foreign
-    dense_width = source.features.shape[1] if is_dense else 0
+        # Such code usually holds a vector for each edge.
+        width = max(widest(encoder), sampler.features.shape[1])
+        if not needs.whole_graph and 4 * width * sampler.size > SPILL_SHARE * free_bytes(device):
+            return _in_batches(encoder, request, width, device, dtype, embed)
+        output = encoder(sampler.whole(needs).to(device, dtype), embed)
+        return output.index_select(0, as_tensor(request.nodes).to(device)).cpu()
+    levels = sampler.levels(request.nodes, needs, depth)
+    is_dense = isinstance(sampler.features, np.ndarray) or encoder.foreign
+    dense_width = sampler.features.shape[1] if is_dense else 0
     values = CPU_CHUNK_VALUES if device.type == "cpu" else ACCELERATOR_CHUNK_VALUES
     size = max(1, values // max(widest(encoder), dense_width))
 
     def begin(nodes: np.ndarray) -> State:
-        graph = Subgraph(as_tensor(nodes), source.rows(nodes, needs), [])
+        graph = Subgraph(as_tensor(nodes), sampler.rows(nodes, needs), [])
         return encoder.begin(graph.to(device, dtype))
 
     def step(hop: int, nodes: np.ndarray, below: _Table | None) -> State:
-        inputs, (block,) = source.blocks(nodes, needs, [-1])
+        inputs, (block,) = sampler.blocks(nodes, needs, [-1])
         if below is None:
             h, carry = begin(inputs)
         else:
@@ -89,7 +97,7 @@ def layer_by_layer(
         return encoder.step(hop, h, carry, block.to(device, dtype))
 
     def compute(level: int, below: _Table | None) -> Iterator[tuple[slice, State]]:
-        for rows in source.chunks(levels[level], needs, size):
+        for rows in sampler.chunks(levels[level], needs, size):
             nodes = levels[level][rows]
             state = begin(nodes) if level == 0 else step(level - 1, nodes, below)
             yield rows, (encoder.end(*state, embed), None) if level == depth else state
@@ -101,22 +109,20 @@ def layer_by_layer(
     return table.parts[0]
 
 
-def _all_layers_at_once(
-    encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
+def _in_batches(
+    encoder: Encoder,
+    request: Layerwise,
+    width: int,
+    device: torch.device,
+    dtype: torch.dtype,
+    embed: bool,
 ) -> Tensor:
-    """On the whole graph or, if that is large and the encoder allows it, in pruned batches."""
-    source, nodes, needs = request.source, request.nodes, encoder.needs
-    # Such code usually holds a vector for each edge.
-    width = max(widest(encoder), 0 if encoder.typed else source.features.shape[1])
-    whole_bytes = 4 * width * (source.num_nodes + len(source.adjacency.cols))
-    is_small = not encoder.typed and whole_bytes <= SPILL_SHARE * free_bytes(device)
-    if needs.whole_graph or is_small:
-        output = encoder(source.whole(needs).to(device, dtype), embed)
-        return output.index_select(0, as_tensor(nodes).to(device)).cpu()
+    """All layers at once, for a few rows at a time."""
+    sampler, nodes, needs = request.sampler, request.nodes, encoder.needs
     outputs = []
     with tqdm(None, "Scoring", len(nodes), False, unit=" rows", delay=5, disable=None) as bar:
-        for rows in source.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)):
-            graph = source.subgraph(nodes[rows], needs).to(device, dtype)
+        for rows in sampler.chunks(nodes, needs, max(1, CPU_CHUNK_VALUES // width)):
+            graph = sampler.sample(sampler.seeds(nodes[rows]), needs).to(device, dtype)
             outputs.append(encoder(graph, embed).cpu())
             bar.update(len(outputs[-1]))
     return torch.cat(outputs)

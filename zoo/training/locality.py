@@ -17,10 +17,11 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from datamodules.batching.source import BatchSource, EdgeFeatures, Layerwise
+from datamodules.batching.sampler import Layerwise, Seeds
 from datamodules.core.graph import Graph
 from datamodules.core.parallel_edges import adjacency_of
-from datamodules.core.spec import GraphSpec
+from datamodules.core.spec import GraphSpec, unscaled
+from datamodules.network.sampler import EdgeFeatures, NetworkSampler
 from zoo.nn.encoder import Encoder
 from zoo.nn.foreign import NetEncoder, copy_of, describe, forget_graph
 from zoo.nn.stack import Stage
@@ -123,7 +124,7 @@ class Probe:
 
     def __init__(self, encoder: Encoder, spec: GraphSpec, hops: int) -> None:
         size = spec.num_nodes if encoder.tied_to_nodes or encoder.needs.adjacency_rows else None
-        self.source, self.seeds = small_graph(spec, hops, size)
+        self.sampler, self.seeds = small_graph(spec, hops, size)
         self.encoder = shaken(copy_of(encoder).to(_CPU, torch.float64).eval())
         self.dtype, self.tolerance = torch.float64, 1e-6
         try:
@@ -133,19 +134,19 @@ class Probe:
             self.dtype, self.tolerance = torch.float32, 2e-5
             self.encoder.float()
 
-    def whole(self, source: BatchSource | None = None, embed: bool = False) -> Tensor:
+    def whole(self, sampler: NetworkSampler | None = None, embed: bool = False) -> Tensor:
         """The seeds' outputs, computed on the whole graph."""
-        graph = (source or self.source).whole(self.encoder.needs).to(_CPU, self.dtype)
+        graph = (sampler or self.sampler).whole(self.encoder.needs).to(_CPU, self.dtype)
         return self.encoder(graph, embed)[self.seeds]
 
     def pruning_agrees(self) -> bool:
-        graph = self.source.subgraph(self.seeds, self.encoder.needs).to(_CPU, self.dtype)
-        return len(graph.nodes) < self.source.num_nodes and all(
+        graph = self.sampler.sample(Seeds(self.seeds), self.encoder.needs).to(_CPU, self.dtype)
+        return len(graph.nodes) < self.sampler.num_rows and all(
             self._agrees(self.encoder(graph, embed), embed) for embed in (False, True)
         )
 
     def layerwise_agrees(self) -> bool:
-        request = Layerwise(self.source, self.seeds)
+        request = Layerwise(self.sampler, self.seeds)
         return all(
             self._agrees(layer_by_layer(self.encoder, request, _CPU, self.dtype, embed), embed)
             for embed in (False, True)
@@ -160,26 +161,26 @@ class Probe:
 
     def depends_beyond(self, hops: int, training: bool = False) -> bool:
         """Whether features further away than `hops`, of nodes or edges, change the outputs."""
-        source = self.source
-        factor = np.full((source.num_nodes, 1), 3, dtype=np.float32)
-        factor[source.levels(self.seeds, self.encoder.needs, hops)[0]] = 1
-        scaled = source.features * factor
+        sampler = self.sampler
+        factor = np.full((sampler.num_rows, 1), 3, dtype=np.float32)
+        factor[sampler.levels(self.seeds, self.encoder.needs, hops)[0]] = 1
+        scaled = sampler.features * factor
         features = scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
-        adjacency, edges = source.adjacency, source.edges
+        adjacency, edges = sampler.adjacency, sampler.edges
         if edges is not None and isinstance(self.encoder, NetEncoder):
             # A batch of `hops` hops holds the edges into all of its nodes but the last reached.
-            inner = source.levels(self.seeds, self.encoder.needs, hops)[1:2]
+            inner = sampler.levels(self.seeds, self.encoder.needs, hops)[1:2]
             held = np.flatnonzero(np.isin(adjacency.edges()[1], inner))
             values, near = 3 * edges.values, adjacency.listed_edges(held)[0]
             values[near] = edges.values[near]
             edges = edges._replace(values=values)
-        other = BatchSource(adjacency, features, source.scaling, None, edges)
+        other = NetworkSampler(adjacency, features, sampler.scaling, None, edges)
         return self._differs_on(other, training)
 
     def reads(self, what: str) -> bool:
         """Whether the outputs depend on `features`, `edges`, `edge features` or `edge weights`."""
-        source = self.source
-        adjacency, features, edges = source.adjacency, source.features, source.edges
+        sampler = self.sampler
+        adjacency, features, edges = sampler.adjacency, sampler.features, sampler.edges
         if what == "features":
             features = features**2
         elif what == "edges":
@@ -189,15 +190,15 @@ class Probe:
         else:
             adjacency = replace(adjacency, weight=np.ones(len(adjacency.cols), np.float32))
             edges = edges and edges._replace(weight=np.ones(len(edges.values)))
-        return self._differs_on(BatchSource(adjacency, features, source.scaling, None, edges))
+        return self._differs_on(NetworkSampler(adjacency, features, sampler.scaling, None, edges))
 
-    def _differs_on(self, other: BatchSource, training: bool = False) -> bool:
+    def _differs_on(self, other: NetworkSampler, training: bool = False) -> bool:
         outputs = []
-        for source in (self.source, other):
+        for sampler in (self.sampler, other):
             # A fresh copy and the same draws, so that dropout and running statistics cancel.
             original, self.encoder = self.encoder, copy_of(self.encoder).train(training)
             torch.default_generator.manual_seed(0)
-            outputs.append(self.whole(source))
+            outputs.append(self.whole(sampler))
             self.encoder = original
         return not torch.equal(*outputs)
 
@@ -207,7 +208,7 @@ class Probe:
         return bool(error <= self.tolerance * expected.abs().max())
 
 
-def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[BatchSource, np.ndarray]:
+def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[NetworkSampler, np.ndarray]:
     """A graph like the spec's, and seeds from which `hops` hops do not reach all of it.
 
     It is a ladder with random braces, self-loops and repeated edges. The seeds are its first
@@ -234,9 +235,11 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[BatchSour
     features = scipy.sparse.csr_array(rows[np.argsort(number)][:size].astype(np.float32))
     features.resize((size, spec.num_features))
     graph = Graph(number[edges], features if spec.sparse_features else features.toarray())
-    graph.edge_weight, unscaled = weight, {"method": "none"}
+    graph.edge_weight = weight
     if width := spec.num_edge_features:
         graph.edge_features = rng.uniform(-1, 1, (len(edges[0]), width)).astype(np.float32)
-    of_edges = EdgeFeatures.of(graph, unscaled)
-    source = BatchSource(adjacency_of(graph, direction), graph.features, unscaled, None, of_edges)
-    return source, np.unique(number[[*range(_RUNG), -1]])
+    of_edges = EdgeFeatures.of(graph, unscaled())
+    sampler = NetworkSampler(
+        adjacency_of(graph, direction), graph.features, unscaled(), None, of_edges
+    )
+    return sampler, np.unique(number[[*range(_RUNG), -1]])

@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
+from datamodules.network.sampler import NetworkSampler
 from zoo.nn import Encoder, Linear
 from zoo.nn.attention import DynamicAttention
 
@@ -41,11 +42,12 @@ def widest(encoder: Encoder) -> int:
 
 def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch.device) -> None:
     """The estimate is on the low side: it refuses only what has no chance."""
-    source, needs = data.source, encoder.needs
-    features, indptr = source.features, source.adjacency.indptr
+    sampler, needs = data.sampler, encoder.needs
+    assert isinstance(sampler, NetworkSampler)
+    features, indptr = sampler.features, sampler.adjacency.indptr
     per_input = 4 * features.shape[1]
     if not isinstance(features, np.ndarray):
-        per_input = 20 * features.nnz // source.num_nodes
+        per_input = 20 * features.nnz // sampler.num_rows
     per_row = 4 * _COPIES_PER_LAYER * widest(encoder)
     held = [each.score.numel() for each in encoder.modules() if isinstance(each, DynamicAttention)]
     per_edge = 4 * _COPIES_PER_EDGE * sum(held) * (device.type != "cpu") // max(needs.hops, 1)
@@ -58,10 +60,10 @@ def check_full_batch_fits(encoder: Encoder, data: GraphDataModule, device: torch
 
     free = free_bytes(device)
     edges = int(indptr[-1]) if needs.hops else 0
-    needed = estimate([source.num_nodes] * (needs.hops + 1), edges, edges * needs.hops)
+    needed = estimate([sampler.num_rows] * (needs.hops + 1), edges, edges * needs.hops)
     if needed > free and needs.prunable and data.examples.constant:
         nodes = np.unique(data.examples.training(0, 0, 0).nodes)
-        levels, sizes = source.levels(nodes, needs, needs.hops), np.diff(indptr)
+        levels, sizes = sampler.levels(nodes, needs, needs.hops), np.diff(indptr)
         edges = sum(int(sizes[level].sum()) for level in levels[1:])
         needed = min(needed, estimate([len(level) for level in levels], edges, edges))
     if needed > free:

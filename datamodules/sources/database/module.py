@@ -1,13 +1,13 @@
 """The data module for a small database."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from datamodules.core.graph import Graph
+from datamodules.batching.dataset import Dataset
 from datamodules.errors import UsageError, check_range, did_you_mean
+from datamodules.relational.structure import Relational
 from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
 from datamodules.sources.database.hetero import has_masks, schema_from_pyg
 from datamodules.sources.database.rows import read_rows, read_table_of
@@ -32,6 +32,7 @@ class Database(LabelledTables):
     """
 
     path_arguments = ("schema",)
+    shapes = (Relational,)
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class Database(LabelledTables):
                 return "time"
         return super().default(option)
 
-    def read(self) -> Graph:
+    def read(self) -> Dataset:
         try:
             schema = self._schema()
             table = self._target_table(schema)
@@ -70,10 +71,11 @@ class Database(LabelledTables):
             columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
             refusal = "The model was not trained on linked tables. Give it data like its own."
             encoding = self._encoding(RelationalEncoding, FORMAT_VERSION, {"tables"}, refusal)
-            graph = read_relational(self, encoding, schema, table, columns, self.until, self.lag)
+            dataset = read_relational(self, encoding, schema, table, columns, self.until, self.lag)
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
-        return replace(graph, notes=[_in_the_schema(note) for note in graph.notes])
+        dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))
+        return dataset
 
     def node_column(self, name: str) -> pa.Array:
         schema = self._schema()

@@ -1,14 +1,15 @@
 """From a schema to the target's rows, with the other tables linked to them."""
 
-from typing import Any, TypeAlias
-
 import numpy as np
 
+from datamodules.batching.dataset import Dataset
 from datamodules.core import drift
 from datamodules.core.graph import Graph
 from datamodules.core.scaling import fit_scaling
+from datamodules.core.spec import RelationalSpec, TableSpec
 from datamodules.errors import UsageError
-from datamodules.relational.tables import BEFORE_ALL, Linked
+from datamodules.relational.structure import Relational
+from datamodules.relational.tables import BEFORE_ALL, RelatedTables
 from datamodules.sources.database.encoding import (
     EncodedTable,
     RelationalEncoding,
@@ -22,8 +23,6 @@ from datamodules.sources.database.schema import Schema
 from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.labels import Labels
-
-Layout: TypeAlias = dict[str, Any]
 
 FANOUT = 16
 #: How many of a table's features `Trees` sums up over links.
@@ -40,7 +39,7 @@ def read_relational(
     columns: list[str],
     until: str | None = None,
     lag: float | None = None,
-) -> Graph:
+) -> Dataset:
     """`columns` are the targets in the table named `target`."""
     _check_options(data)
     if data.fitted is not None and encoding.tables.keys() != schema.tables.keys():
@@ -82,9 +81,9 @@ def _fit_layout(
     seen: dict[str, np.ndarray],
     border: float,
     lag: float | None,
-) -> Layout:
+) -> RelationalSpec:
     """`border` is the time of the last training row."""
-    tables = []
+    tables: list[TableSpec] = []
     for name, (features, _, _) in encoded.items():
         filled = np.asarray((features[seen[name]] != 0).sum(axis=0))
         main = np.sort(np.argsort(-filled, kind="stable")[:MAIN_FEATURES]).tolist()
@@ -110,9 +109,9 @@ def _assembled(
     labels: Labels,
     encoding: RelationalEncoding,
     encoded: dict[str, EncodedTable],
-    layout: Layout,
+    layout: RelationalSpec,
     training: bool = False,
-) -> Graph:
+) -> Dataset:
     tables, target = raw.tables, raw.target.name
     notes, warnings, summaries = list[str](), list(raw.warnings), {}
     for name, rows in tables.items():
@@ -141,34 +140,25 @@ def _assembled(
         notes=notes,
         warnings=warnings,
         summaries=summaries,
-        linked=Linked(
-            layout,
-            [each.features for each in encoded.values()],
-            [each.sources for each in encoded.values()],
-            [rows.ids for rows in tables.values()],
-            raw.links,
-            raw.horizons(),
-        ),
     )
-    return labels.given_to(graph)
+    related = RelatedTables(
+        layout,
+        [each.features for each in encoded.values()],
+        [each.sources for each in encoded.values()],
+        [rows.ids for rows in tables.values()],
+        raw.links,
+        raw.horizons(),
+    )
+    return Dataset.of(labels.given_to(graph), Relational(related))
 
 
 def _check_options(data: LabelledTables) -> None:
-    if data.wants.pairs:
-        raise UsageError(
-            f"Linked tables predict a column, so they cannot do {data.task}. For links between "
-            "two kinds of node, use TableGraph with --data.bipartite true."
-        )
-    if data.inductive or data.direction != "undirected":
-        raise UsageError(
-            "Linked tables follow each link both ways, and time decides what a row sees. "
-            "Leave --data.inductive and --data.direction out."
-        )
+    data.check_honoured([Relational])
     if data.fitted and data.fanout not in (None, learnt := data.fitted.schema.get("fanout")):
         raise UsageError(f"The model learnt from --data.fanout {learnt}, and needs the same now.")
 
 
-def _check_alike(raw: RawDatabase, encoding: RelationalEncoding, layout: Layout) -> None:
+def _check_alike(raw: RawDatabase, encoding: RelationalEncoding, layout: RelationalSpec) -> None:
     target = raw.target.name
     if (learnt := layout["tables"][layout["target"]]["name"]) != target:
         raise UsageError(f"The model predicts for the rows of {learnt}, not {target}.")

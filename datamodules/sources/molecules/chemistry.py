@@ -11,7 +11,7 @@ from rdkit.Chem import rdMolDescriptors
 from rdkit.Chem.Scaffolds import MurckoScaffold
 from tqdm import tqdm
 
-from datamodules.collection.graphs import Packed
+from datamodules.collection.graphs import GraphArrays
 
 VERSION = 1
 _HYBRID, _BOND, _STEREO = Chem.HybridizationType, Chem.BondType, Chem.BondStereo
@@ -37,7 +37,7 @@ _OF_BONDS: dict[str, Sequence[Any]] = {
 
 
 class Parsed(NamedTuple):
-    packed: Packed
+    packed: GraphArrays
     descriptors: np.ndarray | None
     scaffolds: np.ndarray | None
 
@@ -74,7 +74,7 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
             pointer.append(len(atoms))
             edge_pointer.append(len(bonds))
     table = Chem.GetPeriodicTable()
-    packed = Packed(
+    packed = GraphArrays(
         np.asarray(pointer),
         np.asarray(edge_pointer),
         np.asarray(ends).reshape(-1, 2).T,

@@ -1,5 +1,6 @@
 """The data module for a table of molecules."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from datamodules.core.graph import Graph
+from datamodules.batching.dataset import Dataset
+from datamodules.batching.structure import Structure
+from datamodules.collection.structure import Collection
 from datamodules.errors import UsageError
 from datamodules.tables.base import LabelledTables, Source, column_names
 from datamodules.tables.columns.ids import node_ids
@@ -52,6 +55,7 @@ class Molecules(LabelledTables):
 
     splits = ("random", "column", "kfold", "scaffold")
     path_arguments = ("file",)
+    shapes = (Collection,)
 
     def __init__(
         self,
@@ -76,18 +80,20 @@ class Molecules(LabelledTables):
             raise UsageError("Molecules needs RDKit, an extra: pip install 'gnn-zoo[chem]'.")
         if file is None:
             raise UsageError("Molecules needs a table. Pass its path as --data.file.")
-        if self.direction != "undirected":
-            raise UsageError("Bonds have no direction. Leave --data.direction out.")
         check_marks(decimal, thousands)
         self.file, self.smiles, self.target, self.id_column = file, smiles, target, id_column
         self.features, self.categorical, self.descriptors = features, categorical, descriptors
         self.delimiter, self.encoding = delimiter, check_encoding(encoding)
         self.decimal, self.thousands, self.missing = decimal, thousands, missing
 
+    @classmethod
+    def idle_options(cls, shapes: Sequence[type[Structure]] | None = None) -> set[str]:
+        return super().idle_options(shapes) | {"direction"}  # Bonds have none.
+
     def default(self, option: str) -> Any:
         return 0.1 if option in ("val_size", "test_size") else super().default(option)
 
-    def read(self) -> Graph:
+    def read(self) -> Dataset:
         from datamodules.sources.molecules import chemistry
 
         refusal = "The model was not trained on molecules. Give it data like its own."
@@ -129,10 +135,12 @@ class Molecules(LabelledTables):
             graph.features = np.hstack([graph.features] * own + [descriptors])
             graph.feature_sources = (graph.feature_sources or []) * own + encoding.descriptors
             graph.notes.insert(0, f"  and {len(encoding.descriptors)} descriptors")
-        graph.packed, graph.node_ids, graph.shown = collection, ids, {"smiles": smiles}
+        graph.node_ids, graph.shown = ids, {"smiles": smiles}
         graph.notes[:0] = [f"{collection.describe()}, from {table.origin}", *table.skipped()]
         graph.warnings += unread
-        return graph
+        dataset = Dataset.of(graph, Collection(collection))
+        dataset.rows.blank = collection.blank
+        return dataset
 
     def node_column(self, name: str) -> pa.Array:
         return RawTable(table=self._table()).text(name)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.dataset import Dataset
 from datamodules.collection import structure
 from datamodules.core import drift
 from datamodules.core.graph import Graph, Split
@@ -22,7 +23,7 @@ _OF_NODES, _OF_EDGES = ("x",), ("edge_attr", "edge_weight")
 _OWN_COLUMNS = "graph_x"
 
 
-def read_many(module: GraphDataModule, dataset: Sequence[Any]) -> Graph:
+def read_many(module: GraphDataModule, dataset: Sequence[Any]) -> Graph | Dataset:
     from torch_geometric.data import Data
 
     items = [dataset[index] for index in range(len(dataset))]
@@ -49,17 +50,18 @@ def read_many(module: GraphDataModule, dataset: Sequence[Any]) -> Graph:
     graph_of_node = np.repeat(np.arange(len(items)), sizes)
     used = {"edge_index", "num_nodes", "y", *_OF_NODES, *_OF_EDGES}
     if module.wants.pairs or _is_per_node(module, items, sizes):
-        graph = _per_node(module, union, items, sizes, graph_of_node)
-        used |= set(MASKS)
+        found: Graph | Dataset
+        found = graph = _per_node(module, union, items, sizes, graph_of_node)
+        used, warnings = used | set(MASKS), graph.warnings
     else:
-        graph = _per_graph(module, union, items, graph_of_node)
-        used.add(_OWN_COLUMNS)
-    graph.warnings += [
+        found = _per_graph(module, union, items, graph_of_node)
+        used, warnings = used | {_OWN_COLUMNS}, found.report.warnings
+    warnings += [
         f"The graphs' {key} is not used. Features go in x, edge_attr or {_OWN_COLUMNS}."
         for key in sorted({key for item in items[:100] for key in item.keys()} - used)  # noqa: SIM118
         if any(np.ndim(item[key]) for item in items[:100] if key in item)
     ]
-    return graph
+    return found
 
 
 def _is_per_node(module: GraphDataModule, items: list[Any], sizes: np.ndarray) -> bool:
@@ -93,7 +95,9 @@ def _per_node(
     return graph
 
 
-def _per_graph(module: GraphDataModule, union: Any, items: list[Any], owners: np.ndarray) -> Graph:
+def _per_graph(
+    module: GraphDataModule, union: Any, items: list[Any], owners: np.ndarray
+) -> Dataset:
     columns = _one_row_each(items, _OWN_COLUMNS, gaps=False)
     width = 0 if columns is None else columns.shape[1]
     rows = structure.rows_of_graphs(
@@ -101,7 +105,7 @@ def _per_graph(module: GraphDataModule, union: Any, items: list[Any], owners: np
         None if columns is None else as_numbers(columns, _OWN_COLUMNS),
         [f"{_OWN_COLUMNS}{index}" for index in range(width)],
     )
-    of_columns = drift.of_graph(rows, owners[:0]).items() if width else ()
+    of_columns = drift.of_inputs(rows).items() if width else ()
     rows.summaries = {name.replace(" x", f" {_OWN_COLUMNS}"): each for name, each in of_columns}
     if (y := _one_row_each(items, "y", gaps=True)) is not None:
         try:
@@ -113,12 +117,16 @@ def _per_graph(module: GraphDataModule, union: Any, items: list[Any], owners: np
         rows.notes, rows.warnings = said
     if module.fitted is None:
         try:
-            rows.split = module._split_of(rows)
+            rows.split = module.split_of(rows.labels)
         except UsageError as error:
             raise UsageError(about_graphs(str(error))) from None
         # Structural features are fitted on the nodes that this mask marks.
         union.train_mask = np.isin(owners, rows.split.train)
-    return structure.holding(rows, replace(read_data(module, union, 0), split=None), owners)
+    found = structure.holding(rows, replace(read_data(module, union, 0), split=None), owners)
+    if module.fitted is not None and found.fingerprint() != module.fitted.fingerprint:
+        graphs = np.flatnonzero(found.labelled)
+        found.split = Split(graphs[:0], graphs[:0], graphs)  # Of other graphs, a test scores all.
+    return found
 
 
 def _edges(item: Any, index: int) -> np.ndarray:

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.core import drift
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import MAX_EDGE_FEATURES, Features, Graph
 from datamodules.core.spec import GraphSpec
 from datamodules.core.splits import split_from_masks
 from datamodules.core.wants import Wants
-from datamodules.edge_features import MAX_EDGE_FEATURES
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.network import made_features
 from datamodules.sources.pyg.labels import with_labels
@@ -34,7 +33,7 @@ def read_data(
     """`data` for a data module's task. Without `x`, nodes get the features that tables would."""
     fitted = module.fitted
     state = fitted.preprocessing if fitted else {}
-    weight_key = weight_key or state.get("weight_key")
+    weight_key = weight_key or str(state.get("weight_key", "")) or None
     graph = graph_from_pyg(data, split_index, weight_key, module._target_wants, fitted, edge_keys)
     graph.notes.insert(0, f"Nodes: {graph.num_nodes:,}, edges: {graph.edges.shape[1]:,}")
     plan = made_features.stored_plan(state)
@@ -53,7 +52,8 @@ def read_data(
         plan, made = made_features.IDS, made_features.from_ids(np.arange(count).astype(str))
     else:
         if not plan:
-            train, visible = module._fitting_nodes(module._split_of(graph), count, graph.held_out)
+            split = graph.split or module.split_of(graph.labels)
+            train, visible = module._fitting_nodes(split, count, graph.held_out)
             seen = made_features.degree_profile(graph.edges, count, directed, visible)
             plan = made_features.fit_degrees(seen, train if len(train) else np.arange(count))
         made = made_features.from_degrees(
@@ -192,7 +192,7 @@ def _take_edge_features(
     keys = named if named is not None else [key for key in ["edge_attr"] if key != weight_key]
     if fitted:
         # Without the keys of training, edge_attr holds their columns, or a table's encoded ones.
-        stored = [plan["name"] for plan in fitted.preprocessing.get("edge_features", ())]
+        stored = fitted.edge_columns
         own = "features" not in fitted.preprocessing and all(key in data for key in stored)
         keys = named or (stored if stored and own else keys)
         keys = keys if fitted.num_edge_features else []
@@ -248,7 +248,7 @@ def _take_masks(data: Any, graph: Graph, index: int) -> None:
     graph.split = split_from_masks(*(mask & scored for mask in masks))
     graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
     lost = int(masks[0].sum()) - len(graph.split.train)
-    if graph.has_classes and lost:
+    if graph.labels and graph.labels.has_classes and lost:
         graph.warnings.append(
             f"{lost:,} of the nodes in train_mask have no label, so nothing is learnt from them. "
             "A negative y means no label: if it is a class, number the classes from 0."

@@ -9,8 +9,11 @@ import numpy as np
 import torch
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.dataset import Dataset
+from datamodules.collection.structure import Collection
 from datamodules.core.graph import Graph
 from datamodules.errors import UsageError, check_choice
+from datamodules.network.structure import Network
 from datamodules.sources.pyg.collection import read_many
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.storage.cache import cache_dir, locked
@@ -27,6 +30,7 @@ class PyGDataset(GraphDataModule):
 
     #: `public` is the data set's own masks, or a random split if it has none.
     splits = ("public", "random", "kfold")
+    shapes = (Network, Collection)
     name: Any
 
     def __init__(self, name: Any = None, args: dict[str, Any] | None = None, **kwargs: Any) -> None:
@@ -39,7 +43,7 @@ class PyGDataset(GraphDataModule):
             raise UsageError("PyGDataset takes `args` only with the name of a class.")
         self.name, self.args = name, args
 
-    def read(self) -> Graph:
+    def read(self) -> Graph | Dataset:
         from torch_geometric.data.data import BaseData
 
         data = self._build() if isinstance(self.name, str) else self.name

@@ -9,10 +9,14 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from datamodules.batching.dataset import Dataset
+from datamodules.collection.structure import Collection
 from datamodules.core.graph import Graph
 from datamodules.core.input_hashes import INPUTS
 from datamodules.core.summary import Summary
 from datamodules.errors import UsageError, check_choice
+from datamodules.network.structure import Network
+from datamodules.relational.structure import Relational
 from datamodules.sources.database.stages import read_relational
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.sources.table_graph import relational, stages
@@ -71,6 +75,7 @@ class TableGraph(LabelledTables):
     """
 
     path_arguments = ("edges", "nodes", "tokens", "destination_nodes", "graphs")
+    shapes = (Network, Relational, Collection)
 
     def __init__(
         self,
@@ -168,19 +173,19 @@ class TableGraph(LabelledTables):
         state = json.dumps([FORMAT_VERSION, digests, options, fitted], default=str)
         return hashlib.sha256(state.encode()).hexdigest()
 
-    def read(self) -> Graph:
+    def read(self) -> Graph | Dataset:
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()
         encoding = self._graph_encoding()
         raw = load(self, encoding)
-        graph = (self._as_relational if encoding.is_relational else self._as_graph)(raw, encoding)
-        graph.preprocessing = encoding.plain()
-        return graph
+        read = (self._as_relational if encoding.is_relational else self._as_graph)(raw, encoding)
+        (read.preprocessing if isinstance(read, Graph) else read.encoding).update(encoding.plain())
+        return read
 
     def node_column(self, name: str) -> pa.Array:
         if hasattr(self.edges, "edge_index"):
             return super().node_column(name)
-        encoding = GraphEncoding.model_validate(self.graph.preprocessing)
+        encoding = GraphEncoding.model_validate(self.dataset.encoding)
         raw = load(self, encoding)
         if encoding.on_edges:
             return raw.edges.text(name)
@@ -192,7 +197,7 @@ class TableGraph(LabelledTables):
             return super().node_column(name)
         return raw.node_column(name)
 
-    def _as_graph(self, raw: RawGraph, encoding: GraphEncoding) -> Graph:
+    def _as_graph(self, raw: RawGraph, encoding: GraphEncoding) -> Graph | Dataset:
         per_graph = encoding.graph_columns if self.fitted else self.graphs
         graphs = None if per_graph is None else raw.graphs
         if graphs:
@@ -220,7 +225,7 @@ class TableGraph(LabelledTables):
             graph.shown = {"graph_id": raw.graphs.ids.take(raw.graphs.of_node)}
         return graph
 
-    def _as_relational(self, raw: RawGraph, encoding: GraphEncoding) -> Graph:
+    def _as_relational(self, raw: RawGraph, encoding: GraphEncoding) -> Dataset:
         if self.tokens is not None:
             raise UsageError(
                 "--data.tokens does not go with --data.edge_target or a time of nodes. Put the "
@@ -231,17 +236,17 @@ class TableGraph(LabelledTables):
             relational.check_names(raw, choice)
         if encoding.on_edges:
             schema, table = relational.with_edges_as_rows(raw, choice), relational.EDGES
-            graph = read_relational(self, encoding, schema, table, column_names(self.edge_target))
+            read = read_relational(self, encoding, schema, table, column_names(self.edge_target))
             ends = schema.tables[table].source.columns[:2]
-            graph.shown = dict(zip(("source", "destination"), ends, strict=True))
+            read.rows.shown = dict(zip(("source", "destination"), ends, strict=True))
         else:
             kind = next((k for k in raw.kinds if k.name == encoding.target_kind), None)
             table = f"{kind.name}s" if kind else relational.NODES
             schema = relational.with_timed_nodes(raw, choice, table, self.time_column)
-            graph = read_relational(self, encoding, schema, table, column_names(self.target))
-            graph.input_order = kind.input_order if kind else raw.numbering.input_order
-        graph.notes[:0], graph.warnings[:0] = raw.notes, raw.warnings
-        return graph
+            read = read_relational(self, encoding, schema, table, column_names(self.target))
+            read.rows.input_order = kind.input_order if kind else raw.numbering.input_order
+        read.report.notes[:0], read.report.warnings[:0] = raw.notes, raw.warnings
+        return read
 
     @property
     def _is_relational(self) -> bool:

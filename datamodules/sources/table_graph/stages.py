@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.batching.dataset import Dataset
 from datamodules.collection import structure
-from datamodules.core.graph import Graph, Split
-from datamodules.edge_features import MAX_EDGE_FEATURES, seen_in_training
+from datamodules.core.graph import MAX_EDGE_FEATURES, Graph, Split
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph.bipartite import describe_kinds
 from datamodules.sources.table_graph.encoding import GraphEncoding
@@ -64,7 +64,7 @@ def fit(
     seen = np.zeros(0, np.int64)
     if encoding.graph_columns is not None and labels.split is not None:
         seen = np.flatnonzero(np.isin(raw.numbering.edges[0], labels.split.train))
-    seen = seen if len(seen) else seen_in_training(data, labels.given_to(_without_features(raw)))
+    seen = seen if len(seen) else data.seen_edges(labels.given_to(_without_features(raw)))
     names = raw.edges.table.names or []
     own = replace(choice.only(raw.edges.has), features=names, ignore=())
     columns = TableEncoder.fit(raw.edges, own, seen).columns
@@ -88,22 +88,22 @@ def encode(raw: RawGraph, labels: Labels, encoding: GraphEncoding, directed: boo
 
 def encode_collection(
     graphs: RawGraphs, labels: Labels, encoding: GraphEncoding, union: Graph
-) -> Graph:
+) -> Dataset:
     """`union` has the nodes and edges of all the graphs."""
     assert encoding.graph_columns is not None
     rows = encode_graph_rows(graphs, labels, encoding.graph_columns)
     rows.node_ids, rows.input_order = graphs.ids, graphs.input_order
-    graph = structure.holding(rows, union, graphs.of_node)
-    assert graph.packed is not None
+    dataset = structure.holding(rows, union, graphs.of_node)
+    assert isinstance(dataset.structure, structure.Collection)
     if graphs.table is not None:
-        now = [graph.packed.checksum(), graphs.checksum()]
+        now = [dataset.structure.graphs.checksum(), graphs.checksum()]
         before = encoding.graph_digests = encoding.graph_digests or now
         if before[0] != now[0] and before[1] == now[1]:
-            graph.warnings.append(
+            dataset.report.warnings.append(
                 "The nodes or edges are new, but --data.graphs is still the table of training. If "
                 "these are other graphs, pass their table too."
             )
-    return graph
+    return dataset
 
 
 def _without_features(raw: RawGraph) -> Graph:

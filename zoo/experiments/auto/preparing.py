@@ -39,10 +39,9 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
 
 def identity(data: GraphDataModule) -> list[str | int]:
     """Changes with anything that the candidates have learnt from, or were scored on."""
-    graph = data.graph
-    tables = graph.linked.features if graph.linked else [graph.features]
-    if graph.packed is not None:
-        tables = [*tables, graph.packed.features]
+    dataset, target = data.dataset, data.dataset.target
+    assert target is not None
+    tables = dataset.structure.feature_tables(dataset.rows)
     arrays = [each if isinstance(each, np.ndarray) else each.data for each in tables]
-    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (*arrays, graph.target))
+    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (*arrays, target.values))
     return [data.fingerprint, data.split_key, data.evaluation_digest, *checksums]

@@ -112,7 +112,7 @@ class Race:
     def outputs(self, entrant: Entrant, labels: Labels) -> Tensor:
         model = load(self.home / entrant.folder)
         model.attach(self.data)
-        return model.outputs_of(labels.source, labels.nodes).float()
+        return model.outputs_of(labels.sampler, labels.nodes).float()
 
     def result_of(self, entrant: Entrant) -> Result:
         return read_record(Result, self.home / entrant.folder / "result.json")

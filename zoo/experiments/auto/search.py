@@ -167,9 +167,11 @@ class Search:
         metric = self.task.metric(f"{stage}/{self._telling_metric()}")
         ours, rivals = (mixed(outputs["Constant"], outputs, w) for w in (weights, rival))
         added = gain(labels, metric, ours, rivals)
-        if len(alone) > 1 or self.view.graph.features_from_edges:
+        if len(alone) > 1 or self.view.dataset.rows.featureless:
             without = "from the columns alone" if len(alone) > 1 else "from a constant"
-            text = verdict.sentence(added, metric, without, len(labels.nodes), self.data.graph.noun)
+            text = verdict.sentence(
+                added, metric, without, len(labels.nodes), self.data.dataset.structure.unit
+            )
         else:
             text = "The time ran out before a model of the columns alone was tried."
         if untried := [each.name for each in race.entrants if not (each.epochs or each.error)]:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.collection.graphs import Packed
-from datamodules.collection.sampler import PackedSource
+from datamodules.batching.sampler import Seeds
+from datamodules.collection.graphs import GraphArrays
+from datamodules.collection.sampler import CollectionSampler
 from datamodules.core.graph import Graph
-from datamodules.core.spec import GraphSpec
+from datamodules.core.spec import GraphSpec, unscaled
 from datamodules.errors import UsageError
 from zoo.aggregators.readout import Readout
 from zoo.nn import Encoder
@@ -39,12 +40,12 @@ class Pooling(NamedTuple):
 
 
 def _mixes_graphs(encoder: Readout, spec: GraphSpec) -> str:
-    source = _trial_graphs(spec)
+    sampler = _trial_graphs(spec)
     with probing():
         trial = shaken(copy_of(encoder).to("cpu", torch.float32).eval())
         try:
             alone, among = (
-                trial(source.subgraph(np.array(graphs), trial.needs))[graphs.index(0)]
+                trial(sampler.sample(Seeds(np.array(graphs)), trial.needs))[graphs.index(0)]
                 for graphs in ([0], [1, 0, 2])
             )
         except Exception as error:
@@ -57,7 +58,7 @@ def _mixes_graphs(encoder: Readout, spec: GraphSpec) -> str:
     )
 
 
-def _trial_graphs(spec: GraphSpec) -> PackedSource:
+def _trial_graphs(spec: GraphSpec) -> CollectionSampler:
     rng, sizes = np.random.default_rng(0), _TRIAL_SIZES
     owners = np.repeat(np.arange(len(sizes)), sizes)
     sources = np.repeat(np.arange(len(owners)), 2)
@@ -73,7 +74,8 @@ def _trial_graphs(spec: GraphSpec) -> PackedSource:
     union.edge_weight = values(len(sources)) if spec.weighted else None
     if spec.num_edge_features:
         union.edge_features = values(len(sources), spec.num_edge_features)
-    unscaled = {"method": "none"}
-    bare = replace(spec, scaling=unscaled, edge_scaling=unscaled, packed={"scaling": unscaled})
+    bare = replace(
+        spec, scaling=unscaled(), edge_scaling=unscaled(), packed={"scaling": unscaled()}
+    )
     own = values(len(sizes), max(spec.packed["width"], 1))
-    return PackedSource(Packed.of(union, owners, len(sizes)), own, bare)
+    return CollectionSampler(GraphArrays.of(union, owners, len(sizes)), own, bare)

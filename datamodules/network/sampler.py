@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -11,36 +11,22 @@ import torch
 from torch import Tensor
 
 from datamodules.batching import neighbours
-from datamodules.batching.batch import Block, Needs, SparseRows, Subgraph
+from datamodules.batching.batch import Block, Needs, SparseRows, Subgraph, as_tensor
+from datamodules.batching.common_neighbours import CommonNeighbours, without_links
+from datamodules.batching.sampler import (
+    Layerwise,
+    Sampler,
+    Seeds,
+    as_features,
+    as_offsets,
+    stretches,
+)
 from datamodules.core import kernels
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph
 from datamodules.core.scaling import apply_scaling
+from datamodules.core.spec import Scaling
 from datamodules.core.tamed_scaling import tame_degrees
-from datamodules.errors import UsageError
-
-MAX_BATCH_ENTRIES = 2**31 - 1
-
-
-def as_tensor(array: np.ndarray) -> Tensor:
-    """Shares the array's memory, unless that is read-only."""
-    return torch.from_numpy(np.require(array, requirements=["C", "W", "E"]))
-
-
-def _offsets(indptr: np.ndarray) -> Tensor:
-    if indptr[-1] > MAX_BATCH_ENTRIES:
-        raise UsageError(
-            f"One batch can hold {MAX_BATCH_ENTRIES:,} edges or non-zero features, and this one "
-            f"has {indptr[-1]:,}. Sample with --data.fanout '[15,10]' --data.batch_size 1024."
-        )
-    return as_tensor(indptr.astype(np.int32, copy=False))
-
-
-def stretches(cost: np.ndarray, size: int) -> Iterator[slice]:
-    """Consecutive items whose `cost`, which is overwritten, adds up to about `size`."""
-    total = np.cumsum(cost, out=cost)
-    cuts = np.unique(np.searchsorted(total, np.arange(0, total[-1], size), side="right"))
-    return map(slice, cuts.tolist(), [*cuts[1:].tolist(), len(cost)])
 
 
 class EdgeFeatures(NamedTuple):
@@ -48,10 +34,10 @@ class EdgeFeatures(NamedTuple):
 
     values: np.ndarray
     weight: np.ndarray | None
-    scaling: dict[str, Any]
+    scaling: Scaling
 
     @classmethod
-    def of(cls, graph: Graph, scaling: dict[str, Any]) -> "EdgeFeatures | None":
+    def of(cls, graph: Graph, scaling: Scaling) -> "EdgeFeatures | None":
         values = graph.edge_features
         return None if values is None else cls(values, graph.edge_weight, scaling)
 
@@ -62,7 +48,7 @@ class EdgeFeatures(NamedTuple):
         listed = Block(block.indptr, block.cols, block.num_dst, block.num_src)
         listed.degrees, listed.scale, listed.reused = block.degrees, block.scale, block.reused
         if len(edges) > len(entries):
-            listed.indptr = _offsets(np.append(0, np.cumsum(counts))[block.indptr.numpy()])
+            listed.indptr = as_offsets(np.append(0, np.cumsum(counts))[block.indptr.numpy()])
             listed.cols = as_tensor(np.repeat(block.cols.numpy(), counts))
         if self.weight is not None:
             listed.weight = as_tensor(self.weight[edges].astype(np.float32, copy=False))
@@ -71,69 +57,78 @@ class EdgeFeatures(NamedTuple):
         return listed
 
 
-class BatchSource:
-    """A graph's adjacency and features. Safe to use from several threads.
-
-    Attributes:
-        visible: The nodes that count as the whole graph, or `None` for all.
-        always_cuts: Whether there is no whole graph to run on, only batches of whole graphs.
-    """
-
-    always_cuts = False
+class NetworkSampler(Sampler):
+    """`visible` are the nodes that count as the whole graph."""
 
     def __init__(
         self,
         adjacency: Adjacency,
         features: Features,
-        scaling: dict[str, Any],
+        scaling: Scaling,
         visible: np.ndarray | None = None,
         edges: EdgeFeatures | None = None,
     ) -> None:
-        self.adjacency, self.features, self.edges = adjacency, features, edges
-        self.scaling, self.visible = scaling, visible
+        super().__init__(features, scaling)
+        self.adjacency, self.visible, self.edges = adjacency, visible, edges
         self._whole: dict[Needs, Subgraph] = {}
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return BatchSource, (self.adjacency, self.features, self.scaling, self.visible, self.edges)
+        return NetworkSampler, (
+            self.adjacency,
+            self.features,
+            self.scaling,
+            self.visible,
+            self.edges,
+        )
 
     @property
-    def num_nodes(self) -> int:
+    def num_rows(self) -> int:
         return self.adjacency.num_nodes
 
-    def with_adjacency(self, adjacency: Adjacency) -> "BatchSource":
+    @property
+    def size(self) -> int:
+        return self.num_rows + len(self.adjacency.cols)
+
+    def with_adjacency(self, adjacency: Adjacency) -> "NetworkSampler":
         if adjacency is self.adjacency:
             return self
-        return BatchSource(adjacency, self.features, self.scaling, self.visible, self.edges)
+        return NetworkSampler(adjacency, self.features, self.scaling, self.visible, self.edges)
 
-    def restricted_to(self, visible: np.ndarray, features: Features) -> "BatchSource":
+    def restricted_to(self, visible: np.ndarray, features: Features) -> "NetworkSampler":
         """Without any edge that touches a node outside the sorted `visible`."""
-        return BatchSource(
+        return NetworkSampler(
             self.adjacency.among(visible), features, self.scaling, visible, self.edges
         )
 
     def whole(self, needs: Needs) -> Subgraph:
         """The subgraph whose outputs are all visible nodes, in order."""
         if needs not in self._whole:
-            nodes = np.arange(self.num_nodes) if self.visible is None else self.visible
-            self._whole[needs] = self.subgraph(nodes, needs, reused=True)
+            nodes = np.arange(self.num_rows) if self.visible is None else self.visible
+            self._whole[needs] = self.sample(Seeds(nodes), needs, reused=True)
         return self._whole[needs]
 
-    def subgraph(
+    def exact(self, rows: np.ndarray, needs: Needs, in_parts: bool) -> Subgraph | Layerwise:
+        if in_parts or needs.whole_graph:
+            return Layerwise(self, rows)
+        return self.sample(Seeds(rows), needs, reused=True)
+
+    def common_neighbours(self, pairs: np.ndarray) -> CommonNeighbours:
+        return CommonNeighbours.of(self.adjacency, pairs)
+
+    def without_links(self, links: np.ndarray) -> "NetworkSampler":
+        return self.with_adjacency(without_links(self.adjacency, links))
+
+    def sample(
         self,
-        nodes: np.ndarray,
+        seeds: Seeds,
         needs: Needs,
         fanout: Sequence[int] | None = None,
         key: Sequence[int] = (),
         reused: bool = False,
     ) -> Subgraph:
-        """The subgraph whose outputs are the distinct `nodes`.
-
-        `fanout` limits the neighbours at each hop from them, and its last entry serves any
-        further hops. Without it the result is exact. `key` seeds the draw.
-        """
         fanout = fanout or [-1]
         per_hop = [fanout[min(hop, len(fanout) - 1)] for hop in range(needs.hops)]
-        inputs, blocks = self.blocks(nodes, needs, per_hop, key, reused)
+        inputs, blocks = self.blocks(seeds.rows, needs, per_hop, key, reused)
         graph = Subgraph(as_tensor(inputs), self.rows(inputs, needs), blocks)
         graph.reused = reused
         return graph
@@ -152,7 +147,7 @@ class BatchSource:
         # Taken out while in use: an interrupted call must not leave stale labels behind.
         local = vars(self._scratch).pop("local", None)
         if local is None:
-            local = np.full(self.num_nodes, -1, dtype=np.int32)
+            local = np.full(self.num_rows, -1, dtype=np.int32)
         local[nodes] = np.arange(len(nodes), dtype=np.int32)
         blocks: list[Block] = []
         for hop, fanout in enumerate(fanouts):
@@ -168,7 +163,7 @@ class BatchSource:
                 cols, nodes = neighbours.relabel(
                     kernels.frozen(adjacency.cols), chosen, nodes, local
                 )
-                block = Block(_offsets(offsets), as_tensor(cols), len(destinations), 0)
+                block = Block(as_offsets(offsets), as_tensor(cols), len(destinations), 0)
                 block.reused = reused
                 block.scale = None if fanout < 0 else as_tensor(scale)
                 if adjacency.weight is not None:
@@ -189,14 +184,10 @@ class BatchSource:
         return nodes, blocks[::-1]
 
     def rows(self, nodes: np.ndarray, needs: Needs) -> Tensor | SparseRows:
-        """The nodes' scaled features."""
+        """The nodes' scaled features, and what the model reads of their edges."""
         if not needs.features:
             return torch.empty(len(nodes), 0)
-        features = self.features
-        rows = features.take(nodes, axis=0) if isinstance(features, np.ndarray) else features[nodes]
-        if rows.dtype != np.float64:
-            rows = rows.astype(np.float32, copy=False)
-        rows = apply_scaling(self.scaling, rows)
+        rows = self.scaled(nodes)
         if needs.degree_inputs:
             degrees = as_tensor(self.adjacency.degree_table[nodes].astype(rows.dtype))
             # An edge without a weight weighs 1.
@@ -209,18 +200,15 @@ class BatchSource:
         if needs.adjacency_rows:
             joined = [self._matrix[nodes], scipy.sparse.csr_array(rows)]
             rows = scipy.sparse.hstack(joined, format="csr")
-        if isinstance(rows, np.ndarray):
-            return as_tensor(rows)
-        cols = as_tensor(rows.indices.astype(np.int32, copy=False))
-        return SparseRows(_offsets(rows.indptr), cols, as_tensor(rows.data), rows.shape[1])
+        return as_features(rows)
 
     def levels(self, nodes: np.ndarray, needs: Needs, hops: int) -> list[np.ndarray]:
         """The nodes within `hops`, `hops - 1`, ... 0 hops of `nodes`."""
-        marked = np.zeros(self.num_nodes, dtype=bool)
+        marked = np.zeros(self.num_rows, dtype=bool)
         marked[nodes] = True
         levels = [np.array(nodes, dtype=np.int64)]
         for _ in range(hops):
-            if len(levels[-1]) < self.num_nodes:
+            if len(levels[-1]) < self.num_rows:
                 for side in self._sides(needs):
                     indptr, cols = kernels.frozen(side.indptr), kernels.frozen(side.cols)
                     kernels.mark_neighbours(indptr, cols, levels[-1], marked)
@@ -249,10 +237,3 @@ class BatchSource:
     @cached_property
     def _matrix(self) -> scipy.sparse.csr_array:
         return self.adjacency.matrix()
-
-
-class Layerwise:
-    """Asks for some nodes' exact outputs: one layer at a time, if the model allows that."""
-
-    def __init__(self, source: BatchSource, nodes: np.ndarray) -> None:
-        self.source, self.nodes = source, nodes

@@ -1,0 +1,50 @@
+"""Rows of one table, with the tables that link to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from datamodules.batching.sampler import Sampler
+from datamodules.batching.structure import Structure, Training
+from datamodules.core.graph import Features
+from datamodules.core.rows import Rows
+from datamodules.core.spec import GraphSpec
+from datamodules.relational.sampler import RelationalSampler
+from datamodules.relational.tables import RelatedTables
+
+
+@dataclass(eq=False)
+class Relational(Structure):
+    """Each link is followed both ways, and time decides what a row sees."""
+
+    shape, title, unit, batch_size = "relational", "linked tables", "row", 256
+    options = Structure.options | {"fanout"}
+    why_no_pairs = (
+        "Linked tables predict a column, so they cannot do {task}. For links between two kinds "
+        "of node, use TableGraph with --data.bipartite true."
+    )
+
+    tables: RelatedTables
+
+    def sampler(self, rows: Rows, spec: GraphSpec) -> RelationalSampler:
+        return RelationalSampler(self.tables)
+
+    def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> RelationalSampler:
+        return RelationalSampler(self.tables, self.tables.schema["lag"])
+
+    def inputs(self) -> Iterator[Features]:
+        yield from (self.tables.times, *self.tables.features)
+        yield from (array for links in self.tables.links for array in links)
+
+    def feature_tables(self, rows: Rows) -> list[Features]:
+        return self.tables.features
+
+    def checksum(self, rows: Rows) -> str:
+        return self.links(rows).checksum() + self.tables.checksum()
+
+    def fit(self, spec: GraphSpec, rows: Rows, training: Training) -> GraphSpec:
+        return replace(super().fit(spec, rows, training), schema=self.tables.schema)
+
+    def fanout(self, given: list[int] | None) -> list[int]:
+        return self.tables.schema["fanout"]
