@@ -27,6 +27,7 @@ from datamodules.errors import UsageError
 from datamodules.fitting import check_edge_features, check_fits, checked_task, fit_spec
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
+from datamodules.questions import gathering
 from datamodules.storage import mapped
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class GraphDataModule(DataOptions):
     @cached_property
     def _read(self) -> Graph | Dataset:
         self._check_task_is_known()
-        return mapped.cached_graph(self._key, self.read)
+        return mapped.cached_graph(self._key, gathering()(self.read))
 
     @cached_property
     def dataset(self) -> Dataset:

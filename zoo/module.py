@@ -110,9 +110,7 @@ class GraphModule(Steps):
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
-        names |= (
-            {"readout": self.readout_choice.readout} if "readout" in self.data_shape.options else {}
-        )
+        names |= {"readout": self.readout_choice.readout} if "readout" in self.shape_options else {}
         if method := self._task_method:
             names[method.kind] = method.name
         checkpoint.update(stamp(self, datamodule, **names))

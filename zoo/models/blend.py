@@ -51,13 +51,6 @@ class Blend(DirectModel):
         encoders = [model.encoder for model in self._models]
         return Mixture(out_width, encoders, [member["weight"] for member in self.members])
 
-    def check_is_function(self) -> None:
-        super().check_is_function()
-        if self.encoder.typed:
-            raise UsageError(
-                "A Blend for whole graphs is no single function. Take a candidate's run."
-            )
-
     def meet_graph(self, data: GraphDataModule) -> None:
         """A member that cannot run on this graph leaves its weight to the others."""
         weights, refusals = [member["weight"] for member in self.members], []

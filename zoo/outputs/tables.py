@@ -75,7 +75,7 @@ def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) ->
     split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
     table = node_table(datamodule, {**columns, "split": split})
     # Of two kinds of node, the model has learnt about only the one that has the target.
-    kind = rows.kinds and rows.predicted_kind
+    kind = rows.predicted_kind
     return table.filter(pc.equal(table["kind"], kind)) if kind else table
 
 

@@ -12,6 +12,7 @@ from datamodules.collection.sampler import CollectionSampler
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.nn import Encoder
+from zoo.nn.mixture import Mixture
 from zoo.nn.pooled_aggregates import PooledAggregates
 from zoo.nn.whole import as_graphs
 from zoo.outputs.pictures import Picture
@@ -89,6 +90,8 @@ class CollectionShape(Shape):
                 "reads columns of the whole graph or a walk encoding, so it is no function of "
                 "features and edges. Use `zoo predict`, or train it without those."
             )
+        if isinstance(encoder, Mixture):
+            return "for whole graphs is no single function. Take a candidate's run."
         return ""
 
     def plain_batch(self, graph: Subgraph, graph_of_node: Tensor, count: int) -> Subgraph:
