@@ -6,25 +6,86 @@ import torch
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import Synthetic, UsageError
+from datamodules import PyGDataset, Synthetic, UsageError
 from tests.core.graphs import REQUIRED, Given, built, make_graph, quiet_trainer, tensors
 from zoo.models.direct import DirectModel
+from zoo.testing.shapes import ROWS, SHAPES
 
 CLASSES = [getattr(zoo.models, name) for name in zoo.models.__all__]
 METRICS = {
     "classification": {"loss", "acc", "f1_macro", "auroc", "ap"},
     "regression": {"loss", "mse", "rmse", "mae", "r2"},
+    "multilabel": {"loss", "auroc", "ap"},
+    "multioutput": {"loss", "r2"},
     "embedding": {"loss", "probe_acc"},
     "link": {"loss", "auroc", "ap"},
     "ranking": {"loss", "auroc", "recall@10", "ndcg@10", "mrr", "hits@100"},
 }
+SEVERAL_TARGETS = ["multilabel", "multioutput"]
+OBJECTIVES, DECODERS = ["pairs", "cca", "dgi"], ["dot", "ncn"]
+TIED_TO_ONE_GRAPH = {"AdjacencyMLP", "LabelPropagation"}
+#: The models that refuse a shape. Any other must work on it.
+REFUSING = {
+    "two kinds of node": set(),
+    # The others have no layer that can be repeated for each link.
+    "linked tables": TIED_TO_ONE_GRAPH | {"APPNP", "GCNII", "GRAND", "Module"},
+    "many graphs": TIED_TO_ONE_GRAPH,
+}
+
+
+def new(cls, **options):
+    torch.manual_seed(0)
+    return cls(**REQUIRED.get(cls.__name__, {}), **options)
 
 
 @pytest.mark.parametrize("fanout", [None, [3, 2]], ids=["whole", "sampled"])
 @pytest.mark.parametrize(("cls", "task"), [(cls, task) for cls in CLASSES for task in cls.tasks])
 def test_every_model_does_every_task_it_supports(cls, task, fanout):
-    torch.manual_seed(0)
-    model, data = cls(**REQUIRED.get(cls.__name__, {})), Synthetic(60, task=task, fanout=fanout)
+    assert_keeps_the_contract(cls, Synthetic(ROWS, task=task, fanout=fanout), task)
+
+
+def on_other_shapes():
+    """Each model with its first task on each shape, and GraphSAGE with every task."""
+    for shape, (_, tasks) in SHAPES.items():
+        for cls in CLASSES:
+            shared = [task for task in cls.tasks if task in tasks]
+            for task in shared if cls.__name__ == "GraphSAGE" else shared[:1]:
+                yield cls, shape, task
+
+
+@pytest.mark.parametrize(("cls", "shape", "task"), list(on_other_shapes()))
+def test_every_model_works_on_every_shape_or_refuses_it(cls, shape, task):
+    data = SHAPES[shape][0](task)
+    if cls.__name__ in REFUSING[shape]:
+        with pytest.raises(UsageError, match=cls.__name__):
+            new(cls).attach(data)
+    else:
+        assert_keeps_the_contract(cls, data, task)
+
+
+@pytest.mark.parametrize("task", SEVERAL_TARGETS)
+def test_several_targets_keep_the_contract(task):
+    random = torch.Generator().manual_seed(0)
+    x, edges = (
+        torch.randn(ROWS, 3, generator=random),
+        torch.randint(ROWS, (2, 99), generator=random),
+    )
+    y = (x > 0).float() if task == "multilabel" else x.clone()
+    data = PyGDataset(Data(x=x, edge_index=edges, y=y), task=task)
+    assert_keeps_the_contract(zoo.models.GraphSAGE, data, task)
+
+
+@pytest.mark.parametrize(
+    ("task", "option", "name"),
+    [("embedding", "embedding_loss", name) for name in OBJECTIVES]
+    + [("link", "link_decoder", name) for name in DECODERS],
+)
+def test_every_objective_and_decoder_keeps_the_contract(task, option, name):
+    assert_keeps_the_contract(zoo.models.GCN, Synthetic(ROWS, task=task), task, **{option: name})
+
+
+def assert_keeps_the_contract(cls, data, task, **options):
+    model = new(cls, **options)
     model.attach(data)
     before = {name: value.clone() for name, value in model.named_parameters()}
     trainer = quiet_trainer()
@@ -34,13 +95,15 @@ def test_every_model_does_every_task_it_supports(cls, task, fanout):
     for name, value in [] if issubclass(cls, DirectModel) else model.named_parameters():
         assert not value.equal(before[name]), f"{name} did not learn"
     (metrics,) = trainer.test(model, datamodule=data, verbose=False)
-    assert {f"test/{name}" for name in METRICS[task]} <= set(metrics)
+    # A probe needs labels, which two kinds of node lack here.
+    expected = METRICS[task] - ({"probe_acc"} if not isinstance(data, Synthetic) else set())
+    assert {f"test/{name}" for name in expected} <= set(metrics)
     assert np.isfinite(list(metrics.values())).all()
 
     trainer.save_checkpoint("model.ckpt")
     loaded = cls.load_from_checkpoint("model.ckpt", weights_only=True)
     (predictions,) = trainer.predict(model, datamodule=data)
-    assert len(predictions) == 60
+    assert len(predictions) == ROWS
     torch.testing.assert_close(loaded.predict(data, probabilities=True), predictions)
     torch.testing.assert_close(zoo.load("model.ckpt").embed(data), model.embed(data))
 
@@ -48,7 +111,7 @@ def test_every_model_does_every_task_it_supports(cls, task, fanout):
 @pytest.mark.parametrize("cls", CLASSES)
 def test_every_model_is_documented_and_tunable(cls):
     assert cls.__doc__ and cls.citation
-    assert set(cls.search_space) <= set(cls(**REQUIRED.get(cls.__name__, {})).settings)
+    assert set(cls.search_space) <= set(new(cls).settings)
 
 
 def renumbered(graph, order):

@@ -38,6 +38,20 @@ class WastesAParameter(Sound):
         return layer
 
 
+class WastesAParameterOnFewFeatures(Sound):
+    def build_encoder(self, spec, out_width):
+        encoder = super().build_encoder(spec, out_width)
+        if spec.num_features < 16:  # Only `Synthetic` has that many.
+            encoder.unused = torch.nn.Parameter(torch.ones(1))
+        return encoder
+
+
+def test_a_fault_that_a_plain_graph_hides_is_found_in_each_other_shape():
+    with pytest.raises(ConformanceError, match="unused gets no gradient") as caught:
+        check_model(WastesAParameterOnFewFeatures)
+    assert set(caught.value.failures) == {"two kinds of node", "linked tables", "many graphs"}
+
+
 def test_a_sound_model_passes():
     check_model(Sound)
 

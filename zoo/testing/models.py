@@ -1,4 +1,4 @@
-"""What a model must satisfy, tried on small synthetic graphs."""
+"""What a model must satisfy, tried on small made-up data of every shape."""
 
 import warnings
 from collections.abc import Callable
@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.datasets.synthetic import Synthetic
+from datamodules import GraphDataModule, Synthetic, UsageError
 from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
 from zoo.testing.checks import fit_briefly, require, require_close, run_checks
+from zoo.testing.shapes import ROWS, SHAPES
 from zoo.training.locality import Probe, probing
 
 Make = Callable[[], GraphModule]
-NODES = 60
 
 
 def check_model(model: Any, /, **args: Any) -> None:
@@ -38,6 +38,9 @@ def check_model(model: Any, /, **args: Any) -> None:
     checks["batching"] = partial(_batching, make, cls.tasks[0])
     if cls.inductive:
         checks["new graph"] = partial(_new_graph, make, cls.tasks[0])
+    for shape, (make_data, tasks) in SHAPES.items():
+        if shared := [task for task in cls.tasks if task in tasks]:
+            checks[shape] = partial(_shape, make, partial(make_data, shared[0]))
     run_checks(cls.method_name(cls.__name__, implied | args), checks)
 
 
@@ -52,10 +55,23 @@ class _RequireGradients(Callback):
 
 
 def _task(make: Make, task: str) -> None:
-    model, data = make(), Synthetic(NODES, task=task)
+    _learns_and_is_restored(make(), Synthetic(ROWS, task=task))
+
+
+def _shape(make: Make, make_data: Callable[[], GraphDataModule]) -> None:
+    """A model may refuse a shape, if it says so before training."""
+    model, data = make(), make_data()
+    try:
+        model.attach(data)
+    except UsageError:
+        return
+    _learns_and_is_restored(model, data)
+
+
+def _learns_and_is_restored(model: GraphModule, data: GraphDataModule) -> None:
     trainer = fit_briefly(model, data, _RequireGradients())
     output = model.predict(data, probabilities=True)
-    require(len(output) == NODES == len(model.embed(data)), "there is not one row per node")
+    require(len(output) == ROWS == len(model.embed(data)), "there is not one row per node")
     require(output.isfinite().all(), "an output is NaN or infinite")
     require_close(model.predict(data, probabilities=True), output, "two evaluations differ")
     with TemporaryDirectory() as folder:
@@ -73,7 +89,7 @@ def _pruning(make: Make, task: str) -> None:
     """Believes no declaration, and tries one more graph than the model's own probe did."""
     model = make()
     # Few edges, or a few hops would reach every node.
-    data = model.attach(Synthetic(5 * NODES, num_edges=6 * NODES, task=task))
+    data = model.attach(Synthetic(5 * ROWS, num_edges=6 * ROWS, task=task))
     encoder, source = model.eval().encoder, data.sampler
     if encoder.needs.whole_graph:
         if encoder.prunable is None:
@@ -93,28 +109,28 @@ def _pruning(make: Make, task: str) -> None:
 
 
 def _batching(make: Make, task: str) -> None:
-    model, whole = make(), Synthetic(NODES, task=task)
+    model, whole = make(), Synthetic(ROWS, task=task)
     model.attach(whole)
     require_close(
-        model.predict(Synthetic(NODES, task=task, fanout=[2]), probabilities=True),
+        model.predict(Synthetic(ROWS, task=task, fanout=[2]), probabilities=True),
         model.predict(whole, probabilities=True),
         "layer-wise inference differs from the whole graph's",
     )
     if model.inductive:
-        other, fresh = Synthetic(NODES, num_edges=NODES, task=task), make()
+        other, fresh = Synthetic(ROWS, num_edges=ROWS, task=task), make()
         fresh.build(model.attach(whole).spec)
         fresh.load_state_dict(model.state_dict())
         expected = fresh.predict(other, probabilities=True)
         require_close(model.predict(other, True), expected, "one graph is carried into the next")
     if not model.encoder.needs.whole_graph:
         # Here sources outnumber destinations, unlike in a whole graph.
-        fit_briefly(model, Synthetic(NODES, task=task, fanout=[2], batch_size=4))
+        fit_briefly(model, Synthetic(ROWS, task=task, fanout=[2], batch_size=4))
 
 
 def _new_graph(make: Make, task: str) -> None:
     model = make()
-    model.attach(Synthetic(NODES, task=task))
+    model.attach(Synthetic(ROWS, task=task))
     if model.inductive:
-        output = model.predict(Synthetic(2 * NODES, num_edges=NODES, task=task), probabilities=True)
-        require(len(output) == 2 * NODES, "there is not one row per node")
+        output = model.predict(Synthetic(2 * ROWS, num_edges=ROWS, task=task), probabilities=True)
+        require(len(output) == 2 * ROWS, "there is not one row per node")
         require(output.isfinite().all(), "a graph with isolated nodes gives NaN or infinity")
