@@ -231,6 +231,8 @@ class GraphDataModule(DataOptions):
             check_fits(self.fitted, data)
         self.check_honoured([type(data.structure)])
         if self.fitted is not None:
+            if data.report.doubts and not self.accept_drift:
+                raise UsageError(drift.refusal(data.report.doubts))
             return self.fitted
         task, parts = checked_task(self, data.target), self.parts
         training = Training(parts.train, self.visible_nodes, self.seen_edges, self.scaling)

@@ -87,6 +87,7 @@ class DataOptions(PairOptions):
         adapt: Let unset settings follow from what the training data is like. It is on, except for
             the benchmarks that each model's own defaults were made for.
         folds: How many folds `kfold` has. `split_index` names the one to test on.
+        accept_drift: Let a trained model run on data that is unlike that of its training.
     """
 
     #: The names that `split` takes, the default first.
@@ -119,6 +120,7 @@ class DataOptions(PairOptions):
         positive: str | int | None = None,
         adapt: bool | None = None,
         folds: int = 10,
+        accept_drift: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -135,7 +137,7 @@ class DataOptions(PairOptions):
         self.val_size = self.default("val_size") if val_size is None else val_size
         self.test_size = self.default("test_size") if test_size is None else test_size
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
-        self.class_weights = class_weights
+        self.class_weights, self.accept_drift = class_weights, accept_drift
         self.log_target, self.scale_target = log_target, scale_target
         self.positive = None if positive is None else str(positive)
         self._check_ranges()

@@ -22,11 +22,14 @@ class Report:
     notes: Lines that tell the user what was understood.
     warnings: Sentences on what was dropped, or may have been misunderstood.
     summaries: Each input in the user's own units, for telling when a later one is unlike it.
+        doubts: Sentences on why a trained model's results on this data may be wrong. They stop
+            the command, unless the user passes `--data.accept_drift true`.
     """
 
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     summaries: dict[str, Summary] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)

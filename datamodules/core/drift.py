@@ -114,6 +114,14 @@ def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> li
     return found
 
 
+def refusal(doubts: list[str]) -> str:
+    listed = "".join(f"\n  - {doubt}" for doubt in doubts)
+    return (
+        f"This data is unlike that of training, so the results may be wrong:{listed}\n"
+        "Correct it, or pass --data.accept_drift true if it is as you mean it."
+    )
+
+
 def _changes(old: Summary, new: Summary) -> Iterator[str]:
     advice = (
         "so the model cannot use them. "

@@ -25,6 +25,7 @@ class Rows:
         kinds: The rows of each kind, if there are several. Each id then starts with its kind and
             a colon, since two kinds may have an id in common.
         predicted_kind: The kind that has the target.
+        keys: The text that identifies each row across files, if the ids do not.
     """
 
     features: Features
@@ -36,6 +37,7 @@ class Rows:
     featureless: bool = False
     kinds: dict[str, range] = field(default_factory=dict)
     predicted_kind: str | None = None
+    keys: pa.Array | None = None
 
     def __len__(self) -> int:
         return self.features.shape[0]

@@ -49,7 +49,9 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "model.link_decoder": "dot",
         "model.link_decoder_args": None,
     },
-    2: {},
+    2: {
+        "data.accept_drift": False,
+    },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.
 FORMER_DEFAULTS: dict[int, FlagValues] = {
