@@ -1,8 +1,10 @@
 """The options that every data set takes, with their checks and defaults."""
 
 import inspect
+import os
 from collections.abc import Sequence
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from lightning.pytorch import LightningDataModule
@@ -169,6 +171,11 @@ class DataOptions(PairOptions):
     def adapts(self) -> bool:
         """Tasks on pairs of nodes have no labels to adapt to."""
         return self.adapt and not self.wants.pairs
+
+    def input_files(self) -> list[Path]:
+        """Every file of the user's that the data is read from. No output may replace one."""
+        given = (getattr(self, name, None) for name in self.path_arguments)
+        return [Path(each).expanduser() for each in given if isinstance(each, str | os.PathLike)]
 
     def default(self, option: str) -> Any:
         """The value of an option that the user left unset. `self.wants` is already known."""

@@ -1,6 +1,7 @@
 """The data module for a small database."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from datamodules.relational.structure import Relational
 from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
 from datamodules.sources.database.hetero import has_masks, schema_from_pyg
 from datamodules.sources.database.rows import read_rows, read_table_of
-from datamodules.sources.database.schema import OPTIONS, Schema, read_schema
+from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
 from datamodules.sources.database.stages import read_relational
 from datamodules.tables.base import LabelledTables, Source
 
@@ -76,6 +77,11 @@ class Database(LabelledTables):
             raise UsageError(_in_the_schema(str(error))) from None
         dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))
         return dataset
+
+    def input_files(self) -> list[Path]:
+        if hasattr(self.schema, "node_types"):
+            return []
+        return super().input_files() + table_files(self.schema)
 
     def node_column(self, name: str) -> pa.Array:
         schema = self._schema()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -98,6 +99,18 @@ def read_schema(given: Any) -> Schema:
     )
     _check_links(schema.tables, origin)
     return schema
+
+
+def table_files(given: Any) -> list[Path]:
+    """The files that a schema names, even one with a mistake or a missing file."""
+    folder = Path()
+    with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            folder, given = path.parent, yaml.load(path.read_bytes(), yaml.BaseLoader)
+        files = (entry.get("file") for entry in given["tables"].values())
+        return [folder / Path(f).expanduser() for f in files if isinstance(f, str | os.PathLike)]
+    return []
 
 
 def _checked(content: Any, keys: tuple[str, ...], origin: str) -> _Entry:
