@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -75,7 +76,8 @@ def to_store(summaries: dict[str, Summary]) -> dict[str, Summary]:
 
 def knows_features(spec: GraphSpec) -> bool:
     """Whether the model is known to have been trained on features of the user's."""
-    return any(name.startswith("Column ") or name in ("x", TOKENS) for name in spec.summaries)
+    measured = (name for name, summary in spec.summaries.items() if "moments" not in summary)
+    return any(name.startswith("Column ") or name in ("x", TOKENS) for name in measured)
 
 
 def _of_features(features: Features) -> dict[str, Summary]:
@@ -85,12 +87,12 @@ def _of_features(features: Features) -> dict[str, Summary]:
     if width > _MAX_COLUMNS:
         return {"x": of_numbers(rows[rows != 0] if isinstance(rows, np.ndarray) else rows.data)}
     rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-    return {_feature(index): of_numbers(column) for index, column in enumerate(rows.T)}
+    return {feature_name(index): of_numbers(column) for index, column in enumerate(rows.T)}
 
 
 def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> list[str]:
     """A sentence for each input that is unlike training's."""
-    before = trained.summaries or _implied(trained)
+    before = trained.summaries
     found = [
         f"{name}: {change}"
         for name, summary in now.items()
@@ -104,8 +106,8 @@ def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> li
     if INPUTS in before and INPUTS in now:
         found += left_behind(before[INPUTS], now[INPUTS])
     elif TOKENS in now and not same_graph:
-        # Release 0.1.0 stored nothing about its files, but their sizes still tell.
-        entries, nodes = now[TOKENS]["entries"], now[TOKENS]["nodes"]
+        # Without the hashes of training's files, their sizes still tell.
+        entries, nodes = now[TOKENS]["entries"], cast(int, now[TOKENS]["nodes"])
         if entries != nodes and (entries > nodes or entries >= trained.num_nodes):
             found.append(
                 f"--data.tokens lists {entries:,} nodes, but this new graph has {nodes:,}. "
@@ -167,38 +169,18 @@ def _rescaled(old: Summary, new: Summary) -> bool:
     return abs(now - before) > max(np.log(factor), 5 * np.hypot(one_error, other_error))
 
 
-def _implied(spec: GraphSpec) -> dict[str, Summary]:
-    """What the fitted values of a checkpoint without summaries tell of its inputs."""
-
-    def around(mean: float, std: float, median: float = 0.0, dates: bool = False) -> Summary:
-        low, high = mean - 3 * std, mean + 3 * std
-        moments = f"about {_shown(mean, dates)}, give or take {std:.3g}{' days' * dates}"
-        return {"range": [low, low, median, high, high], "count": SAMPLE, "moments": moments}
-
-    found, plans = {}, spec.preprocessing.get("features")
-    # A plug-in's reader may store anything under that name.
-    plans = plans if isinstance(plans, dict) and "omitted" in plans else {}
-    for plan in plans.get("columns", ()):
-        summary: Summary = {"unseen": 0.5 * (len(plan.get("categories", ())) > 20)}
-        summary |= {} if plan.get("gaps") else {"missing": 0.0}
-        if plan.get("std"):
-            summary |= around(plan["mean"], plan["std"], plan["fill"], plan["kind"] == "date")
-        found[column_name(plan["name"])] = summary
-    if plans.get("vocabulary"):
-        found[TOKENS] = {"unseen": 0.5}
-    if means := spec.scaling.get("mean"):
-        moments = zip(means, spec.scaling["std"], strict=True)
-        found |= {_feature(index): around(*pair) for index, pair in enumerate(moments)}
-    if not spec.log_target and (spec.target_mean, spec.target_std) != (0, 1):
-        found[TARGET] = around(spec.target_mean, spec.target_std)
-    return found
+def estimated(mean: float, std: float, median: float = 0.0, dates: bool = False) -> Summary:
+    """A summary of numbers of which only the moments are known."""
+    low, high = mean - 3 * std, mean + 3 * std
+    moments = f"about {_shown(mean, dates)}, give or take {std:.3g}{' days' * dates}"
+    return {"range": [low, low, median, high, high], "count": SAMPLE, "moments": moments}
 
 
 def column_name(name: str) -> str:
     return f"Column {name!r}"
 
 
-def _feature(index: int) -> str:
+def feature_name(index: int) -> str:
     return f"Column {index} of x"
 
 

@@ -4,29 +4,15 @@ Each input is known by the hashes of its items, so the order of rows and the for
 """
 
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict, cast
+from typing import cast
 
 import numpy as np
 
-#: The key among a graph's summaries. It holds `Sketches`.
+from datamodules.core.summary import Sketch, Summary
+
+#: The key among a graph's summaries. It holds the `ids` and each input's `sketch`, by flag.
 INPUTS = "inputs"
 _KEPT = 64
-
-
-class Sketch(TypedDict):
-    """The `sum` of an input's hashes tells equal inputs, and the `least` what two share."""
-
-    sum: int
-    least: list[int]
-
-
-class Sketches(TypedDict):
-    """The sum of the ids' hashes, and each input's sketch by its flag."""
-
-    ids: int
-    edges: Sketch
-    nodes: NotRequired[Sketch]
-    tokens: NotRequired[Sketch]
 
 
 def mixed(hashes: np.ndarray) -> np.ndarray:
@@ -44,8 +30,7 @@ def sketch(hashes: np.ndarray) -> Sketch:
     return {"sum": int(hashes.sum()) % 2**53, "least": np.unique(least)[:_KEPT].tolist()}
 
 
-def left_behind(stored: object, found: object) -> Iterator[str]:
-    """Compares two `Sketches`."""
+def left_behind(stored: Summary, found: Summary) -> Iterator[str]:
     before, now = cast(dict[str, Sketch], stored), cast(dict[str, Sketch], found)
     flags = [flag for flag in now if flag in before and flag != "ids"]
     kept = [flag for flag in flags if now[flag] == before[flag]]

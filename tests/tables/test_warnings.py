@@ -1,15 +1,16 @@
 """Warnings about inputs that can be read: unlike training's, left behind, or of two kinds."""
 
-from dataclasses import replace
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 from torch_geometric.data import Data
 
-from datamodules import PyGDataset, Synthetic, TableGraph
+from datamodules import GraphSpec, PyGDataset, Synthetic, TableGraph
 from datamodules.core.checks import oversized_inputs
 from tests.tables.files import EDGES, NODES, adopting, dense, tables
+from zoo.storage.upgrade import _spec_1
 
 OPTIONS = {"target": "y", "weight_column": "minutes", "text": "remark"}
 
@@ -49,7 +50,7 @@ def warnings(trained, inputs):
 
 
 def as_released(spec):
-    return replace(spec, summaries={})
+    return GraphSpec.of(_spec_1(asdict(spec) | asdict(spec.origin) | {"summaries": {}}))
 
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 300), (1, 300), (2, 12), (3, 40), (4, 3000)])

@@ -174,7 +174,34 @@ def _spec_1(spec: Raw) -> Raw:
     shape = (
         "relational" if spec.get("schema") else "collection" if spec.get("packed") else "network"
     )
-    return spec | {"shape": shape, "origin": origin}
+    summaries = spec.get("summaries") or _implied_summaries(spec)
+    return spec | {"shape": shape, "origin": origin, "summaries": summaries}
+
+
+def _implied_summaries(spec: Raw) -> Raw:
+    """Release 0.1.0 stored no summaries of its inputs, but what it fitted tells of them."""
+    from datamodules.core import drift
+
+    found: Raw = {}
+    plans = spec.get("preprocessing", {}).get("features")
+    # A plug-in's reader may store anything under that name.
+    plans = plans if isinstance(plans, dict) and "omitted" in plans else {}
+    for plan in plans.get("columns", ()):
+        summary: Raw = {"unseen": 0.5 * (len(plan.get("categories", ())) > 20)}
+        summary |= {} if plan.get("gaps") else {"missing": 0.0}
+        if plan.get("std"):
+            dates = plan["kind"] == "date"
+            summary |= drift.estimated(plan["mean"], plan["std"], plan["fill"], dates)
+        found[drift.column_name(plan["name"])] = summary
+    if plans.get("vocabulary"):
+        found[drift.TOKENS] = {"unseen": 0.5}
+    if means := spec.get("scaling", {}).get("mean"):
+        for index, moments in enumerate(zip(means, spec["scaling"]["std"], strict=True)):
+            found[drift.feature_name(index)] = drift.estimated(*moments)
+    target = spec.get("target_mean", 0), spec.get("target_std", 1)
+    if not spec.get("log_target") and target != (0, 1):
+        found[drift.TARGET] = drift.estimated(*target)
+    return found
 
 
 def _result_1(result: Raw) -> None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from datamodules.core.spec import Relation
 from datamodules.errors import UsageError
 from datamodules.relational.tables import BEFORE_ALL, Links
-from datamodules.sources.database.relations import Relation, relate, visible_times
+from datamodules.sources.database.relations import relate, visible_times
 from datamodules.sources.database.rows import Rows, read_rows
 from datamodules.sources.database.schema import Schema
 from datamodules.tables.columns.times import read_times

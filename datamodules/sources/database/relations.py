@@ -1,24 +1,14 @@
 """Turns links into relations that each lead one way, and hold only what is ever visible."""
 
 from collections.abc import Iterator
-from typing import TypedDict
 
 import numpy as np
 
+from datamodules.core.spec import Relation
 from datamodules.relational.tables import ALWAYS, Links
 from datamodules.sources.database.rows import Rows, end_times
 from datamodules.sources.database.schema import Edges
 from datamodules.tables.files.table import counted
-
-
-class Relation(TypedDict):
-    """From the `parent` table to `many` rows or one of the `child`. `back` numbers its reverse."""
-
-    name: str
-    parent: int
-    child: int
-    many: bool
-    back: int
 
 
 def visible_times(rows: Rows, until: float) -> np.ndarray:

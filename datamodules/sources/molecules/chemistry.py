@@ -1,4 +1,4 @@
-"""SMILES to packed graphs, through RDKit. A change to any feature needs a new `VERSION`."""
+"""SMILES to graphs, through RDKit. A change to any feature needs a new `VERSION`."""
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
@@ -37,7 +37,7 @@ _OF_BONDS: dict[str, Sequence[Any]] = {
 
 
 class Parsed(NamedTuple):
-    packed: GraphArrays
+    graphs: GraphArrays
     descriptors: np.ndarray | None
     scaffolds: np.ndarray | None
 
@@ -74,7 +74,7 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
             pointer.append(len(atoms))
             edge_pointer.append(len(bonds))
     table = Chem.GetPeriodicTable()
-    packed = GraphArrays(
+    graphs = GraphArrays(
         np.asarray(pointer),
         np.asarray(edge_pointer),
         np.asarray(ends).reshape(-1, 2).T,
@@ -88,7 +88,7 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
         blank=np.diff(pointer) == 0,
     )
     found = np.nan_to_num(values, posinf=0, neginf=0) if descriptors else None
-    return Parsed(packed, found, np.asarray(scaffolds) if with_scaffolds else None)
+    return Parsed(graphs, found, np.asarray(scaffolds) if with_scaffolds else None)
 
 
 def _molecule(text: str | None) -> Any:

@@ -112,15 +112,13 @@ class Molecules(LabelledTables):
             encoding.smiles = column.name
             encoding.descriptors = chemistry.descriptor_names() if self.descriptors else []
         by_scaffold = self.split == "scaffold" and bool(targets) and all(map(raw.has, targets))
-        collection, descriptors, scaffolds = chemistry.parse(
-            smiles, encoding.descriptors, by_scaffold
-        )
-        assert collection.blank is not None
-        unread = _unread(column, collection.blank, self.fitted is None)
+        graphs, descriptors, scaffolds = chemistry.parse(smiles, encoding.descriptors, by_scaffold)
+        assert graphs.blank is not None
+        unread = _unread(column, graphs.blank, self.fitted is None)
 
         with speaking_of_graphs():
             target = self.read_target(raw, targets, encoding)
-            target = target and target.without(collection.blank)
+            target = target and target.without(graphs.blank)
             labels = self.read_split(raw, target, encoding, scaffolds=scaffolds)
             if encoding.graph_columns is None:
                 categorical = column_names(self.categorical, table)
@@ -136,10 +134,10 @@ class Molecules(LabelledTables):
             graph.feature_sources = (graph.feature_sources or []) * own + encoding.descriptors
             graph.notes.insert(0, f"  and {len(encoding.descriptors)} descriptors")
         graph.node_ids, graph.shown = ids, {"smiles": smiles}
-        graph.notes[:0] = [f"{collection.describe()}, from {table.origin}", *table.skipped()]
+        graph.notes[:0] = [f"{graphs.describe()}, from {table.origin}", *table.skipped()]
         graph.warnings += unread
-        dataset = Dataset.of(graph, Collection(collection))
-        dataset.rows.blank = collection.blank
+        dataset = Dataset.of(graph, Collection(graphs))
+        dataset.rows.blank = graphs.blank
         return dataset
 
     def node_column(self, name: str) -> pa.Array:

@@ -27,7 +27,9 @@ class RawGraphs(RawTable):
     input_order: np.ndarray | None = None
 
     def checksum(self) -> str:
-        cells = (str(c.to_pylist()).encode() for c in (self.table.columns if self.table else ()))
+        """Of the table's cells, in the user's order."""
+        assert self.table is not None and self.input_order is not None
+        cells = (str(c.to_pylist()).encode() for c in self.table.taking(self.input_order).columns)
         return f"{zlib.crc32(b''.join(cells)):08x}"
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ from datamodules.batching.dataset import Dataset
 from datamodules.collection.structure import Collection
 from datamodules.core.graph import Graph
 from datamodules.core.input_hashes import INPUTS
-from datamodules.core.summary import Summary
 from datamodules.errors import UsageError, check_choice
 from datamodules.network.structure import Network
 from datamodules.relational.structure import Relational
@@ -217,8 +216,7 @@ class TableGraph(LabelledTables):
         graph = stages.encode(raw, labels, encoding, self.direction != "undirected")
         own_node_file = self.nodes is not None and not raw.kinds
         if own_node_file or raw.tokens is not None:
-            inputs = cast(Summary, sketches(raw, own_node_file))
-            graph.summaries = (graph.summaries or {}) | {INPUTS: inputs}
+            graph.summaries = (graph.summaries or {}) | {INPUTS: sketches(raw, own_node_file)}
         if graphs:
             return stages.encode_collection(graphs, of_graphs, encoding, graph)
         if raw.graphs:

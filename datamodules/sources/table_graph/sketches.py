@@ -6,17 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.input_hashes import Sketches, mixed, sketch
+from datamodules.core.input_hashes import mixed, sketch
+from datamodules.core.summary import Summary
 from datamodules.network.made_features import hashes
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Column
 
 
-def sketches(raw: RawGraph, own_node_file: bool) -> Sketches:
+def sketches(raw: RawGraph, own_node_file: bool) -> Summary:
     """`own_node_file`: whether the node table came apart from the edges."""
     ids, (sources, destinations) = _hashes(raw.numbering.ids), raw.numbering.edges
-    found = Sketches(ids=sketch(ids)["sum"], edges=sketch(mixed(ids[sources] + ids[destinations])))
+    found = Summary(ids=sketch(ids)["sum"], edges=sketch(mixed(ids[sources] + ids[destinations])))
     if own_node_file and raw.nodes.table is not None:
         # Its items are whole columns, so that one changed column does not make it another file.
         sample = raw.nodes.table.taking(np.flatnonzero(ids <= 2**64 * 1000 // max(len(ids), 1001)))

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -58,7 +58,9 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def fetch(connection: duckdb.DuckDBPyConnection, query: str, values: dict[str, Any]) -> pa.Table:
+def fetch(
+    connection: duckdb.DuckDBPyConnection, query: str, values: Mapping[str, object]
+) -> pa.Table:
     return connection.sql(query, params=values).to_arrow_table()
 
 
