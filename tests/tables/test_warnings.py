@@ -176,6 +176,10 @@ def test_ids_of_two_kinds(header, sizes, warns):
 
 
 def test_oversized_inputs_are_named():
-    data = tables("src,dst,w\na,b,1e30\n", weight_column="w")
-    assert "The edge weights reach 1e+30" in oversized_inputs(data.spec, data.graph)
-    assert oversized_inputs(tables().spec, tables().graph) == ""
+    def oversized(data):
+        graph = data.graph
+        return oversized_inputs(data.spec, graph.features, graph.edge_weight, data.dataset.target)
+
+    heavy = tables("src,dst,w\na,b,1e30\n", weight_column="w")
+    assert "The edge weights reach 1e+30" in oversized(heavy)
+    assert oversized(tables()) == ""
