@@ -133,7 +133,9 @@ def test_a_baseline_has_its_pictures_and_no_curve_of_one_epoch(cli, model, task)
 
 def test_an_automatic_choice_shows_its_verdict_leaderboard_and_warnings(cli, run):
     result = json.loads((run / "result.json").read_text())
-    result |= {"graph_gain": {"sentence": "The graph adds <b>3 points."}, "warnings": ["<i>Leak"]}
+    gain = {"metric": "test/acc", "with_it": 0.9, "without": 0.87, "low": 0.01, "high": 0.05}
+    gain["sentence"] = "The graph adds <b>3 points."
+    result |= {"graph_gain": gain, "warnings": ["<i>Leak"]}
     (run / "result.json").write_text(json.dumps(result))
     (run / "leaderboard.csv").write_text(
         "model,val/auroc,share,epochs,seconds,status,val/acc,test/auroc,run,error\n"
