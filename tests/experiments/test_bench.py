@@ -6,7 +6,7 @@ from pathlib import Path
 import filelock
 import pytest
 
-from datamodules.batching.examples import LabelledRows
+from datamodules.examples.labelled import LabelledRows
 from tests.experiments.support import TINY, read_csv, square_or_die
 from zoo.experiments import runner
 from zoo.experiments.workers import Failure, places, spread

@@ -5,7 +5,7 @@ import optuna
 import pytest
 import yaml
 
-from datamodules.batching.examples import LabelledRows
+from datamodules.examples.labelled import LabelledRows
 from tests.core.graphs import REQUIRED
 from tests.experiments.support import TINY, read_csv
 from tests.tables.files import CHURN
