@@ -16,6 +16,7 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo.experiments import render, results, summary
 from zoo.storage.atomic import write_text
+from zoo.storage.folders import BENCHMARK
 from zoo.storage.json_files import read_record
 from zoo.storage.records import BenchPlan
 from zoo.tasks import Metric
@@ -116,7 +117,7 @@ def _read(path: Path) -> pd.DataFrame:
 
 
 def _finished_runs(folder: Path) -> pd.DataFrame:
-    plan = read_record(BenchPlan, folder / results.PLAN)
+    plan = read_record(BenchPlan, folder / BENCHMARK.marker)
     runs = results.read_runs(folder / results.RESULTS)
     if plan["validation_only"]:
         raise UsageError(f"{folder} was run with --validation_only, so it has no test scores.")

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 from pathlib import Path
 
 import filelock
@@ -50,6 +51,9 @@ def test_a_run_that_was_trained_further_is_not_averaged_in(cli):
     cli(*bench)
     before = read_csv("out/results.csv")["test/loss"].tolist()
     cli("fit", "--ckpt_path", run, "--trainer.max_epochs", 20)
+    (longer,) = Path("runs").iterdir()
+    shutil.rmtree(run)
+    longer.rename(run)
     assert f"{run} was resumed" in cli(*bench, expect=2).stderr
     run.rename("longer")
     cli(*bench)
@@ -126,7 +130,7 @@ def test_a_folder_with_other_settings_is_left_alone(cli):
     ]:
         assert reason in cli(*command, expect=2).stderr
     with filelock.FileLock("out/.lock"):
-        assert "Another zoo bench" in cli(*same, expect=2).stderr
+        assert "Another command" in cli(*same, expect=2).stderr
     Path("out/bench.json").write_text('{"format_version": 3}')
     assert "Upgrade" in cli(*same, expect=2).stderr
     assert Path("out/results.csv").read_bytes() == before

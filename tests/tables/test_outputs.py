@@ -8,7 +8,8 @@ import torch
 
 from datamodules import UsageError
 from tests.tables.files import tables
-from zoo.outputs.tables import check_output, write_table
+from zoo.outputs.destinations import check_output
+from zoo.outputs.tables import write_table
 from zoo.tasks import Classification
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", '=HYPERLINK("a,b")', "-"]
@@ -55,7 +56,7 @@ def test_unwritable_outputs_are_refused_early(path):
     Path("folder.csv").mkdir()
     Path("file").touch()
     with pytest.raises(UsageError, match=path):
-        check_output(path)
+        check_output(Path(path))
 
 
 @pytest.mark.parametrize("chunks", [[[], ["x", "y"]], [["x"], [], ["y"]], [[]]], ids=str)

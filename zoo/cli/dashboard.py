@@ -19,18 +19,18 @@ def main(args: list[str]) -> None:
     )
     options = parser.parse_args(args)
     task = TASKS.find(options.task).name
-    if options.output and (options.output.suffix != ".json" or options.output.is_dir()):
-        raise UsageError(f"--output must be a file that ends in .json, unlike {options.output}.")
 
     import wandb
     from wandb.sdk.lib.service.service_connection import WandbApiFailedError
 
+    from zoo.outputs.destinations import check_output
     from zoo.reports import dashboard
     from zoo.tracking.wandb_run import check_project, obstacle
 
     entity, project = check_project(options.wandb)
     entity = entity or os.environ.get("WANDB_ENTITY")
     if options.output:
+        check_output(options.output, (".json",))
         options.output.parent.mkdir(parents=True, exist_ok=True)
         write_text(options.output, dashboard.as_json(dashboard.build(entity or "", project, task)))
         print(f"Wrote {options.output}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
 from zoo import __version__
-from zoo.config import unknown_flags
+from zoo.config import console, unknown_flags
 from zoo.errors import Interrupted, RunFailed, broken_job
 from zoo.runs import signals
 from zoo.runs.library_noise import without_noise
@@ -36,7 +36,8 @@ _OTHER_NAMES = {"train": "fit", "run": "fit", "eval": "test", "evaluate": "test"
 def main(argv: list[str] | None = None) -> int:
     """Run `zoo` with these arguments, and return its exit status."""
     try:
-        _dispatch(sys.argv[1:] if argv is None else argv)
+        with console.escaping():
+            _dispatch(sys.argv[1:] if argv is None else argv)
     except UsageError as error:
         return _fail(f"error: {error}", 2)
     except Interrupted as stop:

@@ -14,8 +14,13 @@ def main(args: list[str]) -> None:
 
     from zoo.checkpoint import load
     from zoo.export.files import CHECKED_SIZES, check_destination, export
+    from zoo.outputs.destinations import check_spares
+    from zoo.runs.inputs import stored_inputs
+    from zoo.storage.checkpoint import locate, read
 
     check_destination(options.output)
+    file = locate(options.ckpt_path)
+    check_spares(options.output, [file, *stored_inputs(read(file))])
     description = export(load(options.ckpt_path, options.safe), options.output)
     print(f"Wrote {options.output}. It matches the checkpoint on {len(CHECKED_SIZES)} test graphs.")
     for side, tensors in (("input", description["inputs"]), ("output", description["output"])):

@@ -1,6 +1,7 @@
 """`zoo fit`: train or resume, then test."""
 
 from zoo.cli import class_help
+from zoo.config.console import print_file
 from zoo.config.flags import split
 from zoo.runs.libraries import load_libraries
 
@@ -56,4 +57,4 @@ def main(args: list[str]) -> None:
     if settings == args:
         train(config)
     else:
-        print(dump(config.stored()), end="")
+        print_file(dump(config.stored()))

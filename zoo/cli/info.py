@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.cli.parser import Parser
+from zoo.config.console import print_file
 from zoo.runs.libraries import load_libraries
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def main(args: list[str]) -> None:
         from datamodules.sources.database.proposal import propose_schema
 
         proposal = propose_schema(folder)
-        print(f"# A guess. Check it, and save it beside the files.\n{proposal}", end="")
+        print_file(f"# A guess. Check it, and save it beside the files.\n{proposal}")
         return
     data = build_data(data_flags)
     data.prepare_data()

@@ -14,8 +14,9 @@ def main(args: list[str]) -> None:
     )
     options = parser.parse_args(args)
     folder = options.folder
-    is_benchmark = (folder / "results.csv").is_file()
-    if not is_benchmark and not any((folder / n).is_file() for n in ("result.json", "metrics.csv")):
+    is_run = any((folder / name).is_file() for name in ("result.json", "metrics.csv"))
+    is_benchmark = (folder / "results.csv").is_file() and not is_run
+    if not (is_run or is_benchmark):
         raise UsageError(
             f"{folder} is neither a run's folder (with result.json or metrics.csv) "
             "nor a benchmark's (with results.csv)."

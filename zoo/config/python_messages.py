@@ -10,6 +10,7 @@ from typing import Any
 
 import zoo
 from datamodules.errors import UsageError
+from zoo.config.console import escaping
 from zoo.errors import Interrupted, RunFailed
 
 _IN_PYTHON = ContextVar("in_python", default=False)
@@ -35,7 +36,8 @@ def in_python() -> Iterator[None]:
 
     warnings.showwarning = show_worded  # type: ignore[assignment]
     try:
-        yield
+        with escaping():
+            yield
     except (UsageError, RunFailed, Interrupted) as error:
         error.args = (worded(str(error)),)
         raise

@@ -47,6 +47,8 @@ class Config(RunOptions):
     given: Mapping[str, Any] = field(compare=False, repr=False)
     #: The model or the data module, where Python gave an instance.
     instances: Mapping[str, Any] = field(compare=False, repr=False)
+    #: The config files that were read.
+    sources: tuple[Path, ...] = field(compare=False, repr=False)
     _parsed: Namespace = field(compare=False, repr=False)
 
     @classmethod
@@ -71,6 +73,7 @@ class Config(RunOptions):
             ckpt_path=checkpoints.locate(str(path), "last") if path else None,
             given=MappingProxyType(given),
             instances=MappingProxyType(dict(settings.instances)),
+            sources=tuple(settings.sources),
             _parsed=parsed,
         )
         for kind in CLASSES:
@@ -157,7 +160,7 @@ class Config(RunOptions):
 
     def _settings(self) -> Settings:
         classes = {"model": self.model.cls, "data": self.data.cls}
-        return Settings(classes, dict(self.given), instances=dict(self.instances))
+        return Settings(classes, dict(self.given), [], dict(self.instances), list(self.sources))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Config.of, (self._settings(),)

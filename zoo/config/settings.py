@@ -52,6 +52,8 @@ class Settings:
     trainer_flags: list[Flag] = field(default_factory=list)
     #: A model or a data module that Python gave, for as long as no setting differs from its own.
     instances: dict[str, GraphModule | GraphDataModule] = field(default_factory=dict)
+    #: The config files that were read.
+    sources: list[Path] = field(default_factory=list)
 
     @property
     def objects(self) -> FlagValues:
@@ -90,7 +92,7 @@ class Settings:
         for source in take(flags, "recipe") + take(flags, "config"):
             name = value_of(source)
             path = recipes.path_of(name) if source.key == "recipe" else Path(name)
-            self.add_config(read_yaml(path), path)
+            self.add_config(self._read(path), path)
         values: FlagValues = {}
         for flag in flags:
             key, value = flag
@@ -104,7 +106,7 @@ class Settings:
             if key.partition(".")[0] == "trainer":
                 self.trainer_flags.append(Flag(key, "true" if value is None else value))
             elif key in CLASSES and value and value.endswith((".yaml", ".yml")):
-                self.add_config({key: read_yaml(Path(value))}, value)
+                self.add_config({key: self._read(Path(value))}, value)
             elif key.count(".") > 1:
                 values[key] = yaml_value(key, value or "true")
             else:
@@ -144,6 +146,10 @@ class Settings:
                 self.values[head] = kept | {entry: values[key]}
             else:
                 self.values[key] = values[key]
+
+    def _read(self, path: Path) -> Any:
+        self.sources.append(path.expanduser())
+        return read_yaml(path)
 
     def _outgrow_instance(self, key: str, value: Any) -> None:
         """With another setting than its own, an instance must be made again from its class."""

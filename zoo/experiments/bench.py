@@ -25,11 +25,11 @@ from zoo.errors import RunFailed
 from zoo.experiments import render, results
 from zoo.experiments.results import Row
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
-from zoo.experiments.runner import claim, configure, run_once
+from zoo.experiments.runner import configure, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
-from zoo.runs.folder import hold
 from zoo.storage.comparison import identity
+from zoo.storage.folders import BENCHMARK, claiming
 from zoo.storage.json_files import read_record, write_record
 from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result
 from zoo.tracking.experiment import Experiment
@@ -194,13 +194,9 @@ class Benchmark:
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"The benchmark lists {repeated[0]} twice.")
         self._check_metric()
-        claim(self.output, results.PLAN)
-        lock = hold(self.output, "--output", "Another zoo bench is using")
-        try:
+        with claiming(self.output, BENCHMARK):
             cells = [cell for entry in self._write_plan() for cell in self._cells(entry)]
             failures = self._run_cells(cells, devices)
-        finally:
-            lock.release()
         print(f"Wrote results.csv and summary.csv, .md and .tex in {self.output}.")
         if failures:
             error = UsageError if all(failure.mistake for failure in failures) else RunFailed
@@ -253,7 +249,7 @@ class Benchmark:
 
     def _write_plan(self) -> list[Entry]:
         """Record the benchmark, and return its entries under the settings that they began with."""
-        path = self.output / results.PLAN
+        path = self.output / BENCHMARK.marker
         plan: BenchPlan = {
             "format_version": FORMAT_VERSION,
             "repeats": "splits" if self.by_split else "seeds",

@@ -15,7 +15,6 @@ from zoo.storage.atomic import refresh, write_text
 #: A run's cells in results.csv, by column.
 Row = dict[str, Any]
 
-PLAN = "bench.json"
 RESULTS = "results.csv"
 #: A column per metric follows these.
 COLUMNS = ["model", "data", "seed", "recipe", "variant", "task", "split", "split_index"]

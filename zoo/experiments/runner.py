@@ -51,17 +51,4 @@ def run_once(config: Config, seed: int, folder: Path, device: str | None, **opti
         changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
     elif config.trainer["devices"] == "auto":
         changes["trainer.devices"] = 1
-    return train(config.derive(changes), quiet=True, **options).result
-
-
-def claim(folder: Path, marker: str, flag: str = "--output") -> None:
-    """Make the output folder. One that holds other files than an earlier attempt's is refused."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{flag} must be a folder, but {folder} is a file.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    visible = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
-    if visible and marker not in visible:
-        raise UsageError(f"{folder} already holds other files. Choose an empty {flag} folder.")
+    return train(config.derive(changes), quiet=True, managed=True, **options).result

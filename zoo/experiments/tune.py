@@ -30,16 +30,16 @@ from zoo.errors import RunFailed
 from zoo.experiments import space as spaces
 from zoo.experiments.results import Row, write_frame
 from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
-from zoo.experiments.runner import claim, configure, run_once
+from zoo.experiments.runner import configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.module import GraphModule
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
+from zoo.storage.folders import STUDY, check_free, claiming
 from zoo.storage.records import FORMAT_VERSION, FlagValues, Identity, Study
 from zoo.storage.upgrade import upgrade
 from zoo.tracking.experiment import Experiment
 
-STUDY = "study.db"
 _NAME = "zoo"
 _SEARCH = ("space", "metric", "seeds")
 # Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
@@ -113,10 +113,14 @@ class Search:
     @halting()
     def run(self, devices: Sequence[str | None]) -> None:
         """Finish the study, and say which trial was best."""
-        claim(self.output, STUDY)
+        check_free(self.output, STUDY)
         _storage.cache_clear()
-        (self.output / ".locks").mkdir(exist_ok=True)
-        with self._lock("study"):
+        try:
+            (self.output / ".locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make the folder {self.output}: {error.strerror}.") from error
+        # Several commands may share a study. Once it exists, it keeps all others out by itself.
+        with self._lock("study"), claiming(self.output, STUDY):
             search = replace(self, config=self._open_study())
             self._release_orphans()
             missing = self.trials - _spent(self._study())
@@ -211,14 +215,14 @@ class Search:
             )
         except (DatabaseError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
-            raise UsageError(f"Cannot open {self.output / STUDY}: {reason}") from error
+            raise UsageError(f"Cannot open {self.output / STUDY.marker}: {reason}") from error
         objects = objects_digest(self.config)
         if "settings" not in study.user_attrs:
             study.set_user_attr("objects", objects)
             study.set_user_attr("format_version", FORMAT_VERSION)
             study.set_user_attr("given", list(self.config.given))
             study.set_user_attr("settings", identity(self.config.stored()) | own)
-        begun = upgrade(Study, study.user_attrs, self.output / STUDY)
+        begun = upgrade(Study, study.user_attrs, self.output / STUDY.marker)
         stored = dict(begun["settings"])
         changes = list(differences({name: stored.pop(name) for name in _SEARCH}, own))
         if begun["objects"] != objects:
@@ -305,9 +309,9 @@ class Search:
 def _storage(folder: Path) -> optuna.storages.RDBStorage:
     # The path stays out of the URL, where ? and % would have a meaning.
     def connect() -> sqlite3.Connection:
-        return sqlite3.connect(folder / STUDY, timeout=60, check_same_thread=False)
+        return sqlite3.connect(folder / STUDY.marker, timeout=60, check_same_thread=False)
 
-    return optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
+    return optuna.storages.RDBStorage(f"sqlite:///{STUDY.marker}", {"creator": connect})
 
 
 def describe(params: FlagValues) -> str:

@@ -19,6 +19,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.export.traceable import Traceable, TraceableWithEdgeFeatures
 from zoo.module import GraphModule
+from zoo.outputs.destinations import check_output
 from zoo.shapes import shape_of
 from zoo.storage.atomic import replacing
 from zoo.tasks import Task
@@ -50,10 +51,7 @@ class Description(TypedDict):
 
 
 def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in (".pt2", ".onnx"):
-        raise UsageError(f"--output must end in .pt2 or .onnx, unlike {path}.")
-    if path.is_dir():
-        raise UsageError(f"--output must name a file, but {path} is a folder.")
+    check_output(path, (".pt2", ".onnx"))
     if path.suffix.lower() == ".onnx" and not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise UsageError("ONNX export needs an extra: pip install 'gnn-zoo[onnx]'.")
 
@@ -132,8 +130,7 @@ def _trace(model: GraphModule, spec: GraphSpec) -> ExportedProgram:
     axes = {"x": {0: Dim.DYNAMIC}, "edge_index": {1: Dim.AUTO}}
     shapes = {name: axes.get(name, {0: Dim.AUTO}) for name in inputs}
     module = (TraceableWithEdgeFeatures if spec.num_edge_features else Traceable)(model)
-    # Up to torch 2.7 the default is strict, which cannot follow the layers' Python.
-    return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
+    return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=shapes)
 
 
 def _write_pt2(program: ExportedProgram, about: str, path: Path) -> Callable[[Inputs], Tensor]:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,41 +13,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError
+from zoo.outputs.destinations import check_writable
 from zoo.storage.atomic import replacing
 
 _SUFFIXES = (".csv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
-
-
-def check_output(path: str | Path, suffixes: tuple[str, ...] = _SUFFIXES) -> None:
-    """Refuse a user's path that cannot or must not be written, before any work is spent on it."""
-    _check_writable(Path(path), suffixes)
-    check_spares_run(Path(path))
-
-
-def _check_writable(path: Path, suffixes: tuple[str, ...]) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise UsageError(f"--output must end in {' or '.join(suffixes)}, unlike {path}.")
-    if path.is_dir():
-        raise UsageError(f"--output must be a file, but {path} is a folder.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
-
-
-def check_spares_run(path: Path) -> None:
-    own = ("metrics.csv", "result.json", "leaderboard.csv", "auto.json")
-    if path.name in own and (path.parent / "last.ckpt").exists():
-        raise UsageError(f"--output would overwrite the run's own {path}. Name another file.")
-
-
-def check_spares_inputs(output: Path | None, data: GraphDataModule, *others: object) -> None:
-    for path in (*others, *(getattr(data, name) for name in data.path_arguments)):
-        if output and isinstance(path, str | Path) and Path(path).resolve() == output.resolve():
-            raise UsageError(f"The output would overwrite the input {path}. Name another file.")
 
 
 def node_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
@@ -82,7 +53,7 @@ def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) ->
 def write_table(table: pa.Table, path: str | Path) -> None:
     """Write Parquet exactly, or CSV with an apostrophe before text that would run as a formula."""
     path = Path(path)
-    _check_writable(path, _SUFFIXES)
+    check_writable(path, _SUFFIXES)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary, Path(temporary).open("wb") as file:
         if path.suffix.lower() == ".parquet":

@@ -10,6 +10,7 @@ from datamodules.errors import UsageError
 from zoo.config.flags import Flag
 from zoo.explanations.importance import Explainer, Explanation
 from zoo.outputs import tables
+from zoo.outputs.destinations import check_output
 from zoo.predictor import Predictor
 from zoo.runs.restored import restore
 from zoo.storage.atomic import write_text
@@ -34,10 +35,8 @@ def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path
             f"--nodes takes at most {MAX_NODES:,} ids for a table, and {MAX_NODES_ON_A_PAGE} for "
             f"a page, not {len(ids):,}. Leave it out for the columns that matter overall."
         )
-    tables.check_output(output, (".csv", ".parquet", ".html"))
-    predictor = restore([*flags, "--trainer.devices=1"])
-    data = predictor.data
-    tables.check_spares_inputs(output, data)
+    check_output(output, (".csv", ".parquet", ".html"))
+    predictor = restore([*flags, "--trainer.devices=1"], output)
     explainer, explanations = explain(predictor, ids)
     noun = explainer.noun
     if is_page:

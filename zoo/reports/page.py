@@ -17,6 +17,7 @@ from zoo.reports.template import render_page
 from zoo.runs import display
 from zoo.runs.restored import restore
 from zoo.storage.atomic import write_text
+from zoo.storage.folders import BENCHMARK
 from zoo.storage.json_files import read_record
 from zoo.storage.named_code import Unsafe, admit, named_code
 from zoo.storage.records import FORMAT_VERSION, BenchPlan, Diagnostics, Result
@@ -77,7 +78,7 @@ def of_run(folder: Path, safe: bool = False) -> str:
 def of_benchmark(folder: Path, safe: bool = False) -> str:
     runs = results.read_runs(folder / results.RESULTS)
     admit(named_code({"data.task": runs["task"].tolist()}), safe, "folder")
-    file = folder / results.PLAN
+    file = folder / BENCHMARK.marker
     plan = read_record(BenchPlan, file) if file.exists() else None
     sections, chosen = [], plan["metric"] if plan else None
     for setting, metric, methods in summary.by_setting(runs, chosen):

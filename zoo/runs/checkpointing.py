@@ -47,6 +47,7 @@ class Checkpointer(Checkpoint):
 
     config: StoredConfig
     evaluation_digest: str
+    inputs: list[str]
     folder: RunFolder | None = None
 
     def __init__(self, run_id: str, resumed: Snapshot | None) -> None:
@@ -207,6 +208,7 @@ class Checkpointer(Checkpoint):
             "run": {
                 "id": self.run_id,
                 "resumed": self.is_resumed,
+                "inputs": self.inputs,
                 "evaluation_digest": self.evaluation_digest,
                 "record": {"history": history, **snapshot["selection"]},
             },

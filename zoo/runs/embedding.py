@@ -9,6 +9,7 @@ import pyarrow as pa
 from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag
 from zoo.outputs import embeddings, tables
+from zoo.outputs.destinations import check_output
 from zoo.predictor import Predictor
 from zoo.runs.restored import restore
 
@@ -64,14 +65,12 @@ def write_embeddings(
 ) -> None:
     if similarities and not grouping.group_by:
         raise UsageError("--similarities compares groups, so it needs --group_by.")
-    if similarities and similarities.resolve() == output.resolve():
+    if similarities and str(similarities.resolve()).lower() == str(output.resolve()).lower():
         raise UsageError("--similarities and --output must be different files.")
     paths = [output, similarities] if similarities else [output]
     for path in paths:
-        tables.check_output(path)
-    predictor = restore(flags)
-    for path in paths:
-        tables.check_spares_inputs(path, predictor.data)
+        check_output(path)
+    predictor = restore(flags, *paths)
     if (found := embed(predictor, grouping, compare=bool(similarities))) is None:
         return
     for name, value in found.metrics.items():

@@ -3,30 +3,19 @@
 import csv
 import io
 import itertools
+import re
 import shutil
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from filelock import BaseFileLock, FileLock, Timeout
-
 from datamodules.errors import UsageError
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import refresh, write_text
+from zoo.storage.folders import RUN_FILES, holding, manager_of
 from zoo.storage.json_files import read_record
 from zoo.storage.records import Result
-
-FILES = ("config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json")
-
-
-def hold(folder: Path, flag: str, busy: str) -> BaseFileLock:
-    """Make a folder, and keep other processes out of it until the lock is released."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / ".lock", blocking=False).acquire().lock
-    except OSError as error:
-        cause = busy if isinstance(error, Timeout) else f"{error.strerror}: cannot use"
-        raise UsageError(f"{cause} {folder}. Choose another {flag}.") from error
 
 
 class RunFolder:
@@ -34,8 +23,9 @@ class RunFolder:
 
     def __init__(self, path: Path, resumed: bool = False) -> None:
         self.path, self.resumed, self._created = path, resumed, not path.exists()
-        self._lock = hold(path, "--run_dir", "A run is going on in")
-        if not resumed and any((path / name).exists() for name in FILES):
+        self._lock = ExitStack()
+        self._lock.enter_context(holding(path, "--run_dir"))
+        if not resumed and any((path / name).exists() for name in RUN_FILES):
             self.release()
             raise UsageError(
                 f"{path} holds a run already. Choose another --run_dir, or resume that run with "
@@ -45,19 +35,27 @@ class RunFolder:
             leftover.unlink()
 
     @classmethod
-    def claim(cls, run_id: str, source: Path | None, run_dir: str | None, stem: Path) -> Self:
+    def claim(
+        cls, run_id: str, source: Path | None, run_dir: str | None, stem: Path, managed: bool
+    ) -> Self:
         """The folder whose last checkpoint is being resumed, the one asked for, or a new one.
 
         Args:
             source: The checkpoint that the run resumes from.
             stem: What a new folder's path begins with.
+            managed: Whether a benchmark, study or search asks, and so may use its own folder.
         """
         asked = Path(run_dir).expanduser() if run_dir else None
         if source is not None:
             home = source.parent
             elsewhere = asked is not None and asked.resolve() != home.resolve()
-            if source.name == "last.ckpt" and not elsewhere and _is_of(home, run_id):
+            is_its = managed or (not manager_of(home) and _is_of(home, run_id))
+            if source.name == "last.ckpt" and is_its and not elsewhere:
                 return cls(home, resumed=True)
+        if not managed and (manager := manager_of(asked or stem.parent)):
+            raise UsageError(
+                f"{asked or stem.parent} belongs to {manager}. Choose another --run_dir."
+            )
         if asked is not None:
             return cls(asked)
         root, name = stem.parent, f"{stem.name}-{_now()}"
@@ -84,15 +82,14 @@ class RunFolder:
         refresh(self.path / "metrics.csv", lambda path: write_text(path, text.getvalue()))
 
     def release(self) -> None:
-        self._lock.release()
-        Path(self._lock.lock_file).unlink(missing_ok=True)
+        self._lock.close()
 
     def discard(self) -> None:
         """Remove what a run that never trained has left."""
         if self._created:
             shutil.rmtree(self.path, ignore_errors=True)
         elif not self.resumed:
-            for name in FILES:
+            for name in RUN_FILES:
                 (self.path / name).unlink(missing_ok=True)
 
 
@@ -101,8 +98,11 @@ def _now() -> str:
 
 
 def _is_of(path: Path, run_id: str) -> bool:
-    """Whether no other run has results in `path`, as it might when a checkpoint was copied in."""
+    """Whether nobody else has files in `path`, as they might when a checkpoint was copied in."""
     result, best = path / "result.json", path / "best.ckpt"
+    for name, sign in (("config.yaml", rb"(?m)^format_version:"), ("metrics.csv", rb"^\W*epoch\b")):
+        if (path / name).is_file() and not re.search(sign, (path / name).read_bytes()):
+            return False
     try:
         if result.exists():
             return read_record(Result, result)["run_id"] == run_id

@@ -10,6 +10,7 @@ from datamodules.errors import check_range
 from zoo.config.flags import Flag
 from zoo.config.python_messages import worded
 from zoo.outputs import tables
+from zoo.outputs.destinations import check_output, check_spares
 from zoo.runs.restored import restore
 
 
@@ -26,10 +27,10 @@ def prediction_table(
     check_range("--threshold", given.get("threshold"), at_least=0, at_most=1)
     check_range("--coverage", given.get("coverage"), above=0, below=1)
     if output:
-        tables.check_output(output)
-    predictor = restore(flags)
+        check_output(output)
+        check_spares(output, [given["pairs"]] if "pairs" in given else [])
+    predictor = restore(flags, output)
     remarks = predictor.model.task.check_options(**given)
-    tables.check_spares_inputs(output, predictor.data, given.get("pairs"))
     if (table := predictor.table(**given)) is None:
         return None
     for remark in remarks:

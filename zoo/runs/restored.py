@@ -1,6 +1,7 @@
 """The `Predictor` of a checkpoint, on the devices and in the precision that the flags name."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import cast
 
 from torch import Tensor
@@ -12,10 +13,13 @@ from zoo.config.lightning_cli import RunOptions
 from zoo.config.resolved import Config
 from zoo.config.settings import settings_of
 from zoo.module import GraphModule
+from zoo.outputs.destinations import check_spares
 from zoo.predictor import Predictor
 from zoo.runs import devices, display, result, score_warnings
 from zoo.runs.assembly import assemble
+from zoo.runs.inputs import present_inputs, stored_inputs
 from zoo.storage import checkpoint as checkpoints
+from zoo.storage.folders import own_files
 from zoo.storage.records import Checkpoint, Metrics
 
 
@@ -44,8 +48,8 @@ class Restored(Predictor):
         return cast(list[Tensor], batches)[0]
 
 
-def restore(args: Sequence[str | Flag]) -> Restored:
-    """The predictor for `--ckpt_path X [--data ...] [--trainer...]`."""
+def restore(args: Sequence[str | Flag], *outputs: Path | None) -> Restored:
+    """The predictor for `--ckpt_path X [--data ...]`, unless an output would replace an input."""
     flags = split(args)
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
@@ -53,8 +57,11 @@ def restore(args: Sequence[str | Flag]) -> Restored:
     for key, _ in flags:
         if key not in ("seed_everything", "coverage") and hasattr(RunOptions, key):
             raise UsageError(f"--{key} is only for `zoo fit`.")
-    checkpoint = checkpoints.read(checkpoints.locate(path))
+    checkpoint = checkpoints.read(file := checkpoints.locate(path))
     config = Config.of(settings_of(checkpoint, flags, training=False, safe=safe))
+    for output in filter(None, outputs):
+        beside = (file.parent / name for name in own_files(file.parent))
+        check_spares(output, [file, *beside, *present_inputs(config), *stored_inputs(checkpoint)])
     trained = config.trainer["precision"]
     if all(key != "trainer.precision" for key, _ in flags):
         precision = devices.stored_precision(config.trainer["accelerator"], trained)

@@ -28,6 +28,7 @@ from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
 from zoo.runs.finished import Run
 from zoo.runs.folder import RunFolder
+from zoo.runs.inputs import present_inputs
 from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
@@ -51,6 +52,8 @@ def train(
     experiment: Experiment | None = None,
     data: GraphDataModule | None = None,
     in_place: bool = False,
+    managed: bool = False,
+    logs: Path | None = None,
 ) -> Run:
     """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
 
@@ -62,6 +65,8 @@ def train(
         experiment: The benchmark or search that the run belongs to, for W&B.
         data: What `config.build("data")` gave earlier, so that several runs read it once.
         in_place: Use the model and the callbacks that Python gave, and not copies of them.
+        managed: Whether a benchmark, study or search has chosen the folder, inside its own.
+        logs: Where loggers write, if not in the run's folder.
     """
     started = time.monotonic()
     resumed = checkpoints.read(config.ckpt_path) if config.ckpt_path else None
@@ -81,19 +86,20 @@ def train(
             check_resumable(settled, model, datamodule, resumed)
         model.calibrates = config.calibrate
         checkpointer.evaluation_digest = datamodule.evaluation_digest
+        checkpointer.inputs = present_inputs(config)
         speaks = trainer.is_global_zero and not quiet
         claim = partial(
-            RunFolder.claim, run_id, config.ckpt_path, config.run_dir, config.folder_stem
+            RunFolder.claim, run_id, config.ckpt_path, config.run_dir, config.folder_stem, managed
         )
         with _folder(claim, trainer, checkpointer) as run_dir:
-            internals.settle(trainer, run_dir, settled["trainer"]["max_epochs"])
-            tracker = Tracker(settled, config.model.name, run_dir, experiment)
+            internals.settle(trainer, logs or run_dir, settled["trainer"]["max_epochs"])
+            tracker = Tracker(settled, config.model.name, run_dir, experiment, logs)
             asked = copy.deepcopy(settled["trainer"].get("logger"))
             loggers = tracker.loggers(asked, resumed is not None)
             if "logger" in config.objects("trainer"):
                 own = config.build("trainer", in_place).logger
             else:
-                own = _make_loggers(asked, run_dir)
+                own = _make_loggers(asked, logs or run_dir)
             trainer.loggers = [*loggers, *(own if isinstance(own, list | tuple) else [own])]
             with refusing_together(trainer.world_size):
                 if trainer.is_global_zero:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag
-from zoo.outputs.tables import check_spares_run
+from zoo.outputs.destinations import check_output
 from zoo.runs import closing, display, result, score_warnings
 from zoo.runs.restored import Restored, restore
 from zoo.storage.json_files import write_record
@@ -38,17 +38,12 @@ def score(predictor: Restored, stage: str) -> Result | None:
 def show_scores(flags: Sequence[str | Flag], stage: str, output: Path | None) -> None:
     """Print the metrics, and write them to `output` if there is one."""
     if output:
-        if output.suffix.lower() != ".json" or output.is_dir():
-            raise UsageError(f"--output must be a file that ends in .json, unlike {output}.")
-        check_spares_run(output)
-    predictor = restore(flags)
+        check_output(output, (".json",))
+    predictor = restore(flags, output)
     if (outcome := score(predictor, stage)) is None:
         return
     display.show_metrics(outcome["metrics"], predictor.model.task, outcome["scored"])
     score_warnings.show(score_warnings.about_scores(predictor.data, outcome["metrics"]))
     if output:
-        try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            write_record(outcome, output)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_record(outcome, output)

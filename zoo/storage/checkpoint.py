@@ -59,6 +59,14 @@ def read(path: Path) -> Checkpoint:
     return upgrade(Checkpoint, checkpoint, path)
 
 
+def is_whole(run: Path) -> bool:
+    """Whether both checkpoints of a run folder are there, and undamaged."""
+    try:
+        return all(read(locate(run, which)) for which in ("best", "last"))
+    except UsageError:
+        return False
+
+
 def lightning_keywords(cls: type, source: Any, args: Sequence[Any], given: Arguments) -> Arguments:
     """The keywords for Lightning's `load_from_checkpoint`, which calls the constructor first."""
     options = dict(zip(_LIGHTNING_OPTIONS, args, strict=False)) | given

@@ -80,6 +80,8 @@ class RunState(TypedDict):
     resumed: bool
     evaluation_digest: str | None
     record: Progress
+    #: The files that training read.
+    inputs: NotRequired[list[str]]
 
 
 class Checkpoint(Stamp):
@@ -208,3 +210,5 @@ class AutoState(Versioned):
     seconds: float
     budget: float
     entrants: list[AutoEntrant]
+    #: Whether the folder's blend is of these entrants, as they stand.
+    closed: NotRequired[bool]

@@ -24,6 +24,8 @@ class Tracker:
     model: str
     folder: Path
     experiment: Experiment | None
+    #: Where W&B keeps its files, if not in the run's folder.
+    logs: Path | None = None
 
     def loggers(self, asked: Any, resumed: bool) -> list[Logger]:
         """The logger for `--wandb`. It also readies any WandbLogger's settings in `asked`."""
@@ -39,7 +41,8 @@ class Tracker:
         if project and named:
             raise UsageError("Give either --wandb or a WandbLogger in --trainer.logger, not both.")
         if project:
-            return [logger_for(project, self._labels, self.folder, self.experiment, resumed)]
+            folder = self.logs or self.folder
+            return [logger_for(project, self._labels, folder, self.experiment, resumed)]
         for logger in named:
             adjust(logger, self.experiment)
         return []

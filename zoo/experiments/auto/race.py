@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +22,7 @@ from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
 from zoo.registry import MODELS
 from zoo.runs.run import train
+from zoo.storage.checkpoint import is_whole
 from zoo.storage.json_files import read_record
 from zoo.storage.records import AutoEntrant, Result
 from zoo.tasks import Metric
@@ -58,19 +60,36 @@ class Race:
     def enter(self, candidates: list[Candidate], progress: list[AutoEntrant]) -> None:
         """`progress` is what `self.progress()` gave before an interruption."""
         begun: dict[str, Candidate] = {}
+        entrants = []
         for each in progress:
             entrant = Entrant(**{**each, "candidate": Candidate(**each["candidate"])})  # type: ignore[arg-type]
             # All seeds of a candidate share one, with the settings that the first has trained with.
             if (name := entrant.candidate.name) not in begun:
                 begun[name] = self._as_trained(entrant)
-            self.entrants.append(replace(entrant, candidate=begun[name]))
-        self.entrants = self.entrants or [Entrant(candidate) for candidate in candidates]
+            entrants.append(replace(entrant, candidate=begun[name]))
+        self.entrants = entrants or [Entrant(candidate) for candidate in candidates]
 
     def _as_trained(self, entrant: Entrant) -> Candidate:
         """A candidate lists few of its settings, and the others' defaults may have changed."""
-        if not (file := self.home / entrant.folder / "last.ckpt").exists():
+        if not is_whole(folder := self.home / entrant.folder):
             return entrant.candidate
-        return replace(entrant.candidate, settings=load(file).constructor_arguments)
+        return replace(entrant.candidate, settings=load(folder).constructor_arguments)
+
+    def damaged(self) -> list[Entrant]:
+        """Those that have a score, but no longer all the files behind it."""
+        return [each for each in self.standing if not self._has_files(each)]
+
+    def _has_files(self, entrant: Entrant) -> bool:
+        with suppress(UsageError):
+            return bool(self.result_of(entrant)) and is_whole(self.home / entrant.folder)
+        return False
+
+    def train_again(self, entrant: Entrant) -> float:
+        """Bring it as far as it had come, whatever the clock says. Returns the seconds taken."""
+        started, finished = time.monotonic(), entrant.finished
+        self._attempt(entrant, Deadline(math.inf), entrant.epochs)
+        entrant.finished |= finished
+        return time.monotonic() - started
 
     def progress(self) -> list[AutoEntrant]:
         return [cast(AutoEntrant, asdict(entrant)) for entrant in self.entrants]
@@ -93,11 +112,7 @@ class Race:
         waiting = sum(not (each.epochs or each.finished) for each in self.entrants)
         started = time.monotonic()
         deadline = Deadline(started + left * min(1, _FIRST_SHARES / (1 + waiting)))
-        outcome = attempt(self._train, (entrant, deadline), None)
-        if isinstance(outcome, Halt):
-            raise outcome.error
-        if isinstance(outcome, Failure):
-            entrant.error, entrant.score, entrant.finished = outcome.message, None, True
+        self._attempt(entrant, deadline, entrant.next_epochs)
         entrant.seconds += time.monotonic() - started
         return entrant
 
@@ -117,21 +132,27 @@ class Race:
     def result_of(self, entrant: Entrant) -> Result:
         return read_record(Result, self.home / entrant.folder / "result.json")
 
-    def _train(self, turn: tuple[Entrant, Deadline], _device: str | None) -> None:
-        entrant, deadline = turn
+    def _attempt(self, entrant: Entrant, deadline: Deadline, epochs: int) -> None:
+        outcome = attempt(self._train, (entrant, deadline, epochs), None)
+        if isinstance(outcome, Halt):
+            raise outcome.error
+        if isinstance(outcome, Failure):
+            entrant.error, entrant.score, entrant.finished = outcome.message, None, True
+
+    def _train(self, turn: tuple[Entrant, Deadline, int], _device: str | None) -> None:
+        entrant, deadline, epochs = turn
         candidate, folder, given = entrant.candidate, self.home / entrant.folder, self.config.given
         limit = given.get("trainer.max_epochs")
         limit = min(candidate.max_epochs, self.config.trainer["max_epochs"] if limit else math.inf)
         patience = candidate.patience if self.config.patience is None else self.config.patience
-        resumes = (folder / "last.ckpt").exists()
-        if not resumes:
+        if not (resumes := is_whole(folder)):
             shutil.rmtree(folder, ignore_errors=True)
         changes = {f"model.{name}": value for name, value in candidate.settings.items()} | {
             "model": MODELS.own_name(candidate.model),
             "seed_everything": self.config.seed_everything + entrant.repeat,
             "monitor": self.metric.name,
             "patience": patience,
-            "trainer.max_epochs": min(entrant.next_epochs, limit),
+            "trainer.max_epochs": min(epochs, limit),
             "run_dir": str(folder),
             "ckpt_path": str(folder) if resumes else None,
             "wandb": None,
@@ -141,7 +162,9 @@ class Race:
         config = self.config.derive(changes)
         # A weak candidate is no news. The closing run says what is wrong with the data.
         with warnings.catch_warnings(action="ignore"):
-            run = train(config, data=self.data, test=False, quiet=True, callbacks=[deadline])
+            run = train(
+                config, data=self.data, test=False, quiet=True, callbacks=[deadline], managed=True
+            )
         result = run.result
         if (value := result["metrics"].get(self.metric.name)) is None:
             raise UsageError(f"It has no {self.metric.name}.")

@@ -1,14 +1,14 @@
 """One search, from the user's flags to a folder that works as any run's does."""
 
 import json
+import shutil
 import time
 import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
 from datamodules.errors import UsageError, check_range
@@ -21,19 +21,20 @@ from zoo.experiments.auto.blending import blend_weights, gain, mixed
 from zoo.experiments.auto.candidates import shortlist
 from zoo.experiments.auto.preparing import identity, read_data
 from zoo.experiments.auto.race import Race
+from zoo.experiments.auto.schedule import Entrant, next_turn
 from zoo.experiments.results import write_frame
-from zoo.experiments.runner import claim
 from zoo.models.constant import Constant
 from zoo.registry import MODELS
 from zoo.runs import display, score_warnings
-from zoo.runs.folder import FILES
 from zoo.runs.run import train
+from zoo.storage.checkpoint import is_whole
+from zoo.storage.folders import RUN_FILES, SEARCH, claiming
 from zoo.storage.json_files import read_record, write_record
 from zoo.storage.records import FORMAT_VERSION, AutoState, FlagValues, GraphGain, Result
 from zoo.storage.upgrade import assumed_arguments
 from zoo.tasks.labels import Labels
 
-STATE = "auto.json"
+STATE = SEARCH.marker
 
 
 class Search:
@@ -80,16 +81,33 @@ class Search:
             display.show_notes(self.view)
             score_warnings.show(self.view.warnings)
             self.race.enter(shortlist(self.view, self.task.out_width or 0), self.state["entrants"])
-            closed = (self.home / verdict.LEADERBOARD).exists()
-            if not closed or self.budget > self.state["budget"]:
-                while entrant := self.race.take_turn(self.started + self.budget):
-                    (self.home / verdict.LEADERBOARD).unlink(missing_ok=True)
-                    self._save()
-                    self.race.report(entrant, self._spent, self.budget)
-            if not (self.home / verdict.LEADERBOARD).exists():
+            damaged = self.race.damaged()
+            extended = self.budget > self.state["budget"] and next_turn(self.race.entrants)
+            if damaged or extended or not self._is_closed():
+                self.state["closed"] = False
+                self._save()
+                for entrant in damaged:
+                    self.started += self.race.train_again(entrant)  # It has been paid for once.
+                    self._report(entrant)
+                while turn := self.race.take_turn(self.started + self.budget):
+                    self._report(turn)
                 self._close()
-        board = pd.read_csv(self.home / verdict.LEADERBOARD)
-        self._show(board, read_record(Result, self.home / "result.json"))
+            board = pd.read_csv(self.home / verdict.LEADERBOARD)
+            self._show(board, read_record(Result, self.home / "result.json"))
+
+    def _report(self, entrant: Entrant) -> None:
+        self._save()
+        self.race.report(entrant, self._spent, self.budget)
+
+    def _is_closed(self) -> bool:
+        """Whether the folder holds a whole blend, with its verdict."""
+        files = (self.home / name for name in (*RUN_FILES, verdict.LEADERBOARD))
+        if not (self.state.get("closed", True) and all(file.exists() for file in files)):
+            return False
+        with suppress(UsageError):
+            has_verdict = "graph_gain" in read_record(Result, self.home / "result.json")
+            return has_verdict and is_whole(self.home)
+        return False
 
     @property
     def _spent(self) -> float:
@@ -97,16 +115,14 @@ class Search:
 
     @contextmanager
     def _holding_folder(self) -> Iterator[None]:
-        claim(self.home, STATE, "--run_dir")
-        try:
-            with filelock.FileLock(self.home / ".auto.lock", blocking=False):
+        with claiming(self.home, SEARCH):
+            try:
                 yield
-        except filelock.Timeout:
-            raise UsageError(f"Another zoo auto is using {self.home}.") from None
-        except KeyboardInterrupt as stop:
-            self._save()
-            message = f"Interrupted. Repeat the command, with --run_dir {self.home}, to go on."
-            raise Interrupted(getattr(stop, "signal", 2), message) from None
+            except KeyboardInterrupt as stop:
+                if self.race.entrants:
+                    self._save()
+                message = f"Interrupted. Repeat the command, with --run_dir {self.home}, to go on."
+                raise Interrupted(getattr(stop, "signal", 2), message) from None
 
     def _resume(self) -> None:
         if not (self.home / STATE).exists():
@@ -137,7 +153,8 @@ class Search:
         standing = {entrant.name: entrant for entrant in race.standing}
         if len(standing) < 2 or "Constant" not in standing:
             failed = next(entrant for entrant in race.entrants if entrant.error)
-            (self.home / STATE).unlink()
+            if not (self.home / "best.ckpt").exists():
+                (self.home / STATE).unlink()
             raise RunFailed(f"No model could be trained. {failed.name}: {failed.error}")
         scores = {name: race.scores(entrant) for name, entrant in standing.items()}
         alone = {name: scores[name] for name in scores if not standing[name].candidate.uses_graph}
@@ -155,11 +172,13 @@ class Search:
             }
             for name, weight in weights.items()
         ]
-        for name in FILES:
-            (self.home / name).unlink(missing_ok=True)
+        # An earlier blend stays until the new one is complete.
+        new = self.home / ".closing"
+        shutil.rmtree(new, ignore_errors=True)
         changes: FlagValues = {"model": MODELS.own_name("Blend"), "model.members": members}
-        changes |= {"monitor": self.metric.name, "run_dir": str(self.home), "trainer.max_epochs": 1}
-        result = train(self.config.derive(changes), data=self.data, quiet=True).result
+        changes |= {"monitor": self.metric.name, "run_dir": str(new), "trainer.max_epochs": 1}
+        config = self.config.derive(changes)
+        result = train(config, data=self.data, quiet=True, managed=True, logs=self.home).result
 
         stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
         labels = Labels(self.task, self.view, stage)
@@ -190,10 +209,14 @@ class Search:
             sentence=text,
         )
         result["seconds"] = round(self._spent, 3)
-        write_record(result, self.home / "result.json")
+        write_record(result, new / "result.json")
+        for name in RUN_FILES:
+            (new / name).replace(self.home / name)
+        shutil.rmtree(new)
         write_frame(
             verdict.leaderboard(race, weights, result["metrics"]), self.home / verdict.LEADERBOARD
         )
+        self.state["closed"] = True
         self._save()
 
     def _telling_metric(self) -> str:
