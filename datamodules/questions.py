@@ -23,7 +23,8 @@ def ask(question: str) -> None:
 @contextmanager
 def gathering() -> Iterator[None]:
     """Raises what was asked within, with any mistake that ended the block early."""
-    token = _open.set(questions := [])
+    questions: list[str] = []
+    token = _open.set(questions)
     try:
         yield
     except UsageError as error:

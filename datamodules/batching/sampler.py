@@ -19,11 +19,15 @@ MAX_BATCH_ENTRIES = 2**31 - 1
 
 
 class Seeds(NamedTuple):
-    """Where a batch starts: these `rows` of a `table`, each as it stood at its time."""
+    """Where a batch starts: these `rows` of a `table`, each as it stood at its time.
+
+    `names` are numbers that seed what is drawn for each.
+    """
 
     rows: np.ndarray
     table: int = 0
     times: np.ndarray | None = None
+    names: np.ndarray | None = None
 
 
 class Sampler(ABC):

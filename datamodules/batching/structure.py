@@ -86,6 +86,10 @@ class Structure(ABC):
         """Refuse inputs that a trained model of this shape cannot read."""
         check_width(fitted, rows.features)
 
+    def in_order(self, rows: np.ndarray) -> np.ndarray:
+        """These sorted rows, in an order that does not depend on that of the user's file."""
+        return rows
+
     def fanout(self, given: list[int] | None) -> list[int] | None:
         """The fan-out that batches are cut with."""
         return given

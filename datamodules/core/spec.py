@@ -84,13 +84,17 @@ class TableSpec(TypedDict):
 
 
 class Relation(TypedDict):
-    """Leads from the table `parent` to `many` rows or one of `child`. `back` is its reverse."""
+    """Leads from the table `parent` to `many` rows or one of `child`. `back` is its reverse.
+
+    One that is `hidden` leads to rows that only hold labels, and so is never followed.
+    """
 
     name: str
     parent: int
     child: int
     many: bool
     back: int
+    hidden: NotRequired[bool]
 
 
 class RelationalSpec(TypedDict, total=False):

@@ -41,7 +41,7 @@ class LabelledRows(Examples):
     def _labelled(self, stage: str) -> np.ndarray:
         data = self.data
         target, spec, nodes = data.dataset.target, data.spec, getattr(data.parts, stage)
-        nodes = nodes[data.dataset.labelled[nodes]]
+        nodes = data.dataset.structure.in_order(nodes[data.dataset.labelled[nodes]])
         if len(nodes) and target is not None and not _fits(target.values[nodes], spec):
             learnt = f"{spec.num_classes} classes" if spec.class_names else "a regression"
             learnt = f"{len(spec.targets)} targets ({spec.task})" if spec.targets else learnt

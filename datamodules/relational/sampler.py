@@ -9,7 +9,6 @@ from torch import Tensor
 
 from datamodules.batching.batch import Block, Movable, Needs, SparseRows, Subgraph, as_tensor
 from datamodules.batching.sampler import Sampler, Seeds, as_features, scaled
-from datamodules.core.compiling import kernel
 from datamodules.core.graph import Features
 from datamodules.errors import UsageError
 from datamodules.relational.tables import (
@@ -21,22 +20,11 @@ from datamodules.relational.tables import (
     paths,
 )
 
-MAX_BATCH_ROWS = 20_000_000
+#: A network of the default width then trains in about 4 GB.
+MAX_BATCH_ROWS = 2_000_000
 _CHUNK_ROWS = 2**16
 # With a lag, this share of the training rows still sees everything earlier.
 _FRESH_SHARE = 0.3
-
-
-@kernel()
-def _ends(
-    indptr: np.ndarray, times: np.ndarray, owners: np.ndarray, before: np.ndarray
-) -> np.ndarray:
-    """Where each owner's links from before its time end."""
-    ends = np.empty(len(owners), np.int64)
-    for index, owner in enumerate(owners):
-        start = indptr[owner]
-        ends[index] = start + np.searchsorted(times[start : indptr[owner + 1]], before[index])
-    return ends
 
 
 class Branch(Movable):
@@ -87,7 +75,7 @@ class RelationalSampler(Sampler):
         super().__init__(tables.features[own], self.schema["tables"][own]["scaling"])
 
     def seeds(self, rows: np.ndarray) -> Seeds:
-        return Seeds(rows, self.schema["target"], self.tables.times[rows])
+        return Seeds(rows, self.schema["target"], self.tables.times[rows], self.tables.ranks[rows])
 
     def inputs(self, table: int, features: Features) -> Tensor | SparseRows:
         """Some of a table's features, as a batch holds them."""
@@ -104,7 +92,7 @@ class RelationalSampler(Sampler):
         assert seeds.times is not None
         nodes, now = np.array(seeds.rows, dtype=np.int64), seeds.times
         ways = paths(self.schema, needs.hops, seeds.table)
-        reached = [_Reached(nodes, now, now - self._lags(nodes, key), _no_ages(len(nodes)), None)]
+        reached = [_Reached(nodes, now, now - self._lags(seeds, key), _no_ages(len(nodes)), None)]
         for path in ways[1:]:
             room = MAX_BATCH_ROWS - sum(len(each.rows) for each in reached)
             reached.append(self._follow(reached[path.parent], path, room))
@@ -131,17 +119,19 @@ class RelationalSampler(Sampler):
         step = max(1, min(size, _CHUNK_ROWS) * len(few.rows) // total)
         return (slice(start, start + step) for start in range(0, len(nodes), step))
 
-    def _lags(self, nodes: np.ndarray, key: Sequence[int]) -> np.ndarray:
+    def _lags(self, seeds: Seeds, key: Sequence[int]) -> np.ndarray:
         """They depend on the row and the step alone, so not on how processes share a batch."""
+        if not self.lag or seeds.names is None:
+            return np.zeros(len(seeds.rows))
         salt = np.random.SeedSequence(list(key)).generate_state(1, np.uint64)
-        chance = pd.util.hash_array(nodes.astype(np.uint64) + salt) / 2**64
+        chance = pd.util.hash_array(seeds.names.astype(np.uint64) + salt) / 2**64
         return self.lag * (chance - _FRESH_SHARE).clip(0) / (1 - _FRESH_SHARE)
 
     def _visible(self, relation: int, owners: _Reached) -> tuple[np.ndarray, np.ndarray]:
         """Where each owner's visible links end, and how many they are."""
         links, child = self.tables.links[relation], self.schema["relations"][relation]["child"]
         before = owners.now if child == self.schema["target"] else owners.known
-        ends = _ends(links.indptr, links.times, owners.rows, before)
+        ends = self.tables.visible(relation, owners.rows, before)
         return ends, ends - links.indptr[owners.rows]
 
     def _follow(self, parents: _Reached, path: Path, room: int) -> _Reached:

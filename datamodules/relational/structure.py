@@ -44,7 +44,11 @@ class Relational(Structure):
         return self.links(rows).checksum() + self.tables.checksum()
 
     def fit(self, spec: GraphSpec, rows: Rows, training: Training) -> GraphSpec:
-        return replace(super().fit(spec, rows, training), schema=self.tables.schema)
+        schema = self.tables.schema
+        return replace(spec, scaling=schema["tables"][schema["target"]]["scaling"], schema=schema)
+
+    def in_order(self, rows: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(self.tables.ranks[rows], kind="stable")]
 
     def fanout(self, given: list[int] | None) -> list[int]:
         return self.tables.schema["fanout"]

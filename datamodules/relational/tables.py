@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from datamodules.core.compiling import kernel
 from datamodules.core.graph import Features
-from datamodules.core.spec import RelationalSpec
+from datamodules.core.kernels import frozen
+from datamodules.core.spec import Relation, RelationalSpec
 from datamodules.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,18 +32,43 @@ class Links(NamedTuple):
     times: np.ndarray
 
     @classmethod
-    def build(cls, owners: np.ndarray, rows: np.ndarray, times: np.ndarray, count: int) -> "Links":
-        """Leaves out a link whose time is NaN. Links without a time come in a mixed order."""
+    def build(
+        cls,
+        owners: np.ndarray,
+        rows: np.ndarray,
+        times: np.ndarray,
+        count: int,
+        ties: list[np.ndarray] | None = None,
+    ) -> "Links":
+        """Leaves out a link whose time is NaN. `ties` order those of one time, the last first."""
         keep = ~np.isnan(times)
         owners, rows, times = owners[keep], rows[keep].astype(np.int32), times[keep]
         sizes = np.bincount(owners, minlength=count)
         if sizes.max(initial=0) <= 1:
             order = np.argsort(owners, kind="stable")
+        elif ties is not None:
+            order = np.lexsort((*(each[keep] for each in ties), times, owners))
         else:
-            # The last few stand for all, so a file's order must not decide which they are.
+            # The last few stand for all, so they must not be those at the end of a file.
             mixed = rows.astype(np.uint32) * np.uint32(2654435761)
             order = np.lexsort((mixed if (times == ALWAYS).all() else times, owners))
         return cls(np.concatenate([[0], np.cumsum(sizes)]), rows[order], times[order])
+
+
+@kernel()
+def _ends(
+    indptr: np.ndarray, times: np.ndarray, owners: np.ndarray, before: np.ndarray
+) -> np.ndarray:
+    """Where each owner's links from before its time end."""
+    ends = np.empty(len(owners), np.int64)
+    for index, owner in enumerate(owners):
+        start = indptr[owner]
+        ends[index] = start + np.searchsorted(times[start : indptr[owner + 1]], before[index])
+    return ends
+
+
+def ends_before(links: Links, owners: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return _ends(frozen(links.indptr), frozen(links.times), frozen(owners), frozen(times))
 
 
 @dataclass
@@ -51,7 +78,9 @@ class RelatedTables:
     sources: For each table, the column behind each feature.
     ids: Each table's ids, if it has any.
     links: Each relation's links.
-    times: For each row of the target's table, the time that it sees up to.
+    times: For each row to predict, the time that it sees up to.
+    daily: For each relation, whether its times are plain dates, known at the end of their day.
+    ranks: Each row to predict's place in an order that its file does not decide.
     """
 
     schema: RelationalSpec
@@ -60,6 +89,13 @@ class RelatedTables:
     ids: "list[pyarrow.Array | None]"
     links: list[Links]
     times: np.ndarray
+    daily: list[bool]
+    ranks: np.ndarray
+
+    def visible(self, relation: int, owners: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """Where each owner's links from before its time end."""
+        links = self.links[relation]
+        return ends_before(links, owners, np.floor(before) if self.daily[relation] else before)
 
     def checksum(self) -> str:
         arrays = [self.times, *(array for links in self.links for array in links)]
@@ -75,6 +111,11 @@ class Path(NamedTuple):
     relation: int = -1
 
 
+def follows(relation: Relation, table: int) -> bool:
+    """Whether a row of this table follows the relation."""
+    return relation["parent"] == table and not relation.get("hidden")
+
+
 def paths(schema: RelationalSpec, hops: int, start: int | None = None) -> list[Path]:
     """All ways of up to `hops` links from the target's table or from `start`, the shorter first."""
     found, relations = [Path(schema["target"] if start is None else start)], schema["relations"]
@@ -82,7 +123,7 @@ def paths(schema: RelationalSpec, hops: int, start: int | None = None) -> list[P
         for number, relation in enumerate(relations):
             # From an order, its customer is the very row that led to it.
             returns = relation["back"] == path.relation and not relation["many"]
-            if relation["parent"] == path.table and path.depth < hops and not returns:
+            if follows(relation, path.table) and path.depth < hops and not returns:
                 found.append(Path(relation["child"], path.depth + 1, place, number))
         if len(found) > MAX_PATHS:
             raise UsageError(
@@ -95,4 +136,4 @@ def paths(schema: RelationalSpec, hops: int, start: int | None = None) -> list[P
 def counted_relations(schema: RelationalSpec, table: int) -> list[int]:
     """The relations whose number of visible links is an input of this table's rows."""
     relations = enumerate(schema["relations"])
-    return [number for number, each in relations if each["parent"] == table and each["many"]]
+    return [number for number, each in relations if follows(each, table) and each["many"]]

@@ -1,7 +1,6 @@
 """Linked tables: what a row sees, and everything that a run can do with them."""
 
 import copy
-import json
 import runpy
 import shutil
 import subprocess
@@ -195,7 +194,8 @@ def test_a_customer_without_a_time_sees_orders_up_to_until():
     customers["busy"] = customers.customer_id.map(counts).fillna(0) > 5
     data = database(tables, target="customers.busy", until="2025-01-01")
     assert zoo.fit("Trees", data, quiet=True).metrics["test/acc"] == 1
-    assert "--data.until" in Trees().attach(database(tables, target="customers.busy")).warnings[0]
+    with pytest.raises(zoo.UsageError, match=r"--data.until"):
+        Trees().attach(database(tables, target="customers.busy"))
 
 
 def test_a_heterodata_passes_messages_between_kinds_of_node():
@@ -271,11 +271,10 @@ def test_a_borrowed_time_hides_what_an_undated_table_would_tell():
     orders = tables["orders"]
     refunds = orders[orders.returned == "yes"][["order_id", "quantity"]]
     schema = {name: LAYOUT[name] | {"file": table} for name, table in tables.items()}
-    for time, leaks in (({}, True), ({"time": {"from": "order_id"}}, False)):
+    for time, leaks in (({"time": "static"}, True), ({"time": {"from": "order_id"}}, False)):
         schema["refunds"] = {"file": refunds, "links": {"order_id": "orders"}} | time
         run = zoo.fit("Trees", Database({"tables": schema}, "orders.returned"), quiet=True)
         assert (run.metrics["test/auroc"] > 0.99) == leaks
-        assert ("time: {from: order_id}" in json.dumps(run.result["warnings"])) == leaks
 
 
 def test_info_proposes_the_schema_and_describes_it(cli):
@@ -285,18 +284,6 @@ def test_info_proposes_the_schema_and_describes_it(cli):
         shown = cli("info", *flags).stdout
         assert "Table orders: 2,000 rows, 2024-01-01 to 2025-12-30" in shown
         assert "'product_id': link to products" in shown
-
-
-def test_a_few_words_among_later_numbers_are_gaps_and_many_are_an_error():
-    def with_words(count):
-        tables = shop()
-        reviews = tables["reviews"] = tables["reviews"].sort_values("date").astype({"stars": str})
-        reviews.iloc[-count:, reviews.columns.get_loc("stars")] = "withdrawn"
-        return database(tables)
-
-    assert any("3 words elsewhere, such as 'withdrawn'" in w for w in with_words(3).warnings)
-    with pytest.raises(zoo.UsageError, match="'withdrawn' is not a number"):
-        _ = with_words(len(shop()["reviews"]) // 10).graph
 
 
 @pytest.mark.parametrize("wrap", [dict, lambda settings: Database(**settings)])

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
@@ -14,22 +13,31 @@ from datamodules.sources.database.rows import Rows
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import GAPS
 from datamodules.tables.encoder import TableEncoder
-from datamodules.tables.files.table import NO_TEXT, among, counted, matches, quoted
+from datamodules.tables.files.table import among, matches
 from datamodules.tables.labels import Encoding
 
 FORMAT_VERSION = 1
 _FITTED_ROWS = 500_000
 _MAX_MIXED_CATEGORIES = 100
 _NARROW = 32
-# More words than this share among numbers suggest another notation, and are an error.
-_MOST_STRAY = 0.05
+_FEW_WORDS = 0.05
 
 
 class RelationalEncoding(Encoding):
-    """`timed` says of each table with a time whether it has dates or numbers."""
+    """Attributes:
+    timed: Of each table with a time, whether it has dates or numbers.
+    ordered: Whether rows of one time stand in an order of their own, and not in their file's.
+    only_labels: Whether the target's rows are no events, so that none sees another.
+    horizon: The `until` of training or, if that was `all`, the time that ages count from.
+    beyond: How many rows were from that time or later.
+    """
 
     tables: dict[str, TableEncoder] = Field(default_factory=dict)
     timed: dict[str, str] = Field(default_factory=dict)
+    ordered: bool = False
+    only_labels: bool = False
+    horizon: float | None = None
+    beyond: int = 0
 
 
 class EncodedTable(NamedTuple):
@@ -51,7 +59,6 @@ def fit_table(rows: Rows, seen: np.ndarray) -> TableEncoder:
 
 
 def encode_table(rows: Rows, encoder: TableEncoder) -> EncodedTable:
-    _blank_stray_words(rows, encoder)
     encoded = encoder.encode(rows)
     if not encoded.sources:
         return EncodedTable(np.zeros((rows.size, 1), np.float32), [""], encoded.notes)
@@ -62,7 +69,10 @@ def encode_table(rows: Rows, encoder: TableEncoder) -> EncodedTable:
 
 
 def _choice(rows: Rows) -> Choice:
-    """A database has many columns that nobody chose, so one that mixes kinds stops nothing."""
+    """A database has many columns that nobody chose, and codes often mix numbers with words.
+
+    A few words among amounts are no such code, and reading the column refuses them.
+    """
     table, choice = rows.table, rows.schema.choice
     ignore, categorical = [*choice.ignore], [*choice.categorical]
     named = {table.find(name) for name in (*ignore, *categorical, *choice.text)}
@@ -72,39 +82,12 @@ def _choice(rows: Rows) -> Choice:
             continue
         text = rows.notation.text(column).drop_null()
         text = text.filter(~among(pc.utf8_lower(text), GAPS))
-        words = _words(text)
-        if words.any() and not words.all() and rows.notation.kind(column) == "numeric":
-            few = len(pc.unique(text)) <= _MAX_MIXED_CATEGORIES
-            (categorical if few else ignore).append(column.name)
-            outcome = "a category" if few else "left out"
-            rows.warnings.append(
-                f"{rows.name}.{column.name} mixes numbers with values such as "
-                f"{quoted(text[int(words.argmax())])}, so it is {outcome}. "
-                "If those mean a gap, list them under `missing`."
-            )
-    return replace(choice, ignore=ignore, categorical=categorical)
-
-
-def _words(text: pa.Array) -> np.ndarray:
-    return matches(text, r"[\pL:]") & ~matches(text, r"(?i)\de[-+]?\d+$")
-
-
-def _blank_stray_words(rows: Rows, encoder: TableEncoder) -> None:
-    """A column that held only numbers in training may hold a few words in later rows."""
-    columns = list(rows.table.columns)
-    for name in (each.name for each in encoder.columns if each.kind == "numeric"):
-        index = rows.table.find(name)
-        if index is None or columns[index].type != "string":
+        words = matches(text, r"[\pL:]") & ~matches(text, r"(?i)\de[-+]?\d+$")
+        if not _FEW_WORDS * len(words) < words.sum() < len(words):
             continue
-        text = rows.notation.text(column := rows.table.column(index))
-        if 0 < (stray := _words(text)).sum() <= _MOST_STRAY * len(text):
-            stray[stray] = ~among(pc.utf8_lower(text.filter(stray)), GAPS)
-        if 0 < stray.sum() <= _MOST_STRAY * len(text):
-            columns[index] = pc.if_else(stray, NO_TEXT, columns[index])
-            first = int(stray.argmax())
-            rows.warnings.append(
-                f"{rows.name}.{name} holds numbers in the rows of training, but "
-                f"{counted(int(stray.sum()), 'word')} elsewhere, such as {quoted(text[first])} in "
-                f"row {column.rows[first]}. They count as gaps."
-            )
-    rows.table = replace(rows.table, columns=columns)
+        if rows.notation.kind(column) == "numeric":
+            if len(pc.unique(text)) <= _MAX_MIXED_CATEGORIES:
+                categorical.append(column.name)
+            elif len(pc.unique(text.filter(words))) > _MAX_MIXED_CATEGORIES:
+                ignore.append(column.name)  # As free-form as an identifier.
+    return replace(choice, ignore=ignore, categorical=categorical)

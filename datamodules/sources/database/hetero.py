@@ -1,16 +1,22 @@
 """A PyG `HeteroData` as a schema: a table for each kind of node."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from datamodules.core.graph import Split
+from datamodules.core.spec import RelationalSpec
 from datamodules.errors import UsageError
+from datamodules.questions import ask
 from datamodules.sources.database.schema import Edges, Schema, TableSchema
 from datamodules.tables.columns.selection import Choice
 
 _MASKS = [f"{part}_mask" for part in Split._fields]
+_EDGE_VALUES = ("edge_attr", "edge_weight")
+_BOOKKEEPING = re.compile(r"(^|_)(ids?|idx|index|mask|y|labels?)(_|$)")
 
 
 def has_masks(data: Any, target: str | None) -> bool:
@@ -18,8 +24,19 @@ def has_masks(data: Any, target: str | None) -> bool:
     return kind in getattr(data, "node_types", ()) and "train_mask" in data[kind]
 
 
-def schema_from_pyg(data: Any, target: str | None) -> Schema:
-    """A node's `x` is its features, and `time` the time of a node or an edge."""
+def has_classes(data: Any, target: str | None) -> bool:
+    """As in a `Data`, integers are classes however many there are."""
+    kind, _, name = (target or "").rpartition(".")
+    if kind not in getattr(data, "node_types", ()) or name not in data[kind]:
+        return False
+    return np.asarray(data[kind][name]).dtype.kind in "biu"
+
+
+def schema_from_pyg(data: Any, target: str | None, trained: RelationalSpec | None) -> Schema:
+    """A node's `x` is its features, and `time` the time of a node or an edge.
+
+    A `trained` model gets the kinds of edge that it was trained on, in the same form.
+    """
     tables, edges, unused = {}, [], []
     for kind in data.node_types:
         store, count = data[kind], data[kind].num_nodes
@@ -36,22 +53,75 @@ def schema_from_pyg(data: Any, target: str | None) -> Schema:
             pa.table(columns or {"row": np.arange(count)}),
             time="time" if "time" in store else None,
             choice=Choice(["x"] * ("x" in store)),
+            static=True,
         )
-        used = {*wanted, *_MASKS, "num_nodes"} - ({"y"} if target != f"{kind}.y" else set())
-        unused += [f"{kind}.{name}" for name in store if name not in used]
+        unused += _unused(store, kind, count, {*wanted, *_MASKS})
     for source, name, destination in data.edge_types:
-        store = data[source, name, destination]
-        if name.startswith("rev_") and (destination, name[4:], source) in data.edge_types:
-            continue  # Every link is followed both ways already.
-        ends, title = np.asarray(store.edge_index), f"{source} {name} {destination}"
+        store, title = data[source, name, destination], f"{source} {name} {destination}"
+        ends = np.asarray(store.edge_index)
         sizes = np.array([[data[kind].num_nodes] for kind in (source, destination)])
         if ends.ndim != 2 or len(ends) != 2 or ((ends < 0) | (ends >= sizes)).any():
             raise UsageError(f"The edge_index of {title} must be two rows of node numbers.")
-        times = np.asarray(store.time, np.float64) if "time" in store else None
-        edges.append(Edges(title, source, destination, ends, times))
-        unused += [f"{title}.{key}" for key in store if key not in ("edge_index", "time")]
-    warning = f"The HeteroData holds {', '.join(unused[:10])}, which the model does not use."
-    return Schema(tables, tuple(edges), (warning,) * bool(unused))
+        values = [key for key in _EDGE_VALUES if key in store]
+        if trained is not None:
+            values *= any(table["name"] == title for table in trained["tables"])
+        if name.startswith("rev_") and (twin := (destination, name[4:], source)) in data.edge_types:
+            learnt = trained and (values or any(r["name"] == title for r in trained["relations"]))
+            if not learnt if trained else _is_copy(store, data[twin]):
+                continue  # Every link is followed both ways already.
+        if values:
+            tables[title] = _edge_table(store, title, values, source, destination)
+            tables |= {kind: _numbered(tables[kind]) for kind in (source, destination)}
+        else:
+            times = np.asarray(store.time, np.float64) if "time" in store else None
+            edges.append(Edges(title, source, destination, ends, times))
+        unused += _unused(store, title, ends.shape[1], {"edge_index", "time", *_EDGE_VALUES})
+    if unused and trained is None:
+        ask(
+            f"The HeteroData holds {', '.join(unused[:10])}, which no model would use. Make that "
+            "part of x or edge_attr, or delete it."
+        )
+    return Schema(tables, tuple(edges))
+
+
+def _unused(store: Any, title: str, count: int, used: set[str]) -> list[str]:
+    """The numbers that there are for each node or edge, apart from ids and labels."""
+    keys = (key for key in set(store.keys()) - used if not _BOOKKEEPING.search(key))
+    return [f"{title}.{k}" for k in sorted(keys) if getattr(store[k], "shape", ())[:1] == (count,)]
+
+
+def _is_copy(reverse: Any, original: Any) -> bool:
+    def rows(store: Any, ends: np.ndarray) -> np.ndarray:
+        more = (np.asarray(store[key]) for key in ("time", *_EDGE_VALUES) if key in reverse)
+        return np.unique(np.column_stack([ends.T, *more]).astype(np.float64), axis=0)
+
+    if any(key in reverse and key not in original for key in ("time", *_EDGE_VALUES)):
+        return False
+    turned = rows(reverse, np.asarray(reverse.edge_index)[::-1])
+    return np.array_equal(turned, rows(original, np.asarray(original.edge_index)))
+
+
+def _edge_table(
+    store: Any, title: str, values: list[str], source: str, destination: str
+) -> TableSchema:
+    """Edges that hold values are rows between their ends."""
+    ends, keys = np.asarray(store.edge_index), values + ["time"] * ("time" in store)
+    columns = {key: _column(store[key], ends.shape[1], f"{title}.{key}") for key in keys}
+    return TableSchema(
+        pa.table({"source": ends[0], "destination": ends[1]} | columns),
+        time="time" if "time" in store else None,
+        links={"source": source, "destination": destination},
+        choice=Choice(values),
+        joins=True,
+        static=True,
+    )
+
+
+def _numbered(table: TableSchema) -> TableSchema:
+    if table.id is not None:
+        return table
+    numbers = pa.array(np.arange(table.source.num_rows))
+    return replace(table, source=table.source.append_column("(id)", numbers), id="(id)")
 
 
 def _column(values: Any, count: int, name: str) -> pa.Array:

@@ -7,11 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from datamodules.batching.dataset import Dataset
+from datamodules.core import wants
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.relational.structure import Relational
 from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
-from datamodules.sources.database.hetero import has_masks, schema_from_pyg
-from datamodules.sources.database.rows import read_rows, read_table_of
+from datamodules.sources.database.hetero import has_classes, has_masks, schema_from_pyg
+from datamodules.sources.database.loading import read_tables
+from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
 from datamodules.sources.database.stages import read_relational
 from datamodules.tables.base import LabelledTables, Source
@@ -27,7 +29,8 @@ class Database(LabelledTables):
             whose files are data frames, or a PyG HeteroData.
         target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns.
         split_column: A column of the target's table that holds train, val or test.
-        until: Hide the other tables' rows from this time on.
+        until: Hide the other tables' rows from this time on. A target without a time needs it,
+            or `all` to see every row.
         lag: Train for tables that are out of date by up to this many days, or units of time. By
             default 0, or with `until` the time from the last training row to it.
     """
@@ -58,11 +61,22 @@ class Database(LabelledTables):
 
     def default(self, option: str) -> Any:
         if option == "split" and self.split_column is None and self.target is not None:
-            schema = self._schema()
-            own = schema.tables[self._target_table(schema)]
-            if own.time or own.time_from:
+            if hasattr(self.schema, "node_types"):
+                kind = self.target.rpartition(".")[0]
+                timed = kind in self.schema.node_types and "time" in self.schema[kind]
+            else:
+                own = (schema := self._schema()).tables[self._target_table(schema)]
+                timed = bool(own.time or own.time_from)
+            if timed:
                 return "time"
         return super().default(option)
+
+    @property
+    def _target_wants(self) -> wants.Wants:
+        asked = super()._target_wants
+        return (
+            wants.CLASSES if not asked.family and has_classes(self.schema, self.target) else asked
+        )
 
     def read(self) -> Dataset:
         try:
@@ -92,12 +106,12 @@ class Database(LabelledTables):
     def outline(self) -> list[str] | None:
         if self.target is not None:
             return None
-        tables = read_rows(self._schema()).values()
+        tables = read_tables(self._schema()).values()
         return [line for rows in tables for line in (*rows.describe(), *rows.roles())]
 
     def _schema(self) -> Schema:
         if hasattr(self.schema, "node_types"):
-            return schema_from_pyg(self.schema, self.target)
+            return schema_from_pyg(self.schema, self.target, self.fitted and self.fitted.schema)
         return read_schema(self.schema)
 
     def _target_table(self, schema: Schema) -> str:

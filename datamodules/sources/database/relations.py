@@ -6,9 +6,10 @@ import numpy as np
 
 from datamodules.core.spec import Relation
 from datamodules.relational.tables import ALWAYS, Links
-from datamodules.sources.database.rows import Rows, end_times
+from datamodules.sources.database.order import Order
+from datamodules.sources.database.rows import Rows
 from datamodules.sources.database.schema import Edges
-from datamodules.tables.files.table import counted
+from datamodules.sources.database.times import end_times
 
 
 def visible_times(rows: Rows, until: float) -> np.ndarray:
@@ -19,9 +20,16 @@ def visible_times(rows: Rows, until: float) -> np.ndarray:
 
 
 def relate(
-    tables: dict[str, Rows], edges: tuple[Edges, ...], times: dict[str, np.ndarray], until: float
+    tables: dict[str, Rows],
+    edges: tuple[Edges, ...],
+    times: dict[str, np.ndarray],
+    until: float,
+    order: Order | None,
 ) -> tuple[list[Relation], list[Links]]:
-    """Each link gives a relation along it, and then one against it."""
+    """Each link gives a relation along it, and then one against it.
+
+    Links of one time stand in this `order`, or else in that of their files.
+    """
     names, relations, links = list(tables), list[Relation](), []
     for each, many, appears in sorted(_all_links(tables, edges), key=lambda link: link[0].name):
         own = None if each.times is None else np.where(each.times < until, each.times, np.nan)
@@ -29,8 +37,16 @@ def relate(
         for side in (0, 1):
             parent, child, found = sides[side], sides[1 - side], each.ends[1 - side]
             when = times[child][found] if own is None else np.maximum(own, times[child][found])
-            when = appears if side and appears is not None else when
-            links.append(Links.build(each.ends[side], found, when, len(tables[parent].table)))
+            if side and appears is not None:
+                when = np.where(np.isnan(when), np.nan, np.minimum(when, appears))
+            ties = None
+            if order is not None:
+                undated = not (when > ALWAYS).any() and len(found) > 0 and (many or side)
+                ties = [
+                    order.ranks[child][found],
+                    *([order.shuffled(child)[found]] if undated else []),
+                ]
+            links.append(Links.build(each.ends[side], found, when, tables[parent].size, ties))
             relations.append(
                 {
                     "name": f"{each.name}{', reversed' * side}",
@@ -46,34 +62,16 @@ def relate(
 def _all_links(
     tables: dict[str, Rows], edges: tuple[Edges, ...]
 ) -> Iterator[tuple[Edges, bool, np.ndarray | None]]:
-    """With whether one source may have several, and when a row that joins two is seen from here."""
+    """With whether one source may have several, and when the row that it links to first sees it."""
     for name, rows in tables.items():
         for column, linked in rows.links.items():
             own, appears = np.flatnonzero(linked >= 0).astype(np.int32), None
             if rows.schema.joins:
-                others = (t[own] for c, t in end_times(rows, tables).items() if c != column)
-                appears = next(others, np.full(len(own), ALWAYS))
+                others = [t for c, t in end_times(rows, tables).items() if c != column]
+                others += [np.full(rows.size, ALWAYS) if rows.own_times is None else rows.own_times]
+                appears = np.max(others, axis=0)[own]
+            elif rows.schema.is_part and column == rows.schema.time_from:
+                appears = np.full(len(own), ALWAYS)
             ends = np.stack([own, linked[own]])
             yield Edges(f"{name}.{column}", name, rows.schema.links[column], ends), False, appears
     yield from ((each, True, None) for each in edges)
-
-
-def doubts(tables: dict[str, Rows], target: str, relations: list[Relation]) -> Iterator[str]:
-    """Sentences on rows that are hidden for want of a time, or visible for want of one."""
-    names, reached = list(tables), [list(tables).index(target)]
-    for table in reached:
-        reached += {each["child"] for each in relations if each["parent"] == table} - {*reached}
-    for name, rows in tables.items():
-        if names.index(name) not in reached:
-            yield f"No links lead from {target} to {name}, so that table is not used."
-        elif rows.times is not None and (unknown := int(np.isnan(rows.times).sum())):
-            alone = ", and such a row itself sees only tables without a time" * (name == target)
-            count = counted(unknown, "row")
-            yield f"{name} has {count} without a time. No other row sees one{alone}."
-        elif rows.times is None and tables[target].times is not None:
-            dated = (c for c, other in rows.schema.links.items() if tables[other].times is not None)
-            if column := next(dated, None):
-                yield (
-                    f"{name} has no time, so every prediction sees all its rows, even those that "
-                    f"link to later ones. If that tells the future, add `time: {{from: {column}}}`."
-                )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from datamodules.errors import UsageError
 from datamodules.sources.database.schema import Schema, TableSchema
 from datamodules.tables.columns.ids import find_ids, node_ids
 from datamodules.tables.columns.times import read_times, shown_time
@@ -21,6 +20,8 @@ class Rows(RawTable):
     Attributes:
         links: For each column of links, the linked row of each row, or -1.
         times: Days since 1970 or plain numbers, with NaN where unknown. `None` without a time.
+        own_times: Of rows that join two others, the times in their own column.
+        strays: For each column of links, the share of its cells that name no row.
     """
 
     name: str
@@ -29,6 +30,8 @@ class Rows(RawTable):
     links: dict[str, np.ndarray] = field(default_factory=dict)
     times: np.ndarray | None = None
     dates: bool = True
+    own_times: np.ndarray | None = None
+    strays: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -54,20 +57,11 @@ class Rows(RawTable):
 
 
 def read_rows(schema: Schema) -> dict[str, Rows]:
+    """With the times of their own columns only. `times.settle_times` does the rest."""
     found = {name: read_table_of(name, table) for name, table in schema.tables.items()}
     for rows in found.values():
         for column, other in rows.schema.links.items():
             _link(rows, column, found[other])
-    for rows in found.values():
-        _borrow_time(rows, found)
-        if rows.schema.joins:
-            _time_of_later_end(rows, found)
-    timed = {rows.dates: name for name, rows in found.items() if rows.times is not None}
-    if len(timed) > 1:
-        raise UsageError(
-            f"The times of {timed[True]} are dates and those of {timed[False]} are numbers, so "
-            "they cannot be compared. Write both alike, or give the numbers a `date_format`."
-        )
     return found
 
 
@@ -97,29 +91,9 @@ def _link(rows: Rows, name: str, other: Rows) -> None:
     if (missing := (found < 0) & ~empty).any():
         if (found < 0).all():
             column.refuse(missing, f"is no id of {other.name}. Check the link, and that `id`.")
-        first = int(missing.argmax())
+        first, rows.strays[name] = int(missing.argmax()), missing.sum() / (~empty).sum()
         rows.warnings.append(
             f"{rows.name}.{name}: {counted(int(missing.sum()), 'link')} to a row that "
             f"{other.name} lacks, such as {quoted(cells[first])} in row {column.rows[first]}. "
             "Such rows are kept, without that link."
         )
-
-
-def _borrow_time(rows: Rows, found: dict[str, Rows]) -> None:
-    if (column := rows.schema.time_from) is not None and rows.times is None:
-        _borrow_time(other := found[rows.schema.links[column]], found)
-        assert other.times is not None
-        linked = rows.links[column]
-        rows.times, rows.dates = np.where(linked >= 0, other.times[linked], np.nan), other.dates
-        rows.notes.append(f"  its time is that of {other.name}")
-
-
-def end_times(rows: Rows, found: dict[str, Rows]) -> dict[str, np.ndarray]:
-    """For each column of links to a table with a time, the time of each row's linked row."""
-    times = {column: found[other].times for column, other in rows.schema.links.items()}
-    return {column: each[rows.links[column]] for column, each in times.items() if each is not None}
-
-
-def _time_of_later_end(rows: Rows, found: dict[str, Rows]) -> None:
-    rows.times = np.max(list(end_times(rows, found).values()), axis=0)
-    rows.dates = all(found[other].dates for other in rows.schema.links.values())

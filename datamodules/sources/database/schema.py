@@ -1,6 +1,7 @@
 """What a schema says: each table's file, id, links, time and reading options."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ _READING = (
     "missing",
     "node_header",
 )
+_KEYS = ("file", "id", "time", "links", "time_scale", "labels", "stray_links")
+_TIMES = ("column", "from", "with")
 _CHOICES = ("features", "ignore", "categorical", "text")
 #: The keys of a table that `TableGraph` has as flags.
 OPTIONS = (*_READING, *_CHOICES)
@@ -36,6 +39,11 @@ class TableSchema:
     """Attributes:
     source: A path, or whatever the table reader takes, or a `Table` that is read already.
     time_from: The link whose row gives this row its time.
+    is_part: Whether the row came with that linked row, which therefore sees it.
+    static: Whether the user says that the rows, which have no time, were always known.
+    time_scale: What its times, which are numbers, are multiplied by, if the user says.
+    labels: Whether its rows only hold labels, and so are no events, if the user says.
+    keeps_strays: Whether any number of its links may lead to no row.
     links: For each column of links, the table that it points to.
     joins: Whether each row is an edge between the two rows that it links to. From one of those,
         it is seen once the other is.
@@ -51,6 +59,11 @@ class TableSchema:
     header: bool | None = True
     choice: Choice = field(default_factory=Choice)
     joins: bool = False
+    is_part: bool = False
+    static: bool = False
+    time_scale: float | None = None
+    labels: bool | None = None
+    keeps_strays: bool = False
 
 
 class Edges(NamedTuple):
@@ -66,7 +79,8 @@ class Edges(NamedTuple):
 class Schema(NamedTuple):
     tables: dict[str, TableSchema]
     edges: tuple[Edges, ...] = ()
-    warnings: tuple[str, ...] = ()
+    #: Whether the zoo has made it, so that the user has chosen none of its tables.
+    inferred: bool = False
 
 
 def read_schema(given: Any) -> Schema:
@@ -122,7 +136,7 @@ def _checked(content: Any, keys: tuple[str, ...], origin: str) -> _Entry:
 
 
 def _table(entry: Any, shared: _Entry, folder: Path, origin: str) -> TableSchema:
-    own = shared | _checked(entry, ("file", "id", "time", "links", *OPTIONS), origin)
+    own = shared | _checked(entry, (*_KEYS, *OPTIONS), origin)
     if "file" not in own:
         raise UsageError(f"{origin} needs a `file`.")
 
@@ -140,13 +154,31 @@ def _table(entry: Any, shared: _Entry, folder: Path, origin: str) -> TableSchema
         source = existing_file(folder / Path(source).expanduser(), f"`file` in {origin}")
     if not isinstance(links, Mapping):
         raise UsageError(f"{origin}: write `links` as {{COLUMN: TABLE}}, not as {links!r}.")
-    borrowed = isinstance(time, Mapping)
-    header = check_choice(f"{origin}: `node_header`", one("node_header", True), ("true", "false"))
+
+    def truth(key: str) -> bool | None:
+        said = one(key) and check_choice(f"{origin}: `{key}`", one(key), ("true", "false"))
+        return said == "true" if said else None
+
+    how: _Entry = {} if time in (None, "static") else {"column": time}
+    if isinstance(time, Mapping) and len(how := _checked(time, _TIMES, origin)) != 1:
+        raise UsageError(f"{origin}: `time` takes one of {', '.join(_TIMES)}.")
+    column, lender = how.get("column"), how.get("from", how.get("with"))
+    if isinstance(column, list | tuple):
+        raise UsageError(f"{origin}: `time` takes one name or value, not {column!r}.")
+    scale = one("time_scale")
+    if scale is not None and not (re.fullmatch(r"\d+\.?\d*(e-?\d+)?", scale) and float(scale)):
+        raise UsageError(f"{origin}: `time_scale` must be a number above 0, not {scale!r}.")
+    strays = check_choice(f"{origin}: `stray_links`", one("stray_links", "few"), ("few", "any"))
     return TableSchema(
         source,
         id=one("id"),
-        time=None if borrowed else one("time"),
-        time_from=str(_checked(time, ("from",), origin).get("from")) if borrowed else None,
+        time=None if column is None else str(column),
+        time_from=None if lender is None else str(lender),
+        is_part="with" in how,
+        static=time == "static",
+        time_scale=None if scale is None else float(scale),
+        labels=truth("labels"),
+        keeps_strays=strays == "any",
         links={str(column): str(table) for column, table in links.items()},
         dialect=Dialect(
             one("delimiter"), check_encoding(one("encoding", "utf-8")), one("decimal", ".")
@@ -154,7 +186,7 @@ def _table(entry: Any, shared: _Entry, folder: Path, origin: str) -> TableSchema
         notation=Notation(
             one("decimal", "."), one("thousands"), one("date_format"), tuple(several("missing"))
         ),
-        header=header == "true",
+        header=truth("node_header") is not False,
         choice=Choice(
             several("features") if "features" in own else None, *map(several, _CHOICES[1:])
         ),

@@ -1,15 +1,19 @@
 """From a schema to the target's rows, with the other tables linked to them."""
 
+from dataclasses import replace
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.batching.dataset import Dataset
 from datamodules.core import drift
-from datamodules.core.graph import Graph
+from datamodules.core.graph import Graph, Split
 from datamodules.core.scaling import fit_scaling
 from datamodules.core.spec import RelationalSpec, TableSpec
 from datamodules.errors import UsageError
 from datamodules.relational.structure import Relational
-from datamodules.relational.tables import BEFORE_ALL, RelatedTables
+from datamodules.relational.tables import BEFORE_ALL, Links, RelatedTables
 from datamodules.sources.database.encoding import (
     EncodedTable,
     RelationalEncoding,
@@ -17,10 +21,16 @@ from datamodules.sources.database.encoding import (
     fit_table,
     sample_of,
 )
-from datamodules.sources.database.loading import RawDatabase, load
-from datamodules.sources.database.relations import doubts
+from datamodules.sources.database.leaks import (
+    ask_before_training,
+    hidden_rows,
+    holds_only_labels,
+    reached,
+)
+from datamodules.sources.database.loading import ALL, RawDatabase, link, read_tables
+from datamodules.sources.database.order import Order, content
 from datamodules.sources.database.schema import Schema
-from datamodules.tables.base import LabelledTables
+from datamodules.tables.base import LabelledTables, column_names
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.labels import Labels
 
@@ -29,6 +39,8 @@ FANOUT = 16
 MAIN_FEATURES = 40
 # Ages are measured in this part of the time that training spans.
 _UNITS = 1000
+# More new rows past `until` than this share show that time has moved on.
+_FEW_LATER_ROWS = 0.01
 
 
 def read_relational(
@@ -47,27 +59,96 @@ def read_relational(
             f"The model was trained on the tables {', '.join(encoding.tables)}, but the schema "
             f"has {', '.join(sorted(schema.tables))}."
         )
-    raw = load(schema, target, until)
+    if data.fitted is None:
+        encoding.ordered = True
+    tables = read_tables(schema)
+    unseen = [*columns, *filter(None, [data.split_column or encoding.split_column])]
+    unseen += column_names(encoding.target)
+    raw = link(
+        tables, schema, target, until, Order(tables, target, unseen) if encoding.ordered else None
+    )
+    own = raw.target
+    if data.fitted is None:
+        ask_before_training(raw, until, own.times is not None, schema.inferred)
+    labels = _labels(data, raw, columns, encoding)
+    now, doubts = _horizons(raw, until, encoding, training=data.fitted is None)
 
-    own, now = raw.target, raw.horizons()
-    values = data.read_target(own, columns, encoding)
-    labels = data.read_split(own, values, encoding, times=own.times)._replace(held_out=None)
-
+    if data.fitted is None:
+        train = raw.in_order(target, labels.training_rows(own.size))
+        border = now[train].max()
+        seen = {
+            name: raw.in_order(name, np.flatnonzero(times < border))
+            for name, times in raw.appear.items()
+        }
+        seen = {name: sample_of(rows) for name, rows in (seen | {target: train}).items()}
+        encoding.tables = {name: fit_table(rows, seen[name]) for name, rows in tables.items()}
+        encoding.timed = raw.timed
+        encoding.only_labels = holds_only_labels(raw, bool(encoding.tables[target].columns))
+    if encoding.only_labels:
+        for relation in raw.relations:
+            if relation["many"] and relation["child"] == list(tables).index(target):
+                relation["hidden"] = True
     if data.fitted is not None:
         _check_alike(raw, encoding, data.fitted.schema)
-        return _assembled(raw, labels, encoding, encode(raw, encoding), data.fitted.schema)
-    train = labels.training_rows(own.size)
-    border = now[train].max()
-    seen = {
-        name: sample_of(train if name == target else np.flatnonzero(times < border))
-        for name, times in raw.appear.items()
-    }
-    encoding.tables = {name: fit_table(rows, seen[name]) for name, rows in raw.tables.items()}
-    encoding.timed = raw.timed
-
     encoded = encode(raw, encoding)
-    layout = _fit_layout(data, raw, encoded, seen, border, lag)
-    return _assembled(raw, labels, encoding, encoded, layout, training=True)
+    layout = (
+        data.fitted.schema if data.fitted else _fit_layout(data, raw, encoded, seen, border, lag)
+    )
+    dataset = _assembled(raw, labels, encoding, encoded, layout, now, data.fitted is None)
+    dataset.report.doubts += doubts
+    if own.ids is None and (cells := content(own, unseen)):
+        texts = (pc.cast(each, pa.string()).fill_null("") for each in cells)
+        dataset.rows.keys = pc.binary_join_element_wise(*texts, "\t").combine_chunks()
+    if encoding.only_labels:
+        named = filter(None, [*own.schema.links, own.schema.time])
+        dataset.rows.shown = {name: own.key(name, "").text.combine_chunks() for name in named}
+    return dataset
+
+
+def _labels(
+    data: LabelledTables, raw: RawDatabase, columns: list[str], encoding: RelationalEncoding
+) -> Labels:
+    own = raw.target
+    target = data.read_target(own, columns, encoding)
+    if target is None or data.split in ("time", "column") or not encoding.ordered:
+        return data.read_split(own, target, encoding, times=own.times)._replace(held_out=None)
+    # A drawn split must not follow the order of the file.
+    order = raw.in_order(own.name, np.arange(own.size))
+    ids, times = None if own.ids is None else own.ids.take(order), own.times
+    drawn = data.read_split(
+        replace(own, table=own.table.taking(order), ids=ids),
+        target._replace(values=target.values[order]),
+        encoding,
+        times=None if times is None else times[order],
+    )
+    split = drawn.split and Split(*(np.sort(order[part]) for part in drawn.split))
+    return drawn._replace(target=target, split=split, held_out=None)
+
+
+def _horizons(
+    raw: RawDatabase, until: str | None, encoding: RelationalEncoding, training: bool
+) -> tuple[np.ndarray, list[str]]:
+    """For each row to predict, the time that it sees up to. Then why that may be out of date."""
+    end = raw.end if raw.end < np.inf else float(np.nextafter(raw.latest, np.inf))
+    if training and until is not None and (until != ALL or raw.target.times is None):
+        encoding.horizon, encoding.beyond = end, raw.count_from(end)
+    elif until == ALL and encoding.horizon is not None and raw.target.times is None:
+        # Ages count from where they did in training, so that a new row moves no other's.
+        end = encoding.horizon
+        for links in raw.links:
+            np.minimum(links.times, np.nextafter(end, -np.inf), out=links.times)
+    doubts = []
+    if until is not None and end == encoding.horizon:
+        later = raw.count_from(end) - encoding.beyond
+        if later > max(2, _FEW_LATER_ROWS * raw.count_from(-np.inf)):
+            doubts.append(
+                f"These files have {later:,} more rows from {shown_time(end, raw.dates)} on than "
+                f"those of training, but --data.until still takes that for the present. Give the "
+                "time of this prediction as --data.until, or null for just after the latest row."
+            )
+    if raw.target.times is None:
+        return np.full(raw.target.size, end), doubts
+    return np.nan_to_num(raw.target.times, nan=BEFORE_ALL), doubts
 
 
 def encode(raw: RawDatabase, encoding: RelationalEncoding) -> dict[str, EncodedTable]:
@@ -110,24 +191,25 @@ def _assembled(
     encoding: RelationalEncoding,
     encoded: dict[str, EncodedTable],
     layout: RelationalSpec,
-    training: bool = False,
+    now: np.ndarray,
+    training: bool,
 ) -> Dataset:
     tables, target = raw.tables, raw.target.name
-    notes, warnings, summaries = list[str](), list(raw.warnings), {}
+    notes, warnings, summaries = list[str](), list[str](), {}
     for name, rows in tables.items():
         notes += [*rows.describe(), *encoded[name].notes]
         warnings += rows.warnings
         for column, summary in encoding.tables[name].summaries(rows).items():
             summaries[drift.column_name(f"{name}.{column}")] = summary
-    warnings += doubts(tables, target, raw.relations)
+    warnings += hidden_rows(raw)
     if raw.end < np.inf:
-        dates = "numbers" not in raw.timed.values()
-        notes.append(f"Hidden: the other tables' rows from {shown_time(raw.end, dates)} on")
-    elif training and raw.target.times is None and raw.timed:
-        warnings.append(
-            f"{target} has no time, so its rows see all of the other tables. If later rows give "
-            "the target away, hide them with --data.until."
+        notes.append(f"Hidden: the other tables' rows from {shown_time(raw.end, raw.dates)} on")
+    if encoding.only_labels:
+        notes.append(
+            f"Labels: no row of {target} is read as an event; if they are, set `labels: false`"
         )
+    if unused := [name for name in tables if name not in reached(raw)]:
+        notes.append(f"Not used, since no links lead there: {', '.join(unused)}")
     if training and layout["lag"]:
         notes.append(f"Lag: training rows see the other tables up to {layout['lag']:,.6g} earlier")
     graph = Graph(
@@ -147,9 +229,16 @@ def _assembled(
         [each.sources for each in encoded.values()],
         [rows.ids for rows in tables.values()],
         raw.links,
-        raw.horizons(),
+        now,
+        [_is_daily(raw, links) for links in raw.links],
+        raw.ranks[target],
     )
     return Dataset.of(labels.given_to(graph), Relational(related))
+
+
+def _is_daily(raw: RawDatabase, links: Links) -> bool:
+    moment = raw.target.times is not None or raw.end < np.inf
+    return moment and raw.dates and bool((np.floor(links.times) == links.times).all())
 
 
 def _check_options(data: LabelledTables) -> None:

@@ -52,7 +52,11 @@ def _node_tables(raw: RawGraph, choice: Choice) -> dict[str, TableSchema]:
     kinds: dict[str, RawTable] = {f"{kind.name}s": kind for kind in raw.kinds}
     return {
         name: TableSchema(
-            _with_ids(nodes), id=_ID, notation=nodes.notation, choice=choice.only(nodes.has)
+            _with_ids(nodes),
+            id=_ID,
+            static=True,
+            notation=nodes.notation,
+            choice=choice.only(nodes.has),
         )
         for name, nodes in (kinds or {NODES: raw.nodes}).items()
     }
@@ -75,6 +79,8 @@ def _edge_table(raw: RawGraph, choice: Choice, node_tables: list[str]) -> TableS
         time=_TIME if _TIME in columns else None,
         links={_ENDS[0]: node_tables[0], _ENDS[1]: node_tables[-1]},
         notation=raw.edges.notation,
+        static=True,
+        labels=False,
         choice=replace(choice.only(raw.edges.has), features=None),
     )
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from datamodules.tables.columns.values import Notation
-from datamodules.tables.files.table import Column
+from datamodules.tables.files.table import Column, matches
 
 
 def read_times(column: Column, notation: Notation, gaps: bool = False) -> tuple[np.ndarray, bool]:
@@ -13,6 +14,12 @@ def read_times(column: Column, notation: Notation, gaps: bool = False) -> tuple[
     sample = replace(column, values=column.values.drop_null()[:1000])
     dated = notation.kind(sample) != "numeric"
     times = notation.days(column, "") if dated else notation.numbers(column)
+    if dated and (timed := np.nan_to_num(times) % 1 > 0).any():
+        # Among timestamps, a plain date is known at the end of its day.
+        midnights = np.flatnonzero(~timed & ~np.isnan(times))
+        if pa.types.is_string(column.values.type) and len(midnights):
+            plain = midnights[~matches(column.values.take(midnights), r"\d:\d")]
+            times = times + np.bincount(plain, minlength=len(times)) * (1 - 1 / 86400)
     if not gaps:
         column.refuse(np.isnan(times), "gives no time. Fill it in, or remove the row.")
     return times, dated

@@ -1,0 +1,123 @@
+"""Puts all tables' times on one scale, and gives a row without one that of the row it links to."""
+
+import numpy as np
+import pandas as pd
+
+from datamodules.errors import UsageError
+from datamodules.questions import ask
+from datamodules.sources.database.rows import Rows
+
+# Unix times from 1973 to 2100, and how many of each unit make a day.
+_UNIX_SECONDS = (1e8, 4.11e9)
+_UNIX_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_DIGITS = "dates written as 20241231"
+
+
+def settle_times(tables: dict[str, Rows], as_dates: bool = False) -> None:
+    """Numbers that can only be dates become dates, if any others are or `as_dates` asks."""
+    timed = [rows for rows in tables.values() if rows.times is not None]
+    numbered = [rows for rows in timed if not rows.dates]
+    for rows in numbered:
+        if rows.times is not None and rows.schema.time_scale:
+            rows.times = rows.times * rows.schema.time_scale
+    calendars = {rows.name: _calendar(rows) for rows in numbered}
+    if as_dates or len(numbered) < len(timed) or len(set(calendars.values())) > 1:
+        if all(calendars.values()):
+            for rows in numbered:
+                _to_dates(rows, calendars[rows.name])
+        elif dated := next((r.name for r in timed if r.dates or calendars[r.name]), None):
+            other = next(name for name, calendar in calendars.items() if not calendar)
+            if len(numbered) < len(timed):
+                raise UsageError(
+                    f"The times of {dated} are dates and those of {other} are numbers, so they "
+                    "cannot be compared. Write both alike, or give the numbers a `date_format`."
+                )
+    for rows in tables.values():
+        _borrow_time(rows, tables)
+        if rows.schema.joins:
+            _time_of_later_end(rows, tables)
+
+
+def _calendar(rows: Rows) -> str:
+    """How a table's numbers spell dates, if they can only be dates."""
+    assert rows.times is not None
+    if len(known := rows.times[~np.isnan(rows.times)]) == 0:
+        return ""
+    least, greatest = known.min(), known.max()
+    for name, factor in _UNIX_UNITS.items():
+        if _UNIX_SECONDS[0] <= least / factor <= greatest / factor <= _UNIX_SECONDS[1]:
+            return name
+    digits = 1900_00_00 < least <= greatest < 2101_00_00
+    return _DIGITS if digits and not np.isnan(_days_of_digits(np.unique(known))).any() else ""
+
+
+def _days_of_digits(numbers: np.ndarray) -> np.ndarray:
+    dates = pd.to_datetime([f"{each:.10g}" for each in numbers], format="%Y%m%d", errors="coerce")
+    return ((dates - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(np.float64)
+
+
+def _to_dates(rows: Rows, calendar: str) -> None:
+    assert rows.times is not None
+    if calendar == _DIGITS:
+        codes, distinct = pd.factorize(rows.times, use_na_sentinel=False)
+        rows.times = _days_of_digits(distinct)[codes]
+    else:
+        rows.times = rows.times / _UNIX_UNITS[calendar] / 86400
+    rows.dates = True
+    rows.notes.append(f"  its times are {calendar if calendar == _DIGITS else f'Unix {calendar}'}")
+
+
+def ask_about_scales(tables: dict[str, Rows]) -> None:
+    """Numbers have no unit. Rows that mostly precede what they point to show that theirs differ."""
+    for rows in tables.values():
+        for column, name in rows.schema.links.items():
+            other, linked = tables[name], rows.links[column]
+            if rows.times is None or other.times is None or rows.dates or not rows.schema.time:
+                continue
+            if rows.schema.time_scale or other.schema.time_scale:
+                continue
+            if (rows.times < other.times[linked])[linked >= 0].mean() > 0.5:
+                ask(
+                    f"Most rows of {rows.name} are earlier than the row of {name} that they link "
+                    f"to, so the two tables' times may be on different scales. Give {rows.name} "
+                    f"the `time_scale` that brings them to the unit of {name}, or 1 if they are."
+                )
+    numbered = [r for r in tables.values() if r.schema.time and not r.dates and r.times is not None]
+    if any(rows.schema.time_scale for rows in numbered) or len(numbered) < 2:
+        return
+    latest = {rows.name: np.nanmax(np.append(rows.times, 0)) for rows in numbered}
+    small, large = min(latest, key=latest.__getitem__), max(latest, key=latest.__getitem__)
+    if 0 < 20 * latest[small] < latest[large]:
+        ask(
+            f"The times of {small} reach {latest[small]:.6g} and those of {large} "
+            f"{latest[large]:.6g}, so they may be on different scales. Give {small} the "
+            f"`time_scale` that brings them to the unit of {large}, or 1 if they are."
+        )
+
+
+def _borrow_time(rows: Rows, found: dict[str, Rows]) -> None:
+    if (column := rows.schema.time_from) is not None and rows.times is None:
+        _borrow_time(other := found[rows.schema.links[column]], found)
+        assert other.times is not None
+        linked = rows.links[column]
+        rows.times, rows.dates = np.where(linked >= 0, other.times[linked], np.nan), other.dates
+        if rows.schema.is_part:
+            rows.notes.append(f"  each row comes with its row of {other.name}, which sees it")
+        else:
+            rows.notes.append(
+                f"  its time is that of {other.name}, so a row there does not see its own; if "
+                f"they come with it, as an order's lines do, write `time: {{with: {column}}}`"
+            )
+
+
+def end_times(rows: Rows, found: dict[str, Rows]) -> dict[str, np.ndarray]:
+    """For each column of links to a table with a time, the time of each row's linked row."""
+    times = {column: found[other].times for column, other in rows.schema.links.items()}
+    return {column: each[rows.links[column]] for column, each in times.items() if each is not None}
+
+
+def _time_of_later_end(rows: Rows, found: dict[str, Rows]) -> None:
+    rows.own_times = rows.times
+    if ends := list(end_times(rows, found).values()):
+        rows.times = np.max(ends + ([] if rows.times is None else [rows.times]), axis=0)
+        rows.dates = all(found[other].dates for other in rows.schema.links.values())
