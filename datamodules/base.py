@@ -106,7 +106,9 @@ class GraphDataModule(DataOptions):
             check_edge_features(self.spec, self.dataset)
         if needs != self.needs:
             vars(self).pop("examples", None)
-        self.needs, self.log_target = needs, self.spec.log_target
+        self.needs = needs
+        if not self.spec.targets:  # Each of several decides for itself.
+            self.log_target = self.spec.log_target
         structure = self.dataset.structure
         self.fanout = structure.fanout(self.fanout)
         self.batch_size = self.batch_size or structure.batch_size

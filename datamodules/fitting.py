@@ -7,10 +7,10 @@ from datamodules.batching.structure import Training
 from datamodules.collection.structure import Collection
 from datamodules.core import drift
 from datamodules.core.graph import Split
-from datamodules.core.scaling import fit_target
+from datamodules.core.scaling import fit_amount
 from datamodules.core.several_targets import fit_targets
-from datamodules.core.spec import GraphSpec, Origin, Profile
-from datamodules.core.tamed_scaling import WIDE, is_skewed_amount
+from datamodules.core.spec import Amount, GraphSpec, Origin, Profile
+from datamodules.core.tamed_scaling import WIDE
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind
 from datamodules.errors import UsageError
@@ -26,11 +26,10 @@ def fit_spec(
 ) -> GraphSpec:
     rows, target, train = data.rows, data.target, parts.train
     learnt = None if options.wants.pairs else target
-    mean, std, log = 0.0, 1.0, bool(options.log_target)
+    log = options.log_target if options.adapts else bool(options.log_target)
+    amount = Amount(log_target=bool(log))
     if learnt is not None and learnt.kind is TargetKind.VALUES:
-        if options.log_target is None and options.adapts and not (learnt.values < 0).any():
-            log = is_skewed_amount(learnt.values[train])
-        mean, std = fit_target(learnt.values, train, log, options.scale_target)
+        amount = fit_amount(learnt.among(train), log, options.scale_target)
     several = []
     if learnt is not None and learnt.kind.several:
         several = fit_targets(learnt, train, log, options.scale_target, options.class_weights)
@@ -46,9 +45,7 @@ def fit_spec(
         sparse_features=not isinstance(rows.features, np.ndarray),
         weighted=data.structure.weights() is not None,
         class_names=names,
-        log_target=log,
-        target_mean=mean,
-        target_std=std,
+        **amount,
         preprocessing=data.encoding,
         rarer_class=rarer,
         targets=several,

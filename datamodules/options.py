@@ -82,8 +82,8 @@ class DataOptions(PairOptions):
             with a target per graph 64.
         inductive: Hide validation and test nodes entirely during training.
         class_weights: Weigh classes by the inverse of their training frequency.
-        log_target: Learn log(1 + target). Predictions and metrics keep the target's units.
-            By default, when adapting to a target with a long tail.
+        log_target: Learn the logarithm of the expected amount, by Tweedie's deviance. Predictions
+            keep the target's units. By default, when adapting to a target with a long tail.
         scale_target: Standardise a regression target for training.
         positive: The class that auroc, ap and a threshold are about. By default the rarer of two.
         adapt: Let unset settings follow from what the training data is like. It is on, except for

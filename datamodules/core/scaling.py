@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.core.graph import Features
-from datamodules.core.spec import Scaling
+from datamodules.core.spec import Amount, Scaling
 from datamodules.core.tamed_scaling import apply_taming, fit_taming
 from datamodules.errors import UsageError
 
@@ -54,17 +54,29 @@ def apply_scaling(scaling: Scaling, rows: Features) -> Features:
     return scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
 
 
-def fit_target(
-    target: np.ndarray, train: np.ndarray, log: bool, standardise: bool
-) -> tuple[float, float]:
-    """The mean and standard deviation to take out of a regression target."""
-    if log and np.nanmin(target) < 0:
+def fit_amount(
+    values: np.ndarray, log: bool | None, standardise: bool, name: str = "the target"
+) -> Amount:
+    """From a regression target's training values. With `log` unset, they decide it."""
+    values = values.astype(np.float64)
+    if len(values) == 0:
+        return {}
+    if log and values.min() < 0:
         raise UsageError(
-            f"--data.log_target needs targets of 0 or more, but one is {np.nanmin(target):g}."
+            f"--data.log_target needs amounts of 0 or more, but a training value of {name} is "
+            f"{values.min():g}. Leave the flag out."
         )
-    values = target[train].astype(np.float64)
-    values = values[~np.isnan(values)]
-    if not standardise or len(values) == 0:
-        return 0.0, 1.0
-    values = np.log1p(values) if log else values
-    return float(values.mean()), float(values.std()) or 1.0
+    log = is_skewed_amount(values) if log is None else log
+    mean, std = (0.0, values.mean()) if log else (values.mean(), values.std())
+    return {
+        "log_target": log,
+        "target_mean": float(mean) if standardise else 0.0,
+        "target_std": float(std) or 1.0 if standardise else 1.0,
+        "target_range": [float(values.min()), float(values.max())],
+    }
+
+
+def is_skewed_amount(values: np.ndarray) -> bool:
+    """Whether these amounts are never negative and have a long tail, in whatever unit."""
+    mean, std = values.mean(), values.std()
+    return bool(values.min() >= 0 and std > mean and (((values - mean) / std) ** 3).mean() > 3)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from datamodules.core.scaling import fit_target
+from datamodules.core.scaling import fit_amount
 from datamodules.core.spec import TargetSpec
 from datamodules.core.target import Target
 from datamodules.errors import UsageError
@@ -16,7 +16,7 @@ def says_yes_or_no(classes: list[str]) -> bool:
 
 
 def fit_targets(
-    target: Target, train: np.ndarray, log: bool, standardise: bool, balance: bool
+    target: Target, train: np.ndarray, log: bool | None, standardise: bool, balance: bool
 ) -> list[TargetSpec]:
     """The `targets` of a `GraphSpec`."""
     fitted, varies = [], False
@@ -29,8 +29,7 @@ def fit_targets(
             )
         varies = varies or learnt.min() < learnt.max()
         if single.class_names is None:
-            mean, std = fit_target(single.values, train, log, standardise)
-            fitted.append(TargetSpec(name=name, log_target=log, target_mean=mean, target_std=std))
+            fitted.append({"name": name, **fit_amount(learnt, log, standardise, repr(name))})
         else:
             fitted.append(_fit_label(name, learnt, single.class_names, balance))
     if not varies:

@@ -32,20 +32,26 @@ def unscaled() -> Scaling:
     return {"method": "none"}
 
 
-class TargetSpec(TypedDict):
+class Amount(TypedDict, total=False):
+    """What is fitted for a regression target. `GraphSpec` describes each."""
+
+    log_target: bool
+    target_mean: float
+    target_std: float
+    target_range: list[float]
+
+
+class TargetSpec(Amount):
     """One of several targets.
 
     A label has its two `classes`, the number of the `positive` one, and their `weights` in the
-    loss. An amount has its own `log_target`, `target_mean` and `target_std`.
+    loss. An amount has the keys of an `Amount`.
     """
 
     name: str
     classes: NotRequired[list[str]]
     positive: NotRequired[int]
     weights: NotRequired[list[float]]
-    log_target: NotRequired[bool]
-    target_mean: NotRequired[float]
-    target_std: NotRequired[float]
 
 
 class Profile(TypedDict, total=False):
@@ -150,9 +156,11 @@ class GraphSpec:
         weighted: Whether the edges have weights.
         class_names: The name of each class number.
         scaling: The feature scaling's `method`, and what it fitted on the training nodes.
-        log_target: Whether regression learns log(1 + target).
-        target_mean: Subtracted from a regression target, after the logarithm.
+        log_target: Whether regression learns the logarithm of the expected amount.
+        target_mean: Subtracted from a regression target.
         target_std: Divides a regression target, after centring.
+        target_range: The least and the greatest training amount. A stored model without it has
+            no floor at 0, and its `log_target` means log(1 + target).
         preprocessing: What the data set's reader fitted.
         rarer_class: Of two classes, the one that average precision counts as positive.
         targets: One entry for each of several targets, with its `name`.
@@ -178,6 +186,7 @@ class GraphSpec:
     log_target: bool = False
     target_mean: float = 0.0
     target_std: float = 1.0
+    target_range: list[float] = field(default_factory=list)
     preprocessing: dict[str, object] = field(default_factory=dict)
     rarer_class: int = 1
     targets: list[TargetSpec] = field(default_factory=list)

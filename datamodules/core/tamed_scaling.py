@@ -105,16 +105,3 @@ def _fit_column(values: np.ndarray) -> tuple[list[float], bool]:
     best = int(normality.argmax())
     terms = (centres[best], units[best], bent[best].mean(), bent[best].std())
     return [float(term) for term in terms], best > 0
-
-
-def is_skewed_amount(values: np.ndarray) -> bool:
-    """Whether these are amounts with a long tail, most of which a logarithm removes."""
-    values = values[~np.isnan(values)].astype(np.float64)
-    if len(values) == 0 or values.min() < 0 or values.min() == values.max():
-        return False
-    skew = _skew(values)
-    return bool(skew > 3 and abs(_skew(np.log1p(values))) < skew / 2)
-
-
-def _skew(values: np.ndarray) -> float:
-    return float((((values - values.mean()) / values.std()) ** 3).mean())

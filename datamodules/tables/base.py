@@ -9,7 +9,6 @@ import pydantic
 from datamodules.base import GraphDataModule
 from datamodules.core import splits
 from datamodules.core.graph import Split
-from datamodules.core.target_kinds import known
 from datamodules.errors import UsageError, check_version
 from datamodules.tables import split_column
 from datamodules.tables.columns.several_targets import fit_targets, in_trained_order, reuse_targets
@@ -91,10 +90,6 @@ class LabelledTables(GraphDataModule):
         else:
             target = fit_targets(found, self._target_wants, raw.notation)
             encoding.target, encoding.label_classes = target.names, target.label_classes
-        if self.log_target:
-            for column, values in zip(found, np.atleast_2d(target.values.T), strict=True):
-                negative = known(values) & (values < 0)
-                column.refuse(negative, "is negative. Train without --data.log_target.")
         return target
 
     def read_split(

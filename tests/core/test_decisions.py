@@ -171,13 +171,14 @@ def test_intervals_hold_their_level(log, fit, cli):
         cli("test", "--ckpt_path=run", "--output=now.json", *flags)
         scores = json.loads(Path("now.json").read_text())["metrics"]
         assert scores["test/coverage"] == pytest.approx(inside.mean()["test"])
-    ends = np.log1p(table[["lower", "upper"]]) if log == "true" else table
-    width = ends["upper"] - ends["lower"]
-    assert np.allclose(width, width[0], rtol=1e-3)
+    reach = table["upper"] - table["prediction"]
+    if log == "true":
+        reach = (table["upper"] ** 0.5 - table["prediction"] ** 0.5) / table["prediction"] ** 0.25
+    assert np.allclose(reach, reach[0], rtol=1e-3)
     cli("report", "run")
     constant = json.loads(Path("run/diagnostics.json").read_text())["constant"]
     train, test = (table["true"][table["split"] == part] for part in ("train", "test"))
-    mean = np.expm1(np.log1p(train).mean()) if log == "true" else train.mean()
+    mean = train.mean()
     assert constant["test/mse"] == pytest.approx(mean_squared_error(test, test * 0 + mean), 1e-4)
 
 

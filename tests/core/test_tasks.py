@@ -20,7 +20,7 @@ EVERY_METRIC = [
     (entry.name, name)
     for entry in TASKS.entries()
     for name, metric in TASKS.load(entry.name).metrics.items()
-    if entry.provider == "gnn-zoo" and name not in ("probe_mse", "probe_r2", "r2_log")
+    if entry.provider == "gnn-zoo" and name not in ("probe_mse", "probe_r2", "r2_log", "d2")
     if not TASKS.load(entry.name).wants.several
 ]
 

@@ -55,15 +55,21 @@ def test_regression_metrics_are_in_the_targets_units(unit, log):
     result, truth, values = scored(zoo.models.GCN(), Given(graph, log_target=log))
     assert values.shape == truth.shape
     assert values.mean() == pytest.approx(truth.mean(), rel=0.05)
-    transform = np.log1p if log else np.asarray
-    variance = transform(graph.target[graph.split.train]).var()
+    train = graph.target[graph.split.train]
+    loss = metrics.mean_squared_error(truth, values) / train.var()
+    if log:
+        loss = metrics.mean_tweedie_deviance(truth, values, power=1.5) / train.mean() ** 0.5
     expected = {
-        "test/loss": metrics.mean_squared_error(transform(truth), transform(values)) / variance,
+        "test/loss": loss,
+        "test/predicted_total": values.sum(),
+        "test/real_total": truth.sum(),
         "test/mse": metrics.mean_squared_error(truth, values),
         "test/rmse": metrics.root_mean_squared_error(truth, values),
         "test/mae": metrics.mean_absolute_error(truth, values),
     }
     if log:
+        explained = metrics.d2_tweedie_score(truth, values, power=1.5)
+        assert result.pop("test/d2") == pytest.approx(explained, abs=1e-3)
         of_logs = metrics.r2_score(np.log1p(truth), np.log1p(values))
         assert result.pop("test/r2_log") == pytest.approx(of_logs, abs=1e-3)
     assert result.pop("test/r2") == pytest.approx(metrics.r2_score(truth, values), abs=1e-3)

@@ -145,12 +145,12 @@ def test_a_run_says_and_records_its_choices_and_the_users_win(cli):
     assert json.loads(Path("c/result.json").read_text())["monitor"] == "val/acc"
 
 
-def test_a_long_tailed_target_is_learnt_as_its_logarithm(cli):
+def test_a_long_tailed_target_is_learnt_through_a_log_link(cli):
     data = graph()
     data.y = data.x[:, 1].clone()
     assert not built(data, log_target=False)[1].spec.log_target
     fit = ["fit", "--model=MLP", *tables(data), "--trainer.max_epochs=40", "--run_dir=r"]
-    assert "logarithm of the target" in cli(*fit).stdout
+    assert "a loss for long-tailed amounts" in cli(*fit).stdout
     assert yaml.safe_load(Path("r/config.yaml").read_text())["data"]["init_args"]["log_target"]
     cli("predict", "--ckpt_path=r", "--output=p.csv")
     test = pd.read_csv("p.csv").query("split == 'test'")

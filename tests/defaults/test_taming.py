@@ -5,8 +5,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.core.scaling import apply_scaling, fit_scaling
-from datamodules.core.tamed_scaling import is_skewed_amount
+from datamodules.core.scaling import apply_scaling, fit_scaling, is_skewed_amount
 
 TRAIN = np.arange(0, 2000, 2)
 
@@ -75,6 +74,7 @@ def test_words_stay_sparse_beside_columns_and_storage_makes_no_difference():
 
 def test_only_amounts_with_a_long_tail_ask_for_a_logarithm():
     normal, tailed, negative, signed = columns()[0].T
-    assert is_skewed_amount(np.append(100 * tailed, np.nan))
-    others = (normal + 10, negative, signed, np.ones(5), np.zeros(0), np.arange(100) // 99)
+    assert is_skewed_amount(100 * tailed)
+    assert is_skewed_amount(tailed / 1e6)
+    others = (normal + 10, negative, signed, np.ones(5), np.zeros(5), tailed + 1e6)
     assert not any(map(is_skewed_amount, others))

@@ -157,7 +157,7 @@ def test_no_target_is_a_feature(nodes):
         ("rock,jaz", {}, "no column 'jaz'"),
         ("rock,jazz", {"task": "regression"}, "is not a number"),
         ("rock", {"task": "multilabel"}, "suits classification, not multilabel"),
-        ("price,u", {"log_target": True}, "column 'u'.* is negative"),
+        ("price,u", {"log_target": True}, "a training value of 'u' is -"),
     ],
 )
 def test_unsuitable_targets_are_refused(nodes, target, options, message):

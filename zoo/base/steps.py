@@ -180,6 +180,7 @@ class Steps(Building):
             loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
             metrics = {"loss": self._finite("validation", loss) if fitting else loss}
             metrics |= task.measure(scores, target, names)
+            metrics |= {} if fitting else task.totals(scores, target)
             if set(names) - metrics.keys():
                 metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
         metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}

@@ -41,7 +41,7 @@ def training_scores(
             with trainer.precision_plugin.test_step_context():
                 scores = task.scores(model.to(device).eval()(batch).to(device), batch)
             scores, target = gather_rows(trainer.world_size, batch, scores, batch.target)
-            metrics = task.measure(scores, target, task.metrics)
+            metrics = task.measure(scores, target, task.metrics) | task.totals(scores, target)
     finally:
         model.to(home)
     values = {f"train/{name}": float(value) for name, value in metrics.items()}

@@ -70,7 +70,7 @@ def show_choices(model: GraphModule) -> None:
     choices = [f"{name} {value}".lower() for name, value in model.adapted.items() if value]
     if skewed := model.spec.scaling.get("skewed"):
         choices.append(f"{skewed:,} skewed column{'s' * (skewed > 1)} straightened")
-    choices += ["the logarithm of the target"] * model.spec.log_target
+    choices += ["a loss for long-tailed amounts"] * model.spec.log_target
     print(f"For this graph: {', '.join([*choices, f'best epoch by {model.task.monitor}'])}")
 
 

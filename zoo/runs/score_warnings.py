@@ -70,6 +70,6 @@ def _weak(scores: dict[str, float], target: np.ndarray, sizes: np.ndarray | None
             f"recommending the most popular nodes to everyone does as well or better (NDCG@10 "
             f"{popular:.3f} against {scores['ndcg@10']:.3f}). Train longer, or try another model."
         )
-    fits = [scores[name] for name in ("r2", "r2_log") if name in scores]
+    fits = [scores[name] for name in ("r2", "r2_log", "d2") if name in scores]
     if fits and max(fits) <= min(_LUCK**2 / count, 0.5):
         yield f"{useless}: its R² is {max(fits):.2f}. {advice}"

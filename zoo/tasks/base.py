@@ -153,6 +153,10 @@ class Task(nn.Module):
         }
         return {name: value for name, value in values.items() if value is not None}
 
+    def totals(self, scores: Tensor, target: Tensor) -> dict[str, float]:
+        """Sums that a stage reports beside its metrics. None of them ranks a model."""
+        return {}
+
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:

@@ -39,6 +39,7 @@ class MultiOutput(SeveralTargets):
                     log_target=each["log_target"],
                     target_mean=each["target_mean"],
                     target_std=each["target_std"],
+                    target_range=each.get("target_range", []),
                 )
             )
             for each in spec.targets
@@ -84,6 +85,13 @@ class MultiOutput(SeveralTargets):
     def interval_width(self, scores: Tensor, target: Tensor) -> float | None:
         return self.mean(partial(self._single, "interval_width"), scores, target)
 
+    def totals(self, scores: Tensor, target: Tensor) -> dict[str, float]:
+        return {
+            f"{key}_{self.names[index]}": total
+            for index, (column, values) in enumerate(self.columns(scores, target))
+            for key, total in self._calibrated(index).totals(column[:, None], values).items()
+        }
+
     def _single(
         self, metric: str, index: int, scores: Tensor, target: Tensor
     ) -> Tensor | float | None:
@@ -127,8 +135,9 @@ class MultiOutput(SeveralTargets):
         ]
 
     def predictions(self, output: Tensor) -> Tensor:
-        columns = zip(self.singles, output.split(1, dim=1), strict=True)
-        return torch.stack([single.predictions(column) for single, column in columns], dim=1)
+        columns = enumerate(output.split(1, dim=1))
+        values = [self._calibrated(index).predictions(column) for index, column in columns]
+        return torch.stack([each.cpu() if each.is_mps else each for each in values], dim=1)
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         columns = {}

@@ -1,4 +1,4 @@
-"""Node regression by mean squared error."""
+"""Regression of one amount, whose predictions are expected values."""
 
 from typing import Any
 
@@ -9,11 +9,12 @@ from torch import Tensor
 from torchmetrics.functional import mean_squared_error, r2_score
 
 from datamodules.base import GraphDataModule
-from datamodules.core.scaling import FAR_FROM_ZERO
+from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import VALUES
 from datamodules.errors import UsageError, check_range
 from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
+from zoo.tasks.amounts import balance, deviance, scale_of
 from zoo.tasks.base import Metric, Task
 from zoo.tasks.calibration import Calibration, error_bound, errors_needed, fit_errors
 
@@ -40,6 +41,10 @@ class Regression(Task):
     table_options = ("coverage",)
     _level: float | None = None
 
+    def __init__(self, spec: GraphSpec) -> None:
+        super().__init__(spec)
+        self.scale = scale_of(spec)
+
     @property
     def level(self) -> float:
         """The share of true values that intervals should hold."""
@@ -52,14 +57,11 @@ class Regression(Task):
     def headline(self, data: GraphDataModule) -> str:
         # A few huge values would decide the squared error of a long-tailed target.
         logs = self.spec.profile and self.spec.log_target and self.headlines == ("mse",)
-        return "r2_log" if logs else super().headline(data)
+        return "d2" if logs else super().headline(data)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        spec = self.spec
         target = target.to(torch.promote_types(target.dtype, scores.dtype))
-        target = target.log1p() if spec.log_target else target
-        wanted = (target - spec.target_mean) / spec.target_std
-        return (scores[:, 0] - wanted.to(scores.dtype)).square()
+        return self.scale.losses(scores[:, 0], target)
 
     @Metric(higher_is_better=False, about="mean squared error")
     def mse(self, scores: Tensor, target: Tensor) -> Tensor:
@@ -78,12 +80,23 @@ class Regression(Task):
     def r2(self, scores: Tensor, target: Tensor) -> Tensor | None:
         return _r2(*self._exact(scores, target))
 
-    @Metric(higher_is_better=True, about="r2 of log(1 + target)")
+    @Metric(higher_is_better=True, about="r2 of log(1 + target), which favours low guesses")
     def r2_log(self, scores: Tensor, target: Tensor) -> Tensor | None:
-        """R² of log(1 + target), if that is what the model learnt."""
         if not self.spec.log_target:
             return None
-        return _r2(*(values.log1p() for values in self._exact(scores, target)))
+        return _r2(*(values.clamp(min=0).log1p() for values in self._exact(scores, target)))
+
+    @Metric(higher_is_better=True, about="as r2, by an error that suits a long tail")
+    def d2(self, scores: Tensor, target: Tensor) -> Tensor | None:
+        predicted, true = self._exact(scores, target)
+        if not self.spec.log_target or true.mean() <= 0 or true.min() == true.max():
+            return None
+        own = deviance(predicted.clamp(min=1e-6 * true.mean()), true)
+        return 1 - own.sum() / deviance(true.mean(), true).sum()
+
+    def totals(self, scores: Tensor, target: Tensor) -> dict[str, float]:
+        predicted, true = self._exact(scores, target)
+        return {"predicted_total": float(predicted.sum()), "real_total": float(true.sum())}
 
     def _exact(self, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted and the true values, in double precision."""
@@ -96,39 +109,39 @@ class Regression(Task):
         about="share of true values inside their intervals",
     )
     def coverage(self, scores: Tensor, target: Tensor) -> float | None:
-        return self._covered(self._errors(scores, target), self.level)
+        return self._covered(scores, target, self.level)
 
     @Metric(higher_is_better=False, calibrated=True, about="mean width of the intervals")
     def interval_width(self, scores: Tensor, target: Tensor) -> Tensor | None:
-        ends = self.intervals(self.predictions(scores))
+        ends = self.intervals(self.predictions(scores.cpu()))
         return (ends["upper"] - ends["lower"]).mean() if ends else None
 
     def _errors(self, scores: Tensor, target: Tensor) -> np.ndarray:
-        """On the scale that the model learnt, so that intervals grow with a logged target."""
-        predicted, true = self._exact(scores, target)
-        if self.spec.log_target:
-            predicted, true = predicted.log1p(), true.log1p()
-        return (predicted - true).abs().numpy()
+        return self.scale.errors(*self._exact(scores, target)).numpy()
 
-    def _covered(self, errors: np.ndarray, level: float) -> float | None:
-        bound = error_bound(self.calibration, level)
-        return None if bound is None else float((errors <= bound).mean())
+    def _covered(self, scores: Tensor, target: Tensor, level: float) -> float | None:
+        if (bound := error_bound(self.calibration, level)) is None:
+            return None
+        possible = (target >= self.scale.floor).cpu().numpy()
+        return float(((self._errors(scores, target) <= bound) & possible).mean())
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
-        return Calibration(coverage=self.level) | fit_errors(self._errors(scores, target))
+        predicted, true = self.scale.values(scores[:, 0].double()), target.double()
+        fitted = Calibration(coverage=self.level)
+        if self.spec.log_target:
+            fitted["balance"] = balance(predicted, true)
+            predicted = predicted * fitted["balance"]
+        return fitted | fit_errors(self.scale.errors(predicted, true).numpy())
 
     def intervals(self, predictions: Tensor, level: float | None = None) -> dict[str, Tensor]:
         """`lower` and `upper`, or nothing if the calibration cannot vouch for this level."""
         if (bound := error_bound(self.calibration, level or self.level)) is None:
             return {}
-        if not self.spec.log_target:
-            return {"lower": predictions - bound, "upper": predictions + bound}
-        lower, upper = ((predictions.log1p() + shift).expm1() for shift in (-bound, bound))
-        return {"lower": lower.clamp(min=0).minimum(predictions), "upper": upper}
+        lower, upper = self.scale.ends(predictions, bound)
+        return {"lower": lower.minimum(predictions), "upper": upper.maximum(predictions)}
 
     def constant(self, target: Tensor) -> Tensor:
-        mean = (target.log1p() if self.spec.log_target else target).double().mean()
-        return ((mean - self.spec.target_mean) / self.spec.target_std).reshape(1)
+        return self.scale.best_score(target.cpu().double()).reshape(1)
 
     def remarks(self) -> list[str]:
         return [self._about_intervals(self.level)] if self.calibration else []
@@ -155,10 +168,8 @@ class Regression(Task):
         return [self._about_intervals(coverage)]
 
     def predictions(self, output: Tensor) -> Tensor:
-        if abs(self.spec.target_mean) > FAR_FROM_ZERO * self.spec.target_std:
-            output = output.double()
-        values = output[:, 0] * self.spec.target_std + self.spec.target_mean
-        return values.expm1() if self.spec.log_target else values
+        values = self.scale.values(output[:, 0])
+        return values * self.calibration["balance"] if "balance" in self.calibration else values
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
         ends = self.intervals(predictions, options.get("coverage"))
@@ -166,8 +177,7 @@ class Regression(Task):
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         true, predicted = target.numpy(), self.predictions(scores).double().numpy()
-        errors = self._errors(scores, target)
-        shares = {level: self._covered(errors, level) for level in _LEVELS}
+        shares = {level: self._covered(scores, target, level) for level in _LEVELS}
         known = {level: share for level, share in shares.items() if share is not None}
         return {
             "predictions": scatter(true, predicted),
