@@ -66,12 +66,10 @@ def fit_amount(
             f"--data.log_target needs amounts of 0 or more, but a training value of {name} is "
             f"{values.min():g}. Leave the flag out."
         )
-    log = is_skewed_amount(values) if log is None else log
-    mean, std = (0.0, values.mean()) if log else (values.mean(), values.std())
     return {
-        "log_target": log,
-        "target_mean": float(mean) if standardise else 0.0,
-        "target_std": float(std) or 1.0 if standardise else 1.0,
+        "log_target": is_skewed_amount(values) if log is None else log,
+        "target_mean": float(values.mean()) if standardise else 0.0,
+        "target_std": (float(values.std()) or 1.0) if standardise else 1.0,
         "target_range": [float(values.min()), float(values.max())],
     }
 

@@ -33,7 +33,7 @@ def spending():
 
 def fit(model, data, epochs=30, calibrate=True, **options):
     data = PyGDataset(data, **options)
-    return zoo.fit(model, data, max_epochs=epochs, calibrate=calibrate, quiet=True)
+    return zoo.fit(model, data, trainer={"max_epochs": epochs}, calibrate=calibrate, quiet=True)
 
 
 @pytest.mark.parametrize("log", [None, True, False])
@@ -41,14 +41,14 @@ def fit(model, data, epochs=30, calibrate=True, **options):
 def test_predictions_add_up_and_are_never_negative(model, log):
     data, expected = spending()
     run = fit(model(), data, calibrate=False, log_target=log)
-    predicted, true = run.model.predict(data).double(), data.y[data.test_mask]
+    predicted, true = run.model.predict(data).double().numpy(), data.y[data.test_mask].numpy()
     assert predicted.min() >= 0
     assert predicted.sum() == pytest.approx(expected.sum(), rel=0.15)
-    predicted = predicted[data.test_mask]
+    predicted = predicted[data.test_mask.numpy()]
     assert run.metrics["test/predicted_total"] == pytest.approx(predicted.sum(), rel=1e-4)
     assert run.metrics["test/real_total"] == pytest.approx(true.sum(), rel=1e-4)
     if log is not False:
-        unit = data.y[data.train_mask].mean()
+        unit = data.y[data.train_mask].mean().item()
         loss = mean_tweedie_deviance(true / unit, predicted / unit, power=1.5)
         assert run.metrics["test/loss"] == pytest.approx(loss, rel=1e-4)
         explained = d2_tweedie_score(true, predicted, power=1.5)
@@ -75,7 +75,7 @@ def test_each_of_several_amounts_gets_the_loss_that_suits_it():
     assert spent.sum() == pytest.approx(expected.sum(), rel=0.15)
     assert spent.min() >= 0 > signed.min()
     name, true = run.model.spec.targets[0]["name"], data.y[data.test_mask, 0]
-    assert run.metrics[f"test/real_total_{name}"] == pytest.approx(true.sum(), rel=1e-4)
+    assert run.metrics[f"test/real_total_{name}"] == pytest.approx(float(true.sum()), rel=1e-4)
 
 
 def test_a_negative_test_amount_changes_no_prediction():

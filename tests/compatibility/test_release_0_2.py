@@ -86,7 +86,11 @@ def test_a_run_resumes_as_its_release_would_have(run, cli):
 @pytest.mark.parametrize("run", FITTED)
 def test_a_runs_config_repeats_it(run, cli):
     cli("fit", "--config", STORED / run / "config.yaml", *files(run), "--run_dir=again")
-    assert_same_table("again/metrics.csv", STORED / run / "metrics.csv")
+    # That release scored negative predictions of an amount that is never negative.
+    improved = ["val/mse"] * (run == "regression")
+    assert_same_table("again/metrics.csv", STORED / run / "metrics.csv", without=improved)
+    now, then = (pd.read_csv(each / "metrics.csv") for each in (Path("again"), STORED / run))
+    assert (now[improved] < then[improved]).all(axis=None)
 
 
 def test_a_search_stays_finished_and_goes_on_with_more_minutes(cli):

@@ -58,7 +58,11 @@ def test_regression_metrics_are_in_the_targets_units(unit, log):
     train = graph.target[graph.split.train]
     loss = metrics.mean_squared_error(truth, values) / train.var()
     if log:
-        loss = metrics.mean_tweedie_deviance(truth, values, power=1.5) / train.mean() ** 0.5
+        loss = (
+            metrics.mean_tweedie_deviance(truth, values, power=1.5)
+            * train.mean() ** 1.5
+            / train.var()
+        )
     expected = {
         "test/loss": loss,
         "test/predicted_total": values.sum(),

@@ -47,22 +47,28 @@ class LogLink(Linear):
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
-        self.greatest_score = math.log(max(spec.target_range[1] / self.std, 1))
+        self.unit = self.mean or 1.0
+        # Amounts that vary little would otherwise have tiny scores and losses.
+        self.spread = min(self.std / self.unit, 1.0)
+        self.greatest_score = math.log(max(spec.target_range[1] / self.unit, 1))
 
     def _relative(self, scores: Tensor) -> Tensor:
+        scores = scores * self.spread
         # Past the amounts of training the exponential goes on as a line, so nothing explodes.
         inside = scores.clamp(_LEAST_SCORE, self.greatest_score)
         above, below = (scores - inside).clamp(min=0), (inside - scores).clamp(min=0)
         return inside.exp() * (1 + above) / (1 + below)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        return deviance(self._relative(scores), (target / self.std).to(scores.dtype))
+        return (
+            deviance(self._relative(scores), (target / self.unit).to(scores.dtype)) / self.spread**2
+        )
 
     def values(self, scores: Tensor) -> Tensor:
-        return self._relative(scores) * self.std
+        return self._relative(scores) * self.unit
 
     def best_score(self, target: Tensor) -> Tensor:
-        return (target.mean() / self.std).log().clamp(min=_LEAST_SCORE)
+        return (target.mean() / self.unit).log().clamp(min=_LEAST_SCORE) / self.spread
 
     def errors(self, predicted: Tensor, true: Tensor) -> Tensor:
         return deviance(predicted, true).sqrt() / 2
