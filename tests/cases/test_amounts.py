@@ -31,28 +31,36 @@ def spending():
     return data, 100 * rate
 
 
-def fit(model, data, epochs=30, calibrate=True, **options):
+def fit(model, data, epochs=30, **options):
     data = PyGDataset(data, **options)
-    return zoo.fit(model, data, trainer={"max_epochs": epochs}, calibrate=calibrate, quiet=True)
+    return zoo.fit(model, data, trainer={"max_epochs": epochs}, quiet=True)
 
 
 @pytest.mark.parametrize("log", [None, True, False])
 @pytest.mark.parametrize("model", [lambda: Trees(hops=0), MLP], ids=["trees", "network"])
 def test_predictions_add_up_and_are_never_negative(model, log):
     data, expected = spending()
-    run = fit(model(), data, calibrate=False, log_target=log)
+    run = fit(model(), data, log_target=log)
     predicted, true = run.model.predict(data).double().numpy(), data.y[data.test_mask].numpy()
     assert predicted.min() >= 0
-    assert predicted.sum() == pytest.approx(expected.sum(), rel=0.15)
+    assert predicted.sum() == pytest.approx(expected.sum(), rel=0.1)
     predicted = predicted[data.test_mask.numpy()]
     assert run.metrics["test/predicted_total"] == pytest.approx(predicted.sum(), rel=1e-4)
     assert run.metrics["test/real_total"] == pytest.approx(true.sum(), rel=1e-4)
     if log is not False:
         unit = data.y[data.train_mask].mean().item()
-        loss = mean_tweedie_deviance(true / unit, predicted / unit, power=1.5)
+        raw = predicted / run.model.task.calibration["balance"]
+        loss = mean_tweedie_deviance(true / unit, raw / unit, power=1.5)
         assert run.metrics["test/loss"] == pytest.approx(loss, rel=1e-4)
         explained = d2_tweedie_score(true, predicted, power=1.5)
         assert run.metrics["test/d2"] == pytest.approx(explained, rel=1e-4)
+
+
+def test_without_validation_the_training_total_is_met():
+    data, _ = spending()
+    data.val_mask = torch.zeros(COUNT, dtype=torch.bool)
+    predicted = zoo.load(fit(Trees(hops=0), data, epochs=5).dir).predict(data)
+    assert predicted[PART < 2].sum().item() == pytest.approx(data.y[PART < 2].sum().item(), 1e-4)
 
 
 def test_a_blend_adds_up():
@@ -62,7 +70,7 @@ def test_a_blend_adds_up():
         for name, kind in {"MLP": MLP, "Trees": Trees}.items()
     ]
     run = fit(Blend(members), data, epochs=1)
-    assert run.model.predict(data).sum() == pytest.approx(expected.sum(), rel=0.15)
+    assert run.model.predict(data).sum() == pytest.approx(expected.sum(), rel=0.1)
     assert run.metrics["test/coverage"] == pytest.approx(0.9, abs=0.04)
 
 
@@ -72,7 +80,7 @@ def test_each_of_several_amounts_gets_the_loss_that_suits_it():
     run = fit(Trees(hops=0), data)
     assert [each["log_target"] for each in run.model.spec.targets] == [True, False]
     spent, signed = zoo.load(run.dir).predict(data).T
-    assert spent.sum() == pytest.approx(expected.sum(), rel=0.15)
+    assert spent.sum() == pytest.approx(expected.sum(), rel=0.1)
     assert spent.min() >= 0 > signed.min()
     name, true = run.model.spec.targets[0]["name"], data.y[data.test_mask, 0]
     assert run.metrics[f"test/real_total_{name}"] == pytest.approx(float(true.sum()), rel=1e-4)

@@ -28,6 +28,17 @@ def training_scores(
     task = model.task
     if task.wants.pairs:
         return {}
+    scores, target = training_sample(trainer, model, data)
+    with torch.no_grad():
+        metrics = task.measure(scores, target, task.metrics) | task.totals(scores, target)
+    values = {f"train/{name}": float(value) for name, value in metrics.items()}
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}
+
+
+def training_sample(
+    trainer: Trainer, model: GraphModule, data: GraphDataModule
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The scores and the targets of the training items, or of a sample of them."""
     items = data.examples.evaluation("train")
     rows = sample(len(items.nodes), MAX_TRAINING_ITEMS)
     share = Share(trainer.global_rank, trainer.world_size)
@@ -39,13 +50,11 @@ def training_scores(
         batch = batch.to(device, model.dtype)
         with torch.no_grad():
             with trainer.precision_plugin.test_step_context():
-                scores = task.scores(model.to(device).eval()(batch).to(device), batch)
+                scores = model.task.scores(model.to(device).eval()(batch).to(device), batch)
             scores, target = gather_rows(trainer.world_size, batch, scores, batch.target)
-            metrics = task.measure(scores, target, task.metrics) | task.totals(scores, target)
     finally:
         model.to(home)
-    values = {f"train/{name}": float(value) for name, value in metrics.items()}
-    return {name: value if math.isfinite(value) else None for name, value in values.items()}
+    return scores.cpu(), target.cpu()
 
 
 def counts(task: Task, data: GraphDataModule, metrics: Iterable[str]) -> dict[str, dict[str, int]]:

@@ -236,6 +236,8 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
     best_epoch = trainer.strategy.broadcast(kept["epoch"] if kept else None)
     row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
     metrics: Metrics = {name: row[name] for name in row if name.startswith("train/")}
+    if model.calibrates:
+        model.task.begin_calibration(partial(closing.training_sample, trainer, model, datamodule))
     for stage in ("val", "test") if test else ("val",):
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
     if test:

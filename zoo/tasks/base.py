@@ -163,6 +163,9 @@ class Task(nn.Module):
         """The metrics without a method of their own, which need every node's vector."""
         return {}
 
+    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
+        """Set what `calibration` takes from the training items' scores and targets."""
+
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         """Plain values from the validation items, on the CPU."""
         return {}

@@ -35,7 +35,7 @@ class Calibration(TypedDict, total=False):
     coverage: float
     count: int
     errors: list[float]
-    #: Multiplies long-tailed amounts, so that they add up to validation's total.
+    #: Multiplies long-tailed amounts, so that they add up.
     balance: float
     #: Of several amounts, each one's own.
     targets: list["Calibration"]

@@ -1,5 +1,6 @@
 """Several amounts, each learnt and measured as a regression of its own would be."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -102,6 +103,12 @@ class MultiOutput(SeveralTargets):
         single = self.singles[index]
         single.calibration = self.calibration["targets"][index] if self.calibration else {}
         return single
+
+    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
+        if any(single.spec.log_target for single in self.singles):
+            for single, (scores, true) in zip(self.singles, self.columns(*training()), strict=True):
+                single.begin_calibration(lambda pair=(scores[:, None], true): pair)  # type: ignore[misc]
+            self.calibration = {"targets": [single.calibration for single in self.singles]}
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         fitted = [

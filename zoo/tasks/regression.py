@@ -1,5 +1,6 @@
 """Regression of one amount, whose predictions are expected values."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -125,12 +126,20 @@ class Regression(Task):
         possible = (target >= self.scale.floor).cpu().numpy()
         return float(((self._errors(scores, target) <= bound) & possible).mean())
 
-    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
-        predicted, true = self.scale.values(scores[:, 0].double()), target.double()
-        fitted = Calibration(coverage=self.level)
+    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
+        # Tweedie's deviance leaves the total about a tenth too low, on the training items too.
+        self.calibration = {}
         if self.spec.log_target:
-            fitted["balance"] = balance(predicted, true)
-            predicted = predicted * fitted["balance"]
+            predicted, true = self._exact(*training())
+            whole = self.spec.target_mean if self.spec.target_range else 0
+            if predicted.sum() > 0 and (mean := whole or float(true.mean())) > 0:
+                self.calibration = {"balance": mean / float(predicted.mean())}
+
+    def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
+        (predicted, true), fitted = self._exact(scores, target), Calibration(coverage=self.level)
+        if "balance" in self.calibration:
+            factor = balance(predicted, true)
+            fitted["balance"], predicted = factor * self.calibration["balance"], factor * predicted
         return fitted | fit_errors(self.scale.errors(predicted, true).numpy())
 
     def intervals(self, predictions: Tensor, level: float | None = None) -> dict[str, Tensor]:
@@ -154,7 +163,7 @@ class Regression(Task):
             return "This model has no intervals, since it was not calibrated. Train it again."
         return (
             f"Intervals that hold {percent} of true values take {errors_needed(level):,} "
-            f"validation nodes, and this model had {self.calibration['count']:,}. "
+            f"validation nodes, and this model had {self.calibration.get('count', 0):,}. "
             "Lower --coverage, or train with a larger --data.val_size."
         )
 
