@@ -16,7 +16,7 @@ from datamodules.batching.examples import Examples
 from datamodules.batching.loaders import EvaluationLoader, Share, TrainingLoader
 from datamodules.batching.sampler import Sampler
 from datamodules.batching.structure import Training
-from datamodules.core import checks, drift, wants
+from datamodules.core import checks
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Graph, Split
 from datamodules.core.spec import GraphSpec, Origin
@@ -27,6 +27,7 @@ from datamodules.errors import UsageError
 from datamodules.fitting import check_edge_features, check_fits, checked_task, fit_spec
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
+from datamodules.provenance import Provenance, key_of
 from datamodules.questions import gathering
 from datamodules.storage import mapped
 
@@ -137,8 +138,9 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def parts(self) -> Split:
-        """The training, validation and test nodes."""
-        return self.dataset.split or self.split_of(self.dataset.target)
+        """The training, validation and test nodes. None to test is one that the model has seen."""
+        given = self.dataset.split or self.split_of(self.dataset.target)
+        return given if self.wants.links else self.provenance.rows_apart(given)
 
     def split_of(self, target: Target | None) -> Split:
         """A seeded split of the rows that have a target."""
@@ -156,15 +158,18 @@ class GraphDataModule(DataOptions):
         return random_split(nodes, classes, *sizes, self.split_seed + self.split_index)
 
     @cached_property
+    def provenance(self) -> Provenance:
+        return Provenance(self.dataset, self.fitted, self.all_new, self.accept_drift)
+
+    @property
     def fingerprint(self) -> str:
         """Identifies this graph's edges and node ids."""
-        return self.dataset.fingerprint()
+        return self.provenance.fingerprint
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Identifies all that was read."""
-        encoding = self.fitted.preprocessing if self.fitted else self.dataset.encoding
-        return self.dataset.digest(self.fingerprint, encoding)
+        return self.provenance.digest
 
     @property
     def split_key(self) -> str:
@@ -172,12 +177,22 @@ class GraphDataModule(DataOptions):
         if self.wants.links:
             order = "time" if self.split == "time" else self.split_seed + self.split_index
             return f"{order} {self.val_size:g} {self.test_size:g}"
-        return hashlib.sha256(self.parts.train.tobytes()).hexdigest()[:16]
+        return key_of(self.parts.train)
 
     @property
-    def split_has_changed(self) -> bool:
-        """Whether the trained model is known to have trained on other nodes or links."""
-        return self.spec.split_key not in ("", self.split_key)
+    def is_as_trained(self) -> bool:
+        """Whether the data and its split are those that the model learnt from."""
+        return self.provenance.is_as_trained(self.split_key, key_of(*self._items[1:]))
+
+    def origin(self) -> Origin:
+        """That of a model which learns from this data."""
+        return self.provenance.origin(self.split_key, self._items)
+
+    def check_scores(self, stage: str) -> None:
+        """Refuse to score `val` or `test` where a trained model's scores may be wrong."""
+        if self.provenance.fitted is not None:
+            self.provenance.check_scores(self.split_key, self._items, self._unit, stage == "test")
+            self.provenance.refuse(self.provenance.target_doubts(self.parts.train))
 
     @cached_property
     def evaluation_digest(self) -> str:
@@ -197,7 +212,9 @@ class GraphDataModule(DataOptions):
     def notes(self) -> list[str]:
         """Lines that tell the user what was understood of their own graph."""
         notes = self.dataset.report.notes
-        return notes and notes + self.dataset.structure.notes()
+        notes = notes and notes + self.dataset.structure.notes()
+        _ = self.fitted and self._items
+        return notes + self.provenance.notes(self._unit)
 
     @property
     def warnings(self) -> list[str]:
@@ -207,8 +224,7 @@ class GraphDataModule(DataOptions):
         if not self.wants.links:
             found += map(worded, checks.overlaps(self.parts))
         if self.fitted is not None:
-            now = data.report.summaries | drift.of_target(data.target, train)
-            found += drift.changes(self.fitted, now, self.fingerprint == self.fitted.fingerprint)
+            found += self.provenance.doubts() + self.provenance.target_doubts(train)
         elif data.target is not None and not self.wants.pairs:
             found += map(worded, checks.constant_targets(data.target, train))
         return found
@@ -233,13 +249,11 @@ class GraphDataModule(DataOptions):
             check_fits(self.fitted, data)
         self.check_honoured([type(data.structure)])
         if self.fitted is not None:
-            if data.report.doubts and not self.accept_drift:
-                raise UsageError(drift.refusal(data.report.doubts))
+            self.provenance.refuse(self.provenance.doubts())
             return self.fitted
         task, parts = checked_task(self, data.target), self.parts
         training = Training(parts.train, self.visible_nodes, self.seen_edges, self.scaling)
-        origin = Origin(self.digest, self.fingerprint, self.split_key)
-        return fit_spec(task, self, data, parts, training, origin)
+        return fit_spec(task, self, data, parts, training, self.origin())
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -339,27 +353,21 @@ class GraphDataModule(DataOptions):
     def _evaluation_loader(self, stage: str) -> EvaluationLoader:
         data = self.in_use
         sampler, items = data.scoring_sampler, data.examples.evaluation(stage)
+        data.check_scores(stage)
         return EvaluationLoader(sampler, items, self._needs(), bool(self.fanout), self._share())
 
-    def _fitting_nodes(
-        self, split: Split | None, num_nodes: int, held_out: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The nodes that features are fitted on, and those that training sees if not all."""
-        if split is None:
-            return np.arange(num_nodes), None
-        visible = split.not_held_out(num_nodes, held_out) if self.inductive else None
-        if self.wants.links:
-            return np.arange(num_nodes), visible
-        if self.wants.pairs:
-            return split.not_held_out(num_nodes) if visible is None else visible, visible
-        return split.train, visible
+    @property
+    def _items(self) -> Split:
+        """The rows or links of each part."""
+        if not self.wants.links:
+            return self.parts
+        # Before a model has said what it needs, the examples are not worth keeping.
+        examples = self.examples if self.needs else resolve_name(self.wants.examples)(self)
+        return examples.split(self.parts)
 
     @property
-    def _target_wants(self) -> wants.Wants:
-        """Without a task, the options that suit only one kind of target say which is meant."""
-        if self.task or not (self.log_target or self.class_weights):
-            return self.wants
-        return wants.VALUES if self.log_target else wants.CLASSES
+    def _unit(self) -> str:
+        return "link" if self.wants.links else self.dataset.structure.unit
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         """The form in which targets enter `evaluation_digest`."""

@@ -7,11 +7,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from lightning.pytorch import LightningDataModule
 
 from datamodules.batching.structure import Structure
 from datamodules.core import wants
 from datamodules.core.adjacency import DIRECTIONS
+from datamodules.core.graph import Split
 from datamodules.core.scaling import SCALINGS
 from datamodules.errors import UsageError, check_choice, check_range
 from datamodules.network.structure import Network
@@ -90,6 +92,8 @@ class DataOptions(PairOptions):
             the benchmarks that each model's own defaults were made for.
         folds: How many folds `kfold` has. `split_index` names the one to test on.
         accept_drift: Let a trained model run on data that is unlike that of its training.
+        all_new: A trained model has seen none of these nodes, rows, graphs or links, even where
+            they have the ids or numbers of training's. A test then leaves none out.
     """
 
     #: The names that `split` takes, the default first.
@@ -123,6 +127,7 @@ class DataOptions(PairOptions):
         adapt: bool | None = None,
         folds: int = 10,
         accept_drift: bool = False,
+        all_new: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -139,7 +144,7 @@ class DataOptions(PairOptions):
         self.val_size = self.default("val_size") if val_size is None else val_size
         self.test_size = self.default("test_size") if test_size is None else test_size
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
-        self.class_weights, self.accept_drift = class_weights, accept_drift
+        self.class_weights, self.accept_drift, self.all_new = class_weights, accept_drift, all_new
         self.log_target, self.scale_target = log_target, scale_target
         self.positive = None if positive is None else str(positive)
         self._check_ranges()
@@ -211,6 +216,26 @@ class DataOptions(PairOptions):
             for name in self._cached_names():
                 vars(self).pop(name, None)
         return self
+
+    @property
+    def _target_wants(self) -> wants.Wants:
+        """Without a task, the options that suit only one kind of target say which is meant."""
+        if self.task or not (self.log_target or self.class_weights):
+            return self.wants
+        return wants.VALUES if self.log_target else wants.CLASSES
+
+    def _fitting_nodes(
+        self, split: Split | None, num_nodes: int, held_out: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The nodes that features are fitted on, and those that training sees if not all."""
+        if split is None:
+            return np.arange(num_nodes), None
+        visible = split.not_held_out(num_nodes, held_out) if self.inductive else None
+        if self.wants.links:
+            return np.arange(num_nodes), visible
+        if self.wants.pairs:
+            return split.not_held_out(num_nodes) if visible is None else visible, visible
+        return split.train, visible
 
     @classmethod
     def _cached_names(cls) -> list[str]:

@@ -129,9 +129,9 @@ class GraphModule(Steps):
             self.spec, self.task = spec, task_for(spec, self._task_method)
             self._introduce_encoder()
             self.task.to(self.device, self.dtype).train(self.training)
-            if internals.trainer_of(self) is not None:
-                self.attach(self._datamodule())
         self.task.calibration = checkpoint.get("calibration", {})
+        if earlier not in (None, spec) and internals.trainer_of(self) is not None:
+            self.attach(self._datamodule())
 
     # Use without a Trainer
 

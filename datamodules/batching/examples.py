@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.batching.sampler import Sampler
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Split
 
 
 class Items(NamedTuple):
@@ -35,6 +36,10 @@ class Examples(ABC):
     def without_held_out(self, sampler: Sampler) -> Sampler:
         """What passes messages in training and evaluation. Prediction uses all of `sampler`."""
         return sampler
+
+    def split(self, rows: Split) -> Split:
+        """What is trained, validated and tested on: these rows, or else links."""
+        return rows
 
     @abstractmethod
     def num_steps(self) -> int:

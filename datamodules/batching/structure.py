@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from datamodules.batching.sampler import Sampler
+from datamodules.core import identities
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features
 from datamodules.core.rows import Rows
@@ -51,7 +52,7 @@ class Structure(ABC):
     noun: ClassVar[str] = "node"
     unit: ClassVar[str] = "node"
     options: ClassVar[frozenset[str]] = frozenset(
-        {"task", "scaling", "batch_size", "adapt", "accept_drift"}
+        {"task", "scaling", "batch_size", "adapt", "accept_drift", "all_new"}
         | {"split", "split_index", "split_seed", "val_size", "test_size", "folds"}
         | {"class_weights", "log_target", "scale_target", "positive"}
     )
@@ -70,9 +71,15 @@ class Structure(ABC):
     def checksum(self, rows: Rows) -> str:
         """Identifies the links alone. Stored runs hold it, so it must not change."""
 
-    def feature_tables(self, rows: Rows) -> list[Features]:
-        """Every matrix of node features, the rows' own included."""
-        return [rows.features]
+    def identities(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Two hashes for each row without an id. Either tells it again in other data.
+
+        Here they are of its number, and of its features if no other row has the same.
+        """
+        numbers = identities.of_numbers(np.arange(len(rows)))
+        content = identities.of_features(rows.features)
+        _, which, counts = np.unique(content, return_inverse=True, return_counts=True)
+        return numbers, np.where(counts[which] == 1, content, numbers)
 
     def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> Sampler:
         """A sampler that shows no more than training may see."""

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from datamodules.core import identities
 from datamodules.core.graph import Features, Graph
+from datamodules.core.input_hashes import mixed
 
 if TYPE_CHECKING:
     import pyarrow
 
 # Narrower features multiply faster as a dense matrix, however many zeros they have.
 _DENSE_UP_TO = 128
+_HASHED_HOPS = 3
 
 
 @dataclass(eq=False)
@@ -101,6 +104,20 @@ class GraphArrays:
         arrays = (self.pointer, self.edge_pointer, self.edges, self.node_codes, self.edge_weight)
         found = (zlib.crc32(np.ascontiguousarray(a).data) for a in arrays if a is not None)
         return "-".join(f"{number:08x}" for number in found)
+
+    def hashes(self) -> np.ndarray:
+        """Of each graph's content, in whichever order its nodes and edges stand."""
+        nodes = identities.of_features(self.features)
+        nodes = nodes if self.node_codes is None else nodes[self.node_codes]
+        ends = self.edges + np.repeat(self.pointer[:-1], np.diff(self.edge_pointer))
+        edges = np.ones(ends.shape[1], np.uint64)
+        if self.edge_features is not None:
+            own = identities.of_features(self.edge_features)
+            edges += own if self.edge_codes is None else own[self.edge_codes]
+        for _ in range(_HASHED_HOPS):
+            messages, nodes = mixed(nodes[ends[0]] + edges), identities.of_numbers(nodes)
+            np.add.at(nodes, ends[1], messages)
+        return identities.of_groups(mixed(nodes), self.pointer)
 
     def describe(self) -> str:
         sizes = np.diff(self.pointer)

@@ -1,5 +1,6 @@
 """Many graphs that each have a target."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from datamodules.batching.dataset import Dataset
 from datamodules.batching.structure import Structure, Training, check_width
 from datamodules.collection.graphs import GraphArrays
 from datamodules.collection.sampler import CollectionSampler
-from datamodules.core import drift
+from datamodules.core import drift, identities
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph
 from datamodules.core.nouns import about_graphs
@@ -71,8 +72,10 @@ class Collection(Structure):
         yield from (graphs.pointer, graphs.edge_pointer, graphs.edges, graphs.edge_weight)
         yield from (graphs.features, graphs.node_codes, graphs.edge_features, graphs.edge_codes)
 
-    def feature_tables(self, rows: Rows) -> list[Features]:
-        return [rows.features, self.graphs.features]
+    def identities(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """A graph's content, and its number as long as all the graphs keep their edges."""
+        numbers = (zlib.crc32(self.graphs.checksum().encode()) << 31) + np.arange(len(rows))
+        return identities.of_numbers(numbers), self.graphs.hashes()
 
     def checksum(self, rows: Rows) -> str:
         return self.links(rows).checksum() + self.graphs.checksum()

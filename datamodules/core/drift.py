@@ -90,19 +90,25 @@ def _of_features(features: Features) -> dict[str, Summary]:
     return {feature_name(index): of_numbers(column) for index, column in enumerate(rows.T)}
 
 
-def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> list[str]:
-    """A sentence for each input that is unlike training's."""
-    before = trained.summaries
+def changes(trained: GraphSpec, now: dict[str, Summary], count: int) -> list[str]:
+    """A sentence for each input of `count` rows that is unlike training's."""
+    before, chance = trained.summaries, max(count, 1) ** -0.5
     found = [
         f"{name}: {change}"
         for name, summary in now.items()
-        if name in before and (change := next(_changes(before[name], summary), None))
+        if name in before and (change := next(_changes(before[name], summary, chance), None))
     ]
-    if trained.weighted != (WEIGHTS in now):
-        had, has = ("with", "none") if trained.weighted else ("without", "them")
-        found.insert(0, f"The model was trained {had} edge weights, but this graph has {has}.")
     if len(found) > 11:
         found[10:] = [f"{len(found) - 10:,} more inputs are unlike those of training."]
+    return found
+
+
+def of_files(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> list[str]:
+    """A sentence for each whole input that has come, has gone or was left behind."""
+    before, found = trained.summaries, []
+    if trained.weighted != (WEIGHTS in now):
+        had, has = ("with", "none") if trained.weighted else ("without", "them")
+        found.append(f"The model was trained {had} edge weights, but this graph has {has}.")
     if INPUTS in before and INPUTS in now:
         found += left_behind(before[INPUTS], now[INPUTS])
     elif TOKENS in now and not same_graph:
@@ -116,31 +122,25 @@ def changes(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> li
     return found
 
 
-def refusal(doubts: list[str]) -> str:
-    listed = "".join(f"\n  - {doubt}" for doubt in doubts)
-    return (
-        f"This data is unlike that of training, so the results may be wrong:{listed}\n"
-        "Correct it, or pass --data.accept_drift true if it is as you mean it."
-    )
-
-
-def _changes(old: Summary, new: Summary) -> Iterator[str]:
+def _changes(old: Summary, new: Summary, chance: float) -> Iterator[str]:
+    """`chance` is how far a share can stray in a sample of this size."""
     advice = (
         "so the model cannot use them. "
         "Check that this is the input of training, written in the same way."
     )
-    if new.get("missing", 0) > max(0.5, old.get("missing", 1) + 0.25):
+    if new.get("missing", 0) - chance > max(0.5, old.get("missing", 1) + 0.25):
         yield f"{new['missing']:.0%} of the values are missing, {advice}"
     # A new sample meets unseen values about as often as this one has values only once.
-    if new.get("unseen", 0) > max(0.5, old.get("unseen", 1) + old.get("unique", 0) + 0.25):
+    usual = old.get("unseen", 1) + old.get("unique", 0)
+    if new.get("unseen", 0) - chance > max(0.5, usual + 0.25):
         unseen = f"{new['unseen']:.0%} of the values were never seen in training"
         yield f"{unseen}, such as {new['example']}, {advice}"
     if "range" in old and "range" in new and (_far(old, new) or _rescaled(old, new)):
         check = "the years and --data.date_format" if new["dates"] else "the units"
         before = old.get("moments") or _described(old)
         yield (
-            f"the values ({_described(new)}) are far from those of training ({before}), so the "
-            f"results may be wrong. Check {check}."
+            f"the values ({_described(new)}) are far from those of training ({before}). "
+            f"Check {check}."
         )
 
 
@@ -148,11 +148,12 @@ def _far(old: Summary, new: Summary) -> bool:
     """The more values lie outside the old range, the less far they need to."""
     least, *_, greatest = old["range"]
     span = greatest - least or abs(greatest) or 1.0
-    # Time moves on, and a few values tell little of a range.
-    middle = 0.25 if old["count"] >= 3 * _ENOUGH <= new["count"] and not new["dates"] else 1.0
+    # A few values tell little of a range.
+    middle = 0.25 if old["count"] >= 3 * _ENOUGH <= new["count"] else 1.0
     allowed = span * np.array([1000, 3, middle, 3, 1000])
     if new["dates"]:
-        allowed[1:4] = allowed[1:4].clip(max=_TWENTY_YEARS)  # As when 1960 is read as 2060.
+        # Time moves on, but not as far as when 1960 is read as 2060.
+        allowed = np.array([np.inf, 1, 1, 1, np.inf]) * _TWENTY_YEARS
     values = np.array(new["range"])
     return bool(((values < least - allowed) | (values > greatest + allowed)).any())
 

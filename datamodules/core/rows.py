@@ -43,6 +43,11 @@ class Rows:
         return self.features.shape[0]
 
     @property
+    def identifiers(self) -> pa.Array | None:
+        """What tells each row again in other files, if anything does."""
+        return self.ids if self.keys is None else self.keys
+
+    @property
     def own_ids(self) -> pa.Array:
         """Each row's id as the user writes it."""
         if self.ids is None:

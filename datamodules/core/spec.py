@@ -1,7 +1,7 @@
 """What a model must know about its data, and which data that was."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cache
 from typing import Literal, NotRequired
 
@@ -137,11 +137,26 @@ class Origin:
         digest: Identifies all that was read: ids, features, targets, links, times and encoding.
         fingerprint: Identifies the links and ids alone, for models tied to one graph.
         split_key: Identifies the rows or links that were trained on.
+        held_key: Identifies those of validation and of the test.
+        trained, validated: Records of those rows or links, from `identities`, unless too many.
     """
 
     digest: str = ""
     fingerprint: str = ""
     split_key: str = ""
+    held_key: str = ""
+    trained: str | None = field(default=None, repr=False)
+    validated: str | None = field(default=None, repr=False)
+
+    @property
+    def key(self) -> str:
+        """Changes with anything that a model learns from or is scored on."""
+        return f"{self.digest} {self.split_key} {self.held_key}"
+
+    def agrees_with(self, other: "Origin") -> bool:
+        """Whether both are of one data and split, as far as both have recorded them."""
+        pairs = zip(astuple(self)[:4], astuple(other)[:4], strict=True)
+        return all(one == two for one, two in pairs if one and two)
 
 
 @dataclass(frozen=True)

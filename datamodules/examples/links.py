@@ -9,6 +9,7 @@ from datamodules.batching.common_neighbours import check_searchable, without_lin
 from datamodules.batching.examples import Items
 from datamodules.batching.walks import has_edges
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.graph import Split
 from datamodules.core.splits import time_borders
 from datamodules.errors import UsageError
 from datamodules.examples.link_splits import (
@@ -53,7 +54,13 @@ class HeldOutLinks(NodePairs):
         if data.split == "time":
             chosen, num_val = self._hide_latest(links, num_val, num_test)
         else:
-            chosen = self._hide_at_random(links, num_val + num_test, rng)
+            chosen, num_val = self._hide_at_random(links, num_val, num_test, rng)
+        trained = self.sees(*links.T)
+        trained[chosen] = False
+        self._training_links = links[trained]
+        # A time decides what is hidden, also where the model has seen it.
+        new = self._are_new(links[chosen], num_val)
+        chosen, num_val = chosen[new], int(new[:num_val].sum())
         held = links[chosen]
         if self.two_kinds:
             absent = self._other_destinations(whole, held[:, 0], rng)
@@ -63,19 +70,26 @@ class HeldOutLinks(NodePairs):
             "val": contrast(held[:num_val], absent[:num_val]),
             "test": contrast(held[num_val:], absent[num_val:]),
         }
-        trained = self.sees(*links.T)
-        trained[chosen] = False
-        self._training_links = links[trained]
 
     def _hide_at_random(
-        self, links: np.ndarray, count: int, rng: np.random.Generator
-    ) -> np.ndarray:
+        self, links: np.ndarray, num_val: int, num_test: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, int]:
+        """The validation links and then the test links, and how many the former are."""
         if self.two_kinds:
-            chosen = per_source(links[:, 0], count, rng)
+            chosen = per_source(links[:, 0], num_val + num_test, rng)
         else:
-            chosen = rng.choice(len(links), count, replace=False)
+            chosen = rng.choice(len(links), num_val + num_test, replace=False)
+        if not self._are_new(links[chosen], num_val).all():
+            seen = self.data.provenance.seen(links)
+            test, spare = np.split(rng.permutation(np.flatnonzero(seen == 2)), [num_test])
+            val = np.append(np.flatnonzero(seen == 1), spare)[:num_val]
+            chosen, num_val = np.append(val, test), len(val)
         self.adjacency = without_links(self.adjacency, links[chosen])
-        return chosen
+        return chosen, num_val
+
+    def _are_new(self, held: np.ndarray, num_val: int) -> np.ndarray:
+        """Whether each may be scored in its part, given what a trained model has seen."""
+        return self.data.provenance.may_score(held, 1 + (np.arange(len(held)) >= num_val))
 
     def _hide_latest(
         self, links: np.ndarray, num_val: int, num_test: int
@@ -102,6 +116,9 @@ class HeldOutLinks(NodePairs):
                 raise UsageError(_ALL_LINKED)
             sources = np.where(full, rng.choice(others, len(sources)), sources)
         return np.stack([sources, unlinked.draw(sources, rng)], axis=1)
+
+    def split(self, rows: Split) -> Split:
+        return Split(self._training_links, self._links_of("val"), self._links_of("test"))
 
     def held_out(self, stage: str) -> Adjacency:
         """The links of `val` or `test`, both ways."""

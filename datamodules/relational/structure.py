@@ -37,9 +37,6 @@ class Relational(Structure):
         yield from (self.tables.times, *self.tables.features)
         yield from (array for links in self.tables.links for array in links)
 
-    def feature_tables(self, rows: Rows) -> list[Features]:
-        return self.tables.features
-
     def checksum(self, rows: Rows) -> str:
         return self.links(rows).checksum() + self.tables.checksum()
 

@@ -126,11 +126,7 @@ class LabelledTables(GraphDataModule):
             split, how = encoding.draw(target, graphs, scaffolds)
         else:
             nobody = np.zeros(0, np.int64)
-            note = (
-                f"Split: none, since these are not the labels of training. A test scores all "
-                f"{len(target.labelled):,} labelled nodes, even any that the model was trained on"
-            )
-            return Labels(target, Split(nobody, nobody, target.labelled), None, (note,))
+            return Labels(target, Split(nobody, nobody, target.labelled))
         notes = [split_column.describe(split, how, count or raw.size)]
         if raw.table and target and self.fitted is None:
             notes += split_column.check_training_part(split, target, raw.table.origin)

@@ -121,7 +121,7 @@ def test_forgotten_tokens(cli):
     cli(*FIT, *old, "--data.tokens", "t.json", "--data.target", "y", "--run_dir", "run")
     predict = ("predict", "--ckpt_path", "run", "--output", "out.csv")
     assert "--data.tokens" not in cli(*predict).stderr
-    assert "--data.tokens is the same as in training" in cli(*predict, *new).stderr
+    assert "--data.tokens is the same as in training" in cli(*predict, *new, expect=2).stderr
 
 
 def test_one_number_per_edge_in_edge_attr():

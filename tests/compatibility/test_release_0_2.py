@@ -70,7 +70,12 @@ def test_a_run_predicts_the_same(run, tables, cli):
 
 @pytest.mark.parametrize(("run", "tables"), SCORED)
 def test_a_run_tests_the_same(run, tables, cli):
-    cli("test", "--ckpt_path", STORED / run, *files(run, tables), "--output=now.json")
+    test = ["test", "--ckpt_path", STORED / run, *files(run, tables), "--output=now.json"]
+    if tables == "next":
+        # That release did not record what a model had learnt from.
+        assert "--data.all_new true" in cli(*test, expect=2).stderr
+        test.append("--data.all_new=true")
+    cli(*test)
     then, now = read_json(EXPECTED, run, f"{tables}.json"), read_json("now.json")["metrics"]
     assert {name: now[name] for name in then} == pytest.approx(then, rel=1e-4, abs=1e-4)
 

@@ -259,12 +259,12 @@ def test_a_full_disk_spoils_nothing(cli):
 
 
 @pytest.mark.parametrize("task", ["classification", "link"])
-def test_scoring_the_same_graph_under_another_split_warns(cli, task):
+def test_scoring_the_same_graph_under_another_split_leaves_out_what_was_learnt(cli, task):
     cli("fit", *SMALL, *epochs(1), "--data.task", task, "--run_dir", "run")
     test = ["test", "--ckpt_path", "run"]
-    assert "another split" in cli(*test, "--data.split_index", 1).stderr
-    for another_graph in ([], ["--data.seed=1", "--data.split_seed=1"]):
-        assert "another split" not in cli(*test, *another_graph).stderr
+    assert "A test leaves out" in cli(*test, "--data.split_index", 1).stdout
+    for another_graph in ([], ["--data.seed=1", "--data.split_seed=1", "--data.all_new=true"]):
+        assert "A test leaves out" not in cli(*test, *another_graph).stdout
 
 
 def test_scoring_refuses_other_classes_and_spares_the_runs_files(cli):

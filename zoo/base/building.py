@@ -138,8 +138,6 @@ class Building(Settings):
                 warnings.warn(
                     f"{self.shown_name} ignores the edge features. GATv2 reads them.", stacklevel=1
                 )
-        elif stage != "predict" and self.trainer.is_global_zero:
-            _warn_if_split_differs(datamodule)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
         device = self.trainer.strategy.root_device
@@ -167,15 +165,3 @@ class Building(Settings):
 
     def _datamodule(self) -> GraphDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]
-
-
-def _warn_if_split_differs(data: GraphDataModule) -> None:
-    spec = data.spec
-    # A table with other labels has no training part, and says so in its notes.
-    split = data.wants.links or len(data.parts.train) > 0
-    if split and data.split_has_changed and data.fingerprint == spec.fingerprint:
-        warnings.warn(
-            "This is the graph of training under another split, so the scores include what the "
-            "model was trained on and are too good. Train once per split: zoo bench --splits.",
-            stacklevel=1,
-        )

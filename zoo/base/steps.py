@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Steps(Building):
         if not self.training:
             self.train()
         self.task.calibration = {}  # It was fitted to weights that are about to change.
+        if self.spec and not (data := self._datamodule().in_use).is_as_trained:
+            self.spec = replace(self.spec, origin=data.origin())
         # An epoch measures only what is drawn, or what a callback or the scheduler watches.
         watchers = [self.task, *self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
         keys = {getattr(watcher, "monitor", None) for watcher in watchers}

@@ -24,7 +24,13 @@ from zoo.config.resolved import Config
 from zoo.errors import RunFailed
 from zoo.experiments import render, results
 from zoo.experiments.results import Row
-from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
+from zoo.experiments.resuming import (
+    as_begun,
+    as_settled,
+    data_has_changed,
+    differences,
+    objects_digest,
+)
 from zoo.experiments.runner import configure, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
@@ -259,7 +265,7 @@ class Benchmark:
             "metric": self.metric,
             "versions": {name: metadata.version(name) for name in ("gnn-zoo", "torch")},
             "given": {entry.name: list(entry.config.given) for entry in self.entries},
-            "objects": {entry.name: objects_digest(entry.config) for entry in self.entries},
+            "objects": {entry.name: objects_digest(entry.config, {}) for entry in self.entries},
             "entries": {},
         }
         old = read_record(BenchPlan, path) if path.exists() else plan
@@ -275,7 +281,7 @@ class Benchmark:
                 given = old["given"].get(entry.name, [])
                 config, change = as_begun(entry.config, stored, given)
                 entry, changes = replace(entry, config=config), [*changes, change]
-                if old["objects"].get(entry.name) != plan["objects"][entry.name]:
+                if old["objects"].get(entry.name) != objects_digest(entry.config, old):
                     changes.append(f"{entry.name} had another graph or other weights from Python")
             entries.append(entry)
         for change in filter(None, changes):
@@ -283,14 +289,33 @@ class Benchmark:
                 f"{self.output} holds a benchmark with other settings: {change}. Repeat its "
                 "command, which may gain methods, data sets and seeds, or choose another --output."
             )
+        for entry in entries:
+            self._check_data(entry)
         plan["entries"] = {entry.name: identity(entry.config.stored()) for entry in entries}
         write_record(plan, path)
         return entries
 
-    def _cells(self, entry: Entry) -> list[Cell]:
+    def _check_data(self, entry: Entry) -> None:
+        """Runs of one split read the same data, so one reading serves all that agree."""
+        done = [cell for cell in self._bare_cells(entry) if cell.done]
+        checked = set()
+        for cell in done[:1] + done[-1:] if self.by_split else done:
+            result = read_record(Result, cell.folder / "result.json")
+            key = result.get("trained_on", result["evaluation_digest"])
+            if key not in checked and data_has_changed(entry.config.derive(cell.own), result):
+                raise UsageError(
+                    f"The data has changed since {cell.folder} was trained, so its runs and new "
+                    "ones cannot be compared. Choose another --output."
+                )
+            checked.add(key)
+
+    def _bare_cells(self, entry: Entry) -> list[Cell]:
         splits = [n if self.by_split else None for n in range(self.count)]
         test = not self.validation_only
-        cells = [Cell(entry, n, split, self.output, test) for n, split in enumerate(splits)]
+        return [Cell(entry, n, split, self.output, test) for n, split in enumerate(splits)]
+
+    def _cells(self, entry: Entry) -> list[Cell]:
+        cells = self._bare_cells(entry)
         if 0 < len(done := [cell for cell in cells if cell.done]) < len(cells):
             entry = replace(entry, config=as_settled(entry.config, done[0].folder, done[0].own))
         return [replace(cell, entry=entry) for cell in cells]

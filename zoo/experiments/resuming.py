@@ -1,4 +1,4 @@
-"""A benchmark or a study goes on under the settings that it began with, whatever the defaults."""
+"""A benchmark or a study goes on with the data and the settings that it began with."""
 
 import hashlib
 import sys
@@ -61,10 +61,21 @@ def read_config(run: Path) -> StoredConfig:
     return upgrade(StoredConfig, read_yaml(path), path)
 
 
-def objects_digest(config: Config) -> str | None:
-    """Identifies the graph and the weights that Python gave, which no stored setting describes."""
+def data_has_changed(config: Config, finished: Mapping[str, Any]) -> bool:
+    """Whether `config` now reads other data, or another split, than a run with this result did."""
+    data = config.build("model").attach(config.build("data"))
+    if "trained_on" in finished:
+        return finished["trained_on"] != data.origin().key
+    return finished.get("evaluation_digest") not in (None, data.evaluation_digest)
+
+
+def objects_digest(config: Config, record: Mapping[str, Any]) -> str | None:
+    """Identifies the weights that Python gave, in the way of this record.
+
+    One of format 1 has no digest of the data, and counts a graph from Python too.
+    """
     arrays: list[Any] = []
-    if config.objects("data"):
+    if "upgraded_from" in record and config.objects("data"):
         data = config.build("model").attach(config.build("data"))
         graph, features = data.graph, data.graph.features
         if scipy.sparse.issparse(features):

@@ -29,14 +29,21 @@ from zoo.config.settings import read_yaml
 from zoo.errors import RunFailed
 from zoo.experiments import space as spaces
 from zoo.experiments.results import Row, write_frame
-from zoo.experiments.resuming import as_begun, as_settled, differences, objects_digest
+from zoo.experiments.resuming import (
+    as_begun,
+    as_settled,
+    data_has_changed,
+    differences,
+    objects_digest,
+)
 from zoo.experiments.runner import configure, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.module import GraphModule
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.storage.folders import STUDY, check_free, claiming
-from zoo.storage.records import FORMAT_VERSION, FlagValues, Identity, Study
+from zoo.storage.json_files import read_record
+from zoo.storage.records import FORMAT_VERSION, FlagValues, Identity, Result, Study
 from zoo.storage.upgrade import upgrade
 from zoo.tracking.experiment import Experiment
 
@@ -193,6 +200,7 @@ class Search:
             finally:
                 for checkpoint in folder.glob("*.ckpt"):
                     checkpoint.unlink()
+            trial.set_user_attr("trained_on", result["trained_on"])
             if pruning.pruned:
                 return None
             value = result["metrics"].get(self.metric)
@@ -216,16 +224,15 @@ class Search:
         except (DatabaseError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
             raise UsageError(f"Cannot open {self.output / STUDY.marker}: {reason}") from error
-        objects = objects_digest(self.config)
         if "settings" not in study.user_attrs:
-            study.set_user_attr("objects", objects)
+            study.set_user_attr("objects", objects_digest(self.config, {}))
             study.set_user_attr("format_version", FORMAT_VERSION)
             study.set_user_attr("given", list(self.config.given))
             study.set_user_attr("settings", identity(self.config.stored()) | own)
         begun = upgrade(Study, study.user_attrs, self.output / STUDY.marker)
         stored = dict(begun["settings"])
         changes = list(differences({name: stored.pop(name) for name in _SEARCH}, own))
-        if begun["objects"] != objects:
+        if begun["objects"] != objects_digest(self.config, begun):
             changes.append("it had another graph or other weights from Python")
         config, other = as_begun(self.config, cast(Identity, stored), begun["given"])
         for change in filter(None, [other, *changes]):
@@ -233,7 +240,16 @@ class Search:
                 f"{self.output} holds a study with other settings: {change}. Repeat its command, "
                 "with any number of --trials, or choose another --output."
             )
-        for done in study.get_trials(states=[TrialState.COMPLETE])[:1]:
+        complete = study.get_trials(states=[TrialState.COMPLETE])
+        for done in complete[:1] + complete[1:][-1:]:
+            path = self._folder(done.number) / "result.json"
+            result = read_record(Result, path) if path.exists() else done.user_attrs
+            if data_has_changed(config.derive(spaces.decode(done.params)), result):
+                raise UsageError(
+                    f"The data has changed since trial {done.number} of {self.output}, so its "
+                    "trials and new ones cannot be compared. Choose another --output."
+                )
+        for done in complete[:1]:
             config = as_settled(config, self._folder(done.number), spaces.decode(done.params))
         return config
 

@@ -193,8 +193,11 @@ def _random_graph(spec: GraphSpec, nodes: int, edges: int) -> Inputs:
 def _compare(model: GraphModule, inputs: Inputs, output: Tensor) -> None:
     from torch_geometric.data import Data
 
+    from datamodules.sources.pyg.module import PyGDataset
+
+    data = PyGDataset(Data(**inputs), accept_drift=True)
     with warnings.catch_warnings(action="ignore"):  # Random inputs are unlike those of training.
-        expected = model.predict(Data(**inputs), probabilities=True).to(output.dtype)
+        expected = model.predict(data, probabilities=True).to(output.dtype)
     # A value near zero carries the rounding of the larger terms that cancelled in it.
     typical = float(expected.abs().nan_to_num(posinf=0).mean())
     if output.shape != expected.shape or not torch.allclose(

@@ -11,6 +11,7 @@ from zoo import models
 from zoo.models.direct import DirectModel
 from zoo.nn.mixture import Mixture
 from zoo.storage import checkpoint as checkpoints
+from zoo.tasks.calibration import Calibration
 from zoo.tasks.labels import Labels
 
 # The training loss is only reported, so a sample of the nodes will do.
@@ -31,6 +32,7 @@ class Blend(DirectModel):
     def __init__(self, members: list[dict[str, Any]] | None = None) -> None:
         super().__init__()
         self.members = members or []
+        self._calibration: Calibration = {}
         for member in self.members:
             if (
                 set(member) != {"model", "settings", "weight", "run"}
@@ -52,7 +54,8 @@ class Blend(DirectModel):
         return Mixture(out_width, encoders, [member["weight"] for member in self.members])
 
     def meet_graph(self, data: GraphDataModule) -> None:
-        """A member that cannot run on this graph leaves its weight to the others."""
+        """If the user accepts it, a member that cannot run leaves its weight to the others."""
+        data.setup()  # What the data itself refuses is no member's fault.
         weights, refusals = [member["weight"] for member in self.members], []
         total = sum(weights)
         for index, model in enumerate(self._models):
@@ -63,17 +66,23 @@ class Blend(DirectModel):
                 refusals.append(str(error))
         if refusals and not any(weights):
             raise UsageError(refusals[0])
+        if refusals and not (data.accept_drift or data.all_new):
+            raise UsageError(
+                f"A member of the blend cannot run here. {refusals[0]} To go on without it, and "
+                "without the blend's calibration, pass --data.accept_drift true."
+            )
         for refusal in refusals:
-            warnings.warn(f"{refusal} The blend goes on without it.", stacklevel=1)
+            warnings.warn(f"{refusal} The blend goes on without it, uncalibrated.", stacklevel=1)
+        # The calibration was fitted to the scores of all members together.
+        fitted = self.task.calibration or self._calibration
+        self.task.calibration, self._calibration = ({}, fitted) if refusals else (fitted, {})
         self.encoder.weights = [weight * total / sum(weights) for weight in weights]
 
     def begin_learning(self, labels: Labels) -> None:
         super().begin_learning(labels)
-        spec = labels.data.spec
         for model, member in zip(self._models, self.members, strict=True):
             saved = checkpoints.read(checkpoints.locate(Path(member["run"])))
-            trained_on = GraphSpec.of(saved["graph_spec"])
-            if (trained_on.fingerprint, trained_on.split_key) != (spec.fingerprint, spec.split_key):
+            if not labels.data.spec.origin.agrees_with(GraphSpec.of(saved["graph_spec"]).origin):
                 raise UsageError(
                     f"{member['run']} was trained on another graph or split. Run `zoo auto` here."
                 )

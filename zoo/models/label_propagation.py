@@ -1,4 +1,3 @@
-import warnings
 from dataclasses import replace
 from typing import ClassVar
 
@@ -9,6 +8,8 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.batching.walks import has_edges
+from datamodules.core.drift import spread_out
 from datamodules.core.rows import Rows
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
@@ -22,13 +23,15 @@ from zoo.values import SearchSpace
 
 # Keeps the loss finite where no label of a node's true class has reached it.
 _LEAST_SHARE = 1e-3
+_SAMPLED_EDGES = 2_000
 
 
 class Spreading(Offset):
     """`h ← α Â h + (1 − α) h₀`, where `h₀` holds each training node's label and its mass.
 
     Attributes:
-        known: The training nodes' `keys` and their rows of `h₀`, as `seeds`.
+        known: The training nodes' `keys` and their rows of `h₀`, as `seeds`. `edges` has the
+            keys of the ends of a sample of the edges.
         rows: For each node of the graph in use, its row of `seeds`, or -1.
     """
 
@@ -52,6 +55,13 @@ class Spreading(Offset):
         rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(nodes))
         self.rows = torch.from_numpy(rows)
         return int(np.count_nonzero(rows >= 0))
+
+    def has_its_edges(self, data: GraphDataModule) -> bool:
+        """Whether most of the sampled edges between nodes that are still here are here too."""
+        keys = self.known.get("edges", torch.zeros(0).long()).numpy().ravel()
+        pairs = pd.Index(_keys(data.dataset.rows)).get_indexer(keys).reshape(-1, 2)
+        pairs = pairs[(pairs >= 0).all(axis=1)]
+        return 2 * np.count_nonzero(has_edges(data.adjacency, pairs)) > len(pairs)
 
     def begin(self, graph: Subgraph) -> State:
         rows = self.rows[graph.nodes.cpu()]
@@ -99,19 +109,23 @@ class LabelPropagation(DirectModel):
 
     def meet_graph(self, data: GraphDataModule) -> None:
         """The labels hold for the graph of training, and for nodes with the same ids elsewhere."""
-        found = self.encoder.place(data.dataset.rows)
-        if data.fingerprint == data.spec.fingerprint:
+        rows = data.dataset.rows
+        found = self.encoder.place(rows)
+        if data.provenance.takes_all_as_new:
+            found = 0
+        elif data.fingerprint == data.spec.fingerprint:
             return
-        if data.dataset.rows.ids is None or not found:
+        if rows.ids is None or not found:
             raise UsageError(
                 "LabelPropagation spreads the labels of its training nodes, and this is another "
-                "graph, in which no node has the id of one."
+                "graph, which has none of them."
             )
-        warnings.warn(
-            f"LabelPropagation takes {found:,} nodes of this graph for the training nodes with "
-            "the same ids, and spreads their labels.",
-            stacklevel=1,
-        )
+        if not (data.accept_drift or self.encoder.has_its_edges(data)):
+            raise UsageError(
+                f"LabelPropagation would spread the labels of {found:,} training nodes with the "
+                "same ids, but the edges do not show that these are the same nodes. If they are, "
+                "pass --data.accept_drift true. Otherwise train it on this graph."
+            )
 
     def begin_learning(self, labels: Labels) -> None:
         super().begin_learning(labels)
@@ -123,8 +137,10 @@ class LabelPropagation(DirectModel):
             # Newton's step from the constant. For a squared error it is the labels' mean.
             first, mass = labels.slopes(encoder.offset.float(), torch.eye(encoder.out_width))
             total = -first
-        keys = torch.from_numpy(_keys(nodes)[labels.nodes])
-        encoder.known = {"keys": keys, "seeds": torch.cat([total, mass], 1)}
+        keys, adjacency = torch.from_numpy(_keys(nodes)), labels.data.adjacency
+        edges = adjacency.edges().T[spread_out(len(adjacency.cols), _SAMPLED_EDGES)]
+        seeds = torch.cat([total, mass], 1)
+        encoder.known = {"keys": keys[labels.nodes], "seeds": seeds, "edges": keys[edges]}
         encoder.place(nodes)
 
     def learn(self, labels: Labels) -> Tensor:

@@ -138,9 +138,8 @@ def _diagnose(
     model, data = predictor.model, predictor.data
     if data.fingerprint != data.spec.fingerprint:
         raise UsageError("The graph has changed since the run.")
-    unsplit = len(data.parts.train) == 0 < len(data.parts.test)
-    if unsplit or digest not in (None, data.evaluation_digest):
-        raise UsageError("The labels or the split have changed since the run.")
+    if not data.is_as_trained or digest not in (None, data.evaluation_digest):
+        raise UsageError("The features, the labels or the split have changed since the run.")
     return {
         "format_version": FORMAT_VERSION,
         "key": key,

@@ -64,8 +64,10 @@ def _changes(
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
     scored = saved["run"]["evaluation_digest"] if "run" in saved else None
-    if datamodule.split_has_changed or scored not in (None, datamodule.evaluation_digest):
+    if scored not in (None, datamodule.evaluation_digest):
         yield "the split or a label"
+    if not datamodule.is_as_trained:
+        yield "the split or a label" if datamodule.provenance.is_as_trained() else "the data"
 
 
 def _plain(value: Any) -> Any:

@@ -251,5 +251,6 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
         "scored": closing.counts(model.task, datamodule, metrics),
         "metrics": metrics,
         "resumed": checkpointer.is_resumed,
+        "trained_on": (model.spec or datamodule.spec).origin.key,
         "warnings": [],
     }

@@ -15,6 +15,7 @@ from zoo.storage.records import Result
 def score(predictor: Restored, stage: str) -> Result | None:
     """The outcome of `val` or `test`, laid out like result.json, in a job's first process."""
     model, data, checkpoint = predictor.model, predictor.data, predictor.checkpoint
+    data.check_scores(stage)
     if not (metrics := predictor.metrics(stage)):
         split = "validation" if stage == "val" else "test"
         raise UsageError(

@@ -138,6 +138,8 @@ class Result(Description):
     scored: dict[str, dict[str, int]]
     metrics: Metrics
     resumed: bool
+    #: Identifies the data and the split that the model learnt from.
+    trained_on: NotRequired[str]
     seconds: NotRequired[float]
     warnings: list[str]
     graph_gain: NotRequired[GraphGain]
@@ -171,7 +173,7 @@ class BenchPlan(Versioned):
     versions: dict[str, str]
     #: The flags that were set, as opposed to left at their defaults.
     given: dict[str, list[str]]
-    #: A digest of the graph and the weights that Python gave.
+    #: A digest of the weights that Python gave.
     objects: dict[str, str | None]
     entries: dict[str, Identity]
 
@@ -205,7 +207,7 @@ class AutoState(Versioned):
 
     metric: str
     seed: int
-    data: list[str | int]
+    data: str | list[str | int]
     settings: Arguments
     seconds: float
     budget: float

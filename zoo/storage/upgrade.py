@@ -51,6 +51,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
     },
     2: {
         "data.accept_drift": False,
+        "data.all_new": False,
     },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.

@@ -82,7 +82,7 @@ def _per_node(
             Graph(union.edge_index, owners), union.y, module._target_wants, module.fitted
         ).labelled
         nodes = np.flatnonzero(labelled)
-        split = Split(nodes[:0], nodes[:0], nodes)  # Of other graphs, a test scores all.
+        split = Split(nodes[:0], nodes[:0], nodes)  # A test scores all that are new.
         if module.fitted is None or module.fitted.num_nodes == len(owners):
             split = split_by_group(nodes, owners, module.draw_split)
         for key, nodes in zip(MASKS, split, strict=True):
@@ -125,7 +125,7 @@ def _per_graph(
     found = structure.holding(rows, replace(read_data(module, union, 0), split=None), owners)
     if module.fitted is not None and found.fingerprint() != module.fitted.fingerprint:
         graphs = np.flatnonzero(found.labelled)
-        found.split = Split(graphs[:0], graphs[:0], graphs)  # Of other graphs, a test scores all.
+        found.split = Split(graphs[:0], graphs[:0], graphs)  # A test scores all that are new.
     return found
 
 

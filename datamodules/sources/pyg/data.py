@@ -38,8 +38,11 @@ def read_data(
     graph.notes.insert(0, f"Nodes: {graph.num_nodes:,}, edges: {graph.edges.shape[1]:,}")
     plan = made_features.stored_plan(state)
     if data.x is not None:
-        if "structure" in state:
-            graph.warnings.append("The model was trained without x, but this graph has one.")
+        if "structure" in state and not module.accept_drift:
+            raise UsageError(
+                "The model was trained without x, but this graph has one. Remove it, or pass "
+                "--data.accept_drift true if it holds the features that the zoo makes."
+            )
         return graph
     if fitted and not plan and drift.knows_features(fitted):
         raise UsageError("The model was trained with features, but this graph has no x. Add it.")

@@ -99,7 +99,7 @@ def encode_collection(
         now = [dataset.structure.graphs.checksum(), graphs.checksum()]
         before = encoding.graph_digests = encoding.graph_digests or now
         if before[0] != now[0] and before[1] == now[1]:
-            dataset.report.warnings.append(
+            dataset.report.doubts.append(
                 "The nodes or edges are new, but --data.graphs is still the table of training. If "
                 "these are other graphs, pass their table too."
             )

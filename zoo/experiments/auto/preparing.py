@@ -37,11 +37,13 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
     return config, data
 
 
-def identity(data: GraphDataModule) -> list[str | int]:
-    """Changes with anything that the candidates have learnt from, or were scored on."""
-    dataset, target = data.dataset, data.dataset.target
-    assert target is not None
-    tables = dataset.structure.feature_tables(dataset.rows)
-    arrays = [each if isinstance(each, np.ndarray) else each.data for each in tables]
-    checksums = (zlib.crc32(np.ascontiguousarray(each).data) for each in (*arrays, target.values))
-    return [data.fingerprint, data.split_key, data.evaluation_digest, *checksums]
+def is_same(data: GraphDataModule, recorded: str | list[str | int]) -> bool:
+    """Whether a search has recorded this data: by its key, or in format 1 by some checksums."""
+    if isinstance(recorded, str):
+        return recorded == data.spec.origin.key
+    dataset = data.dataset
+    read = dataset.rows.features, dataset.target and dataset.target.values
+    found = (each for each in (*read, *dataset.structure.inputs()) if each is not None)
+    arrays = (each if isinstance(each, np.ndarray) else each.data for each in found)
+    checksums = {zlib.crc32(np.ascontiguousarray(each).data) for each in arrays}
+    return set(recorded) <= {data.fingerprint, data.split_key, data.evaluation_digest, *checksums}

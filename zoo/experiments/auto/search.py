@@ -19,7 +19,7 @@ from zoo.experiments import render
 from zoo.experiments.auto import verdict
 from zoo.experiments.auto.blending import blend_weights, gain, mixed
 from zoo.experiments.auto.candidates import shortlist
-from zoo.experiments.auto.preparing import identity, read_data
+from zoo.experiments.auto.preparing import is_same, read_data
 from zoo.experiments.auto.race import Race
 from zoo.experiments.auto.schedule import Entrant, next_turn
 from zoo.experiments.results import write_frame
@@ -67,7 +67,7 @@ class Search:
             "format_version": FORMAT_VERSION,
             "metric": self.metric.name,
             "seed": config.seed_everything,
-            "data": identity(self.view),
+            "data": self.view.spec.origin.key,
             "settings": config.as_run(model, self.view)["data"]["init_args"],
             "seconds": 0.0,
             "budget": self.budget,
@@ -134,7 +134,7 @@ class Search:
             if name not in self.data.path_arguments:
                 before[f"--data.{name}"], after[f"--data.{name}"] = value, now["settings"].get(name)
         changed = [flag for flag in before if before[flag] != after[flag]]
-        if changed or saved["data"] != now["data"]:
+        if changed or not is_same(self.view, saved["data"]):
             change = changed[0] if changed else "the graph, a column or the split"
             raise UsageError(
                 f"{self.home} holds a search, and {change} has changed since. Repeat its command, "
