@@ -212,9 +212,7 @@ class GraphDataModule(DataOptions):
     def notes(self) -> list[str]:
         """Lines that tell the user what was understood of their own graph."""
         notes = self.dataset.report.notes
-        notes = notes and notes + self.dataset.structure.notes()
-        _ = self.fitted and self._items
-        return notes + self.provenance.notes(self._unit)
+        return notes and notes + self.dataset.structure.notes()
 
     @property
     def warnings(self) -> list[str]:
@@ -354,6 +352,8 @@ class GraphDataModule(DataOptions):
         data = self.in_use
         sampler, items = data.scoring_sampler, data.examples.evaluation(stage)
         data.check_scores(stage)
+        if stage == "test" and self._share().rank == 0:
+            data.provenance.warn_of_left_out(data._unit)
         return EvaluationLoader(sampler, items, self._needs(), bool(self.fanout), self._share())
 
     @property

@@ -1,6 +1,7 @@
 """Which data this is, and which of its rows or links a trained model has already learnt from."""
 
 import hashlib
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -137,12 +138,13 @@ class Provenance:
                 "Correct it, or pass --data.accept_drift true if it is as you mean it."
             )
 
-    def notes(self, unit: str) -> list[str]:
-        note = (
-            f"A test leaves out {self.left_out:,} {unit}s that the model was trained or validated "
-            f"on. If they only share ids or numbers with those, {_IF_NEW}"
-        )
-        return [note] if self.left_out else []
+    def warn_of_left_out(self, unit: str) -> None:
+        if self.left_out:
+            warnings.warn(
+                f"The test leaves out {self.left_out:,} {unit}s that the model was trained or "
+                f"validated on. If they only share ids or numbers with those, {_IF_NEW}.",
+                stacklevel=1,
+            )
 
     @property
     def takes_all_as_new(self) -> bool:

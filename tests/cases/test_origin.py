@@ -116,7 +116,7 @@ def test_new_nodes_join_the_test_and_predictions_name_the_parts(cli):
     cli("fit", "--model=MLP", "--data=TableGraph", *FILES, "--run_dir=run")
     cli("predict", "--ckpt_path=run", "--output=before.csv")
     write(frames(1)[0], pd.concat([nodes, nodes[:7].assign(id=range(500, 507))]))
-    assert "leaves out 80 nodes" in cli("test", "--ckpt_path=run", "--output=t.json").stdout
+    assert "leaves out 80 nodes" in cli("test", "--ckpt_path=run", "--output=t.json").stderr
     assert json.loads(Path("t.json").read_text())["scored"]["nodes"]["test"] == 20 + 7
     cli("predict", "--ckpt_path=run", "--output=after.csv")
     before, after = (list(pd.read_csv(f"{name}.csv").split) for name in ("before", "after"))
@@ -200,11 +200,9 @@ def test_a_plain_trainer_leaves_out_what_each_of_its_fits_has_seen():
 
     for stops in ((20, 30), (50, 60)):
         Trainer(max_epochs=1, **QUIET).fit(model, datamodule=masked(*stops))
-    wide, rest = (
-        Trainer(**QUIET).test(model, datamodule=masked(*stops), verbose=False)
-        for stops in ((5, 10), (50, 60))
-    )
-    assert wide == rest
+    with pytest.warns(UserWarning, match="leaves out 50 nodes"):
+        wide = Trainer(**QUIET).test(model, datamodule=masked(5, 10), verbose=False)
+    assert wide == Trainer(**QUIET).test(model, datamodule=masked(50, 60), verbose=False)
     assert list(model.attach(masked(5, 10)).parts.test) == list(range(60, COUNT))
 
 

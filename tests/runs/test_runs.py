@@ -262,9 +262,9 @@ def test_a_full_disk_spoils_nothing(cli):
 def test_scoring_the_same_graph_under_another_split_leaves_out_what_was_learnt(cli, task):
     cli("fit", *SMALL, *epochs(1), "--data.task", task, "--run_dir", "run")
     test = ["test", "--ckpt_path", "run"]
-    assert "A test leaves out" in cli(*test, "--data.split_index", 1).stdout
+    assert "test leaves out" in cli(*test, "--data.split_index", 1).stderr
     for another_graph in ([], ["--data.seed=1", "--data.split_seed=1", "--data.all_new=true"]):
-        assert "A test leaves out" not in cli(*test, *another_graph).stdout
+        assert "test leaves out" not in cli(*test, *another_graph).stderr
 
 
 def test_scoring_refuses_other_classes_and_spares_the_runs_files(cli):

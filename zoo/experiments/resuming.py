@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from lightning.pytorch import seed_everything
 
 from zoo.config.resolved import Config
 from zoo.config.settings import by_flag, read_yaml
@@ -63,6 +64,7 @@ def read_config(run: Path) -> StoredConfig:
 
 def data_has_changed(config: Config, finished: Mapping[str, Any]) -> bool:
     """Whether `config` now reads other data, or another split, than a run with this result did."""
+    seed_everything(finished.get("seed", 0), verbose=False)  # A user's reader may draw.
     data = config.build("model").attach(config.build("data"))
     if "trained_on" in finished:
         return finished["trained_on"] != data.origin().key

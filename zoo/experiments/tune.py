@@ -200,7 +200,8 @@ class Search:
             finally:
                 for checkpoint in folder.glob("*.ckpt"):
                     checkpoint.unlink()
-            trial.set_user_attr("trained_on", result["trained_on"])
+            if seed == 0:
+                trial.set_user_attr("trained_on", result["trained_on"])
             if pruning.pruned:
                 return None
             value = result["metrics"].get(self.metric)

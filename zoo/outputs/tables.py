@@ -40,7 +40,9 @@ def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) ->
     parts, rows = datamodule.parts, datamodule.dataset.rows
     part = np.full(len(rows), -1, np.int8)
     # On new files every labelled node counts as a test node, which is no split worth reporting.
-    if len(parts.train) or len(parts.val):
+    # Nor is one that was drawn anew, for a model that has no record of its own.
+    recorded = datamodule.spec.origin.trained is not None or datamodule.dataset.split is not None
+    if (len(parts.train) or len(parts.val)) and (recorded or datamodule.is_as_trained):
         for index, nodes in enumerate(parts):
             part[nodes] = index
     split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
