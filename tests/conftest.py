@@ -71,6 +71,7 @@ def one_duckdb():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ZOO_DATA_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["ZOO_KEY_FILE"] = str(tmp_path_factory.mktemp("key") / "signing.key")
 
 
 @pytest.fixture(autouse=True)

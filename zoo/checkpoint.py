@@ -8,25 +8,23 @@ from datamodules.errors import UsageError
 from zoo.module import GraphModule
 from zoo.registry import MODELS
 from zoo.storage.checkpoint import locate, read
+from zoo.storage.constructing import model_arguments
 from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import stored_model
 from zoo.storage.records import Checkpoint
-from zoo.storage.upgrade import completed, stored_arguments
 
 
-def load(path: str | os.PathLike, safe: bool = False) -> GraphModule:
+def load(path: str | os.PathLike, safe: bool = True) -> GraphModule:
     """The trained model in a checkpoint or a run folder, on the CPU and in evaluation mode.
 
-    A checkpoint may name classes, which are imported and built after a warning that lists them.
-    With `safe`, one that names anything but registered names is refused.
+    A checkpoint that someone else made may name only registered classes. With `safe=False`, any
+    class that it names is imported and built.
     """
     checkpoint = read(locate(path))
-    name = stored_model(checkpoint)
+    name, safe = stored_model(checkpoint), safe and not checkpoint["own"]
     admit([*named_code({"model": name}), *named_task(checkpoint)], safe)
     model_class = MODELS.load(name)
-    arguments = stored_arguments(model_class, checkpoint)
-    admit(named_code({f"model.{key}": value for key, value in arguments.items()}), safe)
-    model = model_class(**completed(model_class, arguments, checkpoint))
+    model = model_class(**model_arguments(model_class, checkpoint, safe, {}))
     load_weights(model, checkpoint)
     return model.eval()
 

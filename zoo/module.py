@@ -12,9 +12,11 @@ from zoo.base.steps import Steps
 from zoo.predictor import Predictor
 from zoo.shapes.pooling import Pooling
 from zoo.storage.arguments import recording
-from zoo.storage.checkpoint import lightning_keywords
+from zoo.storage.constructing import lightning_keywords
+from zoo.storage.named_code import admit, named_task
 from zoo.storage.providers import stamp
 from zoo.storage.records import Arguments, Checkpoint
+from zoo.storage.signing import is_own, signature
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
 from zoo.training import compiled, internals
@@ -97,9 +99,11 @@ class GraphModule(Steps):
         self.adapted = {}
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's own, with the constructor's arguments as the checkpoint meant them."""
-        kwargs = lightning_keywords(cls, checkpoint_path, args, kwargs)
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, *args: Any, safe: bool = True, **kwargs: Any
+    ) -> Self:
+        """Lightning's own, with the arguments as they were meant, and `safe` as in `zoo.load`."""
+        kwargs = lightning_keywords(cls, checkpoint_path, args, kwargs, safe)
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -114,12 +118,16 @@ class GraphModule(Steps):
         if method := self._task_method:
             names[method.kind] = method.name
         checkpoint.update(stamp(self, datamodule, **names))
+        checkpoint["signature"] = signature(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A Trainer reads the file itself. Every other way here has admitted its task.
+        unchecked = internals.trainer_of(self) is not None and not is_own(checkpoint)
         checkpoint.update(upgrade(Checkpoint, checkpoint, "the checkpoint"))
         spec = GraphSpec.of(checkpoint["graph_spec"])
         # A Trainer sets a fresh model up from the data before it reads the checkpoint.
         earlier = self.spec
+        admit(named_task(checkpoint), unchecked and getattr(earlier, "task", None) != spec.task)
         if earlier is not None and earlier.profile != spec.profile:
             saved = assumed_arguments(checkpoint, "model") | checkpoint["hyper_parameters"]
             self.remember(**{name: saved.get(name) for name in self._unset})

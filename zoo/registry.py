@@ -1,6 +1,7 @@
 """Names of models, data sets, tasks and their parts. Nothing is imported until it is named."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -15,16 +16,6 @@ from datamodules.errors import UsageError, check_choice, did_you_mean
 OWN = "gnn-zoo"
 PYG = "torch-geometric"
 T = TypeVar("T", bound=type)
-# The names that came with their group. A later one gives way to a plug-in that had it first.
-_RESERVED = {
-    "zoo.models": "GCN VanillaGNN GraphSAGE AdjacencyMLP MLP DeepWalk Node2Vec GAT APPNP GCNII",
-    "zoo.datamodules": "Cora CiteSeer PubMed Planetoid Chameleon Squirrel Crocodile "
-    "WikipediaNetwork KarateClub Synthetic TableGraph PyGDataset",
-    "zoo.aggregators": "mean sum max pool lstm",
-    "zoo.tasks": "classification regression embedding link",
-    "zoo.objectives": "pairs cca dgi",
-    "zoo.decoders": "dot ncn",
-}
 
 
 @dataclass(frozen=True)
@@ -53,21 +44,15 @@ class Registry:
         self._registered: dict[Entry, type] = {}
 
     def entries(self) -> list[Entry]:
-        """Every name. A clashing one appears once per provider, unless it gives way."""
+        """Every name. A clashing one appears once per provider, but PyG's give way."""
         entries = self._claimed()
-        for yielding in (self.built_in, self._from_pyg):
-            taken = {entry.name.lower() for entry in entries}
-            entries += [entry for entry in yielding if entry.name.lower() not in taken]
-        return sorted(entries, key=lambda entry: entry.provider != OWN)
-
-    def is_reserved(self, name: str) -> bool:
-        """Whether `name` means the same built-in class whatever is installed."""
-        return name in _RESERVED[self.group].split()
+        taken = {entry.name.lower() for entry in entries}
+        return entries + [entry for entry in self._from_pyg if entry.name.lower() not in taken]
 
     def own_name(self, name: str) -> str:
-        """What names this built-in class, even where the name has given way to a plug-in."""
+        """What names this built-in class, even where a plug-in has the name too."""
         own = next(entry for entry in self.built_in if entry.name == name)
-        return name if self._named(name) == [own] else own.target.replace(":", ".")
+        return name if self._named(name) == [own] else own.target
 
     def find(self, name: str) -> Entry:
         """The entry for a name in any letter case, or for a class path."""
@@ -92,6 +77,13 @@ class Registry:
     def load(self, name: str) -> Any:
         """Imports the class that `name` stands for, and no other plug-in."""
         entry = self.find(name)
+        for hidden in self._from_pyg:
+            if hidden != entry and hidden.name == entry.name.lower():
+                warnings.warn(
+                    f"The {self.noun} {name!r} is that of {entry.provider}. PyG's own is "
+                    f"{hidden.target}.",
+                    stacklevel=1,
+                )
         if entry.name == entry.target and entry.provider.isidentifier():
             _look_in_working_folder(entry.provider)
         try:
@@ -118,7 +110,7 @@ class Registry:
 
     def entry_of(self, cls: type) -> Entry:
         """The entry that names `cls`, or else its class path. Imports nothing."""
-        for entry in (*self.entries(), *self.built_in):
+        for entry in self.entries():
             module, _, name = entry.target.partition(":")
             if name == cls.__qualname__ and f"{cls.__module__}.".startswith(f"{module}."):
                 return entry
@@ -140,8 +132,7 @@ class Registry:
 
     def _claimed(self) -> list[Entry]:
         installed = _installed(tuple(sys.path)).get(self.group, [])
-        reserved = [entry for entry in self.built_in if self.is_reserved(entry.name)]
-        return [*reserved, *installed, *self._registered]
+        return [*self.built_in, *installed, *self._registered]
 
     def _named(self, name: str) -> list[Entry]:
         exact = [entry for entry in self.entries() if entry.name.lower() == name.lower()]

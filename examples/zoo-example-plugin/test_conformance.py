@@ -6,7 +6,7 @@ def test_aggregator():
 
 
 def test_model():
-    check_model("GIN")
+    check_model("SimpleGIN")
 
 
 def test_data_set():

@@ -40,9 +40,12 @@ def test_named_instances_are_copied_for_each_run():
         zoo.bench(list(models.values()), data)
 
 
-def test_weights_that_all_seeds_share_are_pointed_out():
-    with pytest.warns(UserWarning, match="starts from this instance's weights"):
-        zoo.bench([Net()], "KarateClub", seeds=1, **SHORT)
+def test_seeds_share_an_instances_weights_only_when_asked():
+    with pytest.raises(zoo.UsageError, match="same_weights=True"):
+        zoo.bench([Net()], "KarateClub", seeds=2, **SHORT)
+    with pytest.raises(zoo.UsageError, match="same_weights=True"):
+        zoo.tune(Net(), "KarateClub", seeds=2, **SHORT)
+    assert len(zoo.bench([Net()], "KarateClub", seeds=2, same_weights=True, **SHORT)) == 2
 
 
 @pytest.mark.parametrize(("function", "more"), [("bench", {}), ("tune", {"trials": 1})])

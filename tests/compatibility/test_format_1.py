@@ -127,6 +127,17 @@ def test_a_plug_ins_run_predicts_repeats_and_resumes(name, released_plugin, cli)
 
 
 def test_the_released_plug_in_still_conforms(released_plugin):
-    zoo.testing.check_model("GIN")
+    zoo.testing.check_model("zoo_example_plugin.gin:GIN")
     zoo.testing.check_aggregator("gated")
     zoo.testing.check_datamodule("Cliques")
+
+
+def test_its_name_is_now_a_built_ins_and_its_runs_outlive_a_new_name(released_plugin, cli):
+    error = cli("fit", "--model=GIN", "--data=KarateClub", expect=2).stderr
+    assert "both gnn-zoo" in error and "zoo-example-plugin" in error
+    (points,) = Path("site").glob("*/entry_points.txt")
+    points.write_text(points.read_text().replace("GIN =", "Renamed ="))
+    zoo.registry._installed.cache_clear()
+    assert zoo.registry.MODELS.load("GIN") is zoo.models.GIN
+    model = zoo.load(FIXTURES / "format-1-plugin-runs" / "gin")
+    assert type(model).__module__ == "zoo_example_plugin.gin"

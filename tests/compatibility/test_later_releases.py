@@ -18,7 +18,7 @@ from zoo.config.lightning_cli import cli_for
 from zoo.config.resolved import resolve
 from zoo.config.settings import by_flag
 from zoo.models.stacked import FeatureModel
-from zoo.registry import MODELS, OWN, Entry
+from zoo.registry import MODELS, OWN, TASKS, Entry
 from zoo.storage.upgrade import ADDED_FLAGS
 from zoo.tracking.labels import labels_of
 
@@ -150,14 +150,30 @@ class Namesake(GCN):
     """Stands for a plug-in that had the name first."""
 
 
-def test_a_later_name_gives_way_and_each_run_keeps_its_class(cli, monkeypatch):
-    built_in = [*MODELS.built_in, Entry("Newcomer", f"{__name__}:Newcomer", OWN)]
-    monkeypatch.setattr(MODELS, "built_in", built_in)
-    monkeypatch.setattr(MODELS, "_registered", {})
+class Later(zoo.tasks.Classification):
+    """Stands for a task that a later release builds in."""
+
+
+class Earlier(zoo.tasks.Classification):
+    """Stands for a plug-in's task that had the name first."""
+
+
+def test_a_later_name_is_refused_as_ambiguous_and_each_run_keeps_its_class(cli, monkeypatch):
     fit = ["fit", "--model", "newcomer", "--data", "Synthetic", *SMALL, "--run_dir"]
-    cli(*fit, "ours")
-    zoo.register("model", "Newcomer")(Namesake)
+    registries = {MODELS: (Newcomer, Namesake), TASKS: (Later, Earlier)}
+    for registry, (_, theirs) in registries.items():
+        monkeypatch.setattr(registry, "_registered", {})
+        registry.add("Newcomer", theirs)
     cli(*fit, "theirs")
+    cli(*fit, "their-task", "--data.task=newcomer")
+    for registry, (ours, _) in registries.items():
+        entry = Entry("Newcomer", f"{__name__}:{ours.__name__}", OWN)
+        monkeypatch.setattr(registry, "built_in", [*registry.built_in, entry])
+    assert "provided by both" in cli(*fit, "ours", expect=2).stderr
+    cli("fit", f"--model={__name__}:Newcomer", *fit[3:], "ours")
+    assert type(zoo.load("their-task").task) is Earlier
+    cli("fit", "--ckpt_path=their-task", "--trainer.max_epochs=30")
+    cli("test", "--ckpt_path=their-task")
     assert (type(zoo.load("ours")), type(zoo.load("theirs"))) == (Newcomer, Namesake)
     for folder in ("ours", "theirs"):
         cli("fit", "--config", f"{folder}/config.yaml", "--run_dir", f"{folder}-again")

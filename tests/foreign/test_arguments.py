@@ -58,6 +58,24 @@ def test_a_checkpoint_of_0_1_0_finds_them_in_its_config(cli):
     assert zoo.load("old.ckpt").seen == (0.9, "b")
 
 
-def test_an_object_is_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="cannot hold the ReLU given as mode"):
-        assert "mode" not in Scaled(0.5, torch.nn.ReLU()).constructor_arguments
+class Activated(GCN):
+    def __init__(self, alpha: float = 0.1, act: torch.nn.Module | None = None, **kwargs):
+        super().__init__(**kwargs)
+        self.seen = (alpha, repr(act))
+
+
+def test_an_object_from_the_command_line_is_made_again(cli):
+    fit(cli, Activated, "--model.act={class_path: torch.nn.ELU, init_args: {alpha: 3.0}}")
+    cli("fit", "--ckpt_path=run", "--trainer.max_epochs=2")
+    assert zoo.load("run").seen == (0.9, "ELU(alpha=3.0)")
+
+
+def test_an_object_from_python_is_asked_for_and_never_left_at_its_default(cli):
+    zoo.register("model")(Activated)
+    model = Activated(0.5, torch.nn.ELU())
+    run = zoo.fit(model, "KarateClub", trainer={"max_epochs": 1}, run_dir="run", quiet=True)
+    for opens in (zoo.load, zoo.predict, Activated.load_from_checkpoint):
+        with pytest.raises(zoo.UsageError, match=r"model.act was a Python object \(ELU\)"):
+            opens("run/best.ckpt")
+    assert Activated.load_from_checkpoint("run/best.ckpt", act=torch.nn.ELU()).seen == model.seen
+    assert len(zoo.predict(run, model=model)) == 34

@@ -45,7 +45,7 @@ def metrics(path):
 def test_list_names_the_provider(python):
     lines = python("-m", "zoo", "list").splitlines()
     provided = {line.split()[0] for line in lines if "zoo-example-plugin" in line}
-    assert provided == {"gated", "GIN", "Cliques", "focal"}
+    assert provided == {"gated", "SimpleGIN", "Cliques", "focal"}
 
 
 def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, cli):
@@ -59,7 +59,9 @@ def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, cli)
 
 
 def test_the_model_learns_the_data_set(python, cli):
-    python("-m", "zoo", "fit", "--model", "gin", "--data", "cliques", "--data.size", "30", *QUICK)
+    python(
+        "-m", "zoo", "fit", "--model", "simplegin", "--data", "cliques", "--data.size", "30", *QUICK
+    )
     assert metrics("run/result.json")["test/acc"] > 0.9
     assert "pip install zoo-example-plugin" in cli("test", "--ckpt_path", "run", expect=2).stderr
 

@@ -105,4 +105,6 @@ def test_an_installed_objective_gives_the_loss(package, cli):
 
 def test_safe_refuses_a_decoder_by_class_path(package, cli):
     cli(*FIT, "--data.task=link", "--model.link_decoder=own_parts.Bilinear")
-    assert "own_parts.Bilinear" in cli("test", "--ckpt_path=run", "--safe", expect=2).stderr
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZOO_KEY_FILE", "another.key")
+        assert "own_parts.Bilinear" in cli("test", "--ckpt_path=run", expect=2).stderr

@@ -89,7 +89,8 @@ def test_a_clash_names_both_providers_and_class_paths_resolve_it(install):
 
 def test_a_plug_in_may_take_a_name_from_pyg(install):
     install("robust_one", "median = robust_one:Agg")
-    assert AGGREGATORS.find("median").provider == "robust-one"
+    with pytest.warns(UserWarning, match="'median' is that of robust-one"):
+        assert AGGREGATORS.load("median").__module__ == "robust_one"
     assert AGGREGATORS.load("MedianAggregation") is aggr.MedianAggregation
 
 

@@ -29,6 +29,7 @@ def bench(
     splits: int | None = None,
     metric: str | None = None,
     validation_only: bool = False,
+    same_weights: bool = False,
     output: str | os.PathLike | None = None,
     devices: Sequence[str] | int | None = None,
     workers: int | None = None,
@@ -46,6 +47,7 @@ def bench(
         splits: In place of `seeds`, run split i with seed i for each i below this.
         metric: What ranks the tables, such as test/auroc.
         validation_only: Never score the test split.
+        same_weights: Let every seed start from the weights of an instance, as in fine-tuning.
         output: The folder for runs and tables. To resume, name it again. By default a new one.
         devices: A count, or names such as cuda:0.
         workers: Processes in all. By default one for each device.
@@ -63,6 +65,7 @@ def bench(
         validation_only=validation_only,
         output=output_folder(output, "bench"),
         metric=metric,
+        same_weights=same_weights,
     )
     names = [entry.name for entry in benchmark.entries]
     if repeated := [name for name in names if names.count(name) > 1]:

@@ -35,7 +35,7 @@ def as_flags(**keywords: Any) -> list[Flag]:
             if not isinstance(source, str | os.PathLike):
                 raise UsageError(f"--{key} takes a name or a path, not a {type(source).__name__}.")
             flags.append(Flag(key, os.fspath(source)))
-    flags += [Flag("safe", None)] if given.pop("safe", False) else []
+    flags += [Flag("safe", str(given.pop("safe")))] if "safe" in given else []
     if "data" in given:
         given["data"] = _data(given["data"])
     given = {k: dict(value) if isinstance(value, Mapping) else value for k, value in given.items()}

@@ -27,7 +27,7 @@ def predict(
     coverage: float | None = None,
     pairs: pd.DataFrame | str | os.PathLike | None = None,
     top_k: int | None = None,
-    safe: bool = False,
+    safe: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
     """A checkpoint's predictions, with the rows and columns that `zoo predict` writes.
@@ -40,7 +40,7 @@ def predict(
         coverage: The share of true values that a regression's intervals hold.
         pairs: For a link model, the pairs of node ids to score: a file or a data frame.
         top_k: For a link model, how many new links to list for each node.
-        safe: Refuse a checkpoint that names any code but the registered names.
+        safe: Refuse someone else's checkpoint if it names any class but the registered ones.
         settings: Any other flag of `zoo predict`, such as `trainer={"accelerator": "cpu"}`.
     """
     if data is None and isinstance(ckpt_path, Run):

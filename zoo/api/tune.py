@@ -26,6 +26,7 @@ def tune(
     space: Mapping[str, Any] | str | os.PathLike | None = None,
     metric: str | None = None,
     no_pruning: bool = False,
+    same_weights: bool = False,
     output: str | os.PathLike | None = None,
     devices: Sequence[str] | int | None = None,
     workers: int | None = None,
@@ -43,6 +44,7 @@ def tune(
         space: A mapping or a file that overrides the model's search space.
         metric: Such as val/auroc. By default the task's main metric.
         no_pruning: Let every trial finish.
+        same_weights: Let every seed start from the weights of an instance, as in fine-tuning.
         output: The study's folder. To resume, name it again. By default a new one.
         devices: A count, or names such as cuda:0.
         workers: Processes in all. By default one for each device.
@@ -53,6 +55,7 @@ def tune(
         as_flags(model=model, data=data, **settings),
         space,
         metric,
+        same_weights,
         seeds=seeds,
         trials=trials,
         prune=not no_pruning,

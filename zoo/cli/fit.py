@@ -30,7 +30,7 @@ Train a model, stop early on validation, and test the best epoch.
   --coverage P          the share of true values that a regression's intervals hold (default 0.9)
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
-  --safe                refuse a checkpoint that names unregistered code, callbacks or loggers
+  --safe false          build the classes, callbacks and loggers that someone else's run names
 
 examples:
   zoo fit --model GCN --data KarateClub

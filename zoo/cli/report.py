@@ -9,9 +9,7 @@ from zoo.cli.parser import Parser
 def main(args: list[str]) -> None:
     parser = Parser("zoo report", description="Write report.html in a run or benchmark folder.")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument(
-        "--safe", action="store_true", help="refuse a folder that names unregistered code"
-    )
+    parser.add_safe()
     options = parser.parse_args(args)
     folder = options.folder
     is_run = any((folder / name).is_file() for name in ("result.json", "metrics.csv"))

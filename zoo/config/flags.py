@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_choice
 
 _SPELLINGS = (
     (r"^(model|data|optimizer|lr_scheduler)\.init_args\.", r"\1."),
@@ -69,12 +69,14 @@ def take_value(flags: list[Flag], key: str) -> str | None:
     return value_of(taken[-1]) if taken else None
 
 
-def take_switch(flags: list[Flag], key: str) -> bool:
-    """Remove a flag that stands alone from `flags`, and return whether it was there."""
-    taken = take(flags, key)
-    if any(flag.value is not None for flag in taken):
-        raise UsageError(f"--{key} takes no value.")
-    return bool(taken)
+def take_safe(flags: list[Flag]) -> bool:
+    """Remove `--safe` from `flags`, and return its last value."""
+    values = [True, *(flag.value or True for flag in take(flags, "safe"))]
+    return is_safe(str(values[-1]))
+
+
+def is_safe(text: str) -> bool:
+    return check_choice("--safe", text, ("true", "false")) == "true"
 
 
 def value_of(flag: Flag) -> str:

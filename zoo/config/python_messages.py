@@ -19,6 +19,7 @@ _PHRASES = re.compile(
     r"|zoo fit --(?P<argument>ckpt_path|config) (?P<path>'[^']*'|[^\s`']+)"
     r"|`zoo (?!fit --ckpt_path |fit --config )(?P<command>\w+)(?P<flags>[^`]*)`"
     r"|(?<=Did you mean )--(?P<group>model|data|trainer)\.(?P<entry>\w+)"
+    r"|(?P<unsafe>--safe false)"
     r"|(?P<again>[Rr]epeat(ing)? (the|its) )command"
     r"|(?<![^\s(`])--(?P<flag>[a-z]\w*(\.\w+)*)"
     r"|(?<=\s)(?P<article>a )?flag(?=s?[\s.,])"
@@ -59,6 +60,8 @@ def _in_python(found: re.Match) -> str:
     if group := found["group"]:
         chosen = '"class_path": ..., ' * (group != "trainer")
         return f'`{group}={{{chosen}"{found["entry"]}": ...}}`'
+    if found["unsafe"]:
+        return "`safe=False`"
     if found["again"]:
         return f"{found['again']}call"
     if found["path"]:

@@ -11,15 +11,16 @@ import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError
-from zoo.config.flags import Flag, split, take_switch, take_value
+from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
 from zoo.config.settings import CLASSES, Settings, settings_of
+from zoo.config.stored_code import suspects
 from zoo.module import GraphModule
 from zoo.registry import find_task
 from zoo.storage import checkpoint as checkpoints
-from zoo.storage.providers import class_path
+from zoo.storage.arguments import described
+from zoo.storage.named_code import admit
 from zoo.storage.records import FORMAT_VERSION, Arguments, StoredConfig
 
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
@@ -49,6 +50,7 @@ class Config(RunOptions):
     instances: Mapping[str, Any] = field(compare=False, repr=False)
     #: The config files that were read.
     sources: tuple[Path, ...] = field(compare=False, repr=False)
+    safe: bool = field(compare=False, repr=False)
     _parsed: Namespace = field(compare=False, repr=False)
 
     @classmethod
@@ -74,6 +76,7 @@ class Config(RunOptions):
             given=MappingProxyType(given),
             instances=MappingProxyType(dict(settings.instances)),
             sources=tuple(settings.sources),
+            safe=settings.safe,
             _parsed=parsed,
         )
         for kind in CLASSES:
@@ -96,6 +99,12 @@ class Config(RunOptions):
         settings = self._settings()
         settings.add(changes)
         return Config.of(settings) if changes else self
+
+    def admit(self, stored: Mapping[str, Any], source: str) -> None:
+        """Call this before values that a folder holds, by flag name, go to `derive`."""
+        classes = [(f"--{kind}", stored[kind]) for kind in CLASSES if kind in stored]
+        named = suspects(stored, cli_for(self.model.cls, self.data.cls))
+        admit([*classes, *named], self.safe, source)
 
     def default(self, flag: str) -> Any:
         """The value of a flag that is left out, or `None` if there is no such flag."""
@@ -124,7 +133,7 @@ class Config(RunOptions):
 
     def as_run(self, model: GraphModule, datamodule: GraphDataModule) -> StoredConfig:
         """As stored, with what the model and the data chose for themselves, to repeat anywhere."""
-        settled = model.constructor_arguments
+        settled = described(model.constructor_arguments, self.model.arguments)
         ours = {name: settled.get(name, old) for name, old in self.model.arguments.items()}
         theirs = dict(self.data.arguments)
         for name in theirs:
@@ -150,17 +159,18 @@ class Config(RunOptions):
         """A copy, laid out as in config.yaml."""
         content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
         for kind, part in (("model", self.model), ("data", self.data)):
-            path = class_path(CLASSES[kind], part.cls)
-            content[kind] = {"class_path": path, "init_args": dict(part.arguments)}
-            if "." not in path and not CLASSES[kind].is_reserved(path):
-                content.setdefault("providers", {})[path] = CLASSES[kind].find(path).provider
+            entry = CLASSES[kind].entry_of(part.cls)
+            content[kind] = {"class_path": entry.name, "init_args": dict(part.arguments)}
+            if entry.name != entry.target:
+                content.setdefault("providers", {})[entry.name] = entry.provider
         content["trainer"] = dict(self.trainer)
         content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
         return cast(StoredConfig, copy.deepcopy({"format_version": FORMAT_VERSION} | content))
 
     def _settings(self) -> Settings:
         classes = {"model": self.model.cls, "data": self.data.cls}
-        return Settings(classes, dict(self.given), [], dict(self.instances), list(self.sources))
+        instances, sources = dict(self.instances), list(self.sources)
+        return Settings(classes, dict(self.given), [], instances, sources, self.safe)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Config.of, (self._settings(),)
@@ -169,16 +179,15 @@ class Config(RunOptions):
 def resolve(args: Sequence[str | Flag]) -> Config:
     """The checked, complete configuration that `zoo fit` would run with these flags."""
     flags, settings = split(args), Settings()
-    path, safe = take_value(flags, "ckpt_path"), take_switch(flags, "safe")
+    path, safe = take_value(flags, "ckpt_path"), take_safe(flags)
     if path is None:
         settings.add_flags(flags)
         path = settings.values.get("ckpt_path")
     if path is not None:
         checkpoint = checkpoints.read(checkpoints.locate(str(path), "last"))
-        settings = settings_of(checkpoint, flags, safe=safe)
+        settings = settings_of(checkpoint, flags, safe)
         settings.values["ckpt_path"] = path
-    elif safe:
-        raise UsageError("--safe guards against a checkpoint, so it needs --ckpt_path.")
+    settings.safe = safe
     return Config.of(settings)
 
 

@@ -14,11 +14,12 @@ from datamodules.errors import UsageError, check_range
 from zoo.config import recipes
 from zoo.config.flags import Flag, Keyword, canonical, take, value_of
 from zoo.config.lightning_cli import ZooCLI, cli_for
-from zoo.config.objects import arguments_of, is_object, is_stand_in, refuse_stand_in
+from zoo.config.objects import arguments_of, is_object
 from zoo.config.stored_code import suspects
 from zoo.models.short_forms import resolve_model
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
+from zoo.storage.arguments import is_stand_in, refuse_stand_in, stored_settings
 from zoo.storage.named_code import admit, named_code, named_task
 from zoo.storage.providers import find_again, stored_model
 from zoo.storage.records import Checkpoint, ConfigFile, FlagValues
@@ -54,6 +55,8 @@ class Settings:
     instances: dict[str, GraphModule | GraphDataModule] = field(default_factory=dict)
     #: The config files that were read.
     sources: list[Path] = field(default_factory=list)
+    #: Whether to refuse the code that a stored record names.
+    safe: bool = True
 
     @property
     def objects(self) -> FlagValues:
@@ -81,8 +84,8 @@ class Settings:
         record = upgrade(ConfigFile, config, origin)
         values, providers = by_flag(record), record.get("providers", {})
         for kind in CLASSES:
-            if provider := providers.get(str(values.get(kind))):
-                values[kind] = find_again(kind, values[kind], provider)
+            if (name := str(values.get(kind))) in providers:
+                values[kind] = find_again(kind, name, providers[name])
         self.add(values)
         meant = {key: value for key, value in assumed(record).items() if key in self.cli.actions}
         self.values = meant | self.values
@@ -207,19 +210,18 @@ def _data_class(name: Any) -> type:
 
 
 def settings_of(
-    checkpoint: Checkpoint, flags: list[Flag], training: bool = True, safe: bool = False
+    checkpoint: Checkpoint, flags: list[Flag], safe: bool, training: bool = True
 ) -> Settings:
     """A checkpoint's settings under `flags`. Only training keeps its devices and loggers.
 
-    Code that the checkpoint names is said before it is imported, or with `safe` refused.
+    Code that the checkpoint names is refused if `safe`, unless this user made it.
     """
+    safe = safe and not checkpoint.get("own")
     saved: FlagValues = copy.deepcopy({**checkpoint.get("config", {})})
     saved |= {key: value for key, value in checkpoint.items() if key in _ABOUT_THE_FILE}
     del saved["providers"]  # The checkpoint's own are looked up here.
     providers, model = checkpoint["providers"], stored_model(checkpoint)
-    # The config also holds a plug-in's arguments that are no plain values.
-    arguments = saved.get("model", {}).get("init_args", {}) | checkpoint["hyper_parameters"]
-    saved["model"] = {"class_path": model, "init_args": arguments}
+    saved["model"] = {"class_path": model, "init_args": stored_settings(checkpoint)}
     if not training:
         precision = saved.get("trainer", {}).get("precision")
         saved |= {"trainer": {"precision": precision}, "wandb": None}
@@ -268,7 +270,7 @@ def _admit_values(stored: FlagValues, settings: Settings, given: set[str], safe:
         if key not in replaced
         and ((now := settings.values.get(key)) is value or isinstance(now, dict))
     }
-    admit(suspects(kept, settings.cli, safe), safe)
+    admit(suspects(kept, settings.cli), safe)
 
 
 def read_yaml(path: Path) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from datamodules.sources.pyg.module import PyGDataset
 from zoo.config.lightning_cli import ZooCLI, type_name
-from zoo.config.objects import is_stand_in
+from zoo.storage.arguments import is_stand_in
 from zoo.storage.named_code import Named, named_code
 
 _TEXT = {"Optional", "Union", "Literal", "None", "str", "int", "float", "bool", "Path", "PathLike"}
@@ -20,8 +20,8 @@ _ACTING = re.compile(
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 
 
-def suspects(values: Mapping[str, Any], cli: ZooCLI, safe: bool) -> Iterator[Named]:
-    """What these stored values name. Under `safe`, also what they would build without an import."""
+def suspects(values: Mapping[str, Any], cli: ZooCLI) -> Iterator[Named]:
+    """What these stored values name, or would build without an import."""
     from_pyg = isinstance(data := cli.datamodule_class, type) and issubclass(data, PyGDataset)
     for flag, value in values.items():
         if not value or is_stand_in(value):
@@ -39,8 +39,8 @@ def suspects(values: Mapping[str, Any], cli: ZooCLI, safe: bool) -> Iterator[Nam
             # The parser fills an argument that is no text from a file of that name.
             (isinstance(value, str) and not takes <= _TEXT and os.path.isfile(value))  # noqa: PTH113
             or (group in ("model", "data") and not takes <= _PLAIN)
-            or (safe and _ACTING.match(flag))
-            or (safe and flag == "trainer.strategy" and value not in _STRATEGIES)
+            or _ACTING.match(flag)
+            or (flag == "trainer.strategy" and value not in _STRATEGIES)
         ):
             yield f"--{flag}", value
 

@@ -31,9 +31,10 @@ from zoo.experiments.resuming import (
     differences,
     objects_digest,
 )
-from zoo.experiments.runner import configure, run_once
+from zoo.experiments.runner import configure, refuse_shared_weights, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
+from zoo.storage.checkpoint import admit_tasks
 from zoo.storage.comparison import identity
 from zoo.storage.folders import BENCHMARK, claiming
 from zoo.storage.json_files import read_record, write_record
@@ -135,6 +136,9 @@ class Cell:
                     f"{self.folder} was resumed by zoo fit, so it cannot be compared with the "
                     "other runs. Move it away, and the benchmark runs it again."
                 )
+            config = self.entry.config
+            if result["task"] != config.data.arguments.get("task"):
+                admit_tasks([result["task"]], self.folder, config.safe)
             reported = {name: result.get(name) for name in _REPORTED}
             if registry.TASKS.load(result["task"]).wants.links and result["split"] != "time":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
@@ -169,6 +173,7 @@ class Benchmark:
         configs: Sequence[str],
         seeds: int | None,
         splits: int | None,
+        same_weights: bool = False,
         **options: Any,
     ) -> "Benchmark":
         """Check every entry's settings before any run."""
@@ -183,6 +188,9 @@ class Benchmark:
         entries += [Entry(configure([f"--config={path}", *flags]), path) for path in configs]
         if not entries:
             raise UsageError("Give --models and --datasets, or --recipes, or --configs.")
+        count = splits or seeds or DEFAULT_SEEDS
+        for entry in entries if count > 1 and not same_weights else ():
+            refuse_shared_weights(entry.config)
         if splits:
             # A data set without that many splits says so now.
             for entry in entries:
@@ -191,7 +199,7 @@ class Benchmark:
             f"--{key}" + ("" if value is None else f"={storable(value)}")
             for key, value in split(flags)
         ]
-        return cls(entries, splits or seeds or DEFAULT_SEEDS, bool(splits), flags=spelt, **options)
+        return cls(entries, count, bool(splits), flags=spelt, **options)
 
     @halting()
     def run(self, devices: Sequence[str | None]) -> None:
@@ -240,7 +248,7 @@ class Benchmark:
     def _check_metric(self) -> None:
         """An entry that names no task, or only a family, may turn out to have a built-in one."""
         named = {entry.config.data.arguments.get("task") for entry in self.entries}
-        built_in = (entry.name for entry in registry.TASKS.built_in)
+        built_in = (entry.target for entry in registry.TASKS.built_in)
         tasks = {task for task in named if task is not None}
         tasks |= {
             task for task in built_in if {None, registry.TASKS.load(task).wants.family} & named

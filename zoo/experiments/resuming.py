@@ -26,8 +26,9 @@ def as_begun(config: Config, stored: Identity, given: Collection[str]) -> tuple[
     """
     today, meant = identity(config.stored()), assumed(stored)
     then, now = by_flag(stored), by_flag(today)
-    now["providers"] = today.get("providers")
-    then["providers"] = stored.get("providers", now["providers"])
+    now["providers"] = today.get("providers", {})
+    recorded = stored.get("providers", {})
+    then["providers"] = {name: recorded.get(name) or own for name, own in now["providers"].items()}
     for flag in now.keys() - then.keys():
         then[flag] = meant.get(flag, config.default(flag))
     for flag in then.keys() - now.keys():
@@ -105,6 +106,7 @@ def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
 def _keeping(config: Config, values: FlagValues) -> Config:
     if not values:
         return config
+    config.admit(values, "folder")
     listed = ", ".join(f"{flag} {value}" for flag, value in values.items())
     names = f"{config.model.name} on {config.data.name}"
     print(f"{names} keeps the settings that it began with: {listed}.", file=sys.stderr)

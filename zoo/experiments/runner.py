@@ -1,9 +1,10 @@
 """What `zoo bench` and `zoo tune` share: their flags, their folder, and one run on one device."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag, flag_names
@@ -27,14 +28,19 @@ def configure(flags: Sequence[str | Flag]) -> Config:
     config = resolve(flags)
     if not takes_one_device(config.trainer):
         raise UsageError("Each run takes one device. Spread the runs with --devices instead.")
-    built = getattr(config.instances.get("model"), "spec", None) is not None
-    if built or "@" in str(config.model.arguments.get("net")):
-        warnings.warn(
-            f"Every run of {config.method} starts from this instance's weights, so the seeds vary "
-            "less than they should. For new weights in each run, give its class.",
-            stacklevel=1,
-        )
     return config
+
+
+def refuse_shared_weights(config: Config) -> None:
+    """Nothing tells weights that were trained, and must stay, from those that were only drawn."""
+    built = getattr(config.instances.get("model"), "spec", None) is not None
+    net = config.given.get("model.net")
+    if built or isinstance(net, nn.Module) or "@" in str(net):
+        raise UsageError(
+            f"Every seed of {config.method} would start from this instance's weights, which hides "
+            "how much runs vary. Give its class and arguments, or same_weights=True if the "
+            "weights were trained before."
+        )
 
 
 def takes_one_device(trainer: Mapping[str, Any]) -> bool:

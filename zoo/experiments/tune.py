@@ -36,7 +36,7 @@ from zoo.experiments.resuming import (
     differences,
     objects_digest,
 )
-from zoo.experiments.runner import configure, run_once
+from zoo.experiments.runner import configure, refuse_shared_weights, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.module import GraphModule
 from zoo.storage.atomic import write_text
@@ -89,12 +89,19 @@ class Search:
 
     @classmethod
     def plan(
-        cls, flags: Sequence[str | Flag], space: Any, metric: str | None, **options: Any
+        cls,
+        flags: Sequence[str | Flag],
+        space: Any,
+        metric: str | None,
+        same_weights: bool = False,
+        **options: Any,
     ) -> "Search":
         """Check the space and the data before any trial is spent."""
         for name in ("trials", "seeds"):
             check_range(f"--{name}", options[name], at_least=1)
         overrides, config = spaces.read_overrides(space), configure(flags)
+        if options["seeds"] > 1 and not same_weights:
+            refuse_shared_weights(config)
         model: Any = config.model.cls
         fixed, arguments = flag_names(flags), config.model.arguments
         if "model" in config.instances:
@@ -242,10 +249,14 @@ class Search:
                 "with any number of --trials, or choose another --output."
             )
         complete = study.get_trials(states=[TrialState.COMPLETE])
+        choices = {name: each for name, each in self.space.items() if isinstance(each, list)}
         for done in complete[:1] + complete[1:][-1:]:
+            tried = spaces.decode(done.params)
+            # The user's own space vouches for its choices.
+            config.admit({k: v for k, v in tried.items() if v not in choices.get(k, ())}, "study")
             path = self._folder(done.number) / "result.json"
             result = read_record(Result, path) if path.exists() else done.user_attrs
-            if data_has_changed(config.derive(spaces.decode(done.params)), result):
+            if data_has_changed(config.derive(tried), result):
                 raise UsageError(
                     f"The data has changed since trial {done.number} of {self.output}, so its "
                     "trials and new ones cannot be compared. Choose another --output."

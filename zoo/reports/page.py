@@ -17,9 +17,10 @@ from zoo.reports.template import render_page
 from zoo.runs import display
 from zoo.runs.restored import restore
 from zoo.storage.atomic import write_text
+from zoo.storage.checkpoint import admit_tasks
 from zoo.storage.folders import BENCHMARK
 from zoo.storage.json_files import read_record
-from zoo.storage.named_code import Unsafe, admit, named_code
+from zoo.storage.named_code import Unsafe
 from zoo.storage.records import FORMAT_VERSION, BenchPlan, Diagnostics, Result
 from zoo.tasks import Metric, Task
 from zoo.tasks.lists import BASELINE
@@ -31,13 +32,13 @@ _SAVED = "diagnostics.json"
 _FACTS = ("task", "variant", "split", "split_index", "direction", "seed", "device")
 
 
-def of_run(folder: Path, safe: bool = False) -> str:
+def of_run(folder: Path, safe: bool = True) -> str:
     file, config = folder / "result.json", folder / "config.yaml"
     result = read_record(Result, file) if file.exists() else None
     if result is None:
         notes, metrics = ["This run has not finished, so it has no scores yet."], {}
     else:
-        admit(named_code({"data.task": result["task"]}), safe, "folder")
+        admit_tasks([result["task"]], folder, safe)
         notes = list(result["warnings"])
         metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
@@ -75,9 +76,9 @@ def of_run(folder: Path, safe: bool = False) -> str:
     )
 
 
-def of_benchmark(folder: Path, safe: bool = False) -> str:
+def of_benchmark(folder: Path, safe: bool = True) -> str:
     runs = results.read_runs(folder / results.RESULTS)
-    admit(named_code({"data.task": runs["task"].tolist()}), safe, "folder")
+    admit_tasks(runs["task"], folder, safe)
     file = folder / BENCHMARK.marker
     plan = read_record(BenchPlan, file) if file.exists() else None
     sections, chosen = [], plan["metric"] if plan else None
@@ -134,7 +135,7 @@ def _diagnose(
     checkpoint: Path, key: list[str | bool], tested: bool, digest: str | None, safe: bool
 ) -> Diagnostics:
     flags = [f"--ckpt_path={checkpoint}", "--trainer.devices=1"]
-    predictor = restore([*flags, "--safe"] if safe else flags)
+    predictor = restore([*flags, f"--safe={safe}"])
     model, data = predictor.model, predictor.data
     if data.fingerprint != data.spec.fingerprint:
         raise UsageError("The graph has changed since the run.")

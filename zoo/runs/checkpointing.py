@@ -26,7 +26,7 @@ SNAPSHOT_SECONDS = 0.5
 #: A kill costs at most this much work, unless writing would then take over 5% of the time.
 WRITE_SECONDS = 3.0
 _RATES = ("optimizer", "optimizer_args", "lr", "weight_decay", "lr_scheduler", "lr_scheduler_args")
-_NOT_OF_A_SNAPSHOT = ("run", "config", "calibration", "upgraded_from")
+_NOT_OF_A_SNAPSHOT = ("run", "config", "calibration", "upgraded_from", "own")
 
 
 @dataclass

@@ -18,11 +18,12 @@ from zoo.storage.records import Result
 class Run:
     """What `zoo.fit` returns. `Run(folder)` opens an earlier run, and a run serves as a path."""
 
-    def __init__(self, folder: str | os.PathLike) -> None:
+    def __init__(self, folder: str | os.PathLike, safe: bool = True) -> None:
         #: The run's folder.
         self.dir = Path(folder).expanduser().absolute()
         #: The graph of training, if `zoo.fit` got it as an object that the folder cannot hold.
         self.data: Any = None
+        self._safe = safe
 
     @cached_property
     def result(self) -> Result:
@@ -41,7 +42,7 @@ class Run:
     def model(self) -> GraphModule:
         """The model with the kept weights, in evaluation mode."""
         with in_python():
-            return load(self.dir)
+            return load(self.dir, self._safe)
 
     @property
     def history(self) -> pd.DataFrame:

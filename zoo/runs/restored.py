@@ -8,7 +8,7 @@ from torch import Tensor
 
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError
-from zoo.config.flags import Flag, split, take_switch, take_value
+from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions
 from zoo.config.resolved import Config
 from zoo.config.settings import settings_of
@@ -53,12 +53,12 @@ def restore(args: Sequence[str | Flag], *outputs: Path | None) -> Restored:
     flags = split(args)
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
-    safe = take_switch(flags, "safe")
+    safe = take_safe(flags)
     for key, _ in flags:
         if key not in ("seed_everything", "coverage") and hasattr(RunOptions, key):
             raise UsageError(f"--{key} is only for `zoo fit`.")
     checkpoint = checkpoints.read(file := checkpoints.locate(path))
-    config = Config.of(settings_of(checkpoint, flags, training=False, safe=safe))
+    config = Config.of(settings_of(checkpoint, flags, safe, training=False))
     for output in filter(None, outputs):
         beside = (file.parent / name for name in own_files(file.parent))
         check_spares(output, [file, *beside, *present_inputs(config), *stored_inputs(checkpoint)])

@@ -2,8 +2,8 @@
 
 import inspect
 import os
-import warnings
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
@@ -11,7 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from zoo.storage.records import Arguments
+from datamodules.errors import UsageError
+from zoo.storage.records import Arguments, Checkpoint
+
+#: An argument that an instance does not keep under its own name.
+UNKNOWN = "<value from Python>"
+_STAND_IN = re.compile(r"<(\w+) from Python>")
 
 
 @dataclass
@@ -22,18 +27,21 @@ class Record:
         outer: The values that the outermost constructor took, or let a base default.
         fixed: A base's arguments that a subclass sets itself, or gives no way to set.
         changed: A base's value of an argument that a subclass has too, where the two differ.
+        objects: A stand-in for each argument that is no plain value, so that nothing builds the
+            model again without it.
         passes_on: Whether every constructor so far takes `**kwargs`.
     """
 
     outer: Arguments = field(default_factory=dict)
     fixed: set[str] = field(default_factory=set)
     changed: Arguments = field(default_factory=dict)
+    objects: Arguments = field(default_factory=dict)
     passes_on: bool = True
 
     def arguments(self, settings: Arguments) -> Arguments:
         """What the outermost constructor must get to arrive at these settings."""
         kept = {name: value for name, value in settings.items() if name not in self.fixed}
-        return kept | {name: self.outer[name] for name in self.changed}
+        return self.objects | kept | {name: self.outer[name] for name in self.changed}
 
 
 def recording(init: Callable[..., None]) -> Callable[..., None]:
@@ -72,11 +80,7 @@ def recording(init: Callable[..., None]) -> Callable[..., None]:
             record.changed = {k: v for k, v in record.changed.items() if self.hparams[k] is v}
             for name in sorted(given.keys() - self.hparams.keys()):
                 if given[name] is not defaults.get(name):
-                    warnings.warn(
-                        f"A checkpoint cannot hold the {type(given[name]).__name__} given as "
-                        f"{name} to {type(self).__name__}. Take a name or a number instead.",
-                        stacklevel=2,
-                    )
+                    record.objects[name] = stand_in(given[name])
 
     return wrapped
 
@@ -92,3 +96,41 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     raise TypeError(f"a {type(value).__name__} is no plain value")
+
+
+def stand_in(value: object) -> str:
+    return f"<{type(value).__name__} from Python>"
+
+
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and bool(_STAND_IN.fullmatch(value))
+
+
+def refuse_stand_in(flag: str, value: Any) -> None:
+    if not (isinstance(value, str) and (found := _STAND_IN.fullmatch(value))):
+        return
+    if value == UNKNOWN:
+        raise UsageError(
+            f"The instance does not keep --{flag} as an attribute, so it cannot be made again "
+            "with other settings. Give its class and its arguments."
+        )
+    group, _, name = flag.partition(".")
+    remedy = {
+        "model": f" to the class's load_from_checkpoint(file, {name}=...)",
+        "data": ", or name a graph with --data",
+    }.get(group, ", or set it to null")
+    raise UsageError(
+        f"--{flag} was a Python object ({found[1]}), which no file holds. Give it again{remedy}."
+    )
+
+
+def described(arguments: Arguments, configured: Mapping[str, Any]) -> Arguments:
+    """A model's `arguments`, with what its config says of those that are no plain values."""
+    known = {name: value for name, value in configured.items() if value is not None}
+    return {k: known.get(k, v) if is_stand_in(v) else v for k, v in arguments.items()}
+
+
+def stored_settings(checkpoint: Checkpoint) -> Arguments:
+    """The model's. Some are in the config alone, as all of a plug-in's were in release 0.1.0."""
+    configured = checkpoint["config"]["model"]["init_args"] if "config" in checkpoint else {}
+    return configured | described(checkpoint["hyper_parameters"], configured)

@@ -1,21 +1,21 @@
 """Reads and writes checkpoints: Lightning's format, holding tensors and plain values only."""
 
-import inspect
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.core.saving import pl_load
 
 from datamodules.errors import UsageError, check_version
 from zoo.storage.atomic import replacing
-from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint
-from zoo.storage.upgrade import completed, stored_arguments, upgrade
-
-_LIGHTNING_OPTIONS = ("map_location", "hparams_file", "strict", "weights_only")
+from zoo.storage.named_code import admit, named_code, named_task
+from zoo.storage.providers import with_own_task
+from zoo.storage.records import FORMAT_VERSION, Checkpoint
+from zoo.storage.signing import is_own
+from zoo.storage.upgrade import upgrade
 
 
 def locate(path: str | os.PathLike, which: str = "best") -> Path:
@@ -56,7 +56,8 @@ def read(path: Path) -> Checkpoint:
     needed = ("state_dict", "hyper_parameters", "graph_spec", "providers")
     if not isinstance(checkpoint, dict) or not all(key in checkpoint for key in needed):
         raise UsageError(f"{path} is a torch file, but not the checkpoint of a zoo model.")
-    return upgrade(Checkpoint, checkpoint, path)
+    own = is_own(checkpoint)
+    return with_own_task(upgrade(Checkpoint, checkpoint | {"own": own}, path))
 
 
 def is_whole(run: Path) -> bool:
@@ -67,21 +68,14 @@ def is_whole(run: Path) -> bool:
         return False
 
 
-def lightning_keywords(cls: type, source: Any, args: Sequence[Any], given: Arguments) -> Arguments:
-    """The keywords for Lightning's `load_from_checkpoint`, which calls the constructor first."""
-    options = dict(zip(_LIGHTNING_OPTIONS, args, strict=False)) | given
-    if options.get("hparams_file") is not None:
-        return given
-    start = source.tell() if hasattr(source, "tell") else None
-    content = pl_load(source, "cpu", options.get("weights_only"))
-    if start is not None:
-        source.seek(start)
-    checkpoint = upgrade(Checkpoint, content, source)
-    own = {name: value for name, value in given.items() if name not in _LIGHTNING_OPTIONS}
-    arguments = stored_arguments(cls, checkpoint) | own
-    if not inspect.getfullargspec(cls).varkw:
-        arguments = {k: v for k, v in arguments.items() if k in inspect.signature(cls).parameters}
-    return completed(cls, arguments, checkpoint) | given
+def admit_tasks(tasks: Iterable[str], folder: Path, safe: bool) -> None:
+    """For tasks that a folder's results name. A checkpoint of one's own in it vouches for its."""
+    named = named_code({"data.task": list(tasks)}) if safe else []
+    for file in folder.rglob("best.ckpt") if named else ():
+        with suppress(UsageError):
+            if named and (checkpoint := read(file))["own"]:
+                named = [each for each in named if each not in named_task(checkpoint)]
+    admit(named, safe, "folder")
 
 
 def write(checkpoint: Mapping[str, Any], path: Path) -> None:

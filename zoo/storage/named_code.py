@@ -1,7 +1,6 @@
-"""The code that a checkpoint names: said before it is imported, and refused under `--safe`."""
+"""The code that a checkpoint names: refused before it is imported, unless it is trusted."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,7 +28,7 @@ def named_task(checkpoint: Mapping[str, Any]) -> list[Named]:
 
 
 class Unsafe(UsageError):
-    """What `--safe` refuses."""
+    """What `--safe false` would allow."""
 
 
 def admit(named: Iterable[Named], safe: bool, source: str = "checkpoint") -> None:
@@ -37,14 +36,8 @@ def admit(named: Iterable[Named], safe: bool, source: str = "checkpoint") -> Non
     listed = ", ".join(dict.fromkeys(f"{name!r:.200} for {_tame(flag)}" for flag, name in named))
     if listed and safe:
         raise Unsafe(
-            f"--safe allows only registered names, but the {source} asks for {listed}. "
-            "If you trust the file, leave out --safe."
-        )
-    if listed:
-        warnings.warn(
-            f"The {source} names code, which will be imported and run: {listed}. "
-            "For a file that you do not trust, use --safe.",
-            stacklevel=1,
+            f"The {source} asks to build {listed}, and nothing shows that you made it. That could "
+            "run any code. If you trust it, give --safe false."
         )
 
 
@@ -81,5 +74,5 @@ def _is_registered(name: str) -> bool:
     return any(
         name == entry.target and entry.name != entry.target
         for registry in KINDS.values()
-        for entry in (*registry.entries(), *registry.built_in)
+        for entry in registry.entries()
     )

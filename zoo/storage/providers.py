@@ -1,5 +1,7 @@
 """How a stored file names its classes and their providers, and how they are found again."""
 
+from contextlib import suppress
+
 from datamodules.errors import UsageError
 from zoo.registry import KINDS, OWN, PYG, Entry, Registry
 from zoo.storage.records import FORMAT_VERSION, Checkpoint, Provider, Stamp
@@ -7,20 +9,13 @@ from zoo.storage.records import FORMAT_VERSION, Checkpoint, Provider, Stamp
 _KINDS = KINDS | {"readout": KINDS["aggregator"]}
 
 
-def class_path(registry: Registry, cls: type) -> str:
-    """The name that finds `cls` here: its registered name, unless another class has it too."""
-    entry = registry.entry_of(cls)
-    return entry.name if _named(registry, entry.name) in ([], [entry]) else entry.target
-
-
 def stamp(model: object, datamodule: object, **names: object) -> Stamp:
     """What a checkpoint needs to name its classes, and to say who provides them."""
     providers: dict[str, Provider] = {}
     for kind, instance in (("model", model), ("data", datamodule)):
         if instance is not None:
-            registry, cls = KINDS[kind], type(instance)
-            provider = registry.entry_of(cls).provider
-            providers[kind] = {"class_path": class_path(registry, cls), "provider": provider}
+            entry = KINDS[kind].entry_of(type(instance))
+            providers[kind] = {"class_path": entry.name, "provider": entry.provider}
     for kind, name in names.items():
         for entry in _named(_KINDS[kind], name) if isinstance(name, str) else ():
             providers[kind] = {"class_path": str(name), "provider": entry.provider}
@@ -28,17 +23,44 @@ def stamp(model: object, datamodule: object, **names: object) -> Stamp:
 
 
 def find_again(kind: str, class_path: str, provider: str) -> str:
-    """What to load for a name that `provider` gave, whoever has the name here."""
+    """What to load for a name that `provider` gave, whoever has the name here.
+
+    An empty `provider` is a plug-in that the record did not name.
+    """
     registry, name = _KINDS[kind], class_path
-    own = [entry for entry in registry.built_in if entry.name.lower() == name.lower()]
-    if own and provider == OWN:
-        return own[0].target
-    if "." not in name and _named(registry, name) in ([], own):
+    if "." in name or ":" in name:
+        return name
+    named = _named(registry, name)
+    own = [entry for entry in named if entry.provider == OWN]
+    found = [entry for entry in named if entry.provider == provider]
+    if own and not found:
+        # A plug-in that had a built-in's name may have taken another since.
+        theirs = [entry for entry in registry.entries() if entry.provider == provider]
+        alike = [entry for entry in theirs if entry.target.lower().endswith(f":{name.lower()}")]
+        found = alike or theirs * (len(theirs) == 1)
+    found = found or [entry for entry in named if entry not in own] or own * (not provider)
+    if not found:
         raise UsageError(
             f"The run was made with the {registry.noun} {name!r} from {provider}, which is not "
             f"here. Install it (pip install {provider}), or import the code that registers it."
         )
-    return name
+    entry = found[0]
+    if len(found) > 1:
+        return name  # Loading it names the rivals.
+    return entry.name if _named(registry, entry.name) == found else entry.target
+
+
+def with_own_task(checkpoint: Checkpoint) -> Checkpoint:
+    """A task is loaded by its name, which must not be shared with a built-in or have changed."""
+    recorded = checkpoint["providers"].get("task")
+    if recorded is None or checkpoint["graph_spec"].get("task") != recorded["class_path"]:
+        return checkpoint
+    with suppress(UsageError):  # `stored_model` says what is missing.
+        if (name := find_again("task", **recorded)) != recorded["class_path"]:
+            recorded["class_path"] = checkpoint["graph_spec"]["task"] = name
+            if "config" in checkpoint and "task" in checkpoint["config"]["data"]["init_args"]:
+                checkpoint["config"]["data"]["init_args"]["task"] = name
+    return checkpoint
 
 
 def stored_model(checkpoint: Checkpoint) -> str:
@@ -49,7 +71,7 @@ def stored_model(checkpoint: Checkpoint) -> str:
         name, provider = recorded["class_path"], recorded["provider"]
         find_again(kind, name, provider)
         # A model looks these up by name, and a name that gives way can mean another formula.
-        now = registry.find(name).provider
+        now = registry.find(name).provider if _named(registry, name) else provider
         if now != provider and {now, provider} & {PYG, OWN}:
             remedy = f"uninstall {now}" if provider in (PYG, OWN) else f"install {provider}"
             raise UsageError(

@@ -94,6 +94,9 @@ class Checkpoint(Stamp):
     run: NotRequired[RunState]
     calibration: NotRequired[Arguments]
     epoch: NotRequired[int]
+    signature: NotRequired[str]
+    #: Whether this user made it. `read` decides that, whatever the file says.
+    own: NotRequired[bool]
 
 
 class GraphGain(TypedDict):

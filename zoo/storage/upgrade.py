@@ -4,7 +4,6 @@ Releases 0.1.0 and 0.2.0 both wrote format 1, so a step of that format must suit
 """
 
 import copy
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -13,7 +12,7 @@ from typing import Any, TypeVar, cast
 from datamodules.errors import UsageError, check_version
 from zoo.registry import DATA, MODELS, OWN
 from zoo.storage import records
-from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint, FlagValues
+from zoo.storage.records import FORMAT_VERSION, Arguments, FlagValues
 
 R = TypeVar("R")
 #: A record on its way, which no type describes yet.
@@ -59,6 +58,11 @@ FORMER_DEFAULTS: dict[int, FlagValues] = {
     2: {},
 }
 
+# Release 0.1.0 lacked these names, so there they were a plug-in's. 0.2.0 records their provider.
+_LATER_NAMES = {
+    "model": "GATv2 GIN LightGCN GRAND Constant LabelPropagation Trees Blend PyG Module",
+    "data": "Minesweeper Tolokers Database Molecules",
+}
 # The modules that once held built-in data sets.
 _MOVED = re.compile(
     r"datamodules\.(planetoid|wikipedia|synthetic|karate|(datasets\.)?pyg"
@@ -108,22 +112,6 @@ def assumed_arguments(record: Mapping[str, Any], group: str) -> Arguments:
     return {name: value for (head, _, name), value in parts if head == group}
 
 
-def stored_arguments(cls: type, checkpoint: Checkpoint) -> Arguments:
-    """A checkpoint's arguments for `cls`. Release 0.1.0 held a plug-in's in the config alone."""
-    configured = checkpoint["config"]["model"]["init_args"] if "config" in checkpoint else {}
-    texts = {
-        each.name
-        for each in inspect.signature(cls).parameters.values()
-        if isinstance(each.default, str) or each.annotation in (str, str | None)
-    }
-    # In a config, other text and mappings may stand for objects.
-    return {
-        name: value
-        for name, value in configured.items()
-        if isinstance(value, int | float | list) or name in texts
-    } | checkpoint["hyper_parameters"]
-
-
 def completed(cls: type, arguments: Arguments, record: Mapping[str, Any]) -> Arguments:
     """A stored model's `arguments`, with the `assumed` ones that its class takes."""
     values = assumed_arguments(record, "model")
@@ -154,6 +142,15 @@ def _from_format_1(record: Raw, step: Callable[[Raw], None] | None = None) -> Ra
     if step is not None:
         step(record)
     return record
+
+
+def _config_1(config: Raw) -> None:
+    for kind, names in _LATER_NAMES.items():
+        name = (
+            section.get("class_path") if isinstance(section := config.get(kind), dict) else section
+        )
+        if str(name).lower() in names.lower().split():
+            config["providers"] = {name: ""} | config.get("providers", {})
 
 
 def _checkpoint_1(checkpoint: Raw) -> None:
@@ -229,6 +226,7 @@ def _study_1(study: Raw) -> None:
 
 
 _STEPS_OF_1: dict[type, Callable[[Raw], None]] = {
+    records.ConfigFile: _config_1,
     records.Checkpoint: _checkpoint_1,
     records.Result: _result_1,
     records.Diagnostics: _diagnostics_1,

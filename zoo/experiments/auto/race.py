@@ -20,11 +20,12 @@ from zoo.config.resolved import Config
 from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
 from zoo.experiments.workers import Failure, Halt, attempt
+from zoo.module import GraphModule
 from zoo.registry import MODELS
 from zoo.runs.run import train
 from zoo.storage.checkpoint import is_whole
 from zoo.storage.json_files import read_record
-from zoo.storage.records import AutoEntrant, Result
+from zoo.storage.records import AutoEntrant, FlagValues, Result
 from zoo.tasks import Metric
 from zoo.tasks.labels import Labels
 
@@ -65,15 +66,16 @@ class Race:
             entrant = Entrant(**{**each, "candidate": Candidate(**each["candidate"])})  # type: ignore[arg-type]
             # All seeds of a candidate share one, with the settings that the first has trained with.
             if (name := entrant.candidate.name) not in begun:
-                begun[name] = self._as_trained(entrant)
+                candidate = begun[name] = self._as_trained(entrant)
+                self.config.admit(_flags_of(candidate), "search")
             entrants.append(replace(entrant, candidate=begun[name]))
         self.entrants = entrants or [Entrant(candidate) for candidate in candidates]
 
     def _as_trained(self, entrant: Entrant) -> Candidate:
         """A candidate lists few of its settings, and the others' defaults may have changed."""
-        if not is_whole(folder := self.home / entrant.folder):
+        if not is_whole(self.home / entrant.folder):
             return entrant.candidate
-        return replace(entrant.candidate, settings=load(folder).constructor_arguments)
+        return replace(entrant.candidate, settings=self.model_of(entrant).constructor_arguments)
 
     def damaged(self) -> list[Entrant]:
         """Those that have a score, but no longer all the files behind it."""
@@ -125,9 +127,12 @@ class Race:
         return self._scores[entrant.name]
 
     def outputs(self, entrant: Entrant, labels: Labels) -> Tensor:
-        model = load(self.home / entrant.folder)
+        model = self.model_of(entrant)
         model.attach(self.data)
         return model.outputs_of(labels.sampler, labels.nodes).float()
+
+    def model_of(self, entrant: Entrant) -> GraphModule:
+        return load(self.home / entrant.folder, self.config.safe)
 
     def result_of(self, entrant: Entrant) -> Result:
         return read_record(Result, self.home / entrant.folder / "result.json")
@@ -147,7 +152,7 @@ class Race:
         patience = candidate.patience if self.config.patience is None else self.config.patience
         if not (resumes := is_whole(folder)):
             shutil.rmtree(folder, ignore_errors=True)
-        changes = {f"model.{name}": value for name, value in candidate.settings.items()} | {
+        changes = _flags_of(candidate) | {
             "model": MODELS.own_name(candidate.model),
             "seed_everything": self.config.seed_everything + entrant.repeat,
             "monitor": self.metric.name,
@@ -186,3 +191,7 @@ class Race:
             line += f" after {entrant.epochs} epochs" * (entrant.epochs > 1)
             line += ", leading" * (self.standing[0] is entrant)
         print(clock + line, file=sys.stderr, flush=True)
+
+
+def _flags_of(candidate: Candidate) -> FlagValues:
+    return {f"model.{name}": value for name, value in candidate.settings.items()}

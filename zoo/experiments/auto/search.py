@@ -12,7 +12,6 @@ from typing import Any
 import pandas as pd
 
 from datamodules.errors import UsageError, check_range
-from zoo.checkpoint import load
 from zoo.config.flags import Flag, Keyword
 from zoo.errors import Interrupted, RunFailed
 from zoo.experiments import render
@@ -52,6 +51,7 @@ class Search:
         self.home, self.budget, self.started = home, 60 * minutes, started
         config, self.data = read_data(flags)
         if kept := _former_defaults(home / STATE, config.data.arguments, config.given):
+            config.admit(dict(kept), "search")
             config, self.data = read_data([*flags, *kept])
         self.config = config
         model = Constant()
@@ -166,7 +166,7 @@ class Search:
         members = [
             {
                 "model": standing[name].candidate.model,
-                "settings": load(self.home / standing[name].folder).constructor_arguments,
+                "settings": race.model_of(standing[name]).constructor_arguments,
                 "weight": weight,
                 "run": str((self.home / standing[name].folder).absolute()),
             }

@@ -20,7 +20,7 @@ class GINLayer(Layer):
         return self.second(h.relu())
 
 
-class GIN(StackedModel):
+class SimpleGIN(StackedModel):
     """The graph isomorphism network: an MLP of a node and the sum of its neighbours."""
 
     citation = "Xu, Hu, Leskovec and Jegelka, 2019"
