@@ -232,7 +232,7 @@ def test_no_run_overwrites_another(cli):
     cli("fit", "--ckpt_path", "one", *epochs(3))
     assert contents("one") == before | {"last.ckpt": contents("two")["last.ckpt"]}
     live = RunFolder(Path("two"), resumed=True)
-    assert "going on" in cli("fit", "--ckpt_path", "two", expect=2).stderr
+    assert "Another command is using" in cli("fit", "--ckpt_path", "two", expect=2).stderr
     live.release()
 
 
