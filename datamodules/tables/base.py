@@ -161,4 +161,10 @@ def column_names(value: Any, table: Table | None = None) -> list[str]:
         return [str(name) for name in value]
     if table is not None and table.find(value) is not None:
         return [value]
-    return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+    if (
+        value.startswith("[")
+        and value.endswith("]")
+        and (table is None or table.find(value.split(",")[0]) is None)
+    ):
+        value = value[1:-1]
+    return [name.strip() for name in value.split(",") if name.strip()]

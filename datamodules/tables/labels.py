@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from datamodules.core import splits
 from datamodules.core.graph import Graph, Split
 from datamodules.core.record import Record
 from datamodules.core.target_kinds import strata
 from datamodules.tables.columns.target import Target
+from datamodules.tables.columns.values import Notation
 
 
 class Encoding(Record):
@@ -24,6 +25,7 @@ class Encoding(Record):
         random_split: For a drawn split, the shares of validation and test, and the seed.
         fold: For one of several folds, their seed, their number and this one's index.
         labels: The digest of the labels that the split was drawn for.
+        habits: How the columns were written. See `Notation`.
     """
 
     # A subclass of a reader may store more.
@@ -37,6 +39,14 @@ class Encoding(Record):
     random_split: tuple[float, float, int] | None = None
     fold: tuple[int, int, int] | None = None
     labels: str | None = None
+    habits: dict[str, str] = Field(default_factory=dict)
+
+    def remembering(self, notation: Notation) -> Notation:
+        """The notation, with its habits kept here."""
+        return replace(notation, habits=self.habits)
+
+    def plain(self) -> dict[str, Any]:
+        return super().plain() | ({"habits": dict(self.habits)} if self.habits else {})
 
     def draw(
         self, target: Target, graphs: np.ndarray | None, scaffolds: np.ndarray | None

@@ -99,10 +99,10 @@ def test_truth_values_are_ones_and_zeros():
     ("cells", "options"),
     [
         (["1", "2", "3", "unknown"], {}),
-        (["1", "2", "3", "4,5"], {}),
-        (["1,5", "1,5", "1,5", "1,5"], {}),
+        (["1.5", "2.5", "3", "4,5"], {}),
+        (["1,5", "1,5", "1,5", "1,5"], {"decimal": "."}),
         (["1,234", "1,234", "1,234"], {}),
-        (["1 234", "1 234"], {}),
+        (["1 234", "1 234"], {"thousands": ","}),
         (["$5", "$5"], {}),
         (["12,50 EUR", "12,50 EUR"], {}),
         (["62,82 kr", "62,82 kr"], {"decimal": ","}),
@@ -151,10 +151,10 @@ def test_amounts_and_codes_are_no_identifiers():
     assert plans(with_column(["NA", "EU"] * 9).graph)["x"]["categories"] == ["EU", "NA"]
 
 
-def test_spellings_of_a_category_are_merged_or_pointed_out():
+def test_spellings_of_a_category_are_merged():
     graph = with_column(["é", "e\u0301", "plus", "Plus"] * 3).graph
-    assert len(plans(graph)["x"]["categories"]) == 3
-    assert "'Plus' and 'plus' count as different" in said(graph)
+    assert len(plans(graph)["x"]["categories"]) == 2
+    assert "'plus' is read as 'Plus'" in said(graph)
 
 
 def test_features_and_ignore_choose_columns():
@@ -264,7 +264,8 @@ def test_features_for_links_do_not_give_held_out_edges_away():
 @pytest.mark.parametrize(
     ("cells", "options", "names", "target"),
     [
-        (["b", "a", "", "NA"], {}, ["NA", "a", "b"], [2, 1, -1, 0]),
+        (["b", "a", "", "NA"], {}, ["a", "b"], [1, 0, -1, -1]),
+        (["EU", "NA", "", "NA"], {}, ["EU", "NA"], [0, 1, -1, 1]),
         (["b", "a", "a", "NA"], {"missing": ["NA"]}, ["a", "b"], [1, 0, 0, -1]),
         (["True", "FALSE", "true", "NA"], {}, ["FALSE", "True"], [1, 0, 1, -1]),
         (["10", "2", "2.0", "NaN"], {}, ["2", "10"], [1, 0, 0, -1]),

@@ -94,7 +94,7 @@ def test_a_pyg_data_is_taken_as_it_is():
 def test_an_encoding_is_an_option(encoding):
     edges, nodes = EDGES.encode(encoding), NODES.replace("yes", "oué").encode(encoding)
     with pytest.raises(UsageError, match=r"nodes\.csv.*--data\.encoding"):
-        tables(edges, nodes).read()
+        tables(EDGES, nodes, encoding="utf-8").read()
     assert tables(edges, nodes, encoding=encoding).graph.class_names == ["no", "oué"]
 
 
@@ -259,7 +259,7 @@ BAD = {
     },
     r"nodes.csv: a row is longer than 2 MB": {"nodes": "id,y\na," + "x" * 3_000_000 + "\n"},
     r"edges.csv has one column": {"edges": "a\nb\n"},
-    r"'Total', looks like totals": {"nodes": NODES + "Total,1140,,,\n"},
+    r"'Total', looks like totals": {"nodes": NODES + "Total,190,,,\n"},
     r"no column 'plam' for --data.target. Did you mean plan": {"target": "plam"},
     r"2 columns named 'age'": {"nodes": NODES.replace("plan", "age")},
     r"'y' is the target, so it cannot be a feature": {"features": ["y"]},

@@ -55,7 +55,10 @@ ADDED_FLAGS: dict[int, FlagValues] = {
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.
 FORMER_DEFAULTS: dict[int, FlagValues] = {
-    2: {},
+    2: {
+        "data.encoding": "utf-8",
+        "data.decimal": ".",
+    },
 }
 
 # Release 0.1.0 lacked these names, so there they were a plug-in's. 0.2.0 records their provider.

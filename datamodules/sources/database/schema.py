@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from datamodules.errors import UsageError, check_choice, check_version, did_you_
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, check_encoding, existing_file
+from datamodules.tables.labels import Encoding
 
 _READING = (
     "delimiter",
@@ -81,6 +82,13 @@ class Schema(NamedTuple):
     edges: tuple[Edges, ...] = ()
     #: Whether the zoo has made it, so that the user has chosen none of its tables.
     inferred: bool = False
+
+    def remembering(self, encoding: Encoding) -> "Schema":
+        """With the habits of its tables kept in `encoding`."""
+        tables = {
+            n: replace(t, notation=encoding.remembering(t.notation)) for n, t in self.tables.items()
+        }
+        return self._replace(tables=tables)
 
 
 def read_schema(given: Any) -> Schema:
@@ -180,11 +188,9 @@ def _table(entry: Any, shared: _Entry, folder: Path, origin: str) -> TableSchema
         labels=truth("labels"),
         keeps_strays=strays == "any",
         links={str(column): str(table) for column, table in links.items()},
-        dialect=Dialect(
-            one("delimiter"), check_encoding(one("encoding", "utf-8")), one("decimal", ".")
-        ),
+        dialect=Dialect(one("delimiter"), check_encoding(one("encoding")), one("decimal")),
         notation=Notation(
-            one("decimal", "."), one("thousands"), one("date_format"), tuple(several("missing"))
+            one("decimal"), one("thousands"), one("date_format"), tuple(several("missing"))
         ),
         header=truth("node_header") is not False,
         choice=Choice(

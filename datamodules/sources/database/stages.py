@@ -54,6 +54,7 @@ def read_relational(
 ) -> Dataset:
     """`columns` are the targets in the table named `target`."""
     _check_options(data)
+    schema = schema.remembering(encoding)
     if data.fitted is not None and encoding.tables.keys() != schema.tables.keys():
         raise UsageError(
             f"The model was trained on the tables {', '.join(encoding.tables)}, but the schema "

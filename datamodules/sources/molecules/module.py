@@ -48,7 +48,7 @@ class Molecules(LabelledTables):
         split_column: A column that holds train, val or test.
         delimiter: The character between cells. By default it is detected.
         encoding: The table's encoding, such as utf-8, cp1252 or utf-16.
-        decimal: The decimal mark: a point or a comma.
+        decimal: The decimal mark: a point or a comma. By default the cells decide.
         thousands: The mark between thousands, if numbers have one.
         missing: Values that mean a missing feature or label, besides an empty cell.
     """
@@ -68,8 +68,8 @@ class Molecules(LabelledTables):
         descriptors: bool = False,
         split_column: str | None = None,
         delimiter: str | None = None,
-        encoding: str = "utf-8",
-        decimal: str = ".",
+        encoding: str | None = None,
+        decimal: str | None = None,
         thousands: str | None = None,
         missing: list[str] | str | None = None,
         **kwargs: Any,
@@ -104,6 +104,7 @@ class Molecules(LabelledTables):
         ids = self._ids(table, taken)
         smiles, targets = column.text.combine_chunks(), column_names(self.target, table)
         notation = Notation(self.decimal, self.thousands, None, tuple(column_names(self.missing)))
+        notation = encoding.remembering(notation)
         raw = RawTable(table=table, notation=notation, taken=taken, ids=smiles.fill_null(""))
         if self.fitted is None:
             # Before the slow part.

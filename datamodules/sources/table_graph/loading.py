@@ -73,6 +73,7 @@ def load(options: Options, encoding: GraphEncoding) -> RawGraph:
 
 
 def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
+    notation = encoding.remembering(options.notation)
     edge_table, table, warnings = read_tables(options.edges, options.nodes, options.dialect)
     if table is not None:
         table = with_rows(table, options.node_header, encoding.id_column)
@@ -96,7 +97,7 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
     origin = table.origin if table else ""
     numbering = number_nodes(edges, ids, origin, options.unknown_nodes, heading or "")
     table = table and numbering.aligned(table)
-    nodes = RawTable(table=table, notation=options.notation, taken=taken, ids=numbering.ids)
+    nodes = RawTable(table=table, notation=notation, taken=taken, ids=numbering.ids)
     warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
     raw = _joined(edges, numbering, nodes, warnings, f"{origin} lacks")
     if members:
@@ -104,11 +105,12 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
         graphs = None if graphs is None else with_names(graphs, "graphs", options.dialect)
         if options.fitted is None and graphs is not None:
             _refuse_target_of_nodes(column_names(options.target, graphs), nodes, graphs)
-        raw.graphs = number_graphs(of_nodes, graphs, str(name), options.notation)
+        raw.graphs = number_graphs(of_nodes, graphs, str(name), notation)
     return raw
 
 
 def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
+    notation = encoding.remembering(options.notation)
     sources = options.edges, options.nodes, options.destination_nodes
     edge_table, tables = read_bipartite_tables(*sources, options.dialect)
     remembered = encoding.id_columns or [None, None]
@@ -119,12 +121,12 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
     edges = _edge_list(options, encoding, edge_table, tables, None)
     del edge_table
     numbering, kinds = bipartite.number_kinds(
-        edges, tables, options.id_column, remembered, options.unknown_nodes, options.notation
+        edges, tables, options.id_column, remembered, options.unknown_nodes, notation
     )
     encoding.id_columns = [k.table.column(min(k.taken)).name if k.table else None for k in kinds]
     if options.fitted is None:
         encoding.target_kind = _kind_with_labels(options, kinds)
-    nodes = RawTable(table=None, notation=options.notation, ids=numbering.ids)
+    nodes = RawTable(table=None, notation=notation, ids=numbering.ids)
     for kind in kinds:
         if kind.name == encoding.target_kind:
             nodes.table, nodes.taken = kind.padded(nodes.size), kind.taken
@@ -139,7 +141,9 @@ def _joined(
     if lost := len(source.values) - count:
         warnings.append(f"Dropped {counted(lost, 'edge')} to nodes that {lacking}.")
     names, cells = [c.name for c in edges.features], [c.values for c in edges.features]
-    table = Table(source.origin, names, cells, source.rows)
+    table = Table(
+        source.origin, names, cells, source.rows, role=source.role, decimal=source.decimal
+    )
     table = table if numbering.kept is None else table.taking(np.flatnonzero(numbering.kept))
     notes = [f"Edges: {count:,}, from {source.origin}", *edges.notes, *numbering.notes]
     of_edges = RawTable(table=table if names else None, notation=nodes.notation)
@@ -173,7 +177,15 @@ def _edge_list(
         features += [n for n in labels if not options.fitted or folded(n) in map(folded, names)]
     ends = options.source_column, options.destination_column
     wanted, header = EdgeColumns(*ends, options.weight_column, time), options.edge_header
-    edges = edge_list(table, wanted, encoding.edge_columns, header, ids, options.notation, features)
+    edges = edge_list(
+        table,
+        wanted,
+        encoding.edge_columns,
+        header,
+        ids,
+        encoding.remembering(options.notation),
+        features,
+    )
     encoding.edge_columns = edges.columns
     return edges
 

@@ -54,10 +54,10 @@ class TableGraph(LabelledTables):
         edge_header: Whether the edge file has a header. By default its first row decides.
         unknown_nodes: What to do about an edge to a node that is not listed: error, add or drop.
         delimiter: The character between cells. By default it is detected.
-        encoding: The tables' encoding, such as utf-8, cp1252 or utf-16.
-        decimal: The decimal mark: a point or a comma.
+        encoding: The tables' encoding, such as cp1251. By default each file's is detected.
+        decimal: The decimal mark: a point or a comma. By default the cells decide.
         thousands: The mark between thousands, if numbers have one.
-        date_format: The strptime format of dates that are not written year first.
+        date_format: The strptime format of dates that could be read in several ways.
         missing: Values that mean a missing feature or label, besides an empty cell.
         node_header: Whether the node file has a header. Without one, columns go by position.
         text: Node or edge columns of free text, whose words become features.
@@ -93,8 +93,8 @@ class TableGraph(LabelledTables):
         edge_header: bool | None = None,
         unknown_nodes: str = "error",
         delimiter: str | None = None,
-        encoding: str = "utf-8",
-        decimal: str = ".",
+        encoding: str | None = None,
+        decimal: str | None = None,
         thousands: str | None = None,
         date_format: str | None = None,
         missing: list[str] | str | None = None,

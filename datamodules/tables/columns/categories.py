@@ -3,15 +3,22 @@
 from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
 from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
 from datamodules.tables.columns.base import ColumnEncoder, summary_of_labels
-from datamodules.tables.columns.values import Notation, look_alikes
+from datamodules.tables.columns.spellings import (
+    distinct_labels,
+    find_labels,
+    means_no_label,
+    respelling,
+)
+from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.limits import MAX_CATEGORIES
-from datamodules.tables.files.table import Column, as_mask, counted, positions, quoted
+from datamodules.tables.files.table import NO_TEXT, Column, as_mask, counted, quoted
 
 
 class CategoryColumn(ColumnEncoder):
@@ -22,13 +29,14 @@ class CategoryColumn(ColumnEncoder):
     @classmethod
     def fit(cls, column: Column, train: np.ndarray, notation: Notation) -> Self:
         labels = notation.labels(column).take(train)
-        found, gaps = pc.unique(labels.drop_null()).sort(), labels.null_count > 0
+        found = distinct_labels(labels)
         if len(found) > MAX_CATEGORIES:
             raise UsageError(
                 f"{column.origin}, column {quoted(column.name)} has {len(found):,} categories, and "
                 f"the limit is {MAX_CATEGORIES:,}. Merge rare ones, or list it in --data.ignore."
             )
-        return cls(name=column.name, kind="categorical", categories=found.to_pylist(), gaps=gaps)
+        gaps = bool((find_labels(labels, found) < 0).any())
+        return cls(name=column.name, kind="categorical", categories=found, gaps=gaps)
 
     @property
     def width(self) -> int:
@@ -36,9 +44,10 @@ class CategoryColumn(ColumnEncoder):
 
     def encode(self, column: Column, notation: Notation) -> tuple[scipy.sparse.csr_array, str]:
         labels, size = notation.labels(column), self.width
-        codes, gaps = positions(labels, self.categories), as_mask(labels.is_null())
+        codes = find_labels(labels, self.categories)
+        gaps = as_mask(labels.is_null()) | ((codes < 0) & means_no_label(labels))
         role = f"categorical, {size:,} {'category' if size == 1 else 'categories'}"
-        if remark := look_alikes(self.categories):
+        if remark := respelling(labels, self.categories):
             role += f" ({remark})"
         if gaps.any():
             role += f", {gaps.sum():,} missing"
@@ -53,4 +62,8 @@ class CategoryColumn(ColumnEncoder):
         return scipy.sparse.csr_array(one_hot, (len(codes), size + self.gaps)), role
 
     def summary(self, column: Column, notation: Notation) -> Summary:
-        return summary_of_labels(notation.labels(column), self.categories)
+        labels = notation.labels(column)
+        codes = find_labels(labels, self.categories)
+        known = pa.array(self.categories, pa.string()).take(pa.array(codes, mask=codes < 0))
+        others = pc.if_else(means_no_label(labels), NO_TEXT, labels)
+        return summary_of_labels(pc.coalesce(known, others), self.categories)

@@ -93,8 +93,10 @@ def _reason_to_omit(column: Column, notation: Notation) -> str | None:
     """Why a column that the user did not ask for is no feature, if it is none."""
     if pa.types.is_nested(column.values.type):
         return why_no_vectors(column)
+    if pa.types.is_temporal(column.values.type):
+        return "empty" if column.values.null_count == len(column.values) else None
     # Amounts with fractions are never identifiers, and there is no need to count them.
-    if matches(column.values[:100].cast(pa.string()), r"^-?\d*\.\d*[1-9]\d*$").mean() > 0.5:
+    if matches(column.values[:100].cast(pa.string()), r"^-?\d*[.,]\d*[1-9]\d*$").mean() > 0.5:
         return None
     text = notation.text(column).drop_null()
     distinct = pc.unique(text)

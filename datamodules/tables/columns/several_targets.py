@@ -9,7 +9,7 @@ from datamodules.core.target_kinds import known
 from datamodules.core.wants import Wants
 from datamodules.errors import UsageError
 from datamodules.tables.columns.target import Target, fit_target, reuse_target
-from datamodules.tables.columns.values import Notation, look_alikes
+from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Column, counted, folded, quoted
 
 _MAX_LINES = 20
@@ -29,10 +29,9 @@ def fit_targets(columns: list[Column], wants: Wants, notation: Notation) -> Targ
         )
     for name, target in targets.items():
         if len(classes := target.class_names or []) > 2:
-            remark = look_alikes(classes)
             raise UsageError(
                 f"{origin}, column {quoted(name)} has {len(classes):,} classes "
-                f"({_listed(classes)}{f'; {remark}' if remark else ''}), but each of several "
+                f"({_listed(classes)}), but each of several "
                 f"targets can have only two. Train a model for that column alone.{remedy}"
             )
     task = "multi-label classification" if labels else "multi-output regression"

@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.target_kinds import MAX_NUMBERED_CLASSES, labelled
 from datamodules.core.wants import Wants
 from datamodules.errors import UsageError
-from datamodules.tables.columns.values import GAPS, Notation, canonical, look_alikes
+from datamodules.tables.columns.spellings import distinct_labels, find_labels, respelling
+from datamodules.tables.columns.values import GAPS, Notation
 from datamodules.tables.files.limits import MAX_CLASSES
-from datamodules.tables.files.table import Column, as_mask, counted, positions, quoted
+from datamodules.tables.files.table import Column, among, as_mask, counted, quoted
 
 
 class Target(NamedTuple):
@@ -47,13 +47,12 @@ def fit_target(column: Column, wants: Wants, notation: Notation) -> Target:
             span = f"from {distinct[0]:g} to {distinct[-1]:g}"
             return Target(values, None, [f"Target {quoted(column.name)}: regression, {span}"])
 
-    spellings = pc.unique(notation.text(column).drop_null()).sort()
-    by_label: dict[str, str] = {}
-    for label, name in zip(canonical(spellings).to_pylist(), spellings.to_pylist(), strict=True):
-        if kind == "categorical" or name.lower() not in GAPS:
-            by_label.setdefault(label, name)
+    text = notation.text(column)
+    labels = text if kind == "categorical" else text.filter(~among(pc.utf8_lower(text), GAPS))
     # Shorter first puts whole numbers in their order.
-    names = sorted(by_label.values(), key=lambda name: (kind == "numeric" and len(name), name))
+    names = sorted(
+        distinct_labels(labels), key=lambda name: (kind == "numeric" and len(name), name)
+    )
     if len(names) < 2:
         raise _too_few(column, names, wants)
     if len(names) > MAX_CLASSES:
@@ -68,7 +67,7 @@ def fit_target(column: Column, wants: Wants, notation: Notation) -> Target:
         f"Target {quoted(column.name)}: classification, {len(names):,} classes "
         f"({', '.join(shown)}{', ...' if len(names) > 10 else ''})"
     ]
-    if remark := look_alikes(names):
+    if remark := respelling(labels, names):
         notes.append(f"  {remark}")
     if kind == "numeric" and not wants.family and len(names) > 2:
         notes.append("  if these numbers are amounts, use --data.task regression")
@@ -98,7 +97,7 @@ def reuse_target(column: Column, class_names: list[str] | None, notation: Notati
 
 
 def _classes(column: Column, names: list[str], notation: Notation) -> np.ndarray:
-    return positions(notation.labels(column), canonical(pa.array(names))).astype(np.int64)
+    return find_labels(notation.text(column), names).astype(np.int64)
 
 
 def _too_few(column: Column, found: list[str], wants: Wants) -> UsageError:

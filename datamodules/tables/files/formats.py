@@ -16,6 +16,7 @@ import scipy.sparse
 
 from datamodules.errors import UsageError
 from datamodules.tables.files.limits import check_memory, check_width
+from datamodules.tables.files.text import decoded
 
 if TYPE_CHECKING:
     import networkx
@@ -88,14 +89,14 @@ def _as_text(value: Any, decimal: str) -> str:
     return "" if value is None else str(value)
 
 
-def read_network(path: Path, encoding: str) -> "networkx.Graph":
+def read_network(path: Path, encoding: str | None) -> "networkx.Graph":
     import networkx
 
     suffix = format_suffix(path)
     with _reading(path, NETWORKS[suffix]), pa.input_stream(path) as file:
         if suffix == ".gml":
             # read_gml takes only ASCII, and needs a label on every node.
-            text = file.read().decode(encoding).removeprefix("\ufeff")
+            text = decoded(file.read(), encoding).read().removeprefix("\ufeff")
             # Published files repeat edges without declaring it.
             text = re.sub(r"(?m)^\s*graph\s*\[", "graph [ multigraph 1 ", text, count=1)
             graph = _named_by_labels(networkx.parse_gml(text, label=None))

@@ -23,6 +23,7 @@ _SAMPLE = 200
 _MAX_TITLES = 10
 _TOP_COMMENTS = re.compile(r"(?:(?:[#%]+(?: [^\r\n]*)?)?[\r\n])*")
 _QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"')
+_FRACTION = r"^-?(0[{0}]\d+|\d+[{0}](\d\d?|\d{{4,}}))$"
 #: Stands for any run of spaces and tabs. No file holds it, so DuckDB returns whole lines.
 SPACES = "\x1f"
 
@@ -54,9 +55,14 @@ def _delimiter(origin: str, lines: list[str], given: str | None, needs_two: bool
         return max((rows for size, rows in sizes.items() if size > 1), default=0)
 
     marks = [given.replace("\\t", "\t")] if given else [",", "\t", ";", "|"]
+    if not given and max(map(agreeing, marks)) < agreeing("::") == len(lines):
+        return "::"
     most = max(map(agreeing, marks))
     best = [mark for mark in marks if agreeing(mark) == most]
     needs_two = needs_two or any(re.match(r'"" +\S', line) for line in lines)
+    # Names and addresses hold spaces too, but not in runs, nor between numbers.
+    aligned = "  " in lines[-1].strip() or sum(map(is_number, lines[-1].split())) > 1
+    needs_two = needs_two or (aligned and agreeing(None) == len(lines) > 1)
     # In `from to` above `1,1 1,2`, the commas belong to the ids.
     outdone = 0 < most < len(lines) == agreeing(None) and f"{best[0]} " not in lines[-1]
     if given == " " or outdone or (needs_two and 2 * most < len(lines)):
@@ -80,6 +86,15 @@ def words(lines: pa.ChunkedArray, width: int) -> list[pa.ChunkedArray]:
     lines = pc.if_else(matches(lines, r"^\s*[#%]+(\s|$)"), "#", tidy(lines))
     padded = pc.list_slice(pc.utf8_split_whitespace(lines), 0, width, return_fixed_size_list=True)
     return [pc.list_element(padded, index) for index in range(width)]
+
+
+def decimal_mark(table: Table) -> str | None:
+    """The mark of the numbers in which it cannot stand between thousands, if they agree."""
+    cells = pa.chunked_array(
+        [c for column in table.columns for c in column[:_SAMPLE].chunks], pa.string()
+    )
+    found = [mark for mark in ".," if matches(cells, _FRACTION.format(mark)).any()]
+    return found[0] if len(found) == 1 else None
 
 
 def table_from_cells(origin: str, cells: list[pa.ChunkedArray]) -> Table:

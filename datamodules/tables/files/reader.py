@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,11 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.tables.files.formats import read_sheet
-from datamodules.tables.files.layout import SPACES, survey, table_from_cells, words
+from datamodules.tables.files.layout import SPACES, decimal_mark, survey, table_from_cells, words
 from datamodules.tables.files.limits import check_width
 from datamodules.tables.files.table import Table, quoted, tidy
-
-_ENCODINGS = "Excel on Windows writes cp1252 in western languages, and its Unicode text is utf-16."
+from datamodules.tables.files.text import ENCODINGS, decoded
+from datamodules.tables.files.totals import without_totals
 
 _BLOCK = 2**18
 
@@ -38,24 +39,30 @@ _READ_CSV = """FROM read_csv($path, delim = $delimiter, columns = $columns, auto
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str | None = None
-    encoding: str = "utf-8"
-    decimal: str = "."
+    encoding: str | None = None
+    decimal: str | None = None
 
 
-def check_encoding(name: str) -> str:
+def check_encoding(name: str | None) -> str | None:
     try:
-        "a".encode(name)
+        "a".encode(name or "utf-8")
     except LookupError:
-        raise UsageError(f"--data.encoding cannot be {name!r}. {_ENCODINGS}") from None
+        raise UsageError(f"--data.encoding cannot be {name!r}. {ENCODINGS}") from None
     return name
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
+    connection = _database(os.getpid()).cursor()
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+@cache
+def _database(process: int) -> duckdb.DuckDBPyConnection:
+    """Opening one takes 40 ms, and a forked process cannot use its parent's."""
+    return duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
-    connection.execute("SET enable_progress_bar = false")
-    return connection
 
 
 def fetch(
@@ -75,6 +82,10 @@ def existing_file(path: str | os.PathLike[str], flag: str) -> Path:
 
 def read_table(source: Any, role: str, dialect: Dialect) -> Table:
     """The `role` (edges or nodes) table, from a path or anything that Arrow takes as a table."""
+    return replace(without_totals(_read(source, role, dialect)), role=role)
+
+
+def _read(source: Any, role: str, dialect: Dialect) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _typed(f"the {role} table", _to_arrow(source, role))
     path = existing_file(source, f"--data.{role}")
@@ -82,35 +93,38 @@ def read_table(source: Any, role: str, dialect: Dialect) -> Table:
     if suffix in (".xls", ".ods", ".json", ".zip"):
         raise UsageError(f"{path} is not CSV, TSV, Parquet or .xlsx. Save it as one of those.")
     if suffix in (".xlsx", ".xlsm"):
-        return table_from_cells(*read_sheet(path, role, dialect.decimal))
+        return table_from_cells(*read_sheet(path, role, dialect.decimal or "."))
     try:
         if suffix in (".parquet", ".pq"):
             with connect() as connection:
                 query = "FROM read_parquet($path, hive_partitioning = false)"
                 return _typed(str(path), fetch(connection, query, {"path": _literal(path)}))
+        with pa.input_stream(path, "gzip" if suffix == ".gz" else "detect") as stream:
+            text = decoded(stream.read(), dialect.encoding)
         # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
         for newline, quote in (("", '""'), (None, '""')):
             with suppress(duckdb.InvalidInputException, UsageError):
-                return _read_text(path, role, dialect, newline, quote)
-        return _read_text(path, role, dialect, None, '\\"')
+                return _read_text(text, path, role, dialect, newline, quote)
+        return _read_text(text, path, role, dialect, None, '\\"')
     except (duckdb.Error, OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise UsageError(f"Cannot read {path}{_explained(error)}") from None
 
 
-def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quote: str) -> Table:
+def _read_text(
+    text: io.TextIOWrapper, path: Path, role: str, dialect: Dialect, newline: str | None, quote: str
+) -> Table:
     """DuckDB reads a copy in UTF-8, since it would download an extension for most encodings."""
-    stream = pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else "detect")
-    with (
-        io.TextIOWrapper(stream, dialect.encoding, newline=newline) as text,
-        tempfile.TemporaryDirectory() as folder,
-        connect() as connection,
-    ):
+    text.seek(0)
+    text.reconfigure(newline=newline)
+    with tempfile.TemporaryDirectory() as folder, connect() as connection:
         # Files that were joined have a byte-order mark each.
         blocks = (
             block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
             for block in iter(lambda: text.read(_BLOCK) + text.readline(), "")
         )
         first = next(blocks, "")
+        if "\0" in first[:100]:
+            raise UnicodeError
         delimiter, width, top = survey(str(path), first, dialect.delimiter, role == "edges")
         check_width(str(path), width)
         copy, end = Path(folder, "table.csv"), next(re.finditer(r"\r\n?|\n", top + "\n"))[0]
@@ -123,7 +137,12 @@ def _read_text(path: Path, role: str, dialect: Dialect, newline: str | None, quo
         options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
         cells = [column[:-1] for column in fetch(connection, _READ_CSV, options).columns]
     cells = words(cells[0], width + 2) if delimiter == SPACES else cells
-    return replace(table_from_cells(str(path), cells), bipartite=first.startswith("% bip "))
+    table = table_from_cells(str(path), cells)
+    if text.encoding == "cp1252" and dialect.encoding is None:
+        table = replace(
+            table, remarks=("read as cp1252; if letters look wrong, set --data.encoding",)
+        )
+    return replace(table, bipartite=first.startswith("% bip "), decimal=decimal_mark(table))
 
 
 def _quoted_once(blocks: Iterable[str], delimiter: str, path: Path) -> Iterator[str]:
@@ -149,7 +168,7 @@ def _explained(error: Exception) -> str:
     report = str(error)
     if isinstance(error, UnicodeError):
         remedy = "Save it as UTF-8, or set --data.encoding, which holds for every table."
-        return f": it is in another encoding. {remedy} {_ENCODINGS}"
+        return f": it is in another encoding, or no text. {remedy} {ENCODINGS}"
     if "line size" in report.lower():
         return ": a row is longer than 2 MB. Check for an unmatched quote, or use Parquet."
     if "delimiter option" in report:
@@ -203,7 +222,7 @@ def _typed(origin: str, table: pa.Table) -> Table:
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers and nested values as they are, and all else as text."""
+    """Numbers, dates and nested values as they are, and all else as text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_duration(column.type):
@@ -211,7 +230,8 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
-    if pa.types.is_integer(column.type) or pa.types.is_nested(column.type):
+    kept = (pa.types.is_integer, pa.types.is_nested, pa.types.is_timestamp, pa.types.is_date)
+    if any(is_kind(column.type) for is_kind in kept):
         return column
     try:
         return tidy(column.cast(pa.string()))

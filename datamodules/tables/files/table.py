@@ -71,12 +71,17 @@ def positions(text: pa.Array, values: "pa.Array | list[str]") -> np.ndarray:
 
 @dataclass(frozen=True)
 class Column:
-    """Tidy text, or numbers if the source had types. Null is an empty cell."""
+    """Tidy text, or numbers and times if the source had types. Null is an empty cell.
+
+    `role` and `decimal` are its table's.
+    """
 
     name: str
     values: pa.ChunkedArray
     origin: str
     rows: np.ndarray
+    role: str = ""
+    decimal: str | None = None
 
     @property
     def text(self) -> pa.ChunkedArray:
@@ -113,6 +118,9 @@ class Table:
     rows: The number that each row has in the source.
     titles: The cells of the rows that were skipped above the table.
     bipartite: Whether the file says that its two columns of ids are numbered apart.
+    role: What the table is for, which stays the same when a trained model reads new files.
+    decimal: The decimal mark of its first rows, if they show one and no other.
+    remarks: On how it was read.
     """
 
     origin: str
@@ -122,6 +130,9 @@ class Table:
     titles: list[list[str]] = field(default_factory=list)
     comments: int = 0
     bipartite: bool = False
+    role: str = ""
+    decimal: str | None = None
+    remarks: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -205,8 +216,9 @@ class Table:
 
     def column(self, index: int) -> Column:
         name = self.names[index] if self.names else str(index + 1)
-        return Column(name, self.columns[index], self.origin, self.rows)
+        return Column(name, self.columns[index], self.origin, self.rows, self.role, self.decimal)
 
     def skipped(self) -> list[str]:
         notes = [f"  skipped the title {quoted(' '.join(row).strip())}" for row in self.titles]
+        notes += [f"  {remark}" for remark in self.remarks]
         return notes + [f"  skipped {counted(self.comments, 'comment')}"] * bool(self.comments)
