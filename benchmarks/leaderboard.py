@@ -68,10 +68,6 @@ TEXTBOOK = {
     ("Cora", "MLP"): "53.4",
     ("Chameleon", "GCN"): "0.700",
 }
-LEAK = (
-    "**Duplicate nodes leak between this graph's splits** (Platonov et al. 2023), which inflates "
-    "every score here, the published one too."
-)
 
 
 def add(folders: list[Path], path: Path = RUNS) -> None:
@@ -159,8 +155,12 @@ def _published(setting: dict[str, str], metric: Metric) -> dict[str, str]:
     return PUBLISHED.get((setting["data"], setting["task"], _source(setting), name), {})
 
 
+def _in_summary(runs: pd.DataFrame) -> pd.Series:
+    return runs["recipe"].str.startswith("best/") & (runs["options"] == "")
+
+
 def _best_recipes(runs: pd.DataFrame) -> str:
-    best = runs[runs["recipe"].str.startswith("best/") & (runs["options"] == "")]
+    best = runs[_in_summary(runs)]
     rows = []
     for setting, group in (table for task in SECTIONS for table in _tables(best, task)):
         for (recipe, model), own in group.groupby(["recipe", "model"]):
@@ -168,15 +168,15 @@ def _best_recipes(runs: pd.DataFrame) -> str:
             name = f"`{recipe}`" + " ‡" * _leaks(setting)
             figure = _published(setting, metric).get("best", "")
             score = [render.with_unit(metric), _score(own, metric), _runs(own)]
-            rows.append([name, model, *score, figure])
-    return _table(["recipe", "model", "metric", "score", "runs", "best published"], rows)
+            rows.append([name, model, *score, figure, _command(own)])
+    return _table(["recipe", "model", "metric", "score", "runs", "best published", "command"], rows)
 
 
 def _leaderboard(runs: pd.DataFrame) -> str:
     textbook = runs["recipe"].str.startswith("textbook/")
     blocks = []
     for task, title in SECTIONS.items():
-        tables = _tables(runs[~textbook], task)
+        tables = _tables(runs[~textbook & ~_in_summary(runs)], task)
         blocks += [f"### {title}"] if tables else []
         for setting, group in tables:
             blocks += _setting(setting, group)
@@ -197,15 +197,9 @@ def _setting(setting: dict[str, str], runs: pd.DataFrame) -> list[str]:
         figure = published.get("best" if recipe.startswith("best/") else model, "")
         rows.append([name, _score(own, metric), _runs(own), figure, _command(own)])
     by = setting["metric"] and f", by {metric.name.partition('/')[2]}"
-    blocks = [f"#### {render.describe(setting | {'task': ''})}{by}"]
-    if _leaks(setting):
-        blocks.append(LEAK)
-    blocks.append(
-        _table(["method", render.with_unit(metric), "runs", "published", "command"], rows)
-    )
-    if "best" in published and not runs["recipe"].str.startswith("best/").any():
-        blocks.append(f"Best published figure found: {published['best']}.")
-    return blocks
+    title = f"#### {render.describe(setting | {'task': ''})}{by}{' ‡' * _leaks(setting)}"
+    header = ["method", render.with_unit(metric), "runs", "published", "command"]
+    return [title, _table(header, rows)]
 
 
 def _textbook(runs: pd.DataFrame) -> str:
@@ -214,7 +208,7 @@ def _textbook(runs: pd.DataFrame) -> str:
         first, metric = own.iloc[0], _metric(own)
         name = f"`{first['recipe']}`" + (first["options"] and f", {first['options']}")
         setting = render.describe({**first, "task": ""})
-        setting += ", duplicate nodes leak" if _leaks(first) else ""
+        setting += " ‡" * _leaks(first)
         figure = TEXTBOOK.get((first["data"], first["model"]), "")
         score = [render.with_unit(metric), _score(own, metric), _range(own, metric), _runs(own)]
         rows.append([name, setting, *score, figure, _command(own)])
@@ -231,7 +225,8 @@ def _source(setting: dict[str, str]) -> str:
 
 
 def _leaks(setting: dict[str, str] | pd.Series) -> bool:
-    return setting["data"] in ("Chameleon", "Squirrel") and setting["variant"] != "filtered"
+    kept_apart = setting["variant"] == "filtered" or setting["split"] == "grouped"
+    return setting["data"] in ("Chameleon", "Squirrel") and not kept_apart
 
 
 def _metric(runs: pd.DataFrame) -> Metric:

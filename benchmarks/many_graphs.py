@@ -72,6 +72,7 @@ def runs_of(name: str, args: argparse.Namespace) -> tuple[str, list[dict[str, An
         data = {"class_path": "PyGDataset", "name": "TUDataset", "split": "kfold"}
         data["args"] = {"name": name, "root": str(root)}
         varied = [{"split_index": index} for index in range(FOLDS)]
+    data["group_repeats"] = False  # As in the published protocols.
     return metric, [{"data": data | each, "seed_everything": n} for n, each in enumerate(varied)]
 
 

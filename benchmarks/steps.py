@@ -35,7 +35,8 @@ Step = Callable[[], None]
 
 @cache
 def load(name: str) -> datamodules.GraphDataModule:
-    data = getattr(datamodules, name)(direction="undirected", adapt=False)
+    whole = {"variant": "geom-gcn"} if name == "Squirrel" else {}
+    data = getattr(datamodules, name)(direction="undirected", adapt=False, **whole)
     data.prepare_data()
     return data
 

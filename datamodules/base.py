@@ -219,8 +219,6 @@ class GraphDataModule(DataOptions):
         """Sentences on what was dropped, makes scores meaningless, or is unlike training."""
         data, train = self.dataset, self.parts.train
         found, worded = list(data.report.warnings), data.structure.worded
-        if not self.wants.links:
-            found += map(worded, checks.overlaps(self.parts))
         if self.fitted is not None:
             found += self.provenance.doubts() + self.provenance.target_doubts(train)
         elif data.target is not None and not self.wants.pairs:

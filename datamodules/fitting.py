@@ -5,7 +5,7 @@ import numpy as np
 from datamodules.batching.dataset import Dataset
 from datamodules.batching.structure import Training
 from datamodules.collection.structure import Collection
-from datamodules.core import drift
+from datamodules.core import checks, drift
 from datamodules.core.graph import Split
 from datamodules.core.scaling import fit_amount
 from datamodules.core.several_targets import fit_targets
@@ -28,6 +28,8 @@ def fit_spec(
     learnt = None if options.wants.pairs else target
     log = options.log_target if options.adapts else bool(options.log_target)
     amount = Amount(log_target=bool(log))
+    if not options.wants.links and (faults := list(checks.split_faults(parts, learnt))):
+        raise UsageError(" ".join(map(data.structure.worded, faults)))
     if learnt is not None and learnt.kind is TargetKind.VALUES:
         amount = fit_amount(learnt.among(train), log, options.scale_target)
     several = []
@@ -112,6 +114,10 @@ def checked_task(options: DataOptions, target: Target | None) -> str:
             )
         if (asked.classes, asked.several) != (kind.discrete, kind.several):
             raise UsageError(f"The target of {name} suits {kind.task}, not {task}.")
+        if target and target.bounds is not None and task != kind.task:
+            raise UsageError(
+                f"The target has bounds such as >20, which need --data.task {kind.task}."
+            )
         for option in ("pairs", "p", "q"):
             if getattr(options, option) is not None:
                 raise UsageError(

@@ -84,10 +84,13 @@ def test_the_readmes_scores_are_the_leaderboards():
     )
     rows = re.findall(r"^\| `--(?:model|recipe) .*?` \| (.*) \|$", readme, re.M)
     graphs = ["Cora", "CiteSeer", "PubMed", "Chameleon (filtered)", "Squirrel (filtered)"]
-    for method, row in zip(("GCN", "`best/[^|]*"), rows, strict=True):
-        tables = (results.partition(f"#### {graph},")[2] for graph in graphs)
-        measured = [re.search(rf"^\| {method} \| (.*?) \|", table, re.M)[1] for table in tables]
-        assert row.split(" | ") == measured
+    tables = (results.partition(f"#### {graph},")[2] for graph in graphs)
+    plain = [re.search(r"^\| GCN \| (.*?) \|", table, re.M)[1] for table in tables]
+    recipes = (graph.lower().replace(" (filtered)", "-filtered") for graph in graphs)
+    best = [
+        re.search(rf"^\| `best/{name}` .*?([\d.]+ ± [\d.]+)", results, re.M)[1] for name in recipes
+    ]
+    assert [row.split(" | ") for row in rows] == [plain, best]
 
 
 @pytest.mark.parametrize(

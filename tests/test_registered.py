@@ -24,9 +24,9 @@ DOWNLOADED = {
     "CiteSeer": ({}, 3327),
     "PubMed": ({}, 19_717),
     "Planetoid": ({"name": "Cora"}, 2708),
-    "Chameleon": ({}, 2277),
-    "Squirrel": ({}, 5201),
-    "WikipediaNetwork": ({"name": "chameleon"}, 2277),
+    "Chameleon": ({}, 890),
+    "Squirrel": ({}, 2223),
+    "WikipediaNetwork": ({"name": "chameleon"}, 890),
     "Minesweeper": ({}, 10_000),
     "Tolokers": ({}, 11_758),
 }

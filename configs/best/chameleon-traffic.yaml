@@ -1,4 +1,4 @@
-# A directed GCN for Chameleon's log10 traffic, on the textbook's split sizes
+# A directed GCN for Chameleon's log10 traffic, on the textbook's random split; duplicate nodes leak
 format_version: 2
 model:
   class_path: GCN
@@ -17,6 +17,7 @@ data:
   class_path: Chameleon
   init_args:
     task: regression
+    variant: geom-gcn
     direction: reverse
     scaling: none
     split: random

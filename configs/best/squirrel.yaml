@@ -16,6 +16,8 @@ model:
 data:
   class_path: Squirrel
   init_args:
+    variant: geom-gcn
+    split: geom-gcn
     direction: reverse
     scaling: none
     adapt: false

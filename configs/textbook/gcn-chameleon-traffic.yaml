@@ -14,6 +14,7 @@ data:
   class_path: Chameleon
   init_args:
     task: regression
+    variant: geom-gcn
     direction: forward
     scaling: none
     scale_target: false

@@ -75,6 +75,8 @@ class Dataset:
 
     def _arrays(self) -> Iterator[np.ndarray | None]:
         yield self.target.values if self.target else None
+        if self.target and self.target.bounds is not None:
+            yield self.target.bounds
         for each in (self.rows.features, *self.structure.inputs()):
             if each is None or isinstance(each, np.ndarray):
                 yield each

@@ -15,6 +15,7 @@ class Items(NamedTuple):
 
     Attributes:
         nodes: Node numbers: shape (items,) without repeats, or (items, k) for pairs and groups.
+        target: If some amounts are bounds, it has a last axis of two: the amount, and its side.
     """
 
     nodes: np.ndarray

@@ -10,19 +10,34 @@ from datamodules.core.graph import Features, Split
 from datamodules.core.spec import GraphSpec
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind
+from datamodules.questions import ask
 
 #: Unscaled inputs up to this size are not blamed for a failure.
 _LARGE = 1e5
 
 
-def overlaps(parts: Split) -> Iterator[str]:
+def split_faults(parts: Split, target: Target | None) -> Iterator[str]:
+    """Why the scores of this split would mean nothing."""
     named = zip(("training", "validation", "test"), parts, strict=True)
     for (first, one), (second, other) in combinations(named, 2):
-        if shared := len(np.intersect1d(one, other)):
+        if shared := int(np.isin(other, one).sum()):
             yield (
                 f"The {first} and {second} parts overlap in {shared:,} of the {len(other):,} "
-                f"{second} nodes, so the {second} scores are too good. Put each node in one part."
+                f"{second} nodes, so the {second} scores would be too good. Put each node in one "
+                "part, or draw a split with --data.split random."
             )
+    if target is not None and not target.kind.several:
+        yield from constant_targets(target, parts.train)
+
+
+def check_unseen(tested: int, scored: int, remedy: str) -> None:
+    """Test rows of a class that no other row has are not scored, so they must be very few."""
+    if tested - scored > max(1, tested / 50):
+        ask(
+            f"{tested - scored:,} of the {tested:,} test nodes have classes that no other node "
+            f"has, so no model can get them right. Train on some of them, {remedy}, or use "
+            "--data.task regression if they are amounts."
+        )
 
 
 def constant_targets(target: Target, train: np.ndarray) -> Iterator[str]:

@@ -18,7 +18,7 @@ MAX_EDGE_FEATURES = 1024
 
 
 class Split(NamedTuple):
-    """Sorted int64 node numbers of each part."""
+    """Int64 node numbers of each part, sorted unless the order of the rows means nothing."""
 
     train: np.ndarray
     val: np.ndarray
@@ -61,6 +61,7 @@ class Graph:
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
         shown: Columns that say more about each row than its id, for the tables of results.
+        bounds: For each amount in `target`, 1 if the truth is at least that, -1 if at most, or 0.
     """
 
     edges: np.ndarray
@@ -85,6 +86,7 @@ class Graph:
     num_sources: int | None = None
     edge_time: np.ndarray | None = None
     shown: "dict[str, pyarrow.Array]" = field(default_factory=dict)
+    bounds: np.ndarray | None = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:
@@ -103,7 +105,9 @@ class Graph:
         """The target with its names."""
         if self.target is None:
             return None
-        return Target(self.target, self.class_names, self.target_names, self.label_classes)
+        return Target(
+            self.target, self.class_names, self.target_names, self.label_classes, self.bounds
+        )
 
     @property
     def labelled(self) -> np.ndarray:

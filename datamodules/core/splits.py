@@ -73,12 +73,35 @@ def split_by_group(
     return Split(*(nodes[np.isin(groups[nodes], part)] for part in parts))
 
 
+def split_with_repeats(
+    rows: np.ndarray,
+    repeats: np.ndarray,
+    classes: np.ndarray | None,
+    draw: Callable[[np.ndarray, np.ndarray | None], Split],
+) -> Split:
+    """Rows with one number in `repeats` are drawn as one, and those numbers set the order."""
+    distinct, group = np.unique(repeats[rows], return_inverse=True)
+    of_groups = None
+    if classes is not None:
+        np.maximum.at(of_groups := np.zeros(len(distinct), np.int64), group, classes)
+    try:
+        parts = draw(np.arange(len(distinct)), of_groups)
+    except UsageError as error:
+        if len(distinct) == len(rows):
+            raise
+        raise UsageError(
+            f"{error} Repeats count once, and the {len(rows):,} rows hold only {len(distinct):,} "
+            "different graphs. To test on graphs that training saw, set --data.group_repeats false."
+        ) from None
+    return Split(*(rows[np.isin(group, part)] for part in parts))
+
+
 def scaffold_split(
     nodes: np.ndarray, scaffolds: np.ndarray, val_size: float, test_size: float, seed: int
 ) -> Split:
     """Whole scaffolds fill training, validation and test in turn, the commonest first.
 
-    With seed 0, of equally common ones the latest in the table goes first, as in MoleculeNet.
+    With seed 0, of equally common ones the latest of `nodes` goes first, as in MoleculeNet.
     """
     _, first, group, sizes = np.unique(scaffolds[nodes], True, True, True)
     ties = -first if seed == 0 else np.random.default_rng(seed).permutation(len(sizes))
@@ -87,7 +110,7 @@ def scaffold_split(
     for index in np.lexsort((ties, -sizes)).tolist():
         part[index] = next(place for place in range(3) if sizes[index] <= room[place])
         room[part[index]] -= sizes[index]
-    split = Split(*(nodes[part[group] == place] for place in range(3)))
+    split = Split(*(np.sort(nodes[part[group] == place]) for place in range(3)))
     if 2 * len(split.train) < len(nodes) - sum(wanted) or (wanted[0] and not len(split.val)):
         raise UsageError(
             f"The {len(nodes):,} molecules have {len(sizes):,} scaffolds, and the commonest has "

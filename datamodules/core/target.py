@@ -15,12 +15,14 @@ class Target:
     class_names: The name of each class number.
     names: The name of each of several targets. By default y0, y1 and so on.
     label_classes: For each of several labels, the names of its classes 0 and 1.
+    bounds: For each amount, 1 if the truth is at least that, -1 if at most, or 0.
     """
 
     values: np.ndarray
     class_names: list[str] | None = None
     names: list[str] | None = None
     label_classes: list[list[str]] | None = None
+    bounds: np.ndarray | None = None
 
     @property
     def kind(self) -> TargetKind:

@@ -10,7 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.base import GraphDataModule
+from datamodules.collection.repeats import row_hashes
 from datamodules.core.graph import Graph
+from datamodules.core.splits import split_by_group
 from datamodules.datasets.fixed_splits import (
     check_split_options,
     geom_gcn_split,
@@ -20,9 +22,10 @@ from datamodules.datasets.fixed_splits import (
 from datamodules.errors import UsageError, check_choice
 from datamodules.storage.download import fetch, verified_bytes
 
+_VARIANTS = ("geom-gcn", "filtered", "musae")
 _LEAK = (
     "Duplicate nodes leak between this graph's splits (Platonov et al. 2023). "
-    "--data.variant filtered removes them."
+    "That suits only a comparison with published figures."
 )
 
 
@@ -33,30 +36,40 @@ class WikipediaNetwork(GraphDataModule):
 
     Args:
         name: Chameleon, Squirrel or Crocodile.
-        variant: geom-gcn (the usual benchmark), filtered (no duplicate nodes, classes only) or
-            musae (the original words; regression by default). Crocodile has only musae.
+        variant: filtered (no duplicate nodes, classes only), geom-gcn (the older benchmark) or
+            musae (the original words; regression by default). By default filtered, but geom-gcn
+            for regression. Crocodile has only musae.
     """
 
     #: `numbered` is the ten splits that come with the variant: Geom-GCN's, unless it is filtered.
-    splits = ("geom-gcn", "numbered", "random")
+    #: `grouped` is random, and keeps the pages that have the same links in one part.
+    splits = ("grouped", "geom-gcn", "numbered", "random")
     name: str
     adapts_by_default = False
 
     def __init__(self, name: str = "Chameleon", variant: str | None = None, **kwargs: Any) -> None:
         # The defaults that the base class asks for depend on these two.
         self.name = check_choice("--data.name", name, ("Chameleon", "Squirrel", "Crocodile"))
-        variant = variant or ("musae" if self.name == "Crocodile" else "geom-gcn")
-        self.variant = check_choice("--data.variant", variant, ("geom-gcn", "filtered", "musae"))
+        if self.name == "Crocodile" or str(kwargs.get("split")).lower() == "geom-gcn":
+            variant = variant or ("musae" if self.name == "Crocodile" else "geom-gcn")
+        self._variant = variant and check_choice("--data.variant", variant, _VARIANTS)
         super().__init__(**kwargs)
         self._check_combination()
-        check_split_options(self, numbered=True)
+
+    @property
+    def variant(self) -> str:
+        return self._variant or ("geom-gcn" if self.wants.values else "filtered")
+
+    def _take_task(self, task: str) -> None:
+        super()._take_task(task)
+        self.split = self.split if self._split_given else self.default("split")
 
     def default(self, option: str) -> Any:
         filtered = self.variant == "filtered"
-        if option == "split" and self.name == "Crocodile":
-            return "random"
         if option == "split" and filtered:
             return "numbered"
+        if option == "split" and self.variant == "geom-gcn" and not self.wants.values:
+            return "geom-gcn"
         # Most pages have no incoming link, so along the edges they would receive nothing.
         if option == "direction" and not filtered and not self.wants.pairs:
             return "reverse"
@@ -80,7 +93,12 @@ class WikipediaNetwork(GraphDataModule):
             target = np.log10(traffic[np.argsort(pages)]).astype(np.float32)
         edges = _read_columns(files["edges"], "," if self.variant == "musae" else "\t")
         split = geom_gcn_split(self.name, self.split_index) if "split" in files else None
-        notes = ["The target is log10 of monthly traffic." if "traffic" in files else _LEAK]
+        if self.split == "grouped" and not self.wants.links:
+            split = split_by_group(
+                np.arange(len(target)), _duplicates(edges, len(target)), self.draw_split
+            )
+        notes = ["The target is log10 of monthly traffic."] if "traffic" in files else []
+        notes += [] if self.split == "grouped" and not self.wants.links else [_LEAK]
         return Graph(edges, features, target, split=split, notes=notes)
 
     def _files(self) -> dict[str, str]:
@@ -99,7 +117,7 @@ class WikipediaNetwork(GraphDataModule):
             files["traffic"] = f"MUSAE/input/target/{name}_target.csv"
         if not (musae and traffic):
             files["pages"] = f"geom-gcn/new_data/{name}/out1_node_feature_label.txt"
-        if self.split != "random":
+        if self.split in ("geom-gcn", "numbered"):
             files["split"] = geom_gcn_split_file(name, self.split_index)
         return files
 
@@ -108,20 +126,29 @@ class WikipediaNetwork(GraphDataModule):
         return replace(graph, features=scipy.sparse.csr_array(graph.features))
 
     def _check_combination(self) -> None:
+        if self.split != "grouped":
+            check_split_options(self, numbered=True)
         if self.name == "Crocodile":
             if self.variant != "musae":
                 raise UsageError("Crocodile has only --data.variant musae.")
             if self.wants.classes:
                 raise UsageError("Crocodile has no classes. Use --data.task regression.")
-            if self.split != "random":
-                raise UsageError("Crocodile has no published splits. Use --data.split random.")
+            if self.split not in ("grouped", "random"):
+                raise UsageError("Crocodile has no published splits. Use --data.split grouped.")
         if self.variant == "filtered" and self.wants.values:
             raise UsageError(
                 "The filtered graphs have no traffic figures. For regression, use "
                 "--data.variant geom-gcn or musae."
             )
-        if self.variant == "filtered" and self.split == "geom-gcn":
+        if self.variant == "filtered" and self.split in ("geom-gcn", "grouped"):
             raise UsageError("The filtered graphs have their own splits: --data.split numbered.")
+
+
+def _duplicates(edges: np.ndarray, count: int) -> np.ndarray:
+    """For each page, the first that links to the same pages. One without links is alone."""
+    links = scipy.sparse.csr_array((np.ones(edges.shape[1], bool), tuple(edges)), (count, count))
+    _, first, kind = np.unique(row_hashes(count, [links]), True, True)
+    return np.where(np.diff(links.indptr) > 0, first[kind], np.arange(count))
 
 
 def _read_columns(file: str, delimiter: str) -> np.ndarray:
@@ -148,14 +175,14 @@ def _bag_of_words(words: Sequence[Any], width: int | None = None) -> scipy.spars
 
 
 class Chameleon(WikipediaNetwork):
-    """2,277 Wikipedia pages about chameleons, with their traffic."""
+    """Wikipedia pages about chameleons, with their traffic: 890, or 2,277 with duplicates."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(name="Chameleon", **kwargs)
 
 
 class Squirrel(WikipediaNetwork):
-    """5,201 Wikipedia pages about squirrels, with their traffic."""
+    """Wikipedia pages about squirrels, with their traffic: 2,223, or 5,201 with duplicates."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(name="Squirrel", **kwargs)

@@ -62,9 +62,12 @@ class LabelledRows(Examples):
         if whole is None:
             return Items(nodes, np.zeros(0, dtype=np.float32))
         target = whole.values[nodes].astype(self._target_type)
+        weight = None if weights is None else weights[target]
         if whole.kind.several:
-            return Items(nodes, target, known(target).sum(1, dtype=np.float32))
-        return Items(nodes, target, None if weights is None else weights[target])
+            weight = known(target).sum(1, dtype=np.float32)
+        if whole.bounds is not None:
+            target = np.stack([target, whole.bounds[nodes]], axis=-1)
+        return Items(nodes, target, weight)
 
 
 def _fits(target: np.ndarray, spec: GraphSpec) -> bool:

@@ -25,7 +25,7 @@ from datamodules.storage.cache import cache_dir, locked, writing
 
 # Part of every entry's name, so that releases sharing a cache never read each other's entries.
 # Raise it when the layout changes, or what a built-in reader returns.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 #: Anything smaller is rebuilt by each process.
 MIN_BYTES = 256 * 10**6
 #: Past this total, the entries used longest ago are deleted.

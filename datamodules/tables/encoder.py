@@ -15,6 +15,7 @@ from datamodules.core.record import Record
 from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
 from datamodules.tables.columns.categories import CategoryColumn
+from datamodules.tables.columns.copies import refuse_copies
 from datamodules.tables.columns.numbers import NumberColumn
 from datamodules.tables.columns.selection import Choice, kind_of
 from datamodules.tables.columns.text import TextColumn
@@ -74,6 +75,8 @@ class TableEncoder(Record):
     def fit(cls, raw: RawTable, choice: Choice, train: np.ndarray) -> Self:
         chosen, omitted = choice.among(raw)
         columns = [_fitted(column, kind, train, raw.notation) for column, kind in chosen]
+        if choice.features is None:
+            refuse_copies(raw, {column.name: column.kind for column in columns}, train)
         # Sorted, so that the order of the columns does not change training.
         columns.sort(key=lambda column: (folded(column.name), column.name))
         return cls(columns=columns, omitted=omitted)

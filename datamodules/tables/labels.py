@@ -13,6 +13,8 @@ from datamodules.core.record import Record
 from datamodules.core.target_kinds import strata
 from datamodules.tables.columns.target import Target
 from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.table import counted
+from datamodules.tables.split_column import in_own_order
 
 
 class Encoding(Record):
@@ -26,6 +28,10 @@ class Encoding(Record):
         fold: For one of several folds, their seed, their number and this one's index.
         labels: The digest of the labels that the split was drawn for.
         habits: How the columns were written. See `Notation`.
+        grouped: Whether the repeats of a graph stay in one part.
+        misspelt: The classes that were drawn as another, each with that one's number.
+        drawn_classes: If test rows alone gave the target other classes than the model has, those
+            that the split was made with. Empty for amounts.
     """
 
     # A subclass of a reader may store more.
@@ -40,6 +46,9 @@ class Encoding(Record):
     fold: tuple[int, int, int] | None = None
     labels: str | None = None
     habits: dict[str, str] = Field(default_factory=dict)
+    grouped: bool = False
+    misspelt: list[tuple[int, int]] = Field(default_factory=list)
+    drawn_classes: list[str] | None = None
 
     def remembering(self, notation: Notation) -> Notation:
         """The notation, with its habits kept here."""
@@ -49,12 +58,17 @@ class Encoding(Record):
         return super().plain() | ({"habits": dict(self.habits)} if self.habits else {})
 
     def draw(
-        self, target: Target, graphs: np.ndarray | None, scaffolds: np.ndarray | None
+        self,
+        target: Target,
+        graphs: np.ndarray | None,
+        scaffolds: np.ndarray | None,
+        repeats: np.ndarray | None,
     ) -> tuple[Split, str]:
         """The seeded split of the labelled rows, and what to call it."""
         assert self.random_split is not None
         rows, (val_size, test_size, seed) = target.labelled, self.random_split
         if scaffolds is not None:
+            rows = in_own_order(rows, repeats)
             return splits.scaffold_split(rows, scaffolds, val_size, test_size, seed), "by scaffold"
         draw = partial(splits.random_split, val_size=val_size, test_size=test_size, seed=seed)
         how = f"seed {seed}"
@@ -67,7 +81,14 @@ class Encoding(Record):
         if graphs is not None:
             return splits.split_by_group(rows, graphs, draw), f"by graph, {how}"
         classes = strata(target.values[rows])
-        return draw(rows, classes), f"{'random' if classes is None else 'stratified'}, {how}"
+        how = f"{'random' if classes is None else 'stratified'}, {how}"
+        for wrong, right in self.misspelt:
+            classes = np.where(classes == wrong, right, classes)
+        if repeats is None:
+            return draw(rows, classes), how
+        if again := len(rows) - len(np.unique(repeats[rows])):
+            how += f"; {counted(again, 'repeat')} kept with the first"
+        return splits.split_with_repeats(rows, repeats, classes, draw), how
 
 
 class Labels(NamedTuple):
@@ -87,6 +108,7 @@ class Labels(NamedTuple):
                 rows,
                 target=target.values,
                 class_names=target.class_names,
+                bounds=target.bounds,
                 target_names=target.names,
                 label_classes=target.label_classes,
                 notes=rows.notes + target.notes,

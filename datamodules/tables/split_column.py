@@ -1,6 +1,8 @@
 """Which nodes train, validate and test."""
 
 import hashlib
+from collections.abc import Collection
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +10,49 @@ import pyarrow.compute as pc
 
 from datamodules.core.graph import Split
 from datamodules.errors import UsageError
+from datamodules.questions import ask
 from datamodules.tables.columns.target import Target
 from datamodules.tables.columns.values import GAPS, Notation
 from datamodules.tables.files.table import Column, among, as_mask, quoted
+from datamodules.tables.raw import RawTable
 
 PART_NAMES = (["train", "training"], ["val", "valid", "validation", "dev"], ["test", "testing"])
+_ANY_PART = [name for names in PART_NAMES for name in names]
+
+
+def names_parts(text: pa.Array) -> bool:
+    """Whether nearly all of these cells say train, val or test, and not all the same."""
+    text = pc.utf8_lower(text.drop_null())
+    counts = [int(among(text, names).sum()) for names in PART_NAMES]
+    return np.count_nonzero(counts) > 1 and sum(counts) >= 0.95 * (~among(text, GAPS)).sum()
+
+
+def find(raw: RawTable, named: Collection[str]) -> list[str]:
+    """The columns that hold a split, and have no role and are not `named` for one."""
+    if (table := raw.table) is None:
+        return []
+    others = raw.taken.keys() | set(map(table.find, named))
+    columns = (table.column(n) for n in range(len(table.columns)) if n not in others)
+    return [
+        column.name
+        for column in columns
+        if column.values.type == pa.string()
+        and among(pc.utf8_lower(column.values.drop_null()[:1000]), _ANY_PART).any()
+        and names_parts(raw.notation.text(column))
+    ]
+
+
+def check_repeats(split: Split, repeats: np.ndarray, column: Column) -> None:
+    for earlier, later in combinations(split, 2):
+        if len(twice := later[np.isin(repeats[later], repeats[earlier])]):
+            first = earlier[repeats[earlier] == repeats[twice[0]]][0]
+            ask(
+                f"{column.origin}: column {quoted(column.name)} puts repeats of one graph in "
+                f"different parts, such as rows {column.rows[first]} and {column.rows[twice[0]]}. "
+                "Put them in one or, to test on graphs that training saw, set "
+                "--data.group_repeats false."
+            )
+            return
 
 
 def split_from_column(
@@ -54,9 +94,17 @@ def check_training_part(split: Split, target: Target, origin: str) -> list[str]:
     return [f"  no training node has class {', '.join(map(quoted, absent))}"] if absent else []
 
 
-def label_digest(ids: pa.Array | None, target: Target) -> str:
+def in_own_order(rows: np.ndarray, repeats: np.ndarray | None, *ties: np.ndarray) -> np.ndarray:
+    """In the order of their numbers in `repeats`, and then of `ties`, whatever the file's was."""
+    if repeats is None:
+        return rows
+    columns = [column for each in (repeats, *ties) for column in np.atleast_2d(each[rows].T)]
+    return rows[np.lexsort(columns[::-1])]
+
+
+def label_digest(ids: pa.Array | None, target: Target, repeats: np.ndarray | None = None) -> str:
     """Identifies the labelled nodes and their labels, which are all that a random split uses."""
-    labelled = target.labelled
+    labelled = in_own_order(target.labelled, repeats, target.values)
     named = (
         labelled.tobytes() if ids is None else "\0".join(ids.take(labelled).to_pylist()).encode()
     )

@@ -50,7 +50,9 @@ def test_info_takes_a_pyg_data_set_with_arguments(cli):
 
 
 def test_info_shows_what_the_direction_does_to_chameleon(cli, mirror):
-    out = cli("info", "--data", "Chameleon", "--data.direction", "forward").stdout
+    out = cli(
+        "info", "--data", "Chameleon", "--data.variant", "geom-gcn", "--data.direction", "forward"
+    ).stdout
     assert float(re.search(r"receive no message +([\d.]+)%", out)[1]) > 50
     assert "36,101" in out and "leak" in out
 

@@ -78,11 +78,11 @@ def test_chameleon_equals_pyg_with_one_of_the_stacked_splits(mirror, tmp_path):
         mirror.glob("geom-gcn/splits/chameleon_*"),
     )
     reference = datasets.WikipediaNetwork(str(tmp_path), "chameleon")[0]
-    assert_same_graph(Chameleon(split_index=7), reference, 7)
+    assert_same_graph(Chameleon(variant="geom-gcn", split_index=7), reference, 7)
 
 
 def test_squirrel_has_its_published_size(mirror):
-    data = WikipediaNetwork("squirrel")
+    data = WikipediaNetwork("squirrel", "geom-gcn")
     assert data.graph.features.shape == (5201, 2089)
     assert data.graph.edges.shape == (2, 217_073)
     assert data.spec.num_classes == 5
@@ -95,7 +95,7 @@ def test_regression_targets_are_traffic_not_bins(mirror):
     assert [len(part) for part in data.parts] == [1577, 200, 500]
     assert data.spec.direction == "reverse"
     # The two sources must number the pages alike: the bins then follow the traffic.
-    assert abs(np.corrcoef(Chameleon().graph.target, data.graph.target)[0, 1]) > 0.9
+    assert abs(np.corrcoef(Chameleon(split="geom-gcn").graph.target, data.graph.target)[0, 1]) > 0.9
 
 
 def test_musae_features_are_the_word_lists(mirror):

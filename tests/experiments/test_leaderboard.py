@@ -54,6 +54,7 @@ def test_a_recipe_with_another_model_replaces_its_old_row():
     [
         ("geom-gcn", "geom-gcn", "79.7 (Dir-GNN)", True),
         ("geom-gcn", "random", "", True),
+        ("geom-gcn", "grouped", "", False),
         ("filtered", "numbered", "46.3 (tuned GCN)", False),
     ],
 )
@@ -62,7 +63,7 @@ def test_published_figures_and_the_leak_follow_the_setting(variant, split, publi
     leaderboard.add([bench_folder("a", {"GCN": [0.5, 0.5]}, **setting)], RUNS)
     page = leaderboard.regenerated(PAGE, RUNS)
     assert f"| 2 seeds | {published} |" in page
-    assert ("Duplicate nodes leak" in page) == leaks
+    assert ("‡" in page) == leaks
 
 
 def test_textbook_recipes_and_links_have_their_own_tables():
@@ -76,7 +77,7 @@ def test_textbook_recipes_and_links_have_their_own_tables():
     assert "| 80.0 ± 14.1 | 70.0 to 90.0 | 2 seeds | 79.7 |" in textbook
 
 
-def test_a_benchmarks_metric_gets_a_table_and_the_summary_has_only_best_recipes():
+def test_the_summary_alone_has_the_best_recipes_each_by_its_benchmarks_metric():
     link = {"task": "link", "split": "random"}
     best = bench_folder(
         "a", {"GCN": [0.5, 0.7]}, ranking="test/hits@100", metric="test/hits@100", **link
@@ -85,12 +86,12 @@ def test_a_benchmarks_metric_gets_a_table_and_the_summary_has_only_best_recipes(
     runs.to_csv(best / "results.csv", index=False)
     plain = bench_folder("b", {"GCN": [0.9, 0.9]}, metric="test/auroc", **link)
     leaderboard.add([best, plain], RUNS)
-    opening, by_auroc, by_hits = leaderboard.regenerated(PAGE, RUNS).split("\n#### ")
+    opening, by_auroc = leaderboard.regenerated(PAGE, RUNS).split("\n#### ")
     assert (
         "| `best/x` | GCN | test/hits@100 (%) | 60.0 ± 14.1 | 2 seeds | 89.7† (NCNC) |" in opening
     )
     assert "90.0" not in opening and "best/x" not in by_auroc
-    assert "| 60.0 ± 14.1 |" in by_hits and "--seeds 2 --metric test/hits@100" in by_hits
+    assert "--seeds 2 --metric test/hits@100" in opening and opening.count("60.0") == 1
 
 
 def test_partial_benchmarks_are_not_published():

@@ -54,7 +54,7 @@ def test_a_planted_node_is_learnt_predicted_explained_and_exported(cli):
 
 def test_the_graphs_own_columns_are_features_and_new_files_are_checked(cli):
     write_tables(graphs(100))
-    flags = [*TABLES, "--data.target=amount", "--data.ignore=y"]
+    flags = [*TABLES, "--data.target=amount", "--data.features=dose,mark,a,b"]
     cli(
         "fit",
         "--model=Trees",

@@ -101,10 +101,9 @@ def test_a_list_may_have_several_targets_gaps_and_columns_of_its_own():
         item.y = torch.tensor([[index % 2, float("nan") if index % 5 else 1.0]])
         item.graph_x, item.pos = torch.tensor([index, 1.0]), torch.zeros(item.num_nodes, 2)
     del items[3].y
-    data = PyGDataset(items)
+    data = PyGDataset(items, ignore="pos")
     assert data.spec.task == "multilabel" and data.spec.packed["width"] == 2
     assert data.graph.target[[0, 1, 3]].tolist() == [[0, 1], [1, -1], [-1, -1]]
-    assert any("pos is not used" in sentence for sentence in data.warnings)
 
 
 @pytest.mark.parametrize(

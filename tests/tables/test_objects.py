@@ -131,22 +131,28 @@ def test_amounts_keep_the_digest_that_resuming_compares(module):
     ("fields", "expected"),
     [
         ({"edge_cost": torch.ones(90, 1)}, "set data.edge_weight = data.edge_cost"),
-        ({"edge_attr": torch.ones(90, 4, 2)}, "edge_attr is not used"),
-        ({"pos": torch.ones(NODES, 2)}, "pos is not used"),
+        ({"edge_attr": torch.ones(90, 4, 2)}, "edge_attr must have the shape"),
+        ({"pos": torch.ones(NODES, 2)}, "pos would not be used"),
         ({"train_idx": torch.arange(5)}, "A split needs train_mask"),
         ({"test_mask": MASKS["test_mask"]}, "A split needs train_mask"),
         ({"y": np.arange(NODES) % 3 * 1.0}, "--data.task to classification"),
-        ({"y": np.float32(1.7e9 + 60 * X[:, 0])}, "Build it as float64"),
-        ({"y": np.arange(NODES) % 3 - 1, **MASKS}, "7 of the nodes in train_mask have no label"),
-        ({"y": np.eye(2)[Y]}, "y.argmax(1)"),
-        ({"y": PART == "test", **MASKS}, "only one class, 0"),
+        (
+            {"y": np.arange(NODES) % 3 - 1, **MASKS},
+            "7 of the nodes in train_mask have a negative y",
+        ),
+        ({"y": PART == "val", **MASKS}, "only one class, 0"),
         ({"y": np.where(PART == "train", 2.5, X[:, 0]), **MASKS}, "only one value, 2.5"),
         (MASKS | {"test_mask": Y * (PART != "val") > 0}, "overlap in 10 of the 15 test nodes"),
     ],
 )
-def test_a_data_warns(fields, expected):
-    (warning,) = PyGDataset(data(name="mine", **fields)).warnings
-    assert expected in warning
+def test_a_data_that_would_be_misread_is_refused(fields, expected):
+    with pytest.raises(UsageError, match=expected):
+        PyGDataset(data(name="mine", **fields)).setup()
+
+
+def test_amounts_that_have_lost_their_digits_get_a_warning():
+    (warning,) = PyGDataset(data(y=np.float32(1.7e9 + 60 * X[:, 0]))).warnings
+    assert "Build it as float64" in warning
 
 
 @pytest.mark.parametrize(

@@ -167,8 +167,8 @@ def test_unsuitable_targets_are_refused(nodes, target, options, message):
 
 def test_a_name_may_hold_a_comma(nodes):
     nodes = nodes.rename(columns={"price": "rock,jazz"})
-    assert TableGraph(EDGES, nodes, "rock,jazz").spec.task == "regression"
-    both = TableGraph(EDGES, nodes, ["rock,jazz", "share"]).spec.targets
+    assert TableGraph(EDGES, nodes, "rock,jazz", features="u,v").spec.task == "regression"
+    both = TableGraph(EDGES, nodes, ["rock,jazz", "share"], features="u,v").spec.targets
     assert [target["name"] for target in both] == ["rock,jazz", "share"]
 
 
@@ -177,7 +177,7 @@ def test_a_rare_label_and_a_scarce_amount_reach_every_part(nodes, seed):
     nodes["rare"] = (nodes.id < 5).astype(int)
     nodes["scarce"] = nodes.u.where(nodes.id < 5)
     for target in ("rock,rare", "price,scarce"):
-        data = TableGraph(EDGES, nodes, target, split_seed=seed)
+        data = TableGraph(EDGES, nodes, target, features="u,v", split_seed=seed)
         ids = np.array(data.graph.node_ids.to_pylist(), int)
         assert [(ids[part] < 5).sum() for part in data.parts] == [3, 1, 1]
 
@@ -197,7 +197,7 @@ def test_class_weights_balance_each_label(nodes):
     ("y", "task", "expected"),
     [
         ([[0, 1], [1, -1]], None, "multilabel"),
-        ([[True, False], [False, True]], None, "multilabel"),
+        ([[True, True], [False, True]], None, "multilabel"),
         ([[0.0, 1.0], [1.0, float("nan")]], None, "multilabel"),
         ([[0.5, 1.0], [1.0, float("nan")]], None, "multioutput"),
         ([[3, 1], [1, -4]], "regression", "multioutput"),

@@ -15,7 +15,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag, Keyword
 from zoo.config.objects import is_object
-from zoo.config.settings import by_flag
+from zoo.config.settings import TABLE, by_flag
 from zoo.models.foreign import class_name
 from zoo.storage.arguments import plain
 from zoo.training import compiled
@@ -88,7 +88,9 @@ def _data(data: Any) -> Any:
         return ({"class_path": name} if name else {}) | chosen | rest
     if isinstance(data, str | type | GraphDataModule):
         return data
-    if isinstance(data, pd.DataFrame | networkx.Graph | os.PathLike):
+    if isinstance(data, pd.DataFrame | os.PathLike):
+        return {TABLE: data}
+    if isinstance(data, networkx.Graph):
         return {"class_path": "TableGraph", "edges": data, "nodes": None}
     is_list = isinstance(data, list | tuple) and any(isinstance(each, BaseData) for each in data)
     if not (is_list or isinstance(data, BaseData | Dataset)):

@@ -26,5 +26,5 @@ def arguments_of(instance: Any, names: Iterable[str]) -> Arguments:
     if isinstance(instance, GraphModule):
         return {key: value for key, value in instance.constructor_arguments.items() if key in names}
     # Such options follow others, such as the task, which may yet change.
-    unset = [*instance._defaulted, *["split"] * (instance.split == instance.default("split"))]
+    unset = [*instance._defaulted, *["split"] * (not instance._split_given)]
     return {name: None if name in unset else getattr(instance, name, UNKNOWN) for name in names}

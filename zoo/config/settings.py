@@ -26,6 +26,8 @@ from zoo.storage.records import Checkpoint, ConfigFile, FlagValues
 from zoo.storage.upgrade import assumed, upgrade
 
 CLASSES = {"model": MODELS, "data": DATA}
+#: Stands for a bare data frame or path, which is the edges unless the data is one file.
+TABLE = "bare_table"
 _OWN_FLAGS = ("config", "recipe", "ckpt_path", "safe", "print_config")
 _ABOUT_THE_FILE = ("format_version", "upgraded_from", "providers")
 # Settings that only make sense with the value that another setting had.
@@ -118,6 +120,11 @@ class Settings:
 
     def add(self, values: Mapping[str, Any]) -> None:
         values = dict(values)
+        if (table := values.pop(f"data.{TABLE}", None)) is not None:
+            if getattr(self.classes.get("data"), "path_arguments", ()) == ("file",):
+                values["data.file"] = table
+            else:
+                values = {"data": "TableGraph", "data.edges": table, "data.nodes": None} | values
         for kind in CLASSES:
             if (name := values.pop(kind, None)) is None:
                 continue

@@ -38,6 +38,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.graph_column": None,
         "data.graphs": None,
         "data.rank_against": "all",
+        "data.group_repeats": False,
         "model.degree_features": False,
         "model.readout": "sum",
         "model.readout_args": None,

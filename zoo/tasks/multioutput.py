@@ -51,10 +51,10 @@ class MultiOutput(SeveralTargets):
             single.set_coverage(level)
 
     def known(self, target: Tensor) -> Tensor:
-        return ~target.isnan()
+        return ~(target if target.ndim == 2 else target[..., 0]).isnan()
 
     def entry_losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        columns = zip(self.singles, scores.split(1, dim=1), target.T, strict=True)
+        columns = zip(self.singles, scores.split(1, dim=1), target.unbind(1), strict=True)
         return torch.stack([single.losses(*column) for single, *column in columns], dim=1)
 
     @Metric(higher_is_better=False, about="mean squared error")

@@ -32,6 +32,24 @@ def _r2(predicted: Tensor, true: Tensor) -> Tensor | None:
     return r2_score((predicted - mean) / spread, (true - mean) / spread)
 
 
+def _amounts(target: Tensor) -> Tensor:
+    """A target with bounds has each amount beside its side. See `Items`."""
+    return target if target.ndim == 1 else target[:, 0]
+
+
+def _meets_bound(predicted: Tensor, target: Tensor) -> Tensor:
+    return (predicted - target[:, 0]) * target[:, 1] > 0
+
+
+def _measured(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Without the bounds, whose errors are not known."""
+    return (
+        (scores, target)
+        if target.ndim == 1
+        else (scores[kept := target[:, 1] == 0], target[kept, 0])
+    )
+
+
 class Regression(Task):
     """The loss is on the transformed target. Metrics and predictions are in the target's units."""
 
@@ -62,7 +80,10 @@ class Regression(Task):
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         target = target.to(torch.promote_types(target.dtype, scores.dtype))
-        return self.scale.losses(scores[:, 0], target)
+        losses = self.scale.losses(scores[:, 0], _amounts(target))
+        if target.ndim == 1:
+            return losses
+        return losses * ~_meets_bound(self.scale.values(scores[:, 0]).to(target), target)
 
     @Metric(higher_is_better=False, about="mean squared error")
     def mse(self, scores: Tensor, target: Tensor) -> Tensor:
@@ -100,8 +121,11 @@ class Regression(Task):
         return {"predicted_total": float(predicted.sum()), "real_total": float(true.sum())}
 
     def _exact(self, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The predicted and the true values, in double precision."""
-        return self.predictions(scores.cpu().double()), target.cpu().double()
+        """The predicted and the true values, in double precision. To pass a bound is to hit it."""
+        predicted, true = self.predictions(scores.cpu().double()), target.cpu().double()
+        if true.ndim == 1:
+            return predicted, true
+        return true[:, 0].where(_meets_bound(predicted, true), predicted), true[:, 0]
 
     @Metric(
         higher_is_better=True,
@@ -121,7 +145,8 @@ class Regression(Task):
         return self.scale.errors(*self._exact(scores, target)).numpy()
 
     def _covered(self, scores: Tensor, target: Tensor, level: float) -> float | None:
-        if (bound := error_bound(self.calibration, level)) is None:
+        scores, target = _measured(scores, target)
+        if (bound := error_bound(self.calibration, level)) is None or not len(target):
             return None
         possible = (target >= self.scale.floor).cpu().numpy()
         return float(((self._errors(scores, target) <= bound) & possible).mean())
@@ -140,7 +165,8 @@ class Regression(Task):
         if "balance" in self.calibration:
             factor = balance(predicted, true)
             fitted["balance"], predicted = factor * self.calibration["balance"], factor * predicted
-        return fitted | fit_errors(self.scale.errors(predicted, true).numpy())
+        errors = self.scale.errors(predicted, true)
+        return fitted | fit_errors(_measured(errors, target.cpu())[0].numpy())
 
     def intervals(self, predictions: Tensor, level: float | None = None) -> dict[str, Tensor]:
         """`lower` and `upper`, or nothing if the calibration cannot vouch for this level."""
@@ -150,7 +176,7 @@ class Regression(Task):
         return {"lower": lower.minimum(predictions), "upper": upper.maximum(predictions)}
 
     def constant(self, target: Tensor) -> Tensor:
-        return self.scale.best_score(target.cpu().double()).reshape(1)
+        return self.scale.best_score(_amounts(target).cpu().double()).reshape(1)
 
     def remarks(self) -> list[str]:
         return [self._about_intervals(self.level)] if self.calibration else []
@@ -185,7 +211,7 @@ class Regression(Task):
         return prediction_table(data, {"prediction": predictions, **ends})
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
-        true, predicted = target.numpy(), self.predictions(scores).double().numpy()
+        true, predicted = _amounts(target).numpy(), self.predictions(scores).double().numpy()
         shares = {level: self._covered(scores, target, level) for level in _LEVELS}
         known = {level: share for level, share in shares.items() if share is not None}
         return {

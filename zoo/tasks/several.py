@@ -39,7 +39,9 @@ class SeveralTargets(Task):
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         # A node weighs as much as it has targets, so the step's loss is the mean over entries.
         known = self.known(target)
-        losses = self.entry_losses(scores, target.where(known, 0))
+        losses = self.entry_losses(
+            scores, target.nan_to_num() if target.is_floating_point() else target.clamp(min=0)
+        )
         return losses.where(known, 0).sum(1) / known.sum(1)
 
     def columns(self, scores: Tensor, target: Tensor) -> list[tuple[Tensor, Tensor]]:

@@ -1,6 +1,7 @@
 """From a schema to the target's rows, with the other tables linked to them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from datamodules.sources.database.leaks import (
 from datamodules.sources.database.loading import ALL, RawDatabase, link, read_tables
 from datamodules.sources.database.order import Order, content
 from datamodules.sources.database.schema import Schema
+from datamodules.tables import split_column
 from datamodules.tables.base import LabelledTables, column_names
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.labels import Labels
@@ -65,6 +67,7 @@ def read_relational(
     tables = read_tables(schema)
     unseen = [*columns, *filter(None, [data.split_column or encoding.split_column])]
     unseen += column_names(encoding.target)
+    unseen += split_column.find(tables[target], ()) if target in tables else []
     raw = link(
         tables, schema, target, until, Order(tables, target, unseen) if encoding.ordered else None
     )
@@ -111,18 +114,21 @@ def _labels(
 ) -> Labels:
     own = raw.target
     target = data.read_target(own, columns, encoding)
+    read_split = partial(data.read_split, named=own.schema.choice.named)
     if target is None or data.split in ("time", "column") or not encoding.ordered:
-        return data.read_split(own, target, encoding, times=own.times)._replace(held_out=None)
+        return read_split(own, target, encoding, times=own.times)._replace(held_out=None)
     # A drawn split must not follow the order of the file.
     order = raw.in_order(own.name, np.arange(own.size))
     ids, times = None if own.ids is None else own.ids.take(order), own.times
-    drawn = data.read_split(
+    drawn = read_split(
         replace(own, table=own.table.taking(order), ids=ids),
         target._replace(values=target.values[order]),
         encoding,
         times=None if times is None else times[order],
     )
     split = drawn.split and Split(*(np.sort(order[part]) for part in drawn.split))
+    assert drawn.target is not None
+    target = drawn.target._replace(values=drawn.target.values[np.argsort(order)])
     return drawn._replace(target=target, split=split, held_out=None)
 
 

@@ -1,7 +1,8 @@
 """SMILES to graphs, through RDKit. A change to any feature needs a new `VERSION`."""
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,8 @@ class Parsed(NamedTuple):
     graphs: GraphArrays
     descriptors: np.ndarray | None
     scaffolds: np.ndarray | None
+    #: The canonical SMILES, or the user's text where that is none.
+    keys: pa.Array
 
 
 def descriptor_names() -> list[str]:
@@ -51,13 +54,14 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
     atom_kinds: dict[tuple, int] = {}
     bond_kinds: dict[tuple, int] = {}
     skeletons: dict[str, int] = {}
+    keys = []
     atoms, bonds, ends, scaffolds = array("i"), array("B"), array("i"), array("i")
     pointer, edge_pointer = array("q", [0]), array("q", [0])
     values = np.zeros((len(smiles), len(descriptors)), np.float32)
     describe = rdMolDescriptors.Properties(descriptors).ComputeProperties if descriptors else None
     texts = (text for n in range(0, len(smiles), 4096) for text in smiles[n : n + 4096].to_pylist())
     bar = tqdm(texts, "Reading", len(smiles), False, unit=" molecules", delay=2, disable=None)
-    with rdBase.BlockLogs():
+    with rdBase.BlockLogs(), _legacy_stereo():
         for row, text in enumerate(bar):
             molecule = _molecule(text)
             if molecule is not None:
@@ -71,6 +75,7 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
             if with_scaffolds:
                 skeleton = MurckoScaffold.MurckoScaffoldSmiles(mol=molecule) if molecule else ""
                 scaffolds.append(skeletons.setdefault(skeleton, len(skeletons)))
+            keys.append((text or "") if molecule is None else Chem.MolToSmiles(molecule))
             pointer.append(len(atoms))
             edge_pointer.append(len(bonds))
     table = Chem.GetPeriodicTable()
@@ -88,7 +93,23 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
         blank=np.diff(pointer) == 0,
     )
     found = np.nan_to_num(values, posinf=0, neginf=0) if descriptors else None
-    return Parsed(graphs, found, np.asarray(scaffolds) if with_scaffolds else None)
+    return Parsed(graphs, found, np.asarray(scaffolds) if with_scaffolds else None, pa.array(keys))
+
+
+def is_smiles(text: str) -> bool:
+    with rdBase.BlockLogs():
+        return _molecule(text) is not None
+
+
+@contextmanager
+def _legacy_stereo() -> Iterator[None]:
+    """The newer perception says cis or trans, which depends on the order of the atoms."""
+    before = Chem.GetUseLegacyStereoPerception()
+    Chem.SetUseLegacyStereoPerception(True)
+    try:
+        yield
+    finally:
+        Chem.SetUseLegacyStereoPerception(before)
 
 
 def _molecule(text: str | None) -> Any:
@@ -96,7 +117,12 @@ def _molecule(text: str | None) -> Any:
     smiles = (text or "").partition(" |")[0]
     if not smiles or not smiles.isascii() or len(smiles.split()) > 1:
         return None
-    return Chem.MolFromSmiles(text)
+    molecule = Chem.MolFromSmiles(text)
+    if molecule is not None and ":" in smiles:
+        # Numbers that map atoms would make one molecule look like several.
+        for atom in molecule.GetAtoms():
+            atom.SetAtomMapNum(0)
+    return molecule
 
 
 def _atoms(molecule: Any) -> Iterable[tuple]:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from datamodules.batching.dataset import Dataset
 from datamodules.batching.structure import Structure
+from datamodules.collection.repeats import row_hashes
 from datamodules.collection.structure import Collection
 from datamodules.errors import UsageError
 from datamodules.tables.base import LabelledTables, Source, column_names
@@ -18,10 +19,11 @@ from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import Notation, check_marks
 from datamodules.tables.encoder import TableEncoder
 from datamodules.tables.files.reader import Dialect, check_encoding
-from datamodules.tables.files.table import Column, Table, counted, folded, quoted
+from datamodules.tables.files.table import Column, Table, counted, folded, matches, quoted
 from datamodules.tables.graph_rows import encode_graph_rows, speaking_of_graphs
 from datamodules.tables.labels import Encoding
-from datamodules.tables.raw import RawTable, with_names
+from datamodules.tables.raw import RawTable
+from datamodules.tables.split_column import in_own_order
 
 _QUOTED = 3
 
@@ -38,8 +40,9 @@ class Molecules(LabelledTables):
     """A table with a SMILES string in each row. It needs the extra `chem`.
 
     Args:
-        file: The table, in CSV, TSV, Parquet or .xlsx. In Python, also a data frame.
-        smiles: The column of SMILES. By default the one that has smiles in its name.
+        file: A table in CSV, TSV, Parquet or .xlsx, a .smi file or an SD file. In Python, also a
+            data frame or a list of SMILES.
+        smiles: The column of SMILES. By default the one with smiles in its name or its cells.
         target: The column to predict, or several joined by commas. An empty cell is a gap.
         id_column: A column of ids. By default rows are numbered from 0.
         features: Other columns to use as features of the whole molecule. By default none.
@@ -51,6 +54,8 @@ class Molecules(LabelledTables):
         decimal: The decimal mark: a point or a comma. By default the cells decide.
         thousands: The mark between thousands, if numbers have one.
         missing: Values that mean a missing feature or label, besides an empty cell.
+        group_repeats: Keep the repeats of a molecule in one part, whatever the order of the rows.
+            Without it, rows are split as they stand, as in MoleculeNet.
     """
 
     splits = ("random", "column", "kfold", "scaffold")
@@ -72,9 +77,10 @@ class Molecules(LabelledTables):
         decimal: str | None = None,
         thousands: str | None = None,
         missing: list[str] | str | None = None,
+        group_repeats: bool = True,
         **kwargs: Any,
     ) -> None:
-        self.split_column = split_column
+        self.split_column, self.group_repeats = split_column, group_repeats
         super().__init__(**kwargs)
         if find_spec("rdkit") is None:
             raise UsageError("Molecules needs RDKit, an extra: pip install 'gnn-zoo[chem]'.")
@@ -110,20 +116,27 @@ class Molecules(LabelledTables):
             # Before the slow part.
             for name in targets:
                 table.require(name, "--data.target")
-            encoding.smiles = column.name
+            encoding.smiles, encoding.grouped = column.name, self.group_repeats
             encoding.descriptors = chemistry.descriptor_names() if self.descriptors else []
         by_scaffold = self.split == "scaffold" and bool(targets) and all(map(raw.has, targets))
-        graphs, descriptors, scaffolds = chemistry.parse(smiles, encoding.descriptors, by_scaffold)
+        graphs, descriptors, scaffolds, keys = chemistry.parse(
+            smiles, encoding.descriptors, by_scaffold
+        )
         assert graphs.blank is not None
         unread = _unread(column, graphs.blank, self.fitted is None)
+        repeats = None
+        if encoding.grouped:
+            raw.ids, repeats = keys, row_hashes(raw.size, [keys.to_numpy(zero_copy_only=False)])
+        categorical = column_names(self.categorical, table)
+        choice = Choice(column_names(self.features, table) + categorical, (), categorical)
 
         with speaking_of_graphs():
             target = self.read_target(raw, targets, encoding)
             target = target and target.without(graphs.blank)
-            labels = self.read_split(raw, target, encoding, scaffolds=scaffolds)
+            labels = self.read_split(
+                raw, target, encoding, scaffolds=scaffolds, repeats=repeats, named=choice.named
+            )
             if encoding.graph_columns is None:
-                categorical = column_names(self.categorical, table)
-                choice = Choice(column_names(self.features, table) + categorical, (), categorical)
                 train = labels.training_rows(raw.size)
                 encoding.graph_columns = TableEncoder.fit(raw, choice, train)
 
@@ -137,15 +150,22 @@ class Molecules(LabelledTables):
         graph.node_ids, graph.shown = ids, {"smiles": smiles}
         graph.notes[:0] = [f"{graphs.describe()}, from {table.origin}", *table.skipped()]
         graph.warnings += unread
+        if graph.split is not None and graph.target is not None:
+            written = smiles.fill_null("").to_numpy(zero_copy_only=False)
+            ties = graph.target, row_hashes(raw.size, [graph.features, written])
+            train = in_own_order(graph.split.train, repeats, *ties)
+            graph.split = graph.split._replace(train=train)
         dataset = Dataset.of(graph, Collection(graphs))
-        dataset.rows.blank = graphs.blank
+        dataset.rows.blank, dataset.rows.keys = graphs.blank, keys
         return dataset
 
     def node_column(self, name: str) -> pa.Array:
         return RawTable(table=self._table()).text(name)
 
     def _table(self) -> Table:
-        table = with_names(self.file, "file", Dialect(self.delimiter, self.encoding, self.decimal))
+        from datamodules.sources.molecules.files import read_molecules
+
+        table = read_molecules(self.file, Dialect(self.delimiter, self.encoding, self.decimal))
         if len(table) == 0:
             raise UsageError(f"{table.origin} is empty below its header. It needs a molecule.")
         return table
@@ -157,6 +177,8 @@ class Molecules(LabelledTables):
             if (index := table.find(name)) is not None:
                 return index
         found = [n for n, name in enumerate(table.names or ()) if "smiles" in folded(name)]
+        if not found:
+            found = [n for n in range(len(table.columns)) if _holds_smiles(table.column(n))]
         if len(found) != 1:
             names = ", ".join(map(quoted, (table.names or [])[:20]))
             raise UsageError(
@@ -174,8 +196,16 @@ class Molecules(LabelledTables):
             return node_ids(table.column(index))
 
 
+def _holds_smiles(column: Column) -> bool:
+    """Single letters, such as N for no, are SMILES too."""
+    from datamodules.sources.molecules.chemistry import is_smiles
+
+    cells = column.values.drop_null()[:20].to_pylist() if column.values.type == "string" else []
+    return 2 * sum(len(cell) > 2 and is_smiles(cell) for cell in cells) > len(cells)
+
+
 def _unread(column: Column, blank: np.ndarray, training: bool) -> list[str]:
-    """The warning about SMILES that do not parse. So many that it is another column, an error."""
+    """The warning about SMILES that do not parse. If training would lose many, an error."""
     if not blank.any():
         return []
     rows = np.flatnonzero(blank)
@@ -185,6 +215,11 @@ def _unread(column: Column, blank: np.ndarray, training: bool) -> list[str]:
         f"{column.origin}: {len(rows):,} of the {counted(len(blank), 'value')} of "
         f"{quoted(column.name)} cannot be read as SMILES, such as {shown}."
     )
-    if blank.all() or (training and blank.mean() > 0.5):
-        raise UsageError(f"{sentence} Check --data.smiles.")
+    if matches(column.text.filter(blank), r"^\S*>\S*>").mean() > 0.5:
+        raise UsageError(
+            f"{sentence} They are reactions. Give one molecule in each row, such as the product, "
+            "or several joined by points."
+        )
+    if blank.all() or (training and len(rows) > min(len(blank) / 2, max(5, len(blank) / 20))):
+        raise UsageError(f"{sentence} Check --data.smiles, or correct or remove those rows.")
     return [f"{sentence} Their rows are not trained on or scored, and get empty predictions."]

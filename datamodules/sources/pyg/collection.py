@@ -11,25 +11,44 @@ import scipy.sparse
 from datamodules.base import GraphDataModule
 from datamodules.batching.dataset import Dataset
 from datamodules.collection import structure
+from datamodules.collection.repeats import first_alike, row_hashes
 from datamodules.core import drift
 from datamodules.core.graph import Graph, Split
 from datamodules.core.nouns import about_graphs
-from datamodules.core.splits import split_by_group
+from datamodules.core.splits import split_by_group, split_with_repeats
+from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
-from datamodules.sources.pyg.data import MASKS, as_array, as_numbers, read_data
+from datamodules.sources.pyg.data import (
+    MASKS,
+    as_array,
+    as_numbers,
+    is_name,
+    not_used,
+    read_data,
+    without,
+)
 from datamodules.sources.pyg.labels import with_labels
 
 _OF_NODES, _OF_EDGES = ("x",), ("edge_attr", "edge_weight")
 _OWN_COLUMNS = "graph_x"
+#: The key in the preprocessing which says that the repeats of a graph stay in one part.
+_GROUPED = "grouped"
 
 
-def read_many(module: GraphDataModule, dataset: Sequence[Any]) -> Graph | Dataset:
+def read_many(
+    module: GraphDataModule,
+    dataset: Sequence[Any],
+    group_repeats: bool,
+    ignore: Sequence[str],
+    published: bool,
+) -> Graph | Dataset:
     from torch_geometric.data import Data
 
     items = [dataset[index] for index in range(len(dataset))]
     for index, item in enumerate(items):
         if not isinstance(item, Data):
             raise UsageError(f"Graph {index} is a {type(item).__name__}, and not a PyG Data.")
+    items = [without(item, ignore) for item in items]
     edges = [_edges(item, index) for index, item in enumerate(items)]
     sizes = np.array([_size(item, own) for item, own in zip(items, edges, strict=True)], np.int64)
     if not sizes.any():
@@ -49,18 +68,27 @@ def read_many(module: GraphDataModule, dataset: Sequence[Any]) -> Graph | Datase
 
     graph_of_node = np.repeat(np.arange(len(items)), sizes)
     used = {"edge_index", "num_nodes", "y", *_OF_NODES, *_OF_EDGES}
+    grouped = _GROUPED in module.fitted.preprocessing if module.fitted else group_repeats
+    repeats = np.arange(len(items))
+    if grouped and any("y" in item for item in items):
+        repeats = _repeats(union, graph_of_node, len(items), module.direction != "undirected")
     if module.wants.pairs or _is_per_node(module, items, sizes):
         found: Graph | Dataset
-        found = graph = _per_node(module, union, items, sizes, graph_of_node)
-        used, warnings = used | set(MASKS), graph.warnings
+        found = graph = _per_node(module, union, items, sizes, graph_of_node, repeats)
+        used, stored = used | set(MASKS), graph.preprocessing
     else:
-        found = _per_graph(module, union, items, graph_of_node)
-        used, warnings = used | {_OWN_COLUMNS}, found.report.warnings
-    warnings += [
-        f"The graphs' {key} is not used. Features go in x, edge_attr or {_OWN_COLUMNS}."
-        for key in sorted({key for item in items[:100] for key in item.keys()} - used)  # noqa: SIM118
-        if any(np.ndim(item[key]) for item in items[:100] if key in item)
-    ]
+        found = _per_graph(module, union, items, graph_of_node, repeats)
+        used, stored = used | {_OWN_COLUMNS}, found.encoding
+    stored |= {_GROUPED: True} if grouped else {}
+    advice = f"Features go in x, edge_attr or {_OWN_COLUMNS}."
+    unused = {
+        key: "" if is_name(key, value) or key == "idx" else advice
+        for item in items[:100]
+        for key, value in item.items()
+        if key not in used and (isinstance(value, list | tuple) or np.ndim(value))
+    }
+    report = found if isinstance(found, Graph) else found.report
+    not_used(report, unused, refuse=not (published or module.fitted))
     return found
 
 
@@ -72,7 +100,12 @@ def _is_per_node(module: GraphDataModule, items: list[Any], sizes: np.ndarray) -
 
 
 def _per_node(
-    module: GraphDataModule, union: Any, items: list[Any], sizes: np.ndarray, owners: np.ndarray
+    module: GraphDataModule,
+    union: Any,
+    items: list[Any],
+    sizes: np.ndarray,
+    owners: np.ndarray,
+    repeats: np.ndarray,
 ) -> Graph:
     """One ordinary graph. Without masks, whole graphs are held out."""
     for key in ("y", *(MASKS if module.split == "public" else ())):
@@ -84,7 +117,7 @@ def _per_node(
         nodes = np.flatnonzero(labelled)
         split = Split(nodes[:0], nodes[:0], nodes)  # A test scores all that are new.
         if module.fitted is None or module.fitted.num_nodes == len(owners):
-            split = split_by_group(nodes, owners, module.draw_split)
+            split = split_by_group(nodes, repeats[owners], module.draw_split)
         for key, nodes in zip(MASKS, split, strict=True):
             union[key] = np.bincount(nodes, minlength=len(owners)) > 0
         graph = read_data(module, union, 0)
@@ -96,7 +129,7 @@ def _per_node(
 
 
 def _per_graph(
-    module: GraphDataModule, union: Any, items: list[Any], owners: np.ndarray
+    module: GraphDataModule, union: Any, items: list[Any], owners: np.ndarray, repeats: np.ndarray
 ) -> Dataset:
     columns = _one_row_each(items, _OWN_COLUMNS, gaps=False)
     width = 0 if columns is None else columns.shape[1]
@@ -117,7 +150,7 @@ def _per_graph(
         rows.notes, rows.warnings = said
     if module.fitted is None:
         try:
-            rows.split = module.split_of(rows.labels)
+            rows.split = _drawn(module, rows, repeats)
         except UsageError as error:
             raise UsageError(about_graphs(str(error))) from None
         # Structural features are fitted on the nodes that this mask marks.
@@ -126,7 +159,21 @@ def _per_graph(
     if module.fitted is not None and found.fingerprint() != module.fitted.fingerprint:
         graphs = np.flatnonzero(found.labelled)
         found.split = Split(graphs[:0], graphs[:0], graphs)  # A test scores all that are new.
+    elif module.fitted is not None:
+        found.split = _drawn(module, rows, repeats)
     return found
+
+
+def _drawn(module: GraphDataModule, rows: Graph, repeats: np.ndarray) -> Split:
+    if rows.target is None or not len(labelled := np.flatnonzero(rows.labelled)):
+        return module.split_of(None)
+    return split_with_repeats(labelled, repeats, strata(rows.target[labelled]), module.draw_split)
+
+
+def _repeats(union: Any, owners: np.ndarray, count: int, directed: bool) -> np.ndarray:
+    edges = union.edge_index
+    of_edges = row_hashes(edges.shape[1], [union.edge_attr, union.edge_weight])
+    return first_alike(count, owners, edges, row_hashes(len(owners), [union.x]), of_edges, directed)
 
 
 def _edges(item: Any, index: int) -> np.ndarray:

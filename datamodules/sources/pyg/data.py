@@ -1,5 +1,6 @@
-"""A PyG `Data` as a graph, with a warning for whatever it holds that is not used."""
+"""A PyG `Data` as a graph, which refuses whatever it holds that would not be used."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,13 +10,16 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.dataset import Report
 from datamodules.core import drift
+from datamodules.core.checks import check_unseen
 from datamodules.core.graph import MAX_EDGE_FEATURES, Features, Graph
 from datamodules.core.spec import GraphSpec
 from datamodules.core.splits import split_from_masks
 from datamodules.core.wants import Wants
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.network import made_features
+from datamodules.questions import ask
 from datamodules.sources.pyg.labels import with_labels
 
 # Below this share of non-zero entries, the sparse product beats the dense one.
@@ -29,12 +33,18 @@ def read_data(
     split_index: int | None,
     weight_key: str | None = None,
     edge_keys: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    published: bool = False,
 ) -> Graph:
-    """`data` for a data module's task. Without `x`, nodes get the features that tables would."""
+    """`data` for a data module's task. Without `x`, nodes get the features that tables would.
+
+    What a `published` data set holds besides is not the user's, so it is only noted.
+    """
     fitted = module.fitted
     state = fitted.preprocessing if fitted else {}
     weight_key = weight_key or str(state.get("weight_key", "")) or None
-    graph = graph_from_pyg(data, split_index, weight_key, module._target_wants, fitted, edge_keys)
+    data, wants = without(data, ignore), module._target_wants
+    graph = graph_from_pyg(data, split_index, weight_key, wants, fitted, edge_keys, published)
     graph.notes.insert(0, f"Nodes: {graph.num_nodes:,}, edges: {graph.edges.shape[1]:,}")
     plan = made_features.stored_plan(state)
     if data.x is not None:
@@ -68,6 +78,36 @@ def read_data(
     return graph
 
 
+def without(data: Any, keys: Sequence[str]) -> Any:
+    """A `Data` that lacks these attributes."""
+    from torch_geometric.data import Data, HeteroData, TemporalData
+
+    if isinstance(data, HeteroData):
+        raise UsageError(
+            "A HeteroData needs the type that has the target: datamodules.Database(data, "
+            "'TYPE.y'). For one kind of node, pass data.to_homogeneous()."
+        )
+    if isinstance(data, TemporalData):
+        raise UsageError(
+            "A TemporalData is a table of events. Put its src, dst and t in a data frame, and "
+            "pass datamodules.TableGraph(frame, time_column='t')."
+        )
+    if not isinstance(data, Data):
+        raise UsageError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
+    data = copy.copy(data) if keys else data
+    for key in keys:
+        del data[key]
+    return data
+
+
+def not_used(report: Graph | Report, advice: dict[str, str], refuse: bool) -> None:
+    """`advice` says of each attribute that no model would read where it could go."""
+    for key, sentence in advice.items():
+        if refuse and sentence:
+            ask(f"The graph's {key} would not be used. {sentence} Or list it in --data.ignore.")
+    report.notes += [f"Not used: {', '.join(advice)}"] if advice else []
+
+
 def graph_from_pyg(
     data: Any,
     split_index: int | None = 0,
@@ -75,6 +115,7 @@ def graph_from_pyg(
     wants: Wants = Wants(),  # noqa: B008
     fitted: GraphSpec | None = None,
     edge_keys: Sequence[str] | None = None,
+    published: bool = False,
 ) -> Graph:
     """Convert a PyG `Data` of tensors, arrays or lists. Without `x`, the one feature is 1.
 
@@ -82,10 +123,6 @@ def graph_from_pyg(
     names the edge weights, in place of `edge_weight`, and `edge_keys` the edge features, in
     place of `edge_attr`.
     """
-    from torch_geometric.data import Data
-
-    if not isinstance(data, Data):
-        raise UsageError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
     edges = as_array(data.edge_index, "edge_index")
     if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
         raise UsageError(
@@ -105,21 +142,27 @@ def graph_from_pyg(
         )
     if weight_key:
         graph.preprocessing["weight_key"] = weight_key
+    masks = None if split_index is None else _masks(data, graph.num_nodes, split_index)
     if data.y is not None:
         y, count = as_array(data.y, "y"), graph.num_nodes
         several = y.ndim == 2 and len(y) == count and y.shape[1] > 1
-        width = len(fitted.targets) if fitted and fitted.targets else 1
+        widths = (len(fitted.targets) or 1, fitted.num_classes * several) if fitted else (1,)
         # Vectors and predictions do not need a target, and it may be one of the whole graph.
-        if y.size == width * count or not (fitted or wants.pairs):
-            graph = with_labels(graph, y if several else _one_each(y, count, "y"), wants, fitted)
+        if y.size / count in widths or not (fitted or wants.pairs):
+            y, tested = y if several else _one_each(y, count, "y"), masks and masks[2] & ~masks[0]
+            graph = with_labels(graph, y, wants, fitted, tested)
+            if masks and graph.labels and graph.labels.has_classes and not (fitted or wants.pairs):
+                _check_marked(y, graph.labelled, masks)
     used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
     if split_index is None or "train_mask" in data:
         used |= set(MASKS)
-    if split_index is not None and "train_mask" in data:
-        _take_masks(data, graph, split_index)
+    if masks:
+        scored = True if graph.target is None else graph.labelled
+        graph.split = split_from_masks(*(mask & scored for mask in masks))
+        graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
     elif split_index is not None and graph.target is not None:
         graph.notes.append("The graph has no train_mask, so the split is random.")
-    graph.warnings += _unused(data, used, graph)
+    not_used(graph, dict(_unused(data, used, graph)), refuse=not (published or fitted))
     return graph
 
 
@@ -191,7 +234,7 @@ def _features(x: Any) -> Features:
 def _take_edge_features(
     data: Any, graph: Graph, named: Sequence[str] | None, weight_key: str, fitted: GraphSpec | None
 ) -> Sequence[str]:
-    """Returns the keys that need no further warning."""
+    """Returns the keys that are used."""
     keys = named if named is not None else [key for key in ["edge_attr"] if key != weight_key]
     if fitted:
         # Without the keys of training, edge_attr holds their columns, or a table's encoded ones.
@@ -209,10 +252,9 @@ def _take_edge_features(
     try:
         parts = [_edge_rows(data[key], graph.edges.shape[1], key) for key in keys]
     except UsageError as error:
-        if named:
+        if named or fitted:
             raise
-        graph.warnings.append(f"The graph's {', '.join(keys)} is not used: {error}")
-        return keys
+        raise UsageError(f"{error} Or list it in --data.ignore.") from None
     # A graph without edges can be scored, but says nothing of what its features are like.
     if parts and (fitted or graph.edges.size):
         graph.edge_features = np.hstack(parts) if len(parts) > 1 else parts[0]
@@ -232,10 +274,12 @@ def _edge_rows(value: Any, count: int, name: str) -> np.ndarray:
     return as_numbers(rows, name)
 
 
-def _take_masks(data: Any, graph: Graph, index: int) -> None:
+def _masks(data: Any, count: int, index: int) -> list[np.ndarray] | None:
+    if "train_mask" not in data:
+        return None
     masks = []
     for name in MASKS:
-        mask = as_array(data[name], name) if name in data else np.zeros(graph.num_nodes)
+        mask = as_array(data[name], name) if name in data else np.zeros(count)
         if mask.ndim == 2:
             check_range("--data.split_index", index, below=mask.shape[1])
             mask = mask[:, index]
@@ -246,19 +290,25 @@ def _take_masks(data: Any, graph: Graph, index: int) -> None:
                 f"{name} must hold True or False for each node. To turn node numbers into that, "
                 "use torch_geometric.utils.index_to_mask."
             )
-        masks.append(_one_each(mask, graph.num_nodes, name).astype(bool))
-    scored = True if graph.target is None else graph.labelled
-    graph.split = split_from_masks(*(mask & scored for mask in masks))
-    graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
-    lost = int(masks[0].sum()) - len(graph.split.train)
-    if graph.labels and graph.labels.has_classes and lost:
-        graph.warnings.append(
-            f"{lost:,} of the nodes in train_mask have no label, so nothing is learnt from them. "
-            "A negative y means no label: if it is a class, number the classes from 0."
+        masks.append(_one_each(mask, count, name).astype(bool))
+    return masks
+
+
+def _check_marked(y: np.ndarray, labelled: np.ndarray, masks: list[np.ndarray]) -> None:
+    """Nodes that a mask marks, and whose y is taken for no label."""
+    if y.ndim > 1:
+        return
+    negative = y < 0 if y.dtype.kind in "if" else np.zeros(len(y), bool)
+    if lost := int((masks[0] & negative & ~labelled).sum()):
+        ask(
+            f"{lost:,} of the nodes in train_mask have a negative y, which means no label. Take "
+            "them out of the mask or, if that is a class, number the classes from 0."
         )
+    given = masks[2] & ~negative & np.array([v is not None and v == v != "" for v in y.tolist()])
+    check_unseen(int(given.sum()), int((given & labelled).sum()), "take them out of test_mask")
 
 
-def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[str]:
+def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[tuple[str, str]]:
     for key in sorted(set(data.keys()) - used):
         value = data[key]
         shape: Any = (
@@ -270,12 +320,22 @@ def _unused(data: Any, used: set[str], graph: Graph) -> Iterator[str]:
         per_edge = length == edges and (
             length != graph.num_nodes or "edge" in key or "weight" in key
         )
-        if key.startswith(("train_", "val_", "valid_", "test_")):
+        if is_name(key, value):
+            advice = ""
+        elif key.startswith(("train_", "val_", "valid_", "test_")):
             advice = "A split needs train_mask, with val_mask and test_mask."
         elif per_edge and np.prod(shape[1:]) == 1:
-            advice = f"If it holds weights, set data.edge_weight = data.{key}; if not, remove it."
+            advice = f"If it holds weights, set data.edge_weight = data.{key}."
         elif per_edge or "edge" in key:
             advice = "Edge features go in edge_attr, for a model that is trained with them."
         else:
             advice = "To use it as features, make it part of x."
-        yield f"The graph's {key} is not used. {advice}"
+        yield key, advice
+
+
+def is_name(key: str, value: Any) -> bool:
+    """Ids and text say what a node is called, which is no input."""
+    text = isinstance(value, list | tuple | np.ndarray) and all(
+        isinstance(v, str) for v in value[:9]
+    )
+    return bool(text) or key.rpartition("_")[2] in ("id", "ids", "name", "names")

@@ -2,11 +2,13 @@
 
 import hashlib
 import inspect
+import random
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.dataset import Dataset
@@ -17,6 +19,7 @@ from datamodules.network.structure import Network
 from datamodules.sources.pyg.collection import read_many
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.storage.cache import cache_dir, locked
+from datamodules.tables.base import column_names
 
 
 class PyGDataset(GraphDataModule):
@@ -26,6 +29,8 @@ class PyGDataset(GraphDataModule):
         name: A class in `torch_geometric.datasets`, or a class path. In Python, also a data set
             object, a `Data` or a list of them.
         args: The class's arguments. Its `root` is a folder in the cache unless given here.
+        ignore: Attributes to leave out, such as pos.
+        group_repeats: Keep the repeats of a graph in one part of the split.
     """
 
     #: `public` is the data set's own masks, or a random split if it has none.
@@ -33,7 +38,14 @@ class PyGDataset(GraphDataModule):
     shapes = (Network, Collection)
     name: Any
 
-    def __init__(self, name: Any = None, args: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        name: Any = None,
+        args: dict[str, Any] | None = None,
+        ignore: list[str] | str | None = None,
+        group_repeats: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         if name is None:
             raise UsageError(
@@ -42,15 +54,19 @@ class PyGDataset(GraphDataModule):
         if args and not isinstance(name, str):
             raise UsageError("PyGDataset takes `args` only with the name of a class.")
         self.name, self.args = name, args
+        self.ignore, self.group_repeats = ignore, group_repeats
 
     def read(self) -> Graph | Dataset:
         from torch_geometric.data.data import BaseData
 
         data = self._build() if isinstance(self.name, str) else self.name
         many = data if not isinstance(data, BaseData) and hasattr(data, "__len__") else [data]
+        ignore = column_names(self.ignore)
+        published = type(data).__module__.startswith("torch_geometric.datasets.")
         if len(many) != 1 or (self.fitted and self.fitted.packed):
-            return read_many(self, many)
-        return read_data(self, many[0], self.split_index if self.split == "public" else None)
+            return read_many(self, many, self.group_repeats, ignore, published)
+        index = self.split_index if self.split == "public" else None
+        return read_data(self, many[0], index, ignore=ignore, published=published)
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target)
@@ -63,9 +79,10 @@ class PyGDataset(GraphDataModule):
         if "root" in signature.parameters:
             args.setdefault("root", str(folder))
         # PyG's data sets download and process in their constructors, with no lock of their own.
-        with locked(folder), torch.random.fork_rng(devices=[]):
+        with locked(folder), isolate_rng(include_cuda=False):
             # Those that draw a graph or a split must draw the same in every process and run.
-            torch.default_generator.manual_seed(self.split_seed)
+            for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+                seed(self.split_seed % 2**32)
             try:
                 signature.bind(**args)
                 return cls(**args)

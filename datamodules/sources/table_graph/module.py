@@ -71,6 +71,7 @@ class TableGraph(LabelledTables):
             none, or the edge_attr of a PyG Data.
         graph_column: For many graphs, the node column that names each node's graph.
         graphs: A table with a row for each graph, which holds the target and further features.
+        group_repeats: Keep the repeats of a graph in one part of the split.
     """
 
     path_arguments = ("edges", "nodes", "tokens", "destination_nodes", "graphs")
@@ -107,10 +108,12 @@ class TableGraph(LabelledTables):
         edge_target: str | None = None,
         graph_column: str | None = None,
         graphs: Source | None = None,
+        group_repeats: bool = True,
         **kwargs: Any,
     ) -> None:
         self.edge_target = _name(edge_target)
         self.graph_column, self.graphs = _name(graph_column), graphs
+        self.group_repeats = group_repeats
         self.split_column, self.time_column = _name(split_column), _name(time_column)
         self.bipartite = bipartite or destination_nodes is not None
         self.destination_nodes = destination_nodes
@@ -201,11 +204,11 @@ class TableGraph(LabelledTables):
         graphs = None if per_graph is None else raw.graphs
         if graphs:
             targets = column_names(self.target, graphs.table)
-            of_graphs = stages.label_graphs(self, graphs, targets, encoding)
+            of_graphs = stages.label_graphs(self, raw, targets, self._choice(graphs), encoding)
             labels = stages.labels_within(graphs, of_graphs)
         else:
             targets = column_names(self.target, raw.nodes.table)
-            labels = stages.label_nodes(self, raw, targets, encoding)
+            labels = stages.label_nodes(self, raw, targets, self._choice(raw.nodes), encoding)
 
         if self.fitted is None:
             if graphs:
@@ -269,6 +272,8 @@ class TableGraph(LabelledTables):
         encoding = self._encoding(GraphEncoding, FORMAT_VERSION, {"features", "on_edges"}, refusal)
         if self.fitted is None:
             encoding.id_column = None
+            if self.graph_column and self.group_repeats:
+                encoding.grouped = True
             if self._is_relational:
                 encoding.on_edges = bool(self.edge_target)
             return encoding
@@ -296,12 +301,13 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "bipartite, time_column and edge_target need an edge table, and not a PyG Data."
             )
-        for name in (*NODE_COLUMNS, "nodes", "ignore", "tokens", "graph_column"):
+        for name in (*NODE_COLUMNS, "nodes", "tokens", "graph_column"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
         stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2
         keys = None if self.edge_features is None else column_names(self.edge_features)
-        return read_data(self, self.edges, self.split_index * stacked, self.weight_column, keys)
+        index, ignore = self.split_index * stacked, column_names(self.ignore)
+        return read_data(self, self.edges, index, self.weight_column, keys, ignore)
 
     def _dropped(self, edge_columns: list[str], encoding: GraphEncoding) -> Iterator[str]:
         """Notes say the same of files, but a Python program may never show those."""
@@ -331,7 +337,7 @@ class TableGraph(LabelledTables):
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
-    *("class_weights", "log_target", "inductive", "folds"),
+    *("class_weights", "log_target", "inductive", "folds", "_split_given"),
 )
 
 

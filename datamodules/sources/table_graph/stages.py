@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.batching.dataset import Dataset
 from datamodules.collection import structure
-from datamodules.core.graph import MAX_EDGE_FEATURES, Graph, Split
+from datamodules.collection.repeats import first_alike, row_hashes
+from datamodules.core.graph import MAX_EDGE_FEATURES, Features, Graph, Split
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph.bipartite import describe_kinds
 from datamodules.sources.table_graph.encoding import GraphEncoding
@@ -16,7 +19,7 @@ from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.encoder import TableEncoder
-from datamodules.tables.files.table import quoted
+from datamodules.tables.files.table import positions, quoted
 from datamodules.tables.graph_rows import encode_graph_rows, speaking_of_graphs
 from datamodules.tables.labels import Labels
 from datamodules.tables.raw import RawTable
@@ -25,19 +28,61 @@ _FEWER = "Name fewer columns in --data.edge_features, or merge rare categories."
 
 
 def label_nodes(
-    data: LabelledTables, raw: RawGraph, targets: list[str], encoding: GraphEncoding
+    data: LabelledTables, raw: RawGraph, targets: list[str], choice: Choice, encoding: GraphEncoding
 ) -> Labels:
     target = data.read_target(raw.nodes, targets, encoding)
     count = next((kind.size for kind in raw.kinds if kind.name == encoding.target_kind), None)
     graphs = raw.graphs.of_node if raw.graphs else None
-    return data.read_split(raw.nodes, target, encoding, graphs=graphs, count=count)
+    if target and (repeats := _repeats(data, raw, choice, encoding)) is not None:
+        graphs = repeats[graphs]
+    return data.read_split(
+        raw.nodes, target, encoding, graphs=graphs, count=count, named=choice.named
+    )
 
 
 @speaking_of_graphs()
 def label_graphs(
-    data: LabelledTables, graphs: RawGraphs, targets: list[str], encoding: GraphEncoding
+    data: LabelledTables, raw: RawGraph, targets: list[str], choice: Choice, encoding: GraphEncoding
 ) -> Labels:
-    return data.read_split(graphs, data.read_target(graphs, targets, encoding), encoding)
+    assert raw.graphs is not None
+    target = data.read_target(raw.graphs, targets, encoding)
+    repeats = _repeats(data, raw, choice, encoding) if target else None
+    return data.read_split(raw.graphs, target, encoding, repeats=repeats, named=choice.named)
+
+
+def _repeats(
+    data: LabelledTables, raw: RawGraph, choice: Choice, encoding: GraphEncoding
+) -> np.ndarray | None:
+    """For each graph, the first with the same nodes and edges."""
+    if raw.graphs is None or not encoding.grouped:
+        return None
+    nodes, numbering = raw.nodes, raw.numbering
+    if encoding.features is None:
+        names = [column.name for column, _ in raw.of_nodes(choice).among(nodes)[0]]
+    else:
+        names = [column.name for column in encoding.features.columns]
+    cells = [_cells(nodes, name) for name in names if nodes.has(name)]
+    if raw.tokens is not None and (words := pc.unique(raw.tokens.words).to_pylist()):
+        cells.append(raw.tokens.encode(numbering.ids, words)[0])
+    edge_names = raw.edges.table.names if raw.edges.table else None
+    of_edges = [_cells(raw.edges, name) for name in edge_names or ()]
+    return first_alike(
+        raw.graphs.size,
+        raw.graphs.of_node,
+        numbering.edges,
+        row_hashes(nodes.size, cells),
+        row_hashes(numbering.edges.shape[1], [numbering.weight, *of_edges]),
+        data.direction != "undirected",
+    )
+
+
+def _cells(raw: RawTable, name: str) -> Features:
+    """A number for each row, which equal cells share."""
+    assert raw.table is not None
+    column = raw.table.column(raw.table.require(name, "a feature"))
+    nested = pa.types.is_nested(column.values.type)
+    text = pa.array(map(str, column.values.to_pylist())) if nested else raw.notation.labels(column)
+    return positions(text, pc.unique(text))
 
 
 def labels_within(graphs: RawGraphs, labels: Labels) -> Labels:

@@ -12,9 +12,9 @@ from datamodules.tables.columns.numbers import OTHERWISE
 from datamodules.tables.columns.text import is_free_text
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.columns.vectors import why_no_vectors
-from datamodules.tables.files.table import Column, among, matches, quoted
+from datamodules.tables.files.table import Column, matches, quoted
 from datamodules.tables.raw import RawTable
-from datamodules.tables.split_column import PART_NAMES
+from datamodules.tables.split_column import names_parts
 
 IGNORED, NOT_CHOSEN = "in --data.ignore", "not in --data.features"
 _ID_NAME = re.compile(
@@ -31,6 +31,10 @@ class Choice:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     text: Sequence[str] = ()
+
+    @property
+    def named(self) -> list[str]:
+        return [*(self.features or ()), *self.ignore, *self.categorical, *self.text]
 
     def only(self, keep: Callable[[str], bool]) -> "Choice":
         """Where the names are spread over several tables, those of one."""
@@ -102,8 +106,7 @@ def _reason_to_omit(column: Column, notation: Notation) -> str | None:
     distinct = pc.unique(text)
     if len(distinct) == 0:
         return "empty"
-    parts = [name for names in PART_NAMES for name in names]
-    if 1 < len(distinct) < 10 and among(pc.utf8_lower(distinct), parts).all():
+    if names_parts(distinct):
         return "looks like a split, which --data.split_column would use"
     share = len(distinct) / len(text)
     if len(distinct) < 4 or share < (0.9 if len(distinct) <= 50 else 0.5):

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     names: list[str] | None = None
     label_classes: list[list[str]] | None = None
     warnings: tuple[str, ...] = ()
+    bounds: np.ndarray | None = None
 
     @property
     def labelled(self) -> np.ndarray:

@@ -1,0 +1,103 @@
+"""The files that chemists keep molecules in, as tables with a column of SMILES."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from rdkit import Chem, rdBase
+
+from datamodules.errors import UsageError
+from datamodules.sources.molecules.chemistry import is_smiles
+from datamodules.tables.files.formats import format_suffix
+from datamodules.tables.files.reader import Dialect, existing_file
+from datamodules.tables.files.table import Table, tidy
+from datamodules.tables.files.text import decoded
+from datamodules.tables.raw import with_names
+
+_LISTS, _SD_FILES = (".smi", ".smiles", ".ism", ".cxsmiles"), (".sdf", ".sd", ".mol")
+# A SMILES with any CXSMILES extension, and what follows it.
+_LINE = re.compile(r"(\S+(?: \|[^|]*\|)?)\s*(.*)")
+_SAMPLE = 20
+
+
+def read_molecules(source: Any, dialect: Dialect) -> Table:
+    if isinstance(source, list | tuple):
+        source = {"smiles": list(source)}
+    if not isinstance(source, str | os.PathLike):
+        return with_names(source, "file", dialect)
+    path = existing_file(source, "--data.file")
+    if (suffix := format_suffix(path)) in _SD_FILES:
+        return _table(path, list(enumerate(_records(path, dialect), 1)))
+    if suffix in (*_LISTS, ".txt", ".csv", ".tsv") and dialect.delimiter is None:
+        top = [_LINE.match(line) for _, line in islice(_lines(path, dialect), _SAMPLE)]
+        first, *others = [found for found in top if found] or [None]
+        # In any other file, a line that goes on after a header's first word is a table's.
+        if first and (is_smiles(first[1]) or (not first[2] and not set(first[1]) & set(",;|"))):
+            smiles = sum(is_smiles(found[1]) for found in (first, *others))
+            if 2 * smiles > len(others):
+                return _listed(path, dialect)
+        if first and suffix in _LISTS and (first[2] or is_smiles(first[1])):
+            return _listed(path, dialect)
+    return with_names(source, "file", dialect)
+
+
+def _lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
+    """With their numbers, and without comments and empty ones."""
+    with _opened(path, dialect) as text:
+        for number, line in enumerate(text, 1):
+            if (line := line.strip("\ufeff \t\n")) and not line.startswith("#"):
+                yield number, line
+
+
+def _opened(path: Path, dialect: Dialect) -> io.TextIOWrapper:
+    try:
+        with pa.input_stream(path) as stream:
+            text = decoded(stream.read(), dialect.encoding)
+    except (OSError, UnicodeError):
+        raise UsageError(
+            f"Cannot read {path} as text. Check that it is whole, and in UTF-8."
+        ) from None
+    text.reconfigure(errors="replace", newline=None)
+    return text
+
+
+def _listed(path: Path, dialect: Dialect) -> Table:
+    """A SMILES in each line, perhaps with a name or further cells, and perhaps under a header."""
+    lines = [(number, m) for number, line in _lines(path, dialect) if (m := _LINE.match(line))]
+    first, names = lines[0][1], ["smiles", "name"]
+    mark = "\t" if "\t" in first[0] else None
+    if "smiles" in first[1].lower() or not (is_smiles(first[1]) or re.search(r"[(=\d]", first[1])):
+        names, lines = [first[1], *filter(None, first[2].split(mark))], lines[1:]
+    elif mark:
+        names += [str(place + 3) for place in range(first[2].count(mark))]
+    rows = [(n, [m[1], *m[2].split(mark, max(len(names) - 2, 0))]) for n, m in lines]
+    return _table(path, [(n, dict(zip(names, row, strict=False))) for n, row in rows])
+
+
+def _records(path: Path, dialect: Dialect) -> Iterator[dict[str, str]]:
+    """Of an SD file. One that RDKit cannot read keeps its place."""
+    with _opened(path, dialect) as text, rdBase.BlockLogs():
+        stream = io.BytesIO(text.read().removeprefix("\ufeff").encode())
+        for molecule in Chem.ForwardSDMolSupplier(stream):
+            if molecule is None:
+                yield {"smiles": "(a damaged record)"}
+                continue
+            own = {"smiles": Chem.MolToSmiles(molecule), "name": molecule.GetProp("_Name")}
+            fields = {name: molecule.GetProp(name) for name in molecule.GetPropNames()}
+            yield own | {name: cell for name, cell in fields.items() if name.lower() != "smiles"}
+
+
+def _table(path: Path, rows: list[tuple[int, dict[str, str]]]) -> Table:
+    if not rows:
+        raise UsageError(f"{path} is empty. It needs a molecule.")
+    names = list(dict.fromkeys(name for _, row in rows for name in row))
+    cells = [pa.chunked_array([[row.get(name, "") for _, row in rows]]) for name in names]
+    return Table(
+        str(path), names, list(map(tidy, cells)), np.array([n for n, _ in rows]), role="file"
+    )
