@@ -10,7 +10,7 @@ import pickle
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +32,17 @@ MIN_BYTES = 256 * 10**6
 MAX_TOTAL_BYTES = 32 * 10**9
 
 _MANIFEST = "manifest.pt"
-T = TypeVar("T", Graph, Adjacency)
+
+
+@dataclass
+class Arrays:
+    """NumPy and Arrow arrays, and plain values that say what they are."""
+
+    parts: list[Any]
+    plain: Any = None
+
+
+T = TypeVar("T", Graph, Adjacency, Arrays)
 Other = TypeVar("Other")
 
 
@@ -42,6 +52,11 @@ def cached_graph(key: str | None, read: Callable[[], Graph | Other]) -> Graph | 
 
 def cached_adjacency(key: str | None, build: Callable[[], Adjacency]) -> Adjacency:
     return _cached(Adjacency, key, build)
+
+
+def cached_arrays(key: str | None, build: Callable[[], Arrays]) -> Arrays:
+    """They are stored whatever their size, if the cache can be written."""
+    return _cached(Arrays, key, build)
 
 
 def _cached(cls: type[T], key: str | None, build: Callable[[], T | Other]) -> T | Other:
@@ -62,6 +77,11 @@ def _cached(cls: type[T], key: str | None, build: Callable[[], T | Other]) -> T 
             return built  # Only one graph's arrays can be mapped.
         arrays, manifest = _flatten(built)
         size = sum(array.nbytes for array in arrays.values())
+        if isinstance(built, Arrays):
+            with suppress(OSError):
+                _make_room(entry.parent, size)
+                _save(entry, arrays, manifest)
+            return _intact(cls, entry) or built
         if size < MIN_BYTES:
             with suppress(OSError):
                 entry.with_name(f"{entry.name}.lock").unlink()
@@ -72,7 +92,7 @@ def _cached(cls: type[T], key: str | None, build: Callable[[], T | Other]) -> T 
         return _load(cls, entry)
 
 
-def _flatten(item: Graph | Adjacency) -> tuple[dict[str, Any], dict[str, Any]]:
+def _flatten(item: Graph | Adjacency | Arrays) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays by file name, and for each field its kind and any plain value."""
     arrays: dict[str, Any] = {}
     described: dict[str, tuple[str, Any]] = {}
@@ -87,6 +107,9 @@ def _flatten(item: Graph | Adjacency) -> tuple[dict[str, Any], dict[str, Any]]:
             arrays |= {f"{name}.{i}": a for i, a in enumerate(_csr_arrays(value))}
         elif isinstance(value, Split):
             described[name] = ("split", None)
+            arrays |= {f"{name}.{i}": part for i, part in enumerate(value)}
+        elif name == "parts":
+            described[name] = ("parts", [isinstance(part, np.ndarray) for part in value])
             arrays |= {f"{name}.{i}": part for i, part in enumerate(value)}
         elif name == "node_ids" and value is not None:
             described[name], arrays[name] = ("arrow", None), value
@@ -139,7 +162,13 @@ def _intact(cls: type[T], entry: Path) -> T | None:
 def _load(cls: type[T], entry: Path) -> T:
     def mapped(name: str) -> np.ndarray:
         # A plain view, because indexing the memmap subclass is slower.
-        return np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r"))
+        return np.asarray(np.load(entry / f"{name}.npy", mmap_mode="c" if cls is Arrays else "r"))
+
+    def column(name: str) -> Any:
+        import pyarrow
+
+        source = pyarrow.memory_map(str(entry / f"{name}.arrow"))
+        return pyarrow.ipc.open_file(source).read_all()[name]
 
     values: dict[str, Any] = {}
     for name, (kind, value) in torch.load(entry / _MANIFEST, weights_only=True)["fields"].items():
@@ -149,12 +178,10 @@ def _load(cls: type[T], entry: Path) -> T:
             value = scipy.sparse.csr_array(tuple(mapped(f"{name}.{i}") for i in range(3)), value)
         elif kind == "split":
             value = Split(*(mapped(f"{name}.{i}") for i in range(3)))
+        elif kind == "parts":
+            value = [(mapped if dense else column)(f"{name}.{i}") for i, dense in enumerate(value)]
         elif kind == "arrow":
-            import pyarrow
-
-            source = pyarrow.memory_map(str(entry / f"{name}.arrow"))
-            column = pyarrow.ipc.open_file(source).read_all()[name]
-            value = column.chunk(0) if column.num_chunks == 1 else column
+            value = whole.chunk(0) if (whole := column(name)).num_chunks == 1 else whole
         values[name] = value
     return cls(**values)
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
+from datamodules.storage.addresses import concealed_argument
 from zoo import __version__
 from zoo.config import console, unknown_flags
 from zoo.errors import Interrupted, RunFailed, broken_job
@@ -35,9 +36,11 @@ _OTHER_NAMES = {"train": "fit", "run": "fit", "eval": "test", "evaluate": "test"
 
 def main(argv: list[str] | None = None) -> int:
     """Run `zoo` with these arguments, and return its exit status."""
+    # W&B stores this process's command line, and Lightning starts others with it.
+    sys.argv[1:] = map(concealed_argument, sys.argv[1:])
     try:
         with console.escaping():
-            _dispatch(sys.argv[1:] if argv is None else argv)
+            _dispatch(sys.argv[1:] if argv is None else list(map(concealed_argument, argv)))
     except UsageError as error:
         return _fail(f"error: {error}", 2)
     except Interrupted as stop:

@@ -19,8 +19,8 @@ def main(args: list[str]) -> None:
         "zoo info",
         usage="zoo info --data NAME [--data.OPTION VALUE ...]",
         description="Print a graph's size, degrees, homophily, class balance and split.",
-        epilog="It takes the same --data flags as `zoo fit`. Given a folder as --data.schema, it "
-        "proposes a schema for its files.",
+        epilog="It takes the same --data flags as `zoo fit`. Given only a folder, a table or a "
+        "database as --data.schema, it proposes a schema.",
     )
     _, data_flags = parser.parse_known_args(args)
     load_libraries()
@@ -30,15 +30,15 @@ def main(args: list[str]) -> None:
     from zoo.registry import DATA
     from zoo.runs import score_warnings
 
-    folders = [
-        Path(flag.value) for flag in split(data_flags) if flag.key == "data.schema" and flag.value
-    ]
-    if folders and (folder := folders[-1].expanduser()).is_dir():
-        from datamodules.sources.database.proposal import propose_schema
+    given = {flag.key: flag.value for flag in split(data_flags)}
+    if "data.target" not in given and (source := given.get("data.schema")):
+        from datamodules.sources.database.proposal import find_tables, propose
 
-        proposal = propose_schema(folder)
-        print_file(f"# A guess. Check it, and save it beside the files.\n{proposal}")
-        return
+        if found := find_tables(source):
+            proposal = propose(found).as_yaml(found, anywhere=not Path(source).is_dir())
+            where = " beside the files" * Path(source).is_dir()
+            print_file(f"# A guess. Check it, and save it{where}.\n{proposal}")
+            return
     data = build_data(data_flags)
     data.prepare_data()
     if (lines := data.outline()) is not None:

@@ -11,6 +11,7 @@ import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
+from datamodules.storage.addresses import absolute
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
@@ -139,7 +140,7 @@ class Config(RunOptions):
         for name in theirs:
             value = getattr(datamodule, name, theirs[name])
             if name in datamodule.path_arguments and isinstance(value, str | Path):
-                value = str(Path(value).expanduser().absolute())
+                value = absolute(value)
             theirs[name] = value if _is_plain(value) else theirs[name]
         epochs = self.trainer["max_epochs"]
         if epochs is None:

@@ -11,6 +11,7 @@ from jsonargparse import Namespace, get_loader
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
+from datamodules.storage.addresses import concealed
 from zoo.config import recipes
 from zoo.config.flags import Flag, Keyword, canonical, take, value_of
 from zoo.config.lightning_cli import ZooCLI, cli_for
@@ -119,7 +120,7 @@ class Settings:
         self.add(values)
 
     def add(self, values: Mapping[str, Any]) -> None:
-        values = dict(values)
+        values = {key: concealed(value) for key, value in values.items()}
         if (table := values.pop(f"data.{TABLE}", None)) is not None:
             if getattr(self.classes.get("data"), "path_arguments", ()) == ("file",):
                 values["data.file"] = table

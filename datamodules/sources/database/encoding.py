@@ -30,6 +30,7 @@ class RelationalEncoding(Encoding):
     only_labels: Whether the target's rows are no events, so that none sees another.
     horizon: The `until` of training or, if that was `all`, the time that ages count from.
     beyond: How many rows were from that time or later.
+    proposed: The schema of training, if the zoo proposed it.
     """
 
     tables: dict[str, TableEncoder] = Field(default_factory=dict)
@@ -38,6 +39,7 @@ class RelationalEncoding(Encoding):
     only_labels: bool = False
     horizon: float | None = None
     beyond: int = 0
+    proposed: str | None = None
 
 
 class EncodedTable(NamedTuple):

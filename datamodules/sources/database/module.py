@@ -1,6 +1,8 @@
 """The data module for a small database."""
 
 import re
+from collections import UserDict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from datamodules.sources.database.loading import read_tables
 from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
 from datamodules.sources.database.stages import read_relational
+from datamodules.storage.addresses import concealed
 from datamodules.tables.base import LabelledTables, Source
 
 _FLAG = re.compile(rf"--data\.({'|'.join(OPTIONS)}|id(?=_column))(_column)?\b")
@@ -25,8 +28,9 @@ class Database(LabelledTables):
     """Several tables that link to each other. A row's prediction sees only earlier rows.
 
     Args:
-        schema: A YAML file that names tables, ids, links and times. In Python, also a mapping
-            whose files are data frames, or a PyG HeteroData.
+        schema: A YAML file that names tables, ids, links and times. Or a folder, a table's file, a
+            SQLite or DuckDB file or a database's URL, for which the zoo proposes those. In Python,
+            also a mapping whose files are data frames, or a PyG HeteroData.
         target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns.
         split_column: A column of the target's table that holds train, val or test.
         until: Hide the other tables' rows from this time on. A target without a time needs it,
@@ -50,7 +54,9 @@ class Database(LabelledTables):
         if schema is None:
             raise UsageError("Database needs a schema. Pass its path as --data.schema.")
         check_range("--data.lag", lag, at_least=0)
-        self.schema, self.target, self.lag = schema, target, lag
+        if isinstance(schema, Mapping) and "url" in schema:
+            schema = UserDict({**schema, "url": concealed(schema["url"])})
+        self.schema, self.target, self.lag = concealed(schema), target, lag
         self.until = None if until is None else str(until)
         self.split_column = split_column
         if split_column is None and has_masks(schema, target):
@@ -86,6 +92,8 @@ class Database(LabelledTables):
             columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
             refusal = "The model was not trained on linked tables. Give it data like its own."
             encoding = self._encoding(RelationalEncoding, FORMAT_VERSION, {"tables"}, refusal)
+            if schema.proposed:
+                encoding.proposed = schema.proposed
             dataset = read_relational(self, encoding, schema, table, columns, self.until, self.lag)
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
@@ -95,7 +103,7 @@ class Database(LabelledTables):
     def input_files(self) -> list[Path]:
         if hasattr(self.schema, "node_types"):
             return []
-        return super().input_files() + table_files(self.schema)
+        return table_files(self.schema)
 
     def node_column(self, name: str) -> pa.Array:
         schema = self._schema()
@@ -112,7 +120,7 @@ class Database(LabelledTables):
     def _schema(self) -> Schema:
         if hasattr(self.schema, "node_types"):
             return schema_from_pyg(self.schema, self.target, self.fitted and self.fitted.schema)
-        return read_schema(self.schema)
+        return read_schema(self.schema, self.fitted and self.fitted.preprocessing.get("proposed"))
 
     def _target_table(self, schema: Schema) -> str:
         if self.target is None and self.fitted is not None and self.fitted.schema:

@@ -1,16 +1,23 @@
 """Reads each table of a schema, and resolves its ids, links and times."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
+from datamodules.errors import UsageError
+from datamodules.sources.database.fetching import cache_key, fetch
+from datamodules.sources.database.keys import joined
 from datamodules.sources.database.schema import Schema, TableSchema
+from datamodules.storage.mapped import Arrays, cached_arrays
 from datamodules.tables.columns.ids import find_ids, node_ids
 from datamodules.tables.columns.times import read_times, shown_time
-from datamodules.tables.files.reader import read_table
-from datamodules.tables.files.table import Column, Table, as_mask, counted, quoted
+from datamodules.tables.files.table import Column, Table, as_mask, counted, folded, quoted
 from datamodules.tables.raw import RawTable, with_rows
+
+#: What resolving adds to a table, apart from its arrays.
+_RESOLVED = ("taken", "dates", "strays", "notes", "warnings")
 
 
 @dataclass(kw_only=True)
@@ -22,6 +29,7 @@ class Rows(RawTable):
         times: Days since 1970 or plain numbers, with NaN where unknown. `None` without a time.
         own_times: Of rows that join two others, the times in their own column.
         strays: For each column of links, the share of its cells that name no row.
+        stamp: Of a table from large files, text that changes with any of them or the schema.
     """
 
     name: str
@@ -34,6 +42,7 @@ class Rows(RawTable):
     strays: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    stamp: str | None = None
 
     def key(self, name: str, role: str) -> Column:
         """The column of an id, a link or a time. One column may be several of those."""
@@ -58,27 +67,75 @@ class Rows(RawTable):
 
 def read_rows(schema: Schema) -> dict[str, Rows]:
     """With the times of their own columns only. `times.settle_times` does the rest."""
-    found = {name: read_table_of(name, table) for name, table in schema.tables.items()}
-    for rows in found.values():
-        for column, other in rows.schema.links.items():
-            _link(rows, column, found[other])
+    stamp = _stamp(schema)
+    tables = fetch({name: (each.source, each.dialect) for name, each in schema.tables.items()})
+    found = {name: _unresolved(name, each, tables[name]) for name, each in schema.tables.items()}
+    stored = cached_arrays(stamp, lambda: _resolved(found))
+    parts = iter(stored.parts)
+    for rows, (values, habits) in zip(found.values(), stored.plain, strict=True):
+        vars(rows).update(values, stamp=stamp)
+        rows.notation.habits.update(habits)
+        rows.links = {column: next(parts) for column in rows.schema.links}
+        rows.times = None if rows.schema.time is None else next(parts)
+        if rows.schema.id is not None:
+            ids = next(parts)
+            rows.ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     return found
 
 
+def _stamp(schema: Schema) -> str | None:
+    if not (key := cache_key(each.source for each in schema.tables.values())):
+        return None
+    said = [
+        (name, replace(each, notation=replace(each.notation, habits=_habits(name, each))))
+        for name, each in schema.tables.items()
+    ]
+    return f"rows {key} {said}"
+
+
+def _habits(name: str, schema: TableSchema) -> dict[str, str]:
+    """Those of its column of times."""
+    column = f"{name}.{folded(schema.time or '')}"
+    return {k: v for k, v in schema.notation.habits.items() if k in (column, f"{column} century")}
+
+
+def _resolved(found: dict[str, Rows]) -> Arrays:
+    for rows in found.values():
+        _read_id_and_time(rows)
+    parts, plain = [], []
+    for rows in found.values():
+        for column, other in rows.schema.links.items():
+            _link(rows, column, found[other])
+        for name, columns in rows.schema.composites.items():
+            for column in columns:
+                rows.key(column, f"part of {name}")
+        parts += [each for each in (*rows.links.values(), rows.times, rows.ids) if each is not None]
+        plain.append(({key: vars(rows)[key] for key in _RESOLVED}, _habits(rows.name, rows.schema)))
+    return Arrays(parts, plain)
+
+
 def read_table_of(name: str, schema: TableSchema) -> Rows:
-    table = schema.source
-    if not isinstance(table, Table):
-        table = read_table(table, name, schema.dialect)
-    rows = Rows(
-        name=name, schema=schema, table=with_rows(table, schema.header), notation=schema.notation
-    )
-    if schema.id is not None:
-        rows.ids = node_ids(rows.key(schema.id, "id"))
-    if schema.time is not None:
-        rows.times, rows.dates = read_times(
-            rows.key(schema.time, "time"), schema.notation, gaps=True
-        )
+    rows = _unresolved(name, schema, fetch({name: (schema.source, schema.dialect)})[name])
+    _read_id_and_time(rows)
     return rows
+
+
+def _unresolved(name: str, schema: TableSchema, table: Table) -> Rows:
+    if table.names is not None and len(table) == 0:
+        raise UsageError(f"{table.origin} is empty. It needs at least one row.")
+    table = with_rows(table, schema.header)
+    for key, columns in schema.composites.items():
+        cells = joined(table, columns, schema.notation)
+        table = replace(table, names=[*(table.names or ()), key], columns=[*table.columns, cells])
+    return Rows(name=name, schema=schema, table=table, notation=schema.notation)
+
+
+def _read_id_and_time(rows: Rows) -> None:
+    if rows.schema.id is not None:
+        rows.ids = node_ids(rows.key(rows.schema.id, "id"))
+    if rows.schema.time is not None:
+        column = rows.key(rows.schema.time, "time")
+        rows.times, rows.dates = read_times(column, rows.notation, gaps=True)
 
 
 def _link(rows: Rows, name: str, other: Rows) -> None:
@@ -91,7 +148,7 @@ def _link(rows: Rows, name: str, other: Rows) -> None:
     if (missing := (found < 0) & ~empty).any():
         if (found < 0).all():
             column.refuse(missing, f"is no id of {other.name}. Check the link, and that `id`.")
-        first, rows.strays[name] = int(missing.argmax()), missing.sum() / (~empty).sum()
+        first, rows.strays[name] = int(missing.argmax()), float(missing.sum() / (~empty).sum())
         rows.warnings.append(
             f"{rows.name}.{name}: {counted(int(missing.sum()), 'link')} to a row that "
             f"{other.name} lacks, such as {quoted(cells[first])} in row {column.rows[first]}. "

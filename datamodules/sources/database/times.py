@@ -1,16 +1,11 @@
 """Puts all tables' times on one scale, and gives a row without one that of the row it links to."""
 
 import numpy as np
-import pandas as pd
 
 from datamodules.errors import UsageError
 from datamodules.questions import ask
+from datamodules.sources.database.calendars import calendar_of, days_of
 from datamodules.sources.database.rows import Rows
-
-# Unix times from 1973 to 2100, and how many of each unit make a day.
-_UNIX_SECONDS = (1e8, 4.11e9)
-_UNIX_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-_DIGITS = "dates written as 20241231"
 
 
 def settle_times(tables: dict[str, Rows], as_dates: bool = False) -> None:
@@ -20,7 +15,7 @@ def settle_times(tables: dict[str, Rows], as_dates: bool = False) -> None:
     for rows in numbered:
         if rows.times is not None and rows.schema.time_scale:
             rows.times = rows.times * rows.schema.time_scale
-    calendars = {rows.name: _calendar(rows) for rows in numbered}
+    calendars = {rows.name: calendar_of(rows.times) for rows in numbered}
     if as_dates or len(numbered) < len(timed) or len(set(calendars.values())) > 1:
         if all(calendars.values()):
             for rows in numbered:
@@ -38,33 +33,10 @@ def settle_times(tables: dict[str, Rows], as_dates: bool = False) -> None:
             _time_of_later_end(rows, tables)
 
 
-def _calendar(rows: Rows) -> str:
-    """How a table's numbers spell dates, if they can only be dates."""
-    assert rows.times is not None
-    if len(known := rows.times[~np.isnan(rows.times)]) == 0:
-        return ""
-    least, greatest = known.min(), known.max()
-    for name, factor in _UNIX_UNITS.items():
-        if _UNIX_SECONDS[0] <= least / factor <= greatest / factor <= _UNIX_SECONDS[1]:
-            return name
-    digits = 1900_00_00 < least <= greatest < 2101_00_00
-    return _DIGITS if digits and not np.isnan(_days_of_digits(np.unique(known))).any() else ""
-
-
-def _days_of_digits(numbers: np.ndarray) -> np.ndarray:
-    dates = pd.to_datetime([f"{each:.10g}" for each in numbers], format="%Y%m%d", errors="coerce")
-    return ((dates - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(np.float64)
-
-
 def _to_dates(rows: Rows, calendar: str) -> None:
     assert rows.times is not None
-    if calendar == _DIGITS:
-        codes, distinct = pd.factorize(rows.times, use_na_sentinel=False)
-        rows.times = _days_of_digits(distinct)[codes]
-    else:
-        rows.times = rows.times / _UNIX_UNITS[calendar] / 86400
-    rows.dates = True
-    rows.notes.append(f"  its times are {calendar if calendar == _DIGITS else f'Unix {calendar}'}")
+    rows.times, rows.dates = days_of(rows.times, calendar), True
+    rows.notes.append(f"  its times are {calendar}")
 
 
 def ask_about_scales(tables: dict[str, Rows]) -> None:

@@ -87,7 +87,7 @@ def read_table(source: Any, role: str, dialect: Dialect) -> Table:
 
 def _read(source: Any, role: str, dialect: Dialect) -> Table:
     if not isinstance(source, str | os.PathLike):
-        return _typed(f"the {role} table", _to_arrow(source, role))
+        return typed_table(f"the {role} table", _to_arrow(source, role))
     path = existing_file(source, f"--data.{role}")
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".json", ".zip"):
@@ -98,7 +98,7 @@ def _read(source: Any, role: str, dialect: Dialect) -> Table:
         if suffix in (".parquet", ".pq"):
             with connect() as connection:
                 query = "FROM read_parquet($path, hive_partitioning = false)"
-                return _typed(str(path), fetch(connection, query, {"path": _literal(path)}))
+                return typed_table(str(path), fetch(connection, query, {"path": _literal(path)}))
         with pa.input_stream(path, "gzip" if suffix == ".gz" else "detect") as stream:
             text = decoded(stream.read(), dialect.encoding)
         # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
@@ -209,19 +209,19 @@ def _from_series(values: pd.Series) -> pa.Array:
     return pa.array(values.map(str, na_action="ignore"), from_pandas=True)
 
 
-def _typed(origin: str, table: pa.Table) -> Table:
+def typed_table(origin: str, table: pa.Table) -> Table:
     check_width(origin, table.num_columns)
     if table.num_rows == 0:
         raise UsageError(f"{origin} is empty. It needs at least one row.")
     names = [name.strip() for name in table.column_names]
-    columns = [_plain(column) for column in table.columns]
+    columns = [plain_column(column) for column in table.columns]
     filled = np.zeros(table.num_rows, bool)
     for column in columns:
         filled |= column.is_valid().to_numpy()
     return Table(origin, names, columns, np.arange(1, table.num_rows + 1)).keeping(filled)
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers, dates and nested values as they are, and all else as text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
