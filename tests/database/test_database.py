@@ -83,7 +83,8 @@ def test_changing_any_later_row_changes_no_earlier_prediction(models, place, see
         [changed["orders"][:earlier], same_day, changed["orders"][earlier:]]
     )
     for model in models:
-        before, after = (model.predict(database(each), True) for each in (tables, changed))
+        both = (database(each, accept_drift=True) for each in (tables, changed))
+        before, after = (model.predict(each, True) for each in both)
         torch.testing.assert_close(after[: earlier + 1], before[: earlier + 1])
         assert not torch.allclose(after[earlier + 1 :][:5], before[earlier + 1 :][:5])
 
@@ -97,7 +98,8 @@ def test_rows_after_validation_shape_no_statistic_and_no_weight(cls):
     one, other = (trained(cls, each, split_column="part") for each in (tables, changed))
     assert one.spec.schema == other.spec.schema
     assert one.spec.preprocessing == other.spec.preprocessing
-    assert torch.equal(*(model.predict(database(tables), True) for model in (one, other)))
+    data = database(tables, accept_drift=True)
+    assert torch.equal(*(model.predict(data, True) for model in (one, other)))
 
 
 def test_a_tree_holds_the_most_recent_earlier_rows_with_their_age_and_number():

@@ -68,7 +68,7 @@ def test_the_graphs_own_columns_are_features_and_new_files_are_checked(cli):
     Path("new").mkdir()
     write_tables(graphs(100, seed=1), folder="new")
     new = ["--data.edges=new/e.csv", "--data.nodes=new/n.csv"]
-    done = cli("predict", "--ckpt_path=run", *new, "--output=p.csv")
+    done = cli("predict", "--ckpt_path=run", *new, "--output=p.csv", expect=2)
     assert "--data.graphs is still the table of training" in done.stderr
     done = cli("predict", "--ckpt_path=run", "--data.graphs=null", "--output=p.csv", expect=2)
     assert "reads columns of the graphs" in done.stderr

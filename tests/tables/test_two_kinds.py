@@ -117,7 +117,7 @@ def test_mistakes_are_named(options, message):
 
 
 def test_a_model_keeps_to_its_kinds_and_tables():
-    spec = shop(task="link").spec
+    spec = shop(task="link", val_size=0).spec
     with pytest.raises(UsageError, match=r"needs --data.bipartite true"):
         TableGraph("edges.csv", "users.csv").view(fitted=spec).setup()
     with pytest.raises(UsageError, match=r"Pass them as --data.destination_nodes"):
