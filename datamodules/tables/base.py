@@ -87,7 +87,7 @@ class LabelledTables(GraphDataModule):
         sides: list[np.ndarray] = []
         if (target := self._read_values(raw, names, encoding, sides)) and np.any(sides):
             bounds = np.stack(sides, axis=1).reshape(target.values.shape)
-            note = f"  {counted(np.count_nonzero(bounds), 'bound')}, counted as errors on one side"
+            note = f"  {counted(int(abs(bounds).sum()), 'bound')}, counted as errors on one side"
             return target._replace(bounds=bounds, notes=[*target.notes, note])
         return target
 

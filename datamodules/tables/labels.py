@@ -80,10 +80,11 @@ class Encoding(Record):
             how = f"fold {index} of {folds}, seed {seed}"
         if graphs is not None:
             return splits.split_by_group(rows, graphs, draw), f"by graph, {how}"
-        classes = strata(target.values[rows])
-        how = f"{'random' if classes is None else 'stratified'}, {how}"
+        values = target.values[rows]
         for wrong, right in self.misspelt:
-            classes = np.where(classes == wrong, right, classes)
+            values[values == wrong] = right
+        classes = strata(values)
+        how = f"{'random' if classes is None else 'stratified'}, {how}"
         if repeats is None:
             return draw(rows, classes), how
         if again := len(rows) - len(np.unique(repeats[rows])):

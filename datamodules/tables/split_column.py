@@ -24,7 +24,7 @@ def names_parts(text: pa.Array) -> bool:
     """Whether nearly all of these cells say train, val or test, and not all the same."""
     text = pc.utf8_lower(text.drop_null())
     counts = [int(among(text, names).sum()) for names in PART_NAMES]
-    return np.count_nonzero(counts) > 1 and sum(counts) >= 0.95 * (~among(text, GAPS)).sum()
+    return sum(map(bool, counts)) > 1 and sum(counts) >= 0.95 * int((~among(text, GAPS)).sum())
 
 
 def find(raw: RawTable, named: Collection[str]) -> list[str]:

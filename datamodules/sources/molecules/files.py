@@ -35,16 +35,19 @@ def read_molecules(source: Any, dialect: Dialect) -> Table:
     if (suffix := format_suffix(path)) in _SD_FILES:
         return _table(path, list(enumerate(_records(path, dialect), 1)))
     if suffix in (*_LISTS, ".txt", ".csv", ".tsv") and dialect.delimiter is None:
-        top = [_LINE.match(line) for _, line in islice(_lines(path, dialect), _SAMPLE)]
-        first, *others = [found for found in top if found] or [None]
-        # In any other file, a line that goes on after a header's first word is a table's.
-        if first and (is_smiles(first[1]) or (not first[2] and not set(first[1]) & set(",;|"))):
-            smiles = sum(is_smiles(found[1]) for found in (first, *others))
-            if 2 * smiles > len(others):
-                return _listed(path, dialect)
-        if first and suffix in _LISTS and (first[2] or is_smiles(first[1])):
+        top = [m for _, line in islice(_lines(path, dialect), _SAMPLE) if (m := _LINE.match(line))]
+        if top and _is_list(top, suffix in _LISTS):
             return _listed(path, dialect)
     return with_names(source, "file", dialect)
+
+
+def _is_list(top: list[re.Match[str]], by_name: bool) -> bool:
+    """Whether these lines start with a SMILES each, under no header but a single word."""
+    (first, rest), readable = top[0].groups(), [is_smiles(line[1]) for line in top]
+    if by_name and (rest or readable[0]):
+        return True
+    lone_header = not rest and not set(first) & set(",;|")
+    return (readable[0] or lone_header) and 2 * sum(readable) >= len(top)
 
 
 def _lines(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:

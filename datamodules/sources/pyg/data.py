@@ -149,7 +149,10 @@ def graph_from_pyg(
         widths = (len(fitted.targets) or 1, fitted.num_classes * several) if fitted else (1,)
         # Vectors and predictions do not need a target, and it may be one of the whole graph.
         if y.size / count in widths or not (fitted or wants.pairs):
-            y, tested = y if several else _one_each(y, count, "y"), masks and masks[2] & ~masks[0]
+            y, tested = (
+                y if several else _one_each(y, count, "y"),
+                masks[2] & ~masks[0] if masks else None,
+            )
             graph = with_labels(graph, y, wants, fitted, tested)
             if masks and graph.labels and graph.labels.has_classes and not (fitted or wants.pairs):
                 _check_marked(y, graph.labelled, masks)
