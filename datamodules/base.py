@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pkgutil import resolve_name
@@ -224,6 +225,11 @@ class GraphDataModule(DataOptions):
         elif data.target is not None and not self.wants.pairs:
             found += map(worded, checks.constant_targets(data.target, train))
         return found
+
+    @classmethod
+    def settings_to_predict(cls, given: Mapping[str, object]) -> dict[str, object]:
+        """The arguments to change for a prediction, if that is about other rows than a test."""
+        return {}
 
     def outline(self) -> list[str] | None:
         """What `zoo info` shows in place of a graph, if the options do not yet make one."""

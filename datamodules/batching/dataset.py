@@ -30,6 +30,8 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     summaries: dict[str, Summary] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    #: What is being predicted, as a sentence, if the user has put it as a question.
+    question: str = ""
 
 
 @dataclass(eq=False)
@@ -45,6 +47,8 @@ class Dataset:
     structure: Structure
     encoding: dict[str, object] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
+    #: By its name, what a simple rule predicts for each row, stored as the target is.
+    rivals: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def labelled(self) -> np.ndarray:

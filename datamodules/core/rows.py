@@ -25,6 +25,7 @@ class Rows:
         kinds: The rows of each kind, if there are several. Each id then starts with its kind and
             a colon, since two kinds may have an id in common.
         predicted_kind: The kind that has the target.
+        id_name: What tables of results call the ids, if that is the user's own name for them.
         keys: The text that identifies each row across files, if the ids do not.
     """
 
@@ -38,6 +39,7 @@ class Rows:
     kinds: dict[str, range] = field(default_factory=dict)
     predicted_kind: str | None = None
     keys: pa.Array | None = None
+    id_name: str | None = None
 
     def __len__(self) -> int:
         return self.features.shape[0]
@@ -73,4 +75,4 @@ class Rows:
     def identified(self, noun: str) -> dict[str, pa.Array]:
         """The columns that say which row a result is about."""
         kind = {"kind": pa.array(list(self.kinds)).take(self.kind_numbers)} if self.kinds else {}
-        return {f"{noun}_id": self.own_ids, **kind, **self.shown}
+        return {self.id_name or f"{noun}_id": self.own_ids, **kind, **self.shown}

@@ -19,7 +19,8 @@ def fit_targets(
     target: Target, train: np.ndarray, log: bool | None, standardise: bool, balance: bool
 ) -> list[TargetSpec]:
     """The `targets` of a `GraphSpec`."""
-    fitted, varies = [], False
+    fitted: list[TargetSpec] = []
+    varies = False
     for name, single in target.each().items():
         learnt = single.among(train)
         if len(learnt) == 0:

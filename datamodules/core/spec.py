@@ -103,6 +103,41 @@ class Relation(TypedDict):
     hidden: NotRequired[bool]
 
 
+class Measure(TypedDict):
+    """A table's `feature`, which is `mean + std * value` in the units of its `column`.
+
+    It stands for one `category` of that column, if it names one. The feature `gap`, unless that
+    is -1, marks the rows where the column was empty.
+    """
+
+    column: str
+    category: str | None
+    feature: int
+    gap: int
+    mean: float
+    std: float
+
+
+class History(TypedDict):
+    """The rows that a `relation` leads to, from the row to predict or from the one that `via` does.
+
+    `lengths` are the windows of time, before one that holds all earlier rows.
+    """
+
+    via: int | None
+    relation: int
+    lengths: list[float]
+    measures: list[Measure]
+
+
+class WindowsSpec(TypedDict):
+    """`terms` has a unit, a mean and a deviation for each summary of the `histories`."""
+
+    histories: list[History]
+    dates: bool
+    terms: list[list[float]]
+
+
 class RelationalSpec(TypedDict, total=False):
     """Tables and relations go by their places in these lists.
 
@@ -111,6 +146,7 @@ class RelationalSpec(TypedDict, total=False):
         unit: A short stretch of time, in which ages are measured.
         fanout: The latest rows that are taken at each hop.
         lag: Training rows see the other tables as they were up to this long before their time.
+        windows: The exact summaries of all earlier rows that each row to predict gets.
     """
 
     tables: list[TableSpec]
@@ -119,6 +155,7 @@ class RelationalSpec(TypedDict, total=False):
     unit: float
     fanout: list[int]
     lag: float
+    windows: WindowsSpec
 
 
 class CollectionSpec(TypedDict, total=False):

@@ -15,10 +15,10 @@ from datamodules.relational.tables import (
     AGE_INPUTS,
     ALWAYS,
     Path,
-    RelatedTables,
     counted_relations,
     paths,
 )
+from datamodules.relational.windows import Windows
 
 #: A network of the default width then trains in about 4 GB.
 MAX_BATCH_ROWS = 2_000_000
@@ -45,11 +45,14 @@ class RelationalBatch(Subgraph):
     """Attributes:
     tables: The rows and the features that the batch holds of each table.
     branches: One for each of `paths(schema, hops)`.
+    windows: Its `x` holds each seed's scaled `windows_within(schema, hops)`.
     """
 
-    def __init__(self, own: Subgraph, tables: list[Subgraph], branches: list[Branch]) -> None:
+    def __init__(
+        self, own: Subgraph, tables: list[Subgraph], branches: list[Branch], windows: Subgraph
+    ) -> None:
         super().__init__(own.nodes, own.x, [])
-        self.tables, self.branches = tables, branches
+        self.tables, self.branches, self.windows = tables, branches, windows
 
 
 class _Reached(NamedTuple):
@@ -66,16 +69,20 @@ class RelationalSampler(Sampler):
     """Takes the most recent rows, so training, evaluation and prediction all see the same.
 
     Args:
+        own: The features of each row to predict.
         lag: Most rows see the other tables as they were up to this long before their own time.
     """
 
-    def __init__(self, tables: RelatedTables, lag: float = 0.0) -> None:
-        self.tables, self.schema, self.lag = tables, tables.schema, lag
-        own = self.schema["target"]
-        super().__init__(tables.features[own], self.schema["tables"][own]["scaling"])
+    def __init__(self, windows: Windows, own: Features, lag: float = 0.0) -> None:
+        self.windows, self.tables, self.lag = windows, windows.tables, lag
+        self.schema = schema = self.tables.schema
+        super().__init__(own, schema["tables"][schema["target"]]["scaling"])
 
     def seeds(self, rows: np.ndarray) -> Seeds:
-        return Seeds(rows, self.schema["target"], self.tables.times[rows], self.tables.ranks[rows])
+        tables = self.tables
+        return Seeds(
+            tables.subjects[rows], self.schema["target"], tables.times[rows], tables.ranks[rows]
+        )
 
     def inputs(self, table: int, features: Features) -> Tensor | SparseRows:
         """Some of a table's features, as a batch holds them."""
@@ -110,7 +117,12 @@ class RelationalSampler(Sampler):
             for place, (path, each) in enumerate(zip(ways, reached, strict=True))
         ]
         x = self.inputs(seeds.table, self.tables.features[seeds.table][nodes])
-        return RelationalBatch(Subgraph(as_tensor(nodes), x, []), tables, branches)
+        own, windows = (
+            as_tensor(nodes),
+            self.windows.values(nodes, now, reached[0].known, needs.hops),
+        )
+        summaries = Subgraph(own, as_tensor(self.windows.scaled(windows)), [])
+        return RelationalBatch(Subgraph(own, x, []), tables, branches, summaries)
 
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         """Stretches whose trees are about a cache's worth, to judge by a few of them."""
@@ -129,10 +141,8 @@ class RelationalSampler(Sampler):
 
     def _visible(self, relation: int, owners: _Reached) -> tuple[np.ndarray, np.ndarray]:
         """Where each owner's visible links end, and how many they are."""
-        links, child = self.tables.links[relation], self.schema["relations"][relation]["child"]
-        before = owners.now if child == self.schema["target"] else owners.known
-        ends = self.tables.visible(relation, owners.rows, before)
-        return ends, ends - links.indptr[owners.rows]
+        ends = self.tables.visible(relation, owners.rows, owners.now, owners.known)
+        return ends, ends - self.tables.links[relation].indptr[owners.rows]
 
     def _follow(self, parents: _Reached, path: Path, room: int) -> _Reached:
         links, (ends, sizes) = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from datamodules.core.rows import Rows
 from datamodules.core.spec import GraphSpec
 from datamodules.relational.sampler import RelationalSampler
 from datamodules.relational.tables import RelatedTables
+from datamodules.relational.windows import Windows
 
 
 @dataclass(eq=False)
@@ -27,14 +29,18 @@ class Relational(Structure):
 
     tables: RelatedTables
 
+    @cached_property
+    def windows(self) -> Windows:
+        return Windows(self.tables)
+
     def sampler(self, rows: Rows, spec: GraphSpec) -> RelationalSampler:
-        return RelationalSampler(self.tables)
+        return RelationalSampler(self.windows, rows.features)
 
     def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> RelationalSampler:
-        return RelationalSampler(self.tables, self.tables.schema["lag"])
+        return RelationalSampler(self.windows, sampler.features, self.tables.schema["lag"])
 
     def inputs(self) -> Iterator[Features]:
-        yield from (self.tables.times, *self.tables.features)
+        yield from (self.tables.subjects, self.tables.times, *self.tables.features)
         yield from (array for links in self.tables.links for array in links)
 
     def checksum(self, rows: Rows) -> str:

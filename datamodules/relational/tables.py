@@ -78,6 +78,8 @@ class RelatedTables:
     sources: For each table, the column behind each feature.
     ids: Each table's ids, if it has any.
     links: Each relation's links.
+    subjects: For each row to predict, its row of the target's table. A question asks about
+        one at several times.
     times: For each row to predict, the time that it sees up to.
     daily: For each relation, whether its times are plain dates, known at the end of their day.
     ranks: Each row to predict's place in an order that its file does not decide.
@@ -88,13 +90,17 @@ class RelatedTables:
     sources: list[list[str]]
     ids: "list[pyarrow.Array | None]"
     links: list[Links]
+    subjects: np.ndarray
     times: np.ndarray
     daily: list[bool]
     ranks: np.ndarray
 
-    def visible(self, relation: int, owners: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """Where each owner's links from before its time end."""
-        links = self.links[relation]
+    def visible(
+        self, relation: int, owners: np.ndarray, now: np.ndarray, known: np.ndarray
+    ) -> np.ndarray:
+        """Where each owner's links end. The target's table ends at `now`, others at `known`."""
+        links, child = self.links[relation], self.schema["relations"][relation]["child"]
+        before = now if child == self.schema["target"] else known
         return ends_before(links, owners, np.floor(before) if self.daily[relation] else before)
 
     def checksum(self) -> str:

@@ -22,7 +22,8 @@ def main(args: list[str]) -> None:
         epilog="It takes the same --data flags as `zoo fit`. Given only a folder, a table or a "
         "database as --data.schema, it proposes a schema.",
     )
-    _, data_flags = parser.parse_known_args(args)
+    parser.add_argument("--output", type=Path, help="write each example's id, label and split")
+    options, data_flags = parser.parse_known_args(args)
     load_libraries()
 
     from zoo.config.flags import split
@@ -44,6 +45,10 @@ def main(args: list[str]) -> None:
     if (lines := data.outline()) is not None:
         print(DATA.entry_of(type(data)).name, *lines, sep="\n")
         return
+    if options.output:
+        from zoo.outputs.examples import write_examples
+
+        write_examples(data, options.output)
     rows = _describe(data)
     print(DATA.entry_of(type(data)).name)
     for label, text in rows:

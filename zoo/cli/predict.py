@@ -12,6 +12,7 @@ def main(args: list[str]) -> None:
     add("--output", type=Path, required=True, help="a .csv or .parquet file")
     add("--threshold", type=float, metavar="P", help="the positive class's least probability")
     add("--coverage", type=float, metavar="P", help="the share of true values that intervals hold")
+    add("--at", metavar="DATE", help="a question's time; by default just after the latest row")
     links = parser.add_mutually_exclusive_group().add_argument
     links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
     links("--top_k", type=int, metavar="K", help="link models: list each node's K best new links")
@@ -21,4 +22,5 @@ def main(args: list[str]) -> None:
     from zoo.runs.predicting import prediction_table
 
     given = vars(options)
+    rest += [f"--at={at}"] if (at := given.pop("at")) else []
     prediction_table(["--ckpt_path", given.pop("ckpt_path"), *rest], given.pop("output"), **given)

@@ -9,8 +9,9 @@ from datamodules.batching.sampler import Sampler
 from datamodules.core.spec import RelationalSpec
 from datamodules.relational.sampler import RelationalBatch
 from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
+from datamodules.relational.windows import windows_within
 from zoo.nn.aggregates import OWN
-from zoo.ops import propagation
+from zoo.ops import as_rows, dense, propagation
 
 #: So many of the latest rows have a mean of their own.
 RECENT = 4
@@ -25,14 +26,15 @@ class PathAggregates(nn.Module):
         self.columns = [schema["tables"][path.table]["main"] for path in self.paths]
         if (width := schema["tables"][schema["target"]]["width"]) <= OWN:
             self.columns[0] = list(range(width))
-        self.width = self._width(0)
+        self.width = self._width(0) + len(windows_within(schema, hops))
         self.is_wide = self.width > 200
 
     def fit(self, sampler: Sampler, rows: np.ndarray, residuals: np.ndarray) -> None:
         """The schema has chosen the columns already."""
 
     def forward(self, graph: RelationalBatch) -> Tensor:
-        return self._summary(0, graph)
+        summary = self._summary(0, graph)
+        return torch.cat([summary, dense(as_rows(graph.windows.x)).to(summary)], 1)
 
     def _children(self, place: int) -> list[tuple[int, bool]]:
         children = ((n, path) for n, path in enumerate(self.paths) if path.parent == place)

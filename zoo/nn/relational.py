@@ -10,6 +10,7 @@ from datamodules.batching.batch import Block, Needs, Subgraph
 from datamodules.core.spec import RelationalSpec
 from datamodules.relational.sampler import RelationalBatch
 from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
+from datamodules.relational.windows import windows_within
 from zoo.nn.dropout import drop_edges
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Linear
@@ -69,6 +70,8 @@ class RelationalEncoder(Encoder):
         self.finishes = nn.ModuleList(
             one_each(tables_within(reach), lambda _: finish()) for reach in range(hops, -1, -1)
         )
+        count = len(windows_within(schema, hops))
+        self.windows = Linear(count, width, bias=False) if count else None
         self.head = Linear(width * hops if jump == "cat" else width, out_width)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
@@ -82,6 +85,8 @@ class RelationalEncoder(Encoder):
             + inputs[str(path.table)].context(branch.x)
             for path, branch in zip(self.paths, graph.branches, strict=False)
         ]
+        if self.windows is not None:
+            h[0] = h[0] + self.windows(self.features(graph.windows))
         h, own_rows = self._finished(0, h), []
         blocks = [branch.block for branch in graph.branches]
         if self.training and self.noise.edges:

@@ -46,7 +46,8 @@ def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) ->
         for index, nodes in enumerate(parts):
             part[nodes] = index
     split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
-    table = node_table(datamodule, {**columns, "split": split})
+    answers = datamodule.dataset.report.question and datamodule.dataset.target is None
+    table = node_table(datamodule, columns if answers else {**columns, "split": split})
     # Of two kinds of node, the model has learnt about only the one that has the target.
     kind = rows.predicted_kind
     return table.filter(pc.equal(table["kind"], kind)) if kind else table

@@ -36,7 +36,7 @@ def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path
             f"a page, not {len(ids):,}. Leave it out for the columns that matter overall."
         )
     check_output(output, (".csv", ".parquet", ".html"))
-    predictor = restore([*flags, "--trainer.devices=1"], output)
+    predictor = restore([*flags, "--trainer.devices=1"], output, predicts=True)
     explainer, explanations = explain(predictor, ids)
     noun = explainer.noun
     if is_page:

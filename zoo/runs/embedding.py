@@ -70,7 +70,7 @@ def write_embeddings(
     paths = [output, similarities] if similarities else [output]
     for path in paths:
         check_output(path)
-    predictor = restore(flags, *paths)
+    predictor = restore(flags, *paths, predicts=True)
     if (found := embed(predictor, grouping, compare=bool(similarities))) is None:
         return
     for name, value in found.metrics.items():

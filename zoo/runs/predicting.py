@@ -29,7 +29,7 @@ def prediction_table(
     if output:
         check_output(output)
         check_spares(output, [given["pairs"]] if "pairs" in given else [])
-    predictor = restore(flags, output)
+    predictor = restore(flags, output, predicts=True)
     remarks = predictor.model.task.check_options(**given)
     if (table := predictor.table(**given)) is None:
         return None

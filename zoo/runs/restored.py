@@ -48,9 +48,9 @@ class Restored(Predictor):
         return cast(list[Tensor], batches)[0]
 
 
-def restore(args: Sequence[str | Flag], *outputs: Path | None) -> Restored:
+def restore(args: Sequence[str | Flag], *outputs: Path | None, predicts: bool = False) -> Restored:
     """The predictor for `--ckpt_path X [--data ...]`, unless an output would replace an input."""
-    flags = split(args)
+    flags = [each._replace(key="data.at") if each.key == "at" else each for each in split(args)]
     if (path := take_value(flags, "ckpt_path")) is None:
         raise UsageError("Name a checkpoint or a run folder with --ckpt_path.")
     safe = take_safe(flags)
@@ -62,6 +62,9 @@ def restore(args: Sequence[str | Flag], *outputs: Path | None) -> Restored:
     for output in filter(None, outputs):
         beside = (file.parent / name for name in own_files(file.parent))
         check_spares(output, [file, *beside, *present_inputs(config), *stored_inputs(checkpoint)])
+    if predicts:
+        changes = config.data.cls.settings_to_predict(config.data.arguments)
+        config = config.derive({f"data.{name}": value for name, value in changes.items()})
     trained = config.trainer["precision"]
     if all(key != "trainer.precision" for key, _ in flags):
         precision = devices.stored_precision(config.trainer["accelerator"], trained)

@@ -51,6 +51,13 @@ ADDED_FLAGS: dict[int, FlagValues] = {
     },
     2: {
         "data.accept_drift": False,
+        "data.for_each": None,
+        "data.within": None,
+        "data.every": None,
+        "data.active": None,
+        "data.val_from": None,
+        "data.test_from": None,
+        "data.at": None,
         "data.all_new": False,
     },
 }

@@ -131,6 +131,7 @@ def of_relational(
     except UsageError:  # Too many to follow.
         return None
     for name, centre in _choose(data, np.arange(count), False, rng):
+        time, centre = related.times[centre], int(related.subjects[centre])
         # A place for each table and row, and the rows that each route has reached.
         places, reached, edges = {(routes[0].table, centre): 0}, [[centre]], []
         for route in routes[1:]:
@@ -138,7 +139,7 @@ def of_relational(
             reached.append([])
             for row in reached[route.parent]:
                 start, stop = links.indptr[row : row + 2]
-                stop = start + links.times[start:stop].searchsorted(related.times[centre])
+                stop = start + links.times[start:stop].searchsorted(time)
                 most = (6, 3)[route.depth - 1] * (len(places) < MAX_MEMBER_NODES)
                 for other in links.rows[max(start, stop - most) : stop].tolist():
                     place = places.setdefault((route.table, other), len(places))

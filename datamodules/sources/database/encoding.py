@@ -9,6 +9,8 @@ from pydantic import Field
 
 from datamodules.core import drift
 from datamodules.core.graph import Features
+from datamodules.sources.database.feeds import Feed
+from datamodules.sources.database.question import Question
 from datamodules.sources.database.rows import Rows
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import GAPS
@@ -31,6 +33,7 @@ class RelationalEncoding(Encoding):
     horizon: The `until` of training or, if that was `all`, the time that ages count from.
     beyond: How many rows were from that time or later.
     proposed: The schema of training, if the zoo proposed it.
+    feeds: What each table with a time was like, where predictions are made for one moment.
     """
 
     tables: dict[str, TableEncoder] = Field(default_factory=dict)
@@ -40,6 +43,8 @@ class RelationalEncoding(Encoding):
     horizon: float | None = None
     beyond: int = 0
     proposed: str | None = None
+    question: Question | None = None
+    feeds: dict[str, Feed] = Field(default_factory=dict)
 
 
 class EncodedTable(NamedTuple):

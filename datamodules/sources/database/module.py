@@ -12,12 +12,15 @@ from datamodules.batching.dataset import Dataset
 from datamodules.core import wants
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.relational.structure import Relational
+from datamodules.sources.database.asking import Asked, read_question
+from datamodules.sources.database.columns import read_relational
 from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
 from datamodules.sources.database.hetero import has_classes, has_masks, schema_from_pyg
 from datamodules.sources.database.loading import read_tables
+from datamodules.sources.database.question import span_of
 from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
-from datamodules.sources.database.stages import read_relational
+from datamodules.sources.database.stages import LATEST
 from datamodules.storage.addresses import concealed
 from datamodules.tables.base import LabelledTables, Source
 
@@ -31,12 +34,21 @@ class Database(LabelledTables):
         schema: A YAML file that names tables, ids, links and times. Or a folder, a table's file, a
             SQLite or DuckDB file or a database's URL, for which the zoo proposes those. In Python,
             also a mapping whose files are data frames, or a PyG HeteroData.
-        target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns.
+        target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns. With
+            `for_each`, a SQL aggregate over one table, such as 'count(orders) > 0'.
         split_column: A column of the target's table that holds train, val or test.
         until: Hide the other tables' rows from this time on. A target without a time needs it,
             or `all` to see every row.
         lag: Train for tables that are out of date by up to this many days, or units of time. By
             default 0, or with `until` the time from the last training row to it.
+        for_each: Ask a question about each row of this table, or each value of this column.
+        within: How far the question looks ahead, such as 90d, 12w or 36h.
+        every: The time between a question's examples in training. By default `within`.
+        active: Ask only about those with a row in this span before the time of asking.
+        val_from: When a question's validation begins. By default it takes a tenth of the history.
+        test_from: When its test begins. By default likewise.
+        at: The time for which a trained model answers its question. `zoo predict` takes `latest`,
+            which is just after the latest row.
     """
 
     path_arguments = ("schema",)
@@ -49,6 +61,13 @@ class Database(LabelledTables):
         split_column: str | None = None,
         until: str | float | None = None,
         lag: float | None = None,
+        for_each: str | None = None,
+        within: str | float | None = None,
+        every: str | float | None = None,
+        active: str | float | None = None,
+        val_from: str | float | None = None,
+        test_from: str | float | None = None,
+        at: str | float | None = None,
         **kwargs: Any,
     ) -> None:
         if schema is None:
@@ -58,14 +77,53 @@ class Database(LabelledTables):
             schema = UserDict({**schema, "url": concealed(schema["url"])})
         self.schema, self.target, self.lag = concealed(schema), target, lag
         self.until = None if until is None else str(until)
-        self.split_column = split_column
+        self.for_each, self.split_column = for_each, split_column
+        given = (within, every, active, val_from, test_from, at)
+        spans = [None if each is None else str(each) for each in given]
+        self.within, self.every, self.active, self.val_from, self.test_from, self.at = spans
         if split_column is None and has_masks(schema, target):
             self.split_column = "split"
         elif target and split_column and "." in target:
             self.split_column = split_column.removeprefix(target[: target.index(".") + 1])
         super().__init__(**kwargs)
+        self._check_question()
+
+    def _check_question(self) -> None:
+        for name in ("within", "every", "active", "val_from", "test_from"):
+            if (given := getattr(self, name)) is not None and self.for_each is None:
+                raise UsageError(
+                    f"--data.{name} belongs to a question, which needs --data.for_each."
+                )
+            if given is not None and not name.endswith("_from"):
+                span_of(f"--data.{name}", given)
+        if self.for_each is None:
+            if "(" in (self.target or "").partition(".")[0]:
+                raise UsageError(
+                    "An aggregate as the target needs --data.for_each and --data.within."
+                )
+            return
+        sizes = [
+            name for name in ("val_size", "test_size") if getattr(self, name) != self.default(name)
+        ]
+        others = [name for name in ("until", "split_column") if getattr(self, name)]
+        for name in [*sizes, *others, *["split"] * (self.split != "time")]:
+            raise UsageError(
+                f"A question is split in time, by --data.val_from and --data.test_from. "
+                f"Leave --data.{name} out."
+            )
+
+    @classmethod
+    def settings_to_predict(cls, given: Mapping[str, object]) -> dict[str, object]:
+        return {"at": LATEST} if given.get("for_each") and given.get("at") is None else {}
+
+    def positive_class(self, names: list[str] | None) -> int | None:
+        if self.for_each and self.positive is None and names == ["false", "true"]:
+            return 1
+        return super().positive_class(names)
 
     def default(self, option: str) -> Any:
+        if option == "split" and self.for_each is not None:
+            return "time"
         if option == "split" and self.split_column is None and self.target is not None:
             if hasattr(self.schema, "node_types"):
                 kind = self.target.rpartition(".")[0]
@@ -87,14 +145,22 @@ class Database(LabelledTables):
     def read(self) -> Dataset:
         try:
             schema = self._schema()
-            table = self._target_table(schema)
-            names = (self.target or "").split(",")
-            columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
             refusal = "The model was not trained on linked tables. Give it data like its own."
             encoding = self._encoding(RelationalEncoding, FORMAT_VERSION, {"tables"}, refusal)
             if schema.proposed:
                 encoding.proposed = schema.proposed
-            dataset = read_relational(self, encoding, schema, table, columns, self.until, self.lag)
+            schema = schema.remembering(encoding)
+            if encoding.question if self.fitted else self.for_each:
+                asked = Asked(*(getattr(self, name) for name in Asked._fields))
+                dataset = read_question(self, encoding, schema, asked, self.lag)
+            elif self.at or self.for_each:
+                raise UsageError("--data.at and --data.for_each need a model of a question.")
+            else:
+                table, names = self._target_table(schema), (self.target or "").split(",")
+                columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
+                dataset = read_relational(
+                    self, encoding, schema, table, columns, self.until, self.lag
+                )
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
         dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))
@@ -106,13 +172,17 @@ class Database(LabelledTables):
         return table_files(self.schema)
 
     def node_column(self, name: str) -> pa.Array:
-        schema = self._schema()
-        table = self._target_table(schema)
+        schema, structure = self._schema(), self.dataset.structure
+        assert isinstance(structure, Relational)
+        layout = structure.tables.schema
+        if (table := layout["tables"][layout["target"]]["name"]) not in schema.tables:
+            return super().node_column(name)
         rows = read_table_of(table, schema.tables[table])
-        return rows.text(name if rows.has(name) else name.removeprefix(f"{table}."))
+        cells = rows.text(name if rows.has(name) else name.removeprefix(f"{table}."))
+        return cells.take(structure.tables.subjects)
 
     def outline(self) -> list[str] | None:
-        if self.target is not None:
+        if self.target is not None or self.for_each is not None:
             return None
         tables = read_tables(self._schema()).values()
         return [line for rows in tables for line in (*rows.describe(), *rows.roles())]

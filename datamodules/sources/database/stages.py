@@ -1,20 +1,20 @@
-"""From a schema to the target's rows, with the other tables linked to them."""
+"""Fits and encodes linked tables around the rows to predict, whether a column or a question."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from datamodules.batching.dataset import Dataset
+from datamodules.batching.dataset import Dataset, Report
 from datamodules.core import drift
-from datamodules.core.graph import Graph, Split
+from datamodules.core.graph import Graph
 from datamodules.core.scaling import fit_scaling
 from datamodules.core.spec import RelationalSpec, TableSpec
 from datamodules.errors import UsageError
 from datamodules.relational.structure import Relational
-from datamodules.relational.tables import BEFORE_ALL, Links, RelatedTables
+from datamodules.relational.tables import BEFORE_ALL, RelatedTables
+from datamodules.relational.windows import fit_terms
 from datamodules.sources.database.encoding import (
     EncodedTable,
     RelationalEncoding,
@@ -22,140 +22,99 @@ from datamodules.sources.database.encoding import (
     fit_table,
     sample_of,
 )
+from datamodules.sources.database.feeds import Feed
+from datamodules.sources.database.histories import choose_histories, lengths_within, measures_of
 from datamodules.sources.database.leaks import (
-    ask_before_training,
     hidden_rows,
     holds_only_labels,
     reached,
 )
-from datamodules.sources.database.loading import ALL, RawDatabase, link, read_tables
-from datamodules.sources.database.order import Order, content
-from datamodules.sources.database.schema import Schema
-from datamodules.tables import split_column
-from datamodules.tables.base import LabelledTables, column_names
+from datamodules.sources.database.loading import RawDatabase
+from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.labels import Labels
 
 FANOUT = 16
+#: The value of `at` for just after the latest row.
+LATEST = "latest"
 #: How many of a table's features `Trees` sums up over links.
 MAIN_FEATURES = 40
 # Ages are measured in this part of the time that training spans.
 _UNITS = 1000
-# More new rows past `until` than this share show that time has moved on.
-_FEW_LATER_ROWS = 0.01
 
 
-def read_relational(
+class Subjects(NamedTuple):
+    """The rows to predict: these `rows` of the target's table, each as it stood at its time.
+
+    Attributes:
+        lengths: A question's windows of time.
+        first: The columns that it reads, which the windows should sum up.
+        asked_at: The `at` of a trained model's prediction, as it was given.
+    """
+
+    rows: np.ndarray
+    times: np.ndarray
+    lengths: list[float] | None = None
+    first: Sequence[str] = ()
+    asked_at: str | None = None
+
+
+def assemble(
     data: LabelledTables,
     encoding: RelationalEncoding,
-    schema: Schema,
-    target: str,
-    columns: list[str],
-    until: str | None = None,
-    lag: float | None = None,
+    raw: RawDatabase,
+    subjects: Subjects,
+    labels: Labels,
+    lag: float | None,
 ) -> Dataset:
-    """`columns` are the targets in the table named `target`."""
-    _check_options(data)
-    schema = schema.remembering(encoding)
-    if data.fitted is not None and encoding.tables.keys() != schema.tables.keys():
-        raise UsageError(
-            f"The model was trained on the tables {', '.join(encoding.tables)}, but the schema "
-            f"has {', '.join(sorted(schema.tables))}."
-        )
+    """Fits what a trained model does not bring, and encodes the tables."""
+    check_tables(data, encoding, raw.tables)
+    tables, target, is_question = raw.tables, raw.target.name, encoding.question is not None
+    ranks = np.arange(len(subjects.rows)) if is_question else raw.ranks[target]
     if data.fitted is None:
-        encoding.ordered = True
-    tables = read_tables(schema)
-    unseen = [*columns, *filter(None, [data.split_column or encoding.split_column])]
-    unseen += column_names(encoding.target)
-    unseen += split_column.find(tables[target], ()) if target in tables else []
-    raw = link(
-        tables, schema, target, until, Order(tables, target, unseen) if encoding.ordered else None
-    )
-    own = raw.target
-    if data.fitted is None:
-        ask_before_training(raw, until, own.times is not None, schema.inferred)
-    labels = _labels(data, raw, columns, encoding)
-    now, doubts = _horizons(raw, until, encoding, training=data.fitted is None)
-
-    if data.fitted is None:
-        train = raw.in_order(target, labels.training_rows(own.size))
-        border = now[train].max()
-        seen = {
-            name: raw.in_order(name, np.flatnonzero(times < border))
-            for name, times in raw.appear.items()
-        }
-        seen = {name: sample_of(rows) for name, rows in (seen | {target: train}).items()}
+        train = labels.training_rows(len(ranks))
+        train = train[np.argsort(ranks[train])]
+        border = subjects.times[train].max()
+        seen = {name: np.flatnonzero(times < border) for name, times in raw.appear.items()}
+        seen[target] = np.unique(subjects.rows[train])
+        seen = {name: sample_of(raw.in_order(name, rows)) for name, rows in seen.items()}
         encoding.tables = {name: fit_table(rows, seen[name]) for name, rows in tables.items()}
         encoding.timed = raw.timed
-        encoding.only_labels = holds_only_labels(raw, bool(encoding.tables[target].columns))
-    if encoding.only_labels:
-        for relation in raw.relations:
-            if relation["many"] and relation["child"] == list(tables).index(target):
-                relation["hidden"] = True
+        if not is_question:
+            encoding.only_labels = holds_only_labels(raw, bool(encoding.tables[target].columns))
+        if is_question or encoding.only_labels:
+            encoding.feeds = _feeds(raw, encoding)
+    for relation in raw.relations if encoding.only_labels else ():
+        if relation["many"] and relation["child"] == list(tables).index(target):
+            relation["hidden"] = True
     if data.fitted is not None:
         _check_alike(raw, encoding, data.fitted.schema)
     encoded = encode(raw, encoding)
     layout = (
         data.fitted.schema if data.fitted else _fit_layout(data, raw, encoded, seen, border, lag)
     )
-    dataset = _assembled(raw, labels, encoding, encoded, layout, now, data.fitted is None)
-    dataset.report.doubts += doubts
-    if own.ids is None and (cells := content(own, unseen)):
-        texts = (pc.cast(each, pa.string()).fill_null("") for each in cells)
-        dataset.rows.keys = pc.binary_join_element_wise(*texts, "\t").combine_chunks()
-    if encoding.only_labels:
-        named = filter(None, [*own.schema.links, own.schema.time])
-        dataset.rows.shown = {name: own.key(name, "").text.combine_chunks() for name in named}
-    return dataset
-
-
-def _labels(
-    data: LabelledTables, raw: RawDatabase, columns: list[str], encoding: RelationalEncoding
-) -> Labels:
-    own = raw.target
-    target = data.read_target(own, columns, encoding)
-    read_split = partial(data.read_split, named=own.schema.choice.named)
-    if target is None or data.split in ("time", "column") or not encoding.ordered:
-        return read_split(own, target, encoding, times=own.times)._replace(held_out=None)
-    # A drawn split must not follow the order of the file.
-    order = raw.in_order(own.name, np.arange(own.size))
-    ids, times = None if own.ids is None else own.ids.take(order), own.times
-    drawn = read_split(
-        replace(own, table=own.table.taking(order), ids=ids),
-        target._replace(values=target.values[order]),
-        encoding,
-        times=None if times is None else times[order],
+    has_moment = is_question or raw.target.times is not None or raw.end < np.inf
+    related = RelatedTables(
+        layout,
+        [each.features for each in encoded.values()],
+        [each.sources for each in encoded.values()],
+        [rows.ids for rows in tables.values()],
+        raw.links,
+        subjects.rows,
+        subjects.times,
+        [has_moment and raw.is_daily(links) for links in raw.links],
+        ranks,
     )
-    split = drawn.split and Split(*(np.sort(order[part]) for part in drawn.split))
-    assert drawn.target is not None
-    target = drawn.target._replace(values=drawn.target.values[np.argsort(order)])
-    return drawn._replace(target=target, split=split, held_out=None)
-
-
-def _horizons(
-    raw: RawDatabase, until: str | None, encoding: RelationalEncoding, training: bool
-) -> tuple[np.ndarray, list[str]]:
-    """For each row to predict, the time that it sees up to. Then why that may be out of date."""
-    end = raw.end if raw.end < np.inf else float(np.nextafter(raw.latest, np.inf))
-    if training and until is not None and (until != ALL or raw.target.times is None):
-        encoding.horizon, encoding.beyond = end, raw.count_from(end)
-    elif until == ALL and encoding.horizon is not None and raw.target.times is None:
-        # Ages count from where they did in training, so that a new row moves no other's.
-        end = encoding.horizon
-        for links in raw.links:
-            np.minimum(links.times, np.nextafter(end, -np.inf), out=links.times)
-    doubts = []
-    if until is not None and end == encoding.horizon:
-        later = raw.count_from(end) - encoding.beyond
-        if later > max(2, _FEW_LATER_ROWS * raw.count_from(-np.inf)):
-            doubts.append(
-                f"These files have {later:,} more rows from {shown_time(end, raw.dates)} on than "
-                f"those of training, but --data.until still takes that for the present. Give the "
-                "time of this prediction as --data.until, or null for just after the latest row."
-            )
-    if raw.target.times is None:
-        return np.full(raw.target.size, end), doubts
-    return np.nan_to_num(raw.target.times, nan=BEFORE_ALL), doubts
+    structure = Relational(related)
+    if data.fitted is None:
+        _fit_windows(structure, raw, encoding, encoded, seen, subjects, train)
+    dataset = _dataset(raw, labels, encoding, encoded, structure, subjects)
+    if data.fitted is None and layout["lag"]:
+        lagging = f"Lag: training rows see the other tables up to {layout['lag']:,.6g} earlier"
+        dataset.report.notes.append(lagging)
+    elif data.fitted is not None:
+        dataset.report.doubts += _feed_faults(raw, encoding, subjects, labels)
+    return dataset
 
 
 def encode(raw: RawDatabase, encoding: RelationalEncoding) -> dict[str, EncodedTable]:
@@ -192,65 +151,107 @@ def _fit_layout(
     }
 
 
-def _assembled(
+def _fit_windows(
+    structure: Relational,
+    raw: RawDatabase,
+    encoding: RelationalEncoding,
+    encoded: dict[str, EncodedTable],
+    seen: dict[str, np.ndarray],
+    subjects: Subjects,
+    train: np.ndarray,
+) -> None:
+    layout, measures = structure.tables.schema, []
+    for name, (features, sources, _) in encoded.items():
+        own = [source.removeprefix(f"{name}.") for source in sources]
+        measures.append(
+            measures_of(encoding.tables[name], own, features[seen[name]], subjects.first)
+        )
+    lengths = subjects.lengths or lengths_within(layout["unit"] * _UNITS, raw.dates)
+    histories = choose_histories(layout, raw.links, measures, lengths)
+    layout["windows"] = {"histories": histories, "dates": raw.dates, "terms": []}
+    some = train[drift.spread_out(len(train))]
+    rows, now = subjects.rows[some], subjects.times[some]
+    layout["windows"]["terms"] = fit_terms(structure.windows.values(rows, now, now, hops=2))
+
+
+def _feeds(raw: RawDatabase, encoding: RelationalEncoding) -> dict[str, Feed]:
+    events = [name for name in reached(raw) if name in raw.timed and name != raw.target.name]
+    end = raw.end_of(*events)
+    events = [name for name in events if raw.end_of(name) > BEFORE_ALL]
+    return {name: Feed.of(raw.tables[name], encoding.tables[name], end) for name in events}
+
+
+def _feed_faults(
+    raw: RawDatabase, encoding: RelationalEncoding, subjects: Subjects, labels: Labels
+) -> list[str]:
+    """For the moment of a question's prediction, or else for the latest row without a label."""
+    times = subjects.times
+    if labels.target is not None:
+        times = np.delete(times, labels.target.labelled)
+    if len(times) == 0 or raw.end < np.inf or (now := float(times.max())) <= BEFORE_ALL:
+        return []
+    feeds, chosen = encoding.feeds.items(), subjects.asked_at != LATEST
+    return [fault for name, feed in feeds for fault in feed.faults(raw.tables[name], now, chosen)]
+
+
+def _dataset(
     raw: RawDatabase,
     labels: Labels,
     encoding: RelationalEncoding,
     encoded: dict[str, EncodedTable],
-    layout: RelationalSpec,
-    now: np.ndarray,
-    training: bool,
+    structure: Relational,
+    subjects: Subjects,
 ) -> Dataset:
-    tables, target = raw.tables, raw.target.name
-    notes, warnings, summaries = list[str](), list[str](), {}
-    for name, rows in tables.items():
-        notes += [*rows.describe(), *encoded[name].notes]
-        warnings += rows.warnings
-        for column, summary in encoding.tables[name].summaries(rows).items():
-            summaries[drift.column_name(f"{name}.{column}")] = summary
-    warnings += hidden_rows(raw)
+    target, report = raw.target.name, Report()
+    for name, rows in raw.tables.items():
+        report.notes += [*rows.describe(), *encoded[name].notes]
+        report.warnings += rows.warnings
+        if subjects.asked_at is not None and rows.times is not None:
+            # Later rows change no prediction, so they cannot make one doubtful.
+            rows = replace(rows, table=rows.table.keeping(~(rows.times >= subjects.times[0])))
+        for column, summary in (
+            encoding.tables[name].summaries(rows).items() if len(rows.table) else ()
+        ):
+            report.summaries[drift.column_name(f"{name}.{column}")] = summary
+    report.warnings += hidden_rows(raw)
     if raw.end < np.inf:
-        notes.append(f"Hidden: the other tables' rows from {shown_time(raw.end, raw.dates)} on")
+        report.notes.append(
+            f"Hidden: the other tables' rows from {shown_time(raw.end, raw.dates)} on"
+        )
     if encoding.only_labels:
-        notes.append(
+        report.notes.append(
             f"Labels: no row of {target} is read as an event; if they are, set `labels: false`"
         )
-    if unused := [name for name in tables if name not in reached(raw)]:
-        notes.append(f"Not used, since no links lead there: {', '.join(unused)}")
-    if training and layout["lag"]:
-        notes.append(f"Lag: training rows see the other tables up to {layout['lag']:,.6g} earlier")
+    if unused := [name for name in raw.tables if name not in reached(raw)]:
+        report.notes.append(f"Not used, since no links lead there: {', '.join(unused)}")
+    (features, sources, _), ids = encoded[target], raw.target.ids
+    if encoding.question is not None and ids is not None:
+        features, ids = features[subjects.rows], ids.take(subjects.rows)
     graph = Graph(
         edges=np.zeros((2, 0), np.int32),
-        features=encoded[target].features,
-        feature_sources=encoded[target].sources,
-        features_from_edges=not any(encoded[target].sources),
-        node_ids=raw.target.ids,
+        features=features,
+        feature_sources=sources,
+        features_from_edges=not any(sources),
+        node_ids=ids,
         preprocessing=encoding.plain(),
-        notes=notes,
-        warnings=warnings,
-        summaries=summaries,
+        notes=report.notes,
+        warnings=report.warnings,
+        summaries=report.summaries,
     )
-    related = RelatedTables(
-        layout,
-        [each.features for each in encoded.values()],
-        [each.sources for each in encoded.values()],
-        [rows.ids for rows in tables.values()],
-        raw.links,
-        now,
-        [_is_daily(raw, links) for links in raw.links],
-        raw.ranks[target],
-    )
-    return Dataset.of(labels.given_to(graph), Relational(related))
+    return Dataset.of(labels.given_to(graph), structure)
 
 
-def _is_daily(raw: RawDatabase, links: Links) -> bool:
-    moment = raw.target.times is not None or raw.end < np.inf
-    return moment and raw.dates and bool((np.floor(links.times) == links.times).all())
-
-
-def _check_options(data: LabelledTables) -> None:
-    data.check_honoured([Relational])
-    if data.fitted and data.fanout not in (None, learnt := data.fitted.schema.get("fanout")):
+def check_tables(
+    data: LabelledTables, encoding: RelationalEncoding, names: Collection[str]
+) -> None:
+    if data.fitted is None:
+        return
+    if encoding.tables.keys() != set(names):
+        raise UsageError(
+            f"The model was trained on the tables {', '.join(encoding.tables)}, but the schema "
+            f"has {', '.join(sorted(names))}."
+        )
+    if data.fanout not in (None, learnt := data.fitted.schema["fanout"]):
         raise UsageError(f"The model learnt from --data.fanout {learnt}, and needs the same now.")
 
 

@@ -16,7 +16,7 @@ from datamodules.core.input_hashes import INPUTS
 from datamodules.errors import UsageError, check_choice
 from datamodules.network.structure import Network
 from datamodules.relational.structure import Relational
-from datamodules.sources.database.stages import read_relational
+from datamodules.sources.database.columns import read_relational
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.sources.table_graph import relational, stages
 from datamodules.sources.table_graph.checks import unused_columns

@@ -1,0 +1,242 @@
+"""From a question to its examples: each entity at each time, with a label from the next window."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.batching.dataset import Dataset
+from datamodules.core.graph import Split
+from datamodules.errors import UsageError
+from datamodules.relational.tables import ALWAYS, ends_before
+from datamodules.sources.database.encoding import RelationalEncoding
+from datamodules.sources.database.expression import ENTITY, Expression
+from datamodules.sources.database.leaks import ask_before_training
+from datamodules.sources.database.loading import RawDatabase, link, read_tables, time_of
+from datamodules.sources.database.order import Order
+from datamodules.sources.database.question import Question, entity_of_each, find_entities, span_of
+from datamodules.sources.database.schema import Schema
+from datamodules.sources.database.stages import LATEST, Subjects, assemble
+from datamodules.tables.base import LabelledTables
+from datamodules.tables.columns.target import Target
+from datamodules.tables.columns.times import shown_time
+from datamodules.tables.files.table import Table, counted
+from datamodules.tables.labels import Labels
+from datamodules.tables.raw import RawTable
+
+MAX_EXAMPLES = 50_000_000
+LAST_WINDOW = "the same as the last window"
+_PARTS = ("Training", "Validation", "Test")
+
+
+class Asked(NamedTuple):
+    """The flags of a question, as they were given."""
+
+    for_each: str | None
+    target: str | None
+    within: str | None
+    every: str | None
+    active: str | None
+    val_from: str | None
+    test_from: str | None
+    at: str | None
+
+
+def read_question(
+    data: LabelledTables,
+    encoding: RelationalEncoding,
+    schema: Schema,
+    asked: Asked,
+    lag: float | None,
+) -> Dataset:
+    tables = read_tables(schema, as_dates=True)
+    dates = all(rows.dates for rows in tables.values() if rows.times is not None)
+    question = encoding.question = _question(asked, encoding.question, dates)
+    entity, via = find_entities(question.for_each, tables)
+    if tables[entity].ids is None:
+        raise UsageError(f"--data.for_each needs the `id` of {entity}.")
+    expression = Expression(question.target, tables)
+    events = tables[expression.table]
+    if events.times is None or np.isnan(events.times).all():
+        raise UsageError(f"A question looks ahead in time, so {events.name} needs a `time`.")
+    owners = entity_of_each(events, entity, via, tables)
+    tables, encoding.ordered = dict(sorted(tables.items())), True
+    raw = link(tables, schema, entity, None, Order(tables, entity, ()))
+    if data.fitted is None:
+        ask_before_training(raw, None, True, schema.inferred)
+
+    def moment(name: str) -> float | None:
+        text = getattr(asked, name)
+        return None if text is None else time_of(f"--data.{name}", text, tables, schema)
+
+    if asked.at is not None:
+        if data.fitted is None:
+            raise UsageError("--data.at is the time of a trained model's prediction. Leave it out.")
+        time = raw.end_of(*tables) if asked.at == LATEST else moment("at")
+        assert time is not None
+        subjects, labels, rival = _entities(raw, question, np.array([time])), Labels(None), None
+        if len(subjects.rows) == 0:
+            raise UsageError(f"None of {entity} was known and active on {shown_time(time, dates)}.")
+        notes = [f"Predicting for {len(subjects.rows):,} of {entity}, on {shown_time(time, dates)}"]
+    else:
+        start, end = float(np.nanmin(events.times)), raw.end_of(events.name)
+        given = moment("val_from"), moment("test_from")
+        if encoding.borders is None:
+            encoding.borders = question.borders(start, end, *given, dates)
+        elif any(new not in (None, old) for new, old in zip(given, encoding.borders, strict=True)):
+            raise UsageError("A trained model keeps its --data.val_from and --data.test_from.")
+        parts = question.times(start, end, encoding.borders)
+        subjects = _entities(raw, question, np.concatenate(parts))
+        subjects, labels, rival = _labelled(data, encoding, raw, expression, owners, subjects)
+        notes = _described(subjects, labels, dates)
+
+    lengths = [question.within * factor for factor in (1 / 12, 1 / 3, 1, 2, 4)]
+    lengths = [float(round(x)) or x for x in lengths] if question.within % 1 == 0 else lengths
+    subjects = subjects._replace(lengths=lengths, first=expression.columns, asked_at=asked.at)
+    dataset = assemble(data, encoding, raw, subjects, labels, lag)
+    rows, names = dataset.rows, data.fitted.class_names if data.fitted else None
+    distinct, index = np.unique(subjects.times, return_inverse=True)
+    shown = pa.array([shown_time(each, dates) for each in distinct], pa.string()).take(index)
+    rows.id_name, rows.shown = tables[entity].schema.id, {"time": shown}
+    rows.keys = pc.binary_join_element_wise(rows.ids, shown, "@")
+    classes = labels.target.class_names if labels.target else names
+    dataset.report.question = question.sentence(dates, classes == ["false", "true"])
+    dataset.report.notes += [dataset.report.question, *notes]
+    dataset.rivals = {} if rival is None else {LAST_WINDOW: rival}
+    return dataset
+
+
+def _question(asked: Asked, trained: Question | None, dates: bool) -> Question:
+    spans = {
+        name: span_of(f"--data.{name}", given, dates)
+        for name in ("within", "every", "active")
+        if (given := getattr(asked, name)) is not None
+    }
+    named = {name: given for name in ("for_each", "target") if (given := getattr(asked, name))}
+    if trained is None:
+        if "within" not in spans or "target" not in named:
+            raise UsageError(
+                "A question needs --data.target, such as 'count(orders) > 0', and --data.within, "
+                "such as 90d."
+            )
+        return Question.model_validate({"every": spans["within"]} | spans | named)
+    for name, value in (spans | named).items():
+        if name != "active" and value != getattr(trained, name):
+            raise UsageError(f"The model answers another question. Leave --data.{name} out.")
+    return trained.model_copy(update=spans)
+
+
+def _entities(raw: RawDatabase, question: Question, times: np.ndarray) -> Subjects:
+    """Those that were known at each time, and active."""
+    own, place = raw.target, list(raw.tables).index(raw.target.name)
+    everyone = raw.in_order(own.name, np.arange(own.size))
+    if own.size * len(times) > MAX_EXAMPLES:
+        raise UsageError(
+            f"{own.size:,} of {own.name} at {len(times):,} times would be over "
+            f"{MAX_EXAMPLES:,} examples. Lengthen --data.every."
+        )
+    pointing = [
+        (links, raw.is_daily(links))
+        for relation, links in zip(raw.relations, raw.links, strict=True)
+        if relation["parent"] == place and relation["many"] and (links.times > ALWAYS).any()
+    ]
+    born = np.full(own.size, np.nan) if own.times is None else own.times[everyone]
+    born = np.where((born % 1 == 0) & raw.dates, np.nextafter(born + 1, -np.inf), born)
+    chosen = []
+    for time in times:
+        met, active = np.zeros((2, own.size), bool)
+        for links, daily in pointing:
+            end = ends_before(links, everyone, np.full(own.size, np.floor(time) if daily else time))
+            met |= end > links.indptr[everyone]
+            if question.active:
+                since = np.full(own.size, time - question.active)
+                active |= end > ends_before(links, everyone, since)
+        known = np.where(np.isnan(born), met, born < time)
+        chosen.append(everyone[known & active if question.active else known])
+    return Subjects(np.concatenate([everyone[:0], *chosen]), times.repeat(list(map(len, chosen))))
+
+
+def _labelled(
+    data: LabelledTables,
+    encoding: RelationalEncoding,
+    raw: RawDatabase,
+    expression: Expression,
+    owners: np.ndarray,
+    subjects: Subjects,
+) -> tuple[Subjects, Labels, np.ndarray]:
+    """Without the examples that have no label. Last comes the label of each one's last window."""
+    assert encoding.question is not None and encoding.borders is not None
+    events, within = raw.tables[expression.table], encoding.question.within
+    assert events.times is not None
+    order = np.lexsort((raw.ranks[events.name], events.times))
+    order = order[(owners[order] >= 0) & ~np.isnan(events.times[order])]
+    table = pa.table({ENTITY: owners} | expression.values(events)).take(order)
+    when, empty = events.times[order], expression.of_none(table)
+    times, firsts = np.unique(subjects.times, return_index=True)
+
+    def window(time: float, rows: np.ndarray) -> list[pa.Array]:
+        start, stop = np.searchsorted(when, [time, time + within])
+        entities, values = expression.of_each(table.slice(start, stop - start))
+        places = np.full(raw.target.size, len(values))
+        places[entities.to_numpy()] = np.arange(len(values))
+        return pa.chunked_array([*values.chunks, *empty.chunks]).take(places[rows]).chunks
+
+    at_each = list(zip(times, np.split(subjects.rows, firsts[1:]), strict=False))
+    following, preceding = (
+        pa.chunked_array([c for t, rows in at_each for c in window(t - back, rows)], empty.type)
+        for back in (0, within)
+    )
+    kept = following.is_valid().to_numpy()
+    subjects = Subjects(subjects.rows[kept], subjects.times[kept])
+    part = np.searchsorted(encoding.borders, subjects.times, side="right")
+    split = Split(*(np.flatnonzero(part == index) for index in range(3)))
+    if data.fitted is None and len(split.train) == 0:
+        raise UsageError("No entity has a label before validation. Check the question's flags.")
+    target, rival = _target(data, encoding, following.filter(kept), preceding.filter(kept))
+    return subjects, Labels(target, split), rival
+
+
+def _target(
+    data: LabelledTables,
+    encoding: RelationalEncoding,
+    values: pa.ChunkedArray,
+    last: pa.ChunkedArray,
+) -> tuple[Target, np.ndarray]:
+    kind = values.type
+    if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
+        raise UsageError(f"--data.target must give a number, a truth value or a class, not {kind}.")
+    classes = bool(data.fitted.class_names) if data.fitted else data._target_wants.classes
+    if pa.types.is_boolean(kind) and not data._target_wants.values:
+        numbers, before = (
+            each.cast(pa.int64()).fill_null(-1).to_numpy() for each in (values, last)
+        )
+        return Target(numbers, ["false", "true"], []), before
+    if not (classes or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        numbers, before = (each.cast(pa.float64(), False).to_numpy() for each in (values, last))
+        if not np.isfinite(numbers).all():
+            raise UsageError("--data.target is not finite for some entity. Check its divisions.")
+        return Target(numbers, None, []), before
+    cells = Table("the question", ["label"], [values.cast(pa.string())], np.arange(len(values)))
+    target = data.read_target(RawTable(table=cells), ["label"], encoding)
+    assert target is not None
+    before = pc.index_in(last.cast(pa.string()), pa.array(target.class_names, pa.string()))
+    return target, before.fill_null(-1).to_numpy().astype(np.int64)
+
+
+def _described(subjects: Subjects, labels: Labels, dates: bool) -> list[str]:
+    """Each part's times, size and base rate."""
+    assert labels.split is not None and labels.target is not None
+    lines, names = [], labels.target.class_names
+    for title, rows in zip(_PARTS, labels.split, strict=True):
+        if len(rows) == 0:
+            continue
+        times, values = np.unique(subjects.times[rows]), labels.target.values[rows]
+        first, last = (shown_time(each, dates) for each in times[[0, -1]])
+        when = first if len(times) == 1 else f"{len(times):,} times from {first} to {last}"
+        rate = f"mean {values.mean():,.4g}, {(values == 0).mean():.1%} zero"
+        if names:
+            shown = 1 if len(names) == 2 else int(np.bincount(values.clip(0)).argmax())
+            rate = f"{(values == shown).mean():.1%} {names[shown]}"
+        lines.append(f"  {title}: {counted(len(rows), 'example')} on {when}; {rate}")
+    return lines
