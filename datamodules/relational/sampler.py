@@ -117,12 +117,9 @@ class RelationalSampler(Sampler):
             for place, (path, each) in enumerate(zip(ways, reached, strict=True))
         ]
         x = self.inputs(seeds.table, self.tables.features[seeds.table][nodes])
-        own, windows = (
-            as_tensor(nodes),
-            self.windows.values(nodes, now, reached[0].known, needs.hops),
-        )
-        summaries = Subgraph(own, as_tensor(self.windows.scaled(windows)), [])
-        return RelationalBatch(Subgraph(own, x, []), tables, branches, summaries)
+        windows = self.windows.values(nodes, now, reached[0].known, needs.hops)
+        summaries = Subgraph(as_tensor(nodes), as_tensor(self.windows.scaled(windows)), [])
+        return RelationalBatch(Subgraph(summaries.nodes, x, []), tables, branches, summaries)
 
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         """Stretches whose trees are about a cache's worth, to judge by a few of them."""

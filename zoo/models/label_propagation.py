@@ -61,7 +61,7 @@ class Spreading(Offset):
         keys = self.known.get("edges", torch.zeros(0).long()).numpy().ravel()
         pairs = pd.Index(_keys(data.dataset.rows)).get_indexer(keys).reshape(-1, 2)
         pairs = pairs[(pairs >= 0).all(axis=1)]
-        return 2 * np.count_nonzero(has_edges(data.adjacency, pairs)) > len(pairs)
+        return 2 * int(has_edges(data.adjacency, pairs).sum()) > len(pairs)
 
     def begin(self, graph: Subgraph) -> State:
         rows = self.rows[graph.nodes.cpu()]

@@ -20,7 +20,7 @@ from datamodules.tables.files.table import folded, quoted
 MAX_LENGTH = 2000
 ENTITY = "(entity)"
 _EXAMPLES = "such as 'count(orders) > 0' or 'sum(orders.total)'"
-_CLOSED = {
+_CLOSED: dict[str, str | int | float | list[str]] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,

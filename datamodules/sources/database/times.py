@@ -54,10 +54,10 @@ def ask_about_scales(tables: dict[str, Rows]) -> None:
                     f"to, so the two tables' times may be on different scales. Give {rows.name} "
                     f"the `time_scale` that brings them to the unit of {name}, or 1 if they are."
                 )
-    numbered = [r for r in tables.values() if r.schema.time and not r.dates and r.times is not None]
+    numbered = [rows for rows in tables.values() if rows.schema.time and not rows.dates]
     if any(rows.schema.time_scale for rows in numbered) or len(numbered) < 2:
         return
-    latest = {rows.name: np.nanmax(np.append(rows.times, 0)) for rows in numbered}
+    latest = {r.name: np.nanmax(np.append(r.times, 0)) for r in numbered if r.times is not None}
     small, large = min(latest, key=latest.__getitem__), max(latest, key=latest.__getitem__)
     if 0 < 20 * latest[small] < latest[large]:
         ask(

@@ -42,7 +42,7 @@ def is_same(data: GraphDataModule, recorded: str | list[str | int]) -> bool:
     if isinstance(recorded, str):
         return recorded == data.spec.origin.key
     dataset = data.dataset
-    read = dataset.rows.features, dataset.target and dataset.target.values
+    read = dataset.rows.features, dataset.target.values if dataset.target else None
     found = (each for each in (*read, *dataset.structure.inputs()) if each is not None)
     arrays = (each if isinstance(each, np.ndarray) else each.data for each in found)
     checksums = {zlib.crc32(np.ascontiguousarray(each).data) for each in arrays}
