@@ -14,15 +14,24 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 REPEATS = range(3)
 
 
-def graphs(musae: Path | None, twitch: Path | None) -> dict[str, tuple[str, list[str]]]:
+def graphs(
+    musae: Path | None, twitch: Path | None, output: Path
+) -> dict[str, tuple[str, list[str]]]:
     """Each graph's metric and flags."""
     found = {name.lower(): ("auroc", [f"--data={name}"]) for name in ("Minesweeper", "Tolokers")}
     if twitch:
-        for target, metric in {"mature": "auroc", "partner": "auroc", "views": "r2_log"}.items():
-            flags = _tables(twitch / "ENGB_edges.csv", twitch / "ENGB_target.csv", target)
+        nodes = pd.read_csv(twitch / "ENGB_target.csv")
+        output.mkdir(parents=True, exist_ok=True)
+        nodes.assign(views=np.log1p(nodes["views"])).to_csv(output / "logged.csv", index=False)
+        for target, metric in {"mature": "auroc", "partner": "auroc", "views": "r2"}.items():
+            table = output / "logged.csv" if target == "views" else twitch / "ENGB_target.csv"
+            flags = _tables(twitch / "ENGB_edges.csv", table, target)
             flags += ["--data.id_column=new_id", *["--data.ignore=views"] * (target == "partner")]
             found[target] = metric, flags
     if musae:
@@ -59,7 +68,7 @@ def main() -> None:
     parser.add_argument("--graphs", nargs="+", help="by default all whose files are given")
     parser.add_argument("--split", choices=["val", "test"], default="test", help="what to show")
     args = parser.parse_args()
-    known = graphs(args.musae, args.twitch)
+    known = graphs(args.musae, args.twitch, args.output)
     if unknown := set(args.graphs or ()) - known.keys():
         parser.error(f"no files for {', '.join(unknown)}; choose among {', '.join(known)}")
     for name in args.graphs or known:

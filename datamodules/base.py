@@ -25,7 +25,7 @@ from datamodules.core.splits import fold_split, random_split
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
-from datamodules.fitting import check_edge_features, check_fits, checked_task, fit_spec
+from datamodules.fitting import check_edge_features, check_fits, check_floor, checked_task, fit_spec
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
 from datamodules.provenance import Provenance, key_of
@@ -41,6 +41,8 @@ class GraphDataModule(DataOptions):
 
     #: In a view: the trained model's spec, and what the model asks of its batches.
     fitted: GraphSpec | None = None
+    #: Whether the trained model goes on learning, so that new rows are split and not all tested.
+    fine_tunes = False
     needs: Needs | None = None
     #: The task to take when neither the user nor the model names one, and there is no target.
     usual_task: str | None = None
@@ -65,12 +67,15 @@ class GraphDataModule(DataOptions):
         """A column of the user's node table, by node number."""
         raise UsageError(f"{type(self).__name__} has no node column {name!r}.")
 
-    def view(self, task: str | None = None, fitted: GraphSpec | None = None) -> Self:
+    def view(
+        self, task: str | None = None, fitted: GraphSpec | None = None, learns: bool = False
+    ) -> Self:
         """A copy for one model, which leaves these options alone and shares what is already read.
 
         Args:
             task: The task to take, unless the user has named one.
             fitted: A trained model's spec. The view then fits nothing on this graph.
+            learns: Whether the model is about to be trained.
         """
         origin = (self._origin or self).use_tasks(self._find_task)
         task = fitted.task if fitted else origin.task or task or origin.usual_task
@@ -79,6 +84,7 @@ class GraphDataModule(DataOptions):
             _ = origin.spec
         view = copy.copy(origin)
         view._origin, view._latest_view, view.fitted = origin, None, fitted
+        view.fine_tunes = learns and fitted is not None
         if task is not None and task != origin.task:
             view._take_task(task)
         if fitted is not None:
@@ -87,7 +93,8 @@ class GraphDataModule(DataOptions):
         def serves(data: GraphDataModule) -> bool:
             if fitted is None:
                 return data.fitted is None and data.task == task
-            return vars(data).get("spec") == fitted
+            splits = not learns or data.fine_tunes or data.fitted is None
+            return splits and vars(data).get("spec") == fitted
 
         done = next((vars(data) for data in (self.in_use, self, origin) if serves(data)), {})
         view.needs = done.get("needs")
@@ -252,6 +259,8 @@ class GraphDataModule(DataOptions):
         self.check_honoured([type(data.structure)])
         if self.fitted is not None:
             self.provenance.refuse(self.provenance.doubts())
+            if self.fine_tunes and self.wants.values and data.target is not None:
+                check_floor(self.fitted, data.target.values[self.parts.train])
             return self.fitted
         task, parts = checked_task(self, data.target), self.parts
         training = Training(parts.train, self.visible_nodes, self.seen_edges, self.scaling)

@@ -88,6 +88,17 @@ def check_fits(fitted: GraphSpec, data: Dataset) -> None:
     data.structure.check_fits(fitted, data.rows)
 
 
+def check_floor(fitted: GraphSpec, amounts: np.ndarray) -> None:
+    """Refuse to go on training on amounts that the model can never predict."""
+    ranges = [each.get("target_range") for each in fitted.targets] or [fitted.target_range]
+    for known, values in zip(ranges, np.atleast_2d(amounts.T), strict=True):
+        if known and known[0] >= 0 and (values < 0).any():
+            raise UsageError(
+                "The model predicts no negative amount, since its training had none, and this "
+                "data has some. Train a new model."
+            )
+
+
 def check_edge_features(spec: GraphSpec, data: Dataset) -> None:
     """Refuse data that lacks the edge features which a trained model reads."""
     if (width := data.structure.num_edge_features) != spec.num_edge_features:

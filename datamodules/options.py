@@ -94,6 +94,7 @@ class DataOptions(PairOptions):
         accept_drift: Let a trained model run on data that is unlike that of its training.
         all_new: A trained model has seen none of these nodes, rows, graphs or links, even where
             they have the ids or numbers of training's. A test then leaves none out.
+        allow_unused: Train a model that ignores some of your inputs, such as edge features.
     """
 
     #: The names that `split` takes, the default first.
@@ -128,6 +129,7 @@ class DataOptions(PairOptions):
         folds: int = 10,
         accept_drift: bool = False,
         all_new: bool = False,
+        allow_unused: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -145,6 +147,7 @@ class DataOptions(PairOptions):
         self.test_size = self.default("test_size") if test_size is None else test_size
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
         self.class_weights, self.accept_drift, self.all_new = class_weights, accept_drift, all_new
+        self.allow_unused = allow_unused
         self.log_target, self.scale_target = log_target, scale_target
         self.positive = None if positive is None else str(positive)
         self._check_ranges()
@@ -171,6 +174,11 @@ class DataOptions(PairOptions):
                     f"--data.{name} does not apply to {type(self).__name__} with "
                     f"{shapes[0].title}. Leave it out."
                 )
+
+    @property
+    def brings_own_inputs(self) -> bool:
+        """Whether the user chose the inputs, and not a published data set or the zoo."""
+        return False
 
     @property
     def adapts(self) -> bool:

@@ -52,7 +52,7 @@ class Structure(ABC):
     noun: ClassVar[str] = "node"
     unit: ClassVar[str] = "node"
     options: ClassVar[frozenset[str]] = frozenset(
-        {"task", "scaling", "batch_size", "adapt", "accept_drift", "all_new"}
+        {"task", "scaling", "batch_size", "adapt", "accept_drift", "all_new", "allow_unused"}
         | {"split", "split_index", "split_seed", "val_size", "test_size", "folds"}
         | {"class_weights", "log_target", "scale_target", "positive"}
     )

@@ -15,6 +15,8 @@ from datamodules.core.spec import Scaling
 
 #: Past this many features, those that are mostly zero count as words.
 WIDE = 100
+#: With fewer training rows than this, a column weighs less than all words together.
+_MANY_ROWS = 2_000
 _SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 2**24
 _LEVELS = (np.arange(200) + 0.5) / 200
 _NORMAL = ndtri(_LEVELS)
@@ -69,6 +71,8 @@ def fit_taming(features: Features, train: np.ndarray) -> Scaling:
     is_measured = (sample.astype(bool) != sample).sum(axis=0) > 0
     if width > WIDE:
         is_measured &= np.diff(sample.indptr) >= count / 2
+    if has_words := (~is_measured).sum() > WIDE:
+        is_measured &= ~_like_words(sample, sample[:, np.flatnonzero(~is_measured)].data)
     measured = np.flatnonzero(is_measured)
     fits = [_fit_column(sample[:, [index]].toarray()[:, 0]) for index in measured]
 
@@ -77,6 +81,10 @@ def fit_taming(features: Features, train: np.ndarray) -> Scaling:
         # A node's words together weigh as much as one column, or they would drown the columns.
         unit = np.median(rest)
         std = max(std, np.sqrt(np.square(np.log1p(rest / unit)).sum() / count))
+    if has_words:
+        # Few labels cannot tell a useless column from a good one, and it would drown the words.
+        for terms, _ in fits:
+            terms[3] *= max(_MANY_ROWS / len(train), 1) ** 0.5
     return {
         "method": "tamed",
         "measured": measured.tolist(),
@@ -84,6 +92,16 @@ def fit_taming(features: Features, train: np.ndarray) -> Scaling:
         "skewed": sum(skewed for _, skewed in fits),
         "rest": [0.0, float(unit), 0.0, float(std)],
     }
+
+
+def _like_words(sample: scipy.sparse.csc_array, words: np.ndarray) -> np.ndarray:
+    """Which columns are common words: never negative, and of the size of the rarer words."""
+    if len(words) == 0 or words.min() < 0:
+        return np.zeros(sample.shape[1], bool)
+    least, most = (extreme(axis=0).toarray().ravel() for extreme in (sample.min, sample.max))
+    means = sample.sum(axis=0) / np.diff(sample.indptr).clip(1)
+    low, high = np.quantile(words, [0.01, 0.99])
+    return (least >= 0) & (most <= 2 * words.max()) & (low / 2 <= means) & (means <= high)
 
 
 def _fit_column(values: np.ndarray) -> tuple[list[float], bool]:

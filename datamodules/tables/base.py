@@ -162,6 +162,7 @@ class LabelledTables(GraphDataModule):
             split, how = splits.time_split(target.labelled, times, encoding.borders), "by time"
         elif encoding.random_split and (
             not self.fitted
+            or self.fine_tunes
             or encoding.labels == split_column.label_digest(raw.ids, target, repeats)
         ):
             split, how = encoding.draw(target, graphs, scaffolds, repeats)

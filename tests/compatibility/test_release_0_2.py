@@ -65,7 +65,9 @@ def test_a_run_opens_without_its_data(run, model):
 def test_a_run_predicts_the_same(run, tables, cli):
     top = ["--top_k=2"] if run in ("link", "lightgcn") else []
     cli("predict", "--ckpt_path", STORED / run, *files(run, tables), *top, "--output=now.csv")
-    assert_same_table("now.csv", EXPECTED / run / f"{tables}.csv")
+    assert_same_table(
+        "now.csv", EXPECTED / run / f"{tables}.csv", ["probability"] * (run == "link")
+    )
 
 
 @pytest.mark.parametrize(("run", "tables"), SCORED)

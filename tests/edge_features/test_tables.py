@@ -147,10 +147,9 @@ def test_a_target_that_only_an_edge_column_tells(cli):
     data += ["--data.direction", "forward", "--data.edge_features", "amount"]
     data += ["--model.layers", 1, *epochs(40)]
     cli("fit", "--model", "GATv2", *data, "--run_dir", "reads")
-    assert (
-        "GAT ignores the edge features"
-        in cli("fit", "--model", "GAT", *data, "--run_dir", "not").stderr
-    )
+    blind = ["fit", "--model", "GAT", *data, "--run_dir", "not"]
+    assert "GAT ignores the edge features" in cli(*blind, expect=2).stderr
+    cli(*blind, "--data.allow_unused", "true")
     assert result("reads")["metrics"]["test/auroc"] > 0.9
     assert result("not")["metrics"]["test/auroc"] < 0.7
 

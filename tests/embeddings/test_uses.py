@@ -29,7 +29,7 @@ def test_top_links_match_a_dense_search(monkeypatch, direction, top_k):
         rows = table[table.source == node]
         assert rows.target.tolist() == new[:top_k]
         assert rows["rank"].tolist() == list(range(1, len(rows) + 1))
-        np.testing.assert_allclose(rows.probability, 1 / (1 + np.exp(-dense[node, rows.target])))
+        np.testing.assert_allclose(rows.score, dense[node, rows.target], rtol=1e-5)
 
 
 @pytest.fixture

@@ -107,15 +107,10 @@ def test_weights_for_each_node_tie_a_module_to_its_graph():
         model.predict(Synthetic(60, num_edges=100))
 
 
-def test_ignored_weights_and_a_final_softmax_are_pointed_out():
-    class Squashed(nets.Net):
-        def forward(self, x, edge_index):
-            return super().forward(x, edge_index).softmax(1)
-
-    with pytest.warns(UserWarning, match="GraphSAGE ignores this graph's edge weights"):
-        Module(f"{STOCK}.GraphSAGE").attach(Given(make_graph(20, 50, weighted=True)))
-    with pytest.warns(UserWarning, match="seems to end in a softmax"):
-        Module(Squashed).attach(Synthetic(60))
+def test_ignored_weights_are_found():
+    model = Module(f"{STOCK}.GraphSAGE")
+    model.attach(Given(make_graph(20, 50, weighted=True)))
+    assert model.unread == ("edge weights",)
 
 
 @pytest.mark.parametrize(

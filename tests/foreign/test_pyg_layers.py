@@ -99,8 +99,8 @@ def test_weights_reach_a_layer_that_takes_them_and_others_warn():
     model = built("PyG", Given(graph), conv="GCNConv", layers=1)
     expected = model.encoder.stages[0].layer.conv(*tensors(graph)).softmax(1)
     torch.testing.assert_close(model.predict(Given(graph), True), expected)
-    with pytest.warns(UserWarning, match="SAGEConv ignores this graph's edge weights"):
-        built("PyG", Given(graph), conv="SAGEConv")
+    assert model.unread == ()
+    assert built("PyG", Given(graph), conv="SAGEConv").unread == ("edge weights",)
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SGConv", "APPNP"])

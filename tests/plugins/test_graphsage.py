@@ -75,15 +75,14 @@ def test_l2_gives_unit_embeddings():
     assert_close(built(l2=True).embed(Synthetic(50)).norm(dim=1), torch.ones(50))
 
 
-def test_ignored_edge_weights_are_announced(recwarn):
+def test_ignored_edge_weights_are_found():
     from datamodules import PyGDataset
 
     edges = torch.randint(20, (2, 40))
     graph = Data(torch.randn(20, 3), edges, y=torch.arange(20) % 2, edge_weight=torch.rand(40))
-    built(PyGDataset(graph), aggregator="pool", aggregator_args={"reduce": "mean"})
-    assert not [warning for warning in recwarn if "edge weights" in str(warning.message)]
-    with pytest.warns(UserWarning, match="pool ignores this graph's edge weights"):
-        built(PyGDataset(graph), aggregator="pool")
+    mean = built(PyGDataset(graph), aggregator="pool", aggregator_args={"reduce": "mean"})
+    assert mean.unread == ()
+    assert built(PyGDataset(graph), aggregator="pool").unread == ("edge weights",)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,14 @@ class Building(Settings):
     #: The options that were given and that only some shapes of data honour.
     shape_options: set[str]
     pools_itself: ClassVar[bool] = False
+    #: Whether it is a baseline, which is there to show what the inputs that it leaves out add.
+    is_baseline: ClassVar[bool] = False
+    #: Whether it is one of several models that a benchmark or a search compares.
+    is_compared = False
+    #: Whether it is being trained, or is about to be.
+    learns = False
+    #: The inputs that the encoder is given and does not read, as far as the model has found.
+    unread: tuple[str, ...] = ()
     _unset: list[str]
 
     @property
@@ -104,7 +112,7 @@ class Building(Settings):
         """This model's view of the data. A model without weights gets them from it."""
         if not isinstance(datamodule, GraphDataModule):
             raise UsageError("A zoo model needs a zoo data module: pass `datamodule=`.")
-        data = datamodule.use_tasks(find_task).view(self.preferred_task, self.spec)
+        data = datamodule.use_tasks(find_task).view(self.preferred_task, self.spec, self.learns)
         data.prepare_data()
         self.build(self.spec or data.spec)
         self.meet_graph(data)
@@ -116,6 +124,7 @@ class Building(Settings):
                 f"{hops} hops. Shorten it, or raise --model.layers."
             )
         data.serve(self.encoder.needs)
+        self.task.knows_only_links = not self.encoder.needs.features
         self.task.follow(data)
         return data
 
@@ -129,15 +138,26 @@ class Building(Settings):
             )
 
     def setup(self, stage: str) -> None:
+        self.learns = stage == "fit"
         datamodule = self.attach(self._datamodule())
         check_no_size_finder(self.trainer)
         if stage == "fit":
             with refusing_together(self.trainer.world_size):
                 self.check_can_train(datamodule)
-            if datamodule.spec.num_edge_features and not self.encoder.needs.edge_features:
-                warnings.warn(
-                    f"{self.shown_name} ignores the edge features. GATv2 reads them.", stacklevel=1
-                )
+                self._check_inputs_are_used(datamodule)
+
+    def _check_inputs_are_used(self, data: GraphDataModule) -> None:
+        needs, unused = self.encoder.needs, list(self.unread)
+        if data.spec.num_edge_features and not needs.edge_features and (needs.hops or needs.walks):
+            unused.append("edge features")
+        if not needs.features and not data.dataset.rows.featureless and data.brings_own_inputs:
+            unused.append("node features")
+        if not unused or self.is_baseline or data.allow_unused:
+            return
+        ignores = f"{self.shown_name} ignores the {' and the '.join(unused)}. GATv2 reads them."
+        if data.brings_own_inputs and not self.is_compared:
+            raise UsageError(f"{ignores} To train without them, pass --data.allow_unused true.")
+        warnings.warn(ignores, stacklevel=1)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
         device = self.trainer.strategy.root_device

@@ -42,7 +42,8 @@ class Steps(Building):
         # `zoo.load` returns a model in evaluation mode, and Lightning leaves the mode alone.
         if not self.training:
             self.train()
-        self.task.calibration = {}  # It was fitted to weights that are about to change.
+        # Any other calibration was fitted to weights that are about to change.
+        self.task.calibration = self.task.uncalibrated(self._datamodule().in_use)
         if self.spec and not (data := self._datamodule().in_use).is_as_trained:
             self.spec = replace(self.spec, origin=data.origin())
         # An epoch measures only what is drawn, or what a callback or the scheduler watches.
@@ -188,7 +189,7 @@ class Steps(Building):
                 metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
         metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
         if fitting:
-            task.calibration = {}
+            task.calibration = task.uncalibrated(data)
             if task.monitor not in metrics:
                 raise UsageError(
                     f"This run has no {task.monitor}, as when validation holds one class or the "

@@ -44,7 +44,7 @@ from zoo.tracking.experiment import Experiment
 DEFAULT_SEEDS = 5
 #: The flags that choose a model or a data set, with what the tables call it, if not its name.
 Choice = tuple[str, Sequence[str | Flag]]
-_REPORTED = ["data", "variant", "task", "split", "split_index", "direction"]
+_REPORTED = ["headline", "data", "variant", "task", "split", "split_index", "direction"]
 _REPORTED += ["epochs", "best_epoch", "seconds", "device", "evaluation_digest"]
 _FAILURE = "failure.json"
 
@@ -114,7 +114,7 @@ class Cell:
             shutil.rmtree(self.folder)
         config = self.entry.config.derive(self.own)
         experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
-        options = {"test": self.test, "callbacks": [NeedsScores(self.test)]}
+        options = {"test": self.test, "compared": True, "callbacks": [NeedsScores(self.test)]}
         run_once(config, self.seed, self.folder, device, experiment=experiment, **options)
 
     def record(self, failure: Failure) -> None:
@@ -391,7 +391,8 @@ def _progress(row: Row, chosen: str | None) -> str:
     name = f"{row['recipe'] or row['model']} on {row['data']}, seed {row['seed']}"
     if row["status"] == "failed":
         return f"{name}: failed: {row['error']}"
-    metric = headline(row["task"], (key for key, value in row.items() if value is not None), chosen)
+    measured = (key for key, value in row.items() if value is not None)
+    metric = headline(row["task"], measured, chosen, row.get("headline"))
     score = f"{metric.name} {row[metric.name]:.4f}, " if metric else ""
     return f"{name}: {score}{row['epochs']} epochs, {row['seconds']:.1f} s"
 

@@ -19,6 +19,7 @@ RESULTS = "results.csv"
 #: A column per metric follows these.
 COLUMNS = ["model", "data", "seed", "recipe", "variant", "task", "split", "split_index"]
 COLUMNS += ["direction", "epochs", "best_epoch", "seconds", "device", "status", "error", "run"]
+COLUMNS += ["headline"]
 _COUNTS = ["seed", "split_index", "epochs", "best_epoch"]
 _TEXT = [name for name in COLUMNS if name not in (*_COUNTS, "seconds")]
 
@@ -66,6 +67,7 @@ def write_summary(
 
 
 def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame if "headline" in frame else frame.assign(headline="")
     text = {name: frame[name].astype(object).fillna("").astype(str) for name in _TEXT}
     numbers = {name: float for name in frame.columns if "/" in name} | {"seconds": float}
     return frame.assign(**text).astype(numbers | dict.fromkeys(_COUNTS, "Int64"))

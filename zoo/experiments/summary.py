@@ -25,10 +25,15 @@ def task_class(task: str) -> type[Task]:
     return TASKS.load(task) if task else Task
 
 
-def headline(task: str, measured: Iterable[str], chosen: str | None = None) -> Metric | None:
-    """The metric that ranks a task's runs: `chosen` if they have it, and on test if scored."""
+def headline(
+    task: str, measured: Iterable[str], chosen: str | None = None, own: str | None = None
+) -> Metric | None:
+    """The metric that ranks a task's runs: on test if scored.
+
+    It is `chosen` if they have it, or else the one that the task names as its `own` on their data.
+    """
     kind, keys = task_class(task), set(measured)
-    names = (chosen, *kind.headlines, "loss")
+    names = (chosen, own, *kind.headlines, "loss")
     wanted = [chosen, *(f"{stage}/{name}" for name in names for stage in ("test", "val"))]
     return next((kind.metric(key) for key in wanted if key in keys), None)
 
@@ -105,10 +110,12 @@ def by_setting(
     runs = runs.assign(method=runs["recipe"].where(runs["recipe"] != "", runs["model"]))
     for key, group in runs.groupby(SETTING, sort=False):
         setting = dict(zip(SETTING, key, strict=True))
-        metric = headline(setting["task"], group.dropna(axis="columns", how="all").columns, chosen)
+        measured = group.dropna(axis="columns", how="all").columns
+        own = min(filter(None, group.get("headline", ())), default=None)
+        metric = headline(setting["task"], measured, chosen, own)
         methods = dict(iter(group.groupby("method", sort=False)))
         name, ascending = (metric.name, not metric.higher_is_better) if metric else (None, False)
-        means = pd.Series({method: scores(own, name).mean() for method, own in methods.items()})
+        means = pd.Series({method: scores(each, name).mean() for method, each in methods.items()})
         ranked = means.sort_values(ascending=ascending, kind="stable")
         yield setting, metric, {name: methods[name] for name in ranked.index}
 

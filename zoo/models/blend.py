@@ -26,6 +26,7 @@ class Blend(DirectModel):
             from which training copies its weights.
     """
 
+    is_compared = True  # Its members were.
     citation = "Breiman, 1996"
     encoder: Mixture
 

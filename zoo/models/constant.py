@@ -6,6 +6,7 @@ from zoo.nn.offset import Offset
 class Constant(DirectModel):
     """One answer for every node: the training classes' shares, or the mean of the target."""
 
+    is_baseline = True
     citation = "A baseline with no single source"
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Offset:

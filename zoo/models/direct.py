@@ -1,5 +1,7 @@
 """The base of models that learn by a method of their own, and not by gradient descent."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +12,17 @@ from zoo.module import GraphModule
 from zoo.nn.offset import Offset
 from zoo.tasks.labels import Labels
 from zoo.values import Defaults, SearchSpace
+
+
+@contextmanager
+def _in_single_precision() -> Iterator[None]:
+    """During a step, Lightning makes its own precision the default of new tensors."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 class DirectModel(GraphModule):
@@ -40,7 +53,7 @@ class DirectModel(GraphModule):
             self.trainer.limit_train_batches = 1
 
     def loss(self, batch: Batch) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False), _in_single_precision():
             if self._labels is None:
                 self._labels = Labels(self.task, self._datamodule().in_use, "train")
                 self._labels.sampler = self._labels.data.training_sampler()

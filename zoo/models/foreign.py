@@ -1,6 +1,5 @@
 """What the models that wrap other people's modules share."""
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -43,7 +42,7 @@ def fit_degrees(encoder: Encoder, data: GraphDataModule) -> None:
     fit_degree_scalers(encoder, torch.from_numpy(np.diff(adjacency.indptr)))
 
 
-def warn_of_ignored_inputs(name: str, encoder: Encoder, spec: GraphSpec) -> None:
+def unread_inputs(encoder: Encoder, spec: GraphSpec) -> tuple[str, ...]:
     """An argument named `edge_weight` proves nothing: PyG's own GraphSAGE drops it."""
     given = {"edge weights": spec.weighted, "edge features": encoder.needs.edge_features}
     ignored = []
@@ -53,5 +52,4 @@ def warn_of_ignored_inputs(name: str, encoder: Encoder, spec: GraphSpec) -> None
             ignored = [what for what in given if given[what] and not probe.reads(what)]
             if "edge weights" in ignored and not probe.reads("edges"):
                 ignored.remove("edge weights")
-    for what in ignored:
-        warnings.warn(f"{name} ignores this graph's {what}.", stacklevel=1)
+    return tuple(ignored)

@@ -1,6 +1,5 @@
 """GraphSAGE, with any aggregator."""
 
-import warnings
 from typing import Any, ClassVar
 
 from datamodules.core.spec import GraphSpec
@@ -50,10 +49,7 @@ class GraphSAGE(StackedModel):
         encoder = super().build_encoder(spec, out_width)
         layers = [module for module in encoder.modules() if isinstance(module, SAGELayer)]
         if spec.weighted and not all(layer.aggregate.uses_edge_weights for layer in layers):
-            warnings.warn(
-                f"The aggregator {self.settings['aggregator']} ignores this graph's edge weights.",
-                stacklevel=1,
-            )
+            self.unread = ("edge weights",)
         return encoder
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> Layer:

@@ -89,6 +89,7 @@ class LabelPropagation(DirectModel):
         alpha: The share of a node's value that comes from its neighbours in each round.
     """
 
+    is_baseline = True
     citation = "Zhou et al., 2003"
     inductive = False
     search_space: ClassVar[SearchSpace] = {

@@ -7,6 +7,7 @@ from zoo.values import Values
 class MLP(StackedModel):
     """Features only. It shows what the graph adds."""
 
+    is_baseline = True
     citation = "Labonne, 2023, chapter 5"
     _blind_to_edges = True
 

@@ -2,7 +2,6 @@
 
 import inspect
 import uuid
-import warnings
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -16,7 +15,7 @@ from zoo.models.foreign import (
     checked_arguments,
     class_name,
     fit_degrees,
-    warn_of_ignored_inputs,
+    unread_inputs,
 )
 from zoo.models.stacked import MAX_LAYERS, MAX_WIDTH
 from zoo.module import GraphModule
@@ -126,14 +125,22 @@ class Module(GraphModule):
         if encoder.tied_to_nodes or "num_nodes" in constructor_arguments(self._class):
             vars(self)["inductive"], encoder.tied_to_nodes = False, True
             encoder.why_whole = "it has weights for each node of one graph"
-        _warn_if_squashed(name, output)
+        self._squashed = _ends_in_softmax(encoder, spec, output)
         encoder.out_width = out_width or output.shape[1]
         if output.shape[1] != encoder.out_width:
             encoder.head = Linear(output.shape[1], encoder.out_width)
         if not any(weight.requires_grad for weight in encoder.parameters()):
             raise UsageError(f"{name} has no weights to learn.")
-        warn_of_ignored_inputs(name, encoder, spec)
+        self.unread = unread_inputs(encoder, spec)
         return encoder
+
+    def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if self._squashed:
+            raise UsageError(
+                f"{self._class.__name__} ends in a softmax, and the loss takes raw scores. "
+                "Leave that last step out of its forward()."
+            )
+        super().check_can_train(datamodule)
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         fresh, data = self.spec is None, super().attach(datamodule)
@@ -191,13 +198,16 @@ def _small_output(encoder: NetEncoder, spec: GraphSpec, size: int | None) -> Ten
     return try_out(encoder, lambda module: module(graph))
 
 
-def _warn_if_squashed(name: str, output: Tensor) -> None:
-    """A softmax under the loss's own learns slowly, and over one value it learns nothing."""
-    sums = output.float().sum(1)
-    if (output >= 0).all() and torch.allclose(sums, torch.ones_like(sums)):
-        warnings.warn(f"{name} seems to end in a softmax. Return raw scores.", stacklevel=1)
-    elif output.shape[1] == 1 and not output.any():
-        warnings.warn(
-            f"{name} gives every node the value 0. If it ends in log_softmax, leave that out.",
-            stacklevel=1,
-        )
+def _ends_in_softmax(encoder: NetEncoder, spec: GraphSpec, output: Tensor) -> bool:
+    """Under the loss's own, a softmax gives wrong probabilities. Over one value it is constant."""
+    if output.shape[1] > 1 or output.any():
+        sums = output.float().sum(1)
+        return bool((output >= 0).all()) and torch.allclose(sums, torch.ones_like(sums))
+    # One value's log_softmax is 0 under any weights, unlike a last layer that starts at 0.
+    other, random = copy_of(encoder), torch.Generator().manual_seed(0)
+    for _ in range(8):
+        for weight in other.parameters():
+            weight.data.copy_(torch.randn(weight.shape, generator=random))
+        if _small_output(other, spec, spec.num_nodes if encoder.tied_to_nodes else None).any():
+            return False
+    return True

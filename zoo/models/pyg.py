@@ -13,7 +13,7 @@ from zoo.models.foreign import (
     checked_arguments,
     class_name,
     fit_degrees,
-    warn_of_ignored_inputs,
+    unread_inputs,
 )
 from zoo.models.stacked import StackedModel
 from zoo.nn import Encoder, Linear, pyg
@@ -85,7 +85,7 @@ class PyG(StackedModel):
             encoder = pyg.FromTheStart(first, activation, settings["dropout"], encoder)
         if self._stock == "SuperGATConv":
             encoder.prunable = False  # Its own loss is over all edges.
-        warn_of_ignored_inputs(name, encoder, spec)
+        self.unread = unread_inputs(encoder, spec)
         return encoder
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> pyg.PyGLayer:

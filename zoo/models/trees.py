@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -21,6 +22,11 @@ ROUNDS_PER_EPOCH = 10
 MAX_OUTPUTS = 100
 #: A table of training nodes with more values than this is sampled down to it.
 MAX_TABLE_VALUES = 200_000_000
+
+
+def _threads() -> int:
+    # On macOS, torch and LightGBM each load libomp, and several threads then crash.
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
 class Forest(Offset):
@@ -62,7 +68,7 @@ class Forest(Offset):
         rows = table.detach().float().contiguous().cpu().numpy()
         scores = self.offset.detach().float().cpu().repeat(len(rows), 1)
         for grove in self.groves.values():
-            scores += self.moves(grove.predict(rows, num_threads=torch.get_num_threads()))
+            scores += self.moves(grove.predict(rows, num_threads=_threads()))
         return scores
 
     def moves(self, leaves: Any) -> Tensor:
@@ -154,7 +160,7 @@ class Trees(DirectModel):
             "feature_pre_filter": False,
             "force_col_wise": True,
             "deterministic": True,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": _threads(),
             "verbosity": -1,
         }
         self._table = table.numpy()
@@ -176,5 +182,5 @@ class Trees(DirectModel):
             growing.update(fobj=slopes)
         text = growing.model_to_string()
         grove = forest.groves[text] = lightgbm.Booster(model_str=text)
-        self._scores += forest.moves(grove.predict(self._table))
+        self._scores += forest.moves(grove.predict(self._table, num_threads=_threads()))
         return self._scores

@@ -1,5 +1,6 @@
 """Link predictions from node vectors: scores of given pairs, or each node's best new links."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, existing_file, read_table
 from zoo.decoders import Decoder
 from zoo.ops.backends import widened
-from zoo.outputs.ranks import candidate_scores
+from zoo.outputs.ranks import candidate_scores, popular_for_newcomers
 
 DEFAULT_TOP_K = 10
 MAX_ROWS = 200_000_000
@@ -33,8 +34,12 @@ def link_table(
     datamodule: GraphDataModule,
     pairs: Path | None,
     top_k: int | None,
+    by_popularity: bool = False,
 ) -> pa.Table:
-    """The pairs in the file `pairs`, or else each node's `top_k` new links, with their scores."""
+    """The pairs in the file `pairs`, or else each node's `top_k` new links, with their scores.
+
+    With `by_popularity`, a node without a link scores each candidate by its number of links.
+    """
     if pairs is not None and top_k is not None:
         raise UsageError("Give either --pairs or --top_k, not both.")
     check_range("--top_k", top_k, at_least=1)
@@ -46,17 +51,19 @@ def link_table(
         found = read_pairs(pairs, datamodule, ids.cast(pa.string()))
         sources, targets = found.T
         scores = decoder.of_pairs(vectors, found, datamodule.adjacency)
+        if by_popularity:
+            degrees = torch.from_numpy(np.diff(undirected_adjacency(datamodule).indptr))
+            scores = scores.where(degrees[sources] > 0, degrees[targets].to(scores))
     else:
-        best, chosen = best_new_links(decoder, vectors, datamodule, top_k or DEFAULT_TOP_K)
+        count = top_k or DEFAULT_TOP_K
+        best, chosen = best_new_links(decoder, vectors, datamodule, count, by_popularity)
         order = np.arange(graph.num_nodes) if graph.input_order is None else graph.input_order
         order = order[order < len(best)]
         rows, ranks = np.nonzero(best.isfinite().numpy()[order])
         sources, extra = order[rows], {"rank": ranks + 1}
         targets, scores = chosen.numpy()[sources, ranks], best[sources, ranks]
     columns = {"source": ids.take(sources), "target": ids.take(targets), **extra}
-    # In single precision every score above 17 would have a probability of exactly 1.
-    probability = scores.double().sigmoid()
-    return pa.table(columns | {"score": scores.numpy(), "probability": probability.numpy()})
+    return pa.table(columns | {"score": scores.numpy()})
 
 
 def read_pairs(path: Path, datamodule: GraphDataModule, ids: pa.Array) -> np.ndarray:
@@ -82,7 +89,11 @@ def read_pairs(path: Path, datamodule: GraphDataModule, ids: pa.Array) -> np.nda
 
 
 def best_new_links(
-    decoder: Decoder, vectors: Tensor, datamodule: GraphDataModule, count: int
+    decoder: Decoder,
+    vectors: Tensor,
+    datamodule: GraphDataModule,
+    count: int,
+    by_popularity: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Each node's `count` best scores and their nodes. Scores are -inf where candidates run out."""
     starts, candidates = end_ranges(datamodule.graph)
@@ -100,11 +111,12 @@ def best_new_links(
     best = vectors.new_empty(len(starts), count)
     chosen = torch.empty(len(starts), count, dtype=torch.long)
     nodes = np.arange(len(starts))
-    score = partial(
+    score: Callable[[np.ndarray], Tensor] = partial(
         decoder.of_candidates, vectors, candidates=candidates, graph=datamodule.adjacency
     )
-    for rows, scores in candidate_scores(
-        score, nodes, candidates, undirected_adjacency(datamodule)
-    ):
+    known = undirected_adjacency(datamodule)
+    if by_popularity:
+        score = popular_for_newcomers(score, np.diff(known.indptr), candidates)
+    for rows, scores in candidate_scores(score, nodes, candidates, known):
         best[rows], chosen[rows] = scores.topk(count)
     return best, chosen + candidates.start

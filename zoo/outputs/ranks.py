@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from datamodules.core.adjacency import Adjacency
@@ -57,3 +58,17 @@ def _count_ahead(
         for j in range(len(later)):
             behind += later[j] <= own
         ranks[i] = len(row) - behind
+
+
+def popular_for_newcomers(
+    score: Callable[[np.ndarray], Tensor], degrees: np.ndarray, candidates: range
+) -> Callable[[np.ndarray], Tensor]:
+    """`score`, except that a node without a link scores each candidate by its number of links."""
+
+    def scores_of(nodes: np.ndarray) -> Tensor:
+        scores = score(nodes)
+        if len(new := np.flatnonzero(degrees[nodes] == 0)):
+            scores[new] = torch.from_numpy(degrees[candidates.start : candidates.stop]).to(scores)
+        return scores
+
+    return scores_of

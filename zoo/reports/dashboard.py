@@ -5,14 +5,13 @@ import wandb_workspaces.workspaces as workspaces
 
 from zoo.registry import TASKS
 from zoo.tracking.diagnostics import NAMES
-from zoo.tracking.wandb_run import PICTURES
+from zoo.tracking.wandb_run import PICTURES, SCORE
 
 
 def build(entity: str, project: str, task: str) -> workspaces.Workspace:
     """A leaderboard, learning curves and diagnostics, for the project's runs of one task."""
     kind = TASKS.load(task)
     headline = kind.headlines[0]
-    score, ascending = f"test/{headline}", not kind.metric(headline).higher_is_better
     leaderboard: list = [
         panels.BarPlot(
             title=f"{metric}, mean and standard deviation",
@@ -20,13 +19,13 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
             groupby_aggfunc="mean",
             groupby_rangefunc="stddev",
         )
-        for metric in (score, f"val/{headline}")
+        for metric in (SCORE, f"test/{headline}", f"val/{headline}")
     ]
     leaderboard.append(
         panels.ScatterPlot(
             title="Score against time",
             x=panels.SummaryMetric("seconds"),
-            y=panels.SummaryMetric(score),
+            y=panels.SummaryMetric(SCORE),
         )
     )
     curves: list = [
@@ -51,7 +50,7 @@ def build(entity: str, project: str, task: str) -> workspaces.Workspace:
                 workspaces.Config("task") == task, workspaces.Config("job") != "tune"
             ),
             groupby=[workspaces.Config(name) for name in ("data", "variant", "method")],
-            order=[workspaces.Ordering(workspaces.Summary(score), ascending)],
+            order=[workspaces.Ordering(workspaces.Summary(SCORE), ascending=False)],
         ),
     )
 

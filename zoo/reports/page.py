@@ -172,7 +172,7 @@ def _curves(path: Path, best_epoch: int | None) -> list[Picture]:
 
 def _cards(result: Result, metrics: dict[str, float]) -> dict[str, str]:
     cards = {}
-    if metric := summary.headline(result["task"], metrics):
+    if metric := summary.headline(result["task"], metrics, own=result.get("headline")):
         for name in (metric.name, metric.name.replace("test/", "val/")):
             if name in metrics:
                 cards[name] = render.number(metrics[name], metric) + "%" * metric.percent

@@ -1,6 +1,7 @@
 """From a configuration and any checkpoint to a model, its data and a Trainer."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import NamedTuple
 
 from lightning.pytorch import Callback, Trainer, seed_everything
@@ -38,6 +39,7 @@ def assemble(
     callbacks: Iterable[Callback] = (),
     data: GraphDataModule | None = None,
     in_place: bool = False,
+    learns: bool = False,
 ) -> Parts:
     """Seed, make the parts, give the model the checkpoint's weights, and read the data."""
     seed_everything(config.seed_everything, verbose=False)
@@ -68,12 +70,25 @@ def assemble(
         load_weights(model, checkpoint)
         if trainer.precision != "64-true":
             model.float()
+    elif model.spec is not None:
+        _check_fine_tuning(config, model, datamodule)
+    model.learns = learns
     datamodule = processes.attach(trainer, model, datamodule)
     if config.monitor is not None:
         model.task.monitor = model.task.validation_key("--monitor", config.monitor)
     if config.coverage is not None:
         model.task.set_coverage(config.coverage)
     return Parts(model, datamodule, trainer)
+
+
+def _check_fine_tuning(config: Config, model: GraphModule, data: GraphDataModule) -> None:
+    """A model that has weights keeps its task."""
+    _check_learnt(config, asdict(model.task.spec))
+    if model.task.wants.pairs and not (data.task or model.preferred_task or data.usual_task):
+        raise UsageError(
+            f"The model was trained for {model.task.spec.task}, and cannot learn a target. To go "
+            f"on with that task, pass --data.task {model.task.spec.task}. Or train a new model."
+        )
 
 
 def _check_learnt(config: Config, spec: records.Arguments) -> None:
@@ -84,6 +99,6 @@ def _check_learnt(config: Config, spec: records.Arguments) -> None:
         given = config.data.arguments.get(name)
         if given and str(given).lower() not in (str(learnt[name]).lower(), family):
             raise UsageError(
-                f"The checkpoint was trained with --data.{name} {learnt[name]}, so it cannot use "
+                f"The model was trained with --data.{name} {learnt[name]}, so it cannot use "
                 f"{given}. Leave the flag out, or train a new model."
             )

@@ -50,6 +50,7 @@ def describe(
         "evaluation_digest": datamodule.evaluation_digest,
         "direction": datamodule.direction,
         "monitor": model.task.monitor,
+        "headline": model.task.headline(datamodule),
         "device": trainer.strategy.root_device.type,
         "processes": trainer.world_size,
         "precision": str(trainer.precision),

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -53,6 +54,7 @@ def train(
     data: GraphDataModule | None = None,
     in_place: bool = False,
     managed: bool = False,
+    compared: bool = False,
     logs: Path | None = None,
 ) -> Run:
     """Train, or resume from `ckpt_path`, then calibrate and score the kept weights.
@@ -66,6 +68,7 @@ def train(
         data: What `config.build("data")` gave earlier, so that several runs read it once.
         in_place: Use the model and the callbacks that Python gave, and not copies of them.
         managed: Whether a benchmark, study or search has chosen the folder, inside its own.
+        compared: Whether the model is one of several, some of which may leave inputs unused.
         logs: Where loggers write, if not in the run's folder.
     """
     started = time.monotonic()
@@ -80,11 +83,14 @@ def train(
     with without_noise(), signals.handling(), leaving_devices():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config.derive({"trainer.logger": False} if "logger" in config.trainer else {})
-        model, datamodule, trainer = parts = assemble(unlogged, resumed, callbacks, data, in_place)
+        model, datamodule, trainer = parts = assemble(
+            unlogged, resumed, callbacks, data, in_place, learns=True
+        )
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
         model.calibrates = config.calibrate
+        model.is_compared |= compared
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         checkpointer.inputs = present_inputs(config)
         speaks = trainer.is_global_zero and not quiet
@@ -111,7 +117,7 @@ def train(
                 score_warnings.show(faults)
             _fit(parts, checkpointer, run_dir)
             result = _score(parts, checkpointer, test)
-            model.calibrates = False
+            model.calibrates = model.learns = False
             with _writing(run_dir):
                 checkpointer.write_calibration()
             result["seconds"] = round(time.monotonic() - started, 3)
@@ -236,8 +242,10 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
     best_epoch = trainer.strategy.broadcast(kept["epoch"] if kept else None)
     row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
     metrics: Metrics = {name: row[name] for name in row if name.startswith("train/")}
-    if model.calibrates:
-        model.task.begin_calibration(partial(closing.training_sample, trainer, model, datamodule))
+    if model.calibrates and model.task.wants.values:
+        sample = partial(closing.training_sample, trainer, model, datamodule)
+        amounts = torch.tensor(datamodule.examples.evaluation("train").target)
+        model.task.begin_calibration(sample, amounts)
     for stage in ("val", "test") if test else ("val",):
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
     if test:

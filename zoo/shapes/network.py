@@ -43,7 +43,8 @@ class NetworkShape(Shape):
     def suggested(self, amounts: bool) -> Values:
         spec, profile = self.spec, self.spec.profile
         shape: Values
-        if profile["wide"] and profile["labels"] < FEW_LABELS and not spec.scaling.get("measured"):
+        words = spec.num_features - len(spec.scaling.get("measured", ()))
+        if profile["wide"] and profile["labels"] < FEW_LABELS and words > WIDE:
             # Each model's own defaults were made for a few labels on bags of words.
             return {"degree_features": False}
         hidden = 128 if spec.num_classes > 16 else 64

@@ -125,6 +125,8 @@ class Description(Versioned):
     evaluation_digest: str | None
     direction: str | None
     monitor: str
+    #: The metric that ranks runs of this task on this data.
+    headline: NotRequired[str]
     device: str
     processes: int
     precision: str

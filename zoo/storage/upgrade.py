@@ -59,6 +59,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.test_from": None,
         "data.at": None,
         "data.all_new": False,
+        "data.allow_unused": True,
     },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.

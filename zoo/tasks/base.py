@@ -64,6 +64,8 @@ class Task(nn.Module):
         output: The name and shape of `predictions`, for an exported model.
         table_options: The options of `zoo predict` that `table` takes.
         why_not_plain: Why the encoder's output alone would mislead outside the zoo, if it would.
+        knows_only_links: Whether the encoder reads no features, so that it knows nothing of a
+            node without a link.
         calibration: What `fit_calibration` gave for the kept weights, or nothing.
     """
 
@@ -78,6 +80,7 @@ class Task(nn.Module):
     output = ("vectors", "(nodes, {width})")
     table_options: tuple[str, ...] = ()
     why_not_plain = ""
+    knows_only_links = False
 
     def __init_subclass__(cls) -> None:
         members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
@@ -163,8 +166,14 @@ class Task(nn.Module):
         """The metrics without a method of their own, which need every node's vector."""
         return {}
 
-    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
-        """Set what `calibration` takes from the training items' scores and targets."""
+    def uncalibrated(self, data: GraphDataModule) -> Calibration:
+        """What holds without validation: it takes the class weights out of the probabilities."""
+        return {}
+
+    def begin_calibration(
+        self, sample: Callable[[], tuple[Tensor, Tensor]], target: Tensor
+    ) -> None:
+        """Set what `calibration` takes from training: some items' scores and amounts, and all."""
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         """Plain values from the validation items, on the CPU."""

@@ -19,6 +19,7 @@ from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task, tensor_like
 from zoo.tasks.calibration import WEIGHTS_REMARK, Calibration, calibration_error, fit_temperature
+from zoo.tasks.link import ranked_area
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
 _FEW_POSITIVES = 10
@@ -31,6 +32,15 @@ def _telling_monitor(spec: GraphSpec) -> str:
     if spec.num_classes == 2:
         return "val/auroc" if profile["validation_minority"] >= _FEW_POSITIVES else "val/loss"
     return "val/acc" if 2 * profile["minority"] >= profile["labels"] else "val/loss"
+
+
+def _log_odds(scores: Tensor) -> Tensor:
+    """Of each class against the rest. They order the nodes even where probabilities round to 1."""
+    scores = scores.cpu().double()
+    best, first = scores.max(1, keepdim=True)
+    others = scores.scatter(1, first, -torch.inf).logsumexp(1, keepdim=True)
+    logs = scores.log_softmax(1)
+    return (logs - (-logs.exp()).log1p()).scatter(1, first, best - others)
 
 
 class Classification(Task):
@@ -70,9 +80,7 @@ class Classification(Task):
 
     @Metric(higher_is_better=True, percent=True, about="accuracy: share predicted right")
     def acc(self, scores: Tensor, target: Tensor) -> Tensor:
-        # torchmetrics averages over classes unless told otherwise.
-        labels = (self._chosen(scores), target, self.spec.num_classes)
-        return measure.multiclass_accuracy(*labels, "micro", validate_args=False)
+        return (self._chosen(scores) == target).float().mean()
 
     @Metric(
         higher_is_better=True,
@@ -80,8 +88,11 @@ class Classification(Task):
         about="balance of precision and recall, each class counting alike",
     )
     def f1_macro(self, scores: Tensor, target: Tensor) -> Tensor:
-        labels = (self._chosen(scores), target, self.spec.num_classes)
-        return measure.multiclass_f1_score(*labels, "macro", validate_args=False)
+        # On MPS and in deterministic mode, torchmetrics would allocate nodes × classes².
+        chosen, true = self._chosen(scores).cpu(), target.cpu()
+        count = partial(torch.bincount, minlength=self.spec.num_classes)
+        sizes = count(chosen) + count(true)
+        return (2 * count(true[chosen == true]) / sizes)[sizes > 0].mean()
 
     @Metric(
         higher_is_better=True,
@@ -112,9 +123,14 @@ class Classification(Task):
         positives = present if self.positive is None else [self.positive]
         if len(present) < 2 or positives[0] not in present:
             return None
-        probabilities = self.predictions(scores) if self.spec.num_classes > 2 else scores.softmax(1)
-        areas = [area(probabilities[:, k], (target == k).long()) for k in positives]
+        # Of two classes, calibration keeps the order.
+        odds = _log_odds(self.calibrated(scores) if self.spec.num_classes > 2 else scores)
+        areas = [ranked_area(area, odds[:, k], target == k) for k in positives]
         return torch.stack(areas).mean()
+
+    def uncalibrated(self, data: GraphDataModule) -> Calibration:
+        weights = data.weight_of_class
+        return {} if weights is None else {"offsets": (-np.log(weights)).tolist()}
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         fit = partial(fit_temperature, scores.numpy(), target.numpy())
@@ -183,7 +199,7 @@ class Classification(Task):
         if threshold is None:
             return []
         name = (self.spec.class_names or [])[self._thresholded(threshold)]
-        kind = "probability" if self.calibration else "uncalibrated probability"
+        kind = "probability" if "temperature" in self.calibration else "uncalibrated probability"
         return [f"The prediction is {name!r} where its {kind} is at least {threshold:g}."]
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:

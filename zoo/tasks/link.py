@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from datamodules.errors import UsageError
 from datamodules.examples.links import HeldOutLinks
 from zoo.decoders import Decoder
 from zoo.decoders.dot import Dot
+from zoo.outputs.ranks import popular_for_newcomers
 from zoo.tasks.base import Metric
 from zoo.tasks.lists import NAMES, lists_of
 from zoo.tasks.pairs import PairTask
@@ -54,6 +56,7 @@ class Link(PairTask):
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         self._remarks: dict[str, str] = {}
+        self._newcomers: dict[str, int] = {}
         self._sampled = False
         #: Makes the decoder for vectors of a width. Only the default can do without knowing it.
         self.make_decoder: Callable[[int], Decoder] = Dot
@@ -123,15 +126,20 @@ class Link(PairTask):
                 f"The {stage} rankings are those of a fixed sample: {len(lists.nodes):,} of "
                 f"{lists.num_eligible:,} nodes."
             )
-        score = partial(
+        score: Callable[[np.ndarray], Tensor] = partial(
             self.decoder.of_candidates, embed(), candidates=lists.candidates, graph=links.adjacency
         )
+        if self.knows_only_links and (new := int((lists.degrees[lists.nodes] == 0).sum())):
+            score = popular_for_newcomers(score, lists.degrees, lists.candidates)
+            self._newcomers[stage] = new
+            self._remarks["new"] = "Newcomers have no link in training, and get the popular list."
         with torch.no_grad():
             return lists.measure(score) | lists.baseline
 
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         linked = data.examples.evaluation(stage).target > 0
-        return {"links": int(linked.sum()), "non-links": int((~linked).sum())}
+        counts = {"links": int(linked.sum()), "non-links": int((~linked).sum())}
+        return counts | ({"newcomers": self._newcomers[stage]} if stage in self._newcomers else {})
 
     def remarks(self) -> list[str]:
         if self._sampled:
@@ -145,7 +153,7 @@ class Link(PairTask):
         from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
 
         pairs, top_k = options.get("pairs"), options.get("top_k")
-        return link_table(self.decoder, predictions, data, pairs, top_k)
+        return link_table(self.decoder, predictions, data, pairs, top_k, self.knows_only_links)
 
 
 def among_non_links(scores: Tensor, target: Tensor) -> dict[str, float]:

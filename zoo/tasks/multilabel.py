@@ -98,6 +98,11 @@ class MultiLabel(SeveralTargets):
         holds = target == self.positive[index]
         return ranked_area(area, scores, holds) if holds.any() and not holds.all() else None
 
+    def uncalibrated(self, data: GraphDataModule) -> Calibration:
+        pairs = zip(self.weights, self.positive, strict=True)
+        offsets = [float(np.log(each[1 - positive] / each[positive])) for each, positive in pairs]
+        return {"offsets": offsets} if any(offsets) else {}
+
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         temperatures, offsets = [], []
         for index, (odds, classes) in enumerate(self.columns(scores, target)):
@@ -113,10 +118,10 @@ class MultiLabel(SeveralTargets):
         return {"temperatures": temperatures, "offsets": offsets}
 
     def calibrated(self, output: Tensor) -> Tensor:
-        if not self.calibration:
-            return output
-        temperatures, offsets = self.calibration["temperatures"], self.calibration["offsets"]
-        return output / tensor_like(temperatures, output) + tensor_like(offsets, output)
+        if temperatures := self.calibration.get("temperatures"):
+            output = output / tensor_like(temperatures, output)
+        offsets = self.calibration.get("offsets")
+        return output + tensor_like(offsets, output) if offsets else output
 
     def constant(self, target: Tensor) -> Tensor:
         holds = (target == tensor_like(self.positive, target)).sum(0)
@@ -146,7 +151,7 @@ class MultiLabel(SeveralTargets):
         if threshold is None:
             return []
         check_range("--threshold", threshold, at_least=0, at_most=1)
-        kind = "probability" if self.calibration else "uncalibrated probability"
+        kind = "probability" if "temperatures" in self.calibration else "uncalibrated probability"
         return [
             f"Each label's positive class is chosen where its {kind} is at least {threshold:g}."
         ]

@@ -104,10 +104,13 @@ class MultiOutput(SeveralTargets):
         single.calibration = self.calibration["targets"][index] if self.calibration else {}
         return single
 
-    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
+    def begin_calibration(
+        self, sample: Callable[[], tuple[Tensor, Tensor]], target: Tensor
+    ) -> None:
         if any(single.spec.log_target for single in self.singles):
-            for single, (scores, true) in zip(self.singles, self.columns(*training()), strict=True):
-                single.begin_calibration(lambda pair=(scores[:, None], true): pair)  # type: ignore[misc]
+            for index, (scores, true) in enumerate(self.columns(*sample())):
+                own = partial(tuple, (scores[:, None], true))
+                self.singles[index].begin_calibration(own, target[:, index])  # type: ignore[arg-type]
             self.calibration = {"targets": [single.calibration for single in self.singles]}
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:

@@ -1,13 +1,9 @@
 """Recommendation: link prediction that learns the order of each node's candidates."""
 
-from typing import Any
-
-import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.core.wants import RANKS
 from zoo.tasks.link import Link
@@ -38,7 +34,3 @@ class Ranking(Link):
         # Evaluation lists the held-out links, and then a non-link for each.
         links, non_links = scores.chunk(2)
         return F.softplus(non_links - links).repeat(2)
-
-    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        # The loss reads only differences, so one score says nothing of a link's chance.
-        return super().table(data, predictions, **options).drop_columns("probability")

@@ -15,7 +15,7 @@ from datamodules.core.wants import VALUES
 from datamodules.errors import UsageError, check_range
 from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
-from zoo.tasks.amounts import balance, deviance, scale_of
+from zoo.tasks.amounts import Logged, balance, deviance, scale_of
 from zoo.tasks.base import Metric, Task
 from zoo.tasks.calibration import Calibration, error_bound, errors_needed, fit_errors
 
@@ -151,14 +151,15 @@ class Regression(Task):
         possible = (target >= self.scale.floor).cpu().numpy()
         return float(((self._errors(scores, target) <= bound) & possible).mean())
 
-    def begin_calibration(self, training: Callable[[], tuple[Tensor, Tensor]]) -> None:
+    def begin_calibration(
+        self, sample: Callable[[], tuple[Tensor, Tensor]], target: Tensor
+    ) -> None:
         # Tweedie's deviance leaves the total about a tenth too low, on the training items too.
         self.calibration = {}
         if self.spec.log_target:
-            predicted, true = self._exact(*training())
-            whole = self.spec.target_mean if self.spec.target_range else 0
-            if predicted.sum() > 0 and (mean := whole or float(true.mean())) > 0:
-                self.calibration = {"balance": mean / float(predicted.mean())}
+            predicted, mean = self._exact(*sample())[0].mean(), _amounts(target).double().nanmean()
+            if predicted > 0 and mean > 0:
+                self.calibration = {"balance": float(mean / predicted)}
 
     def fit_calibration(self, scores: Tensor, target: Tensor, data: GraphDataModule) -> Calibration:
         (predicted, true), fitted = self._exact(scores, target), Calibration(coverage=self.level)
@@ -179,7 +180,10 @@ class Regression(Task):
         return self.scale.best_score(_amounts(target).cpu().double()).reshape(1)
 
     def remarks(self) -> list[str]:
-        return [self._about_intervals(self.level)] if self.calibration else []
+        lines = [self._about_intervals(self.level)] if self.calibration else []
+        if isinstance(self.scale, Logged) and "balance" not in self.calibration:
+            lines.append("This model predicts typical values, not totals. For those, train again.")
+        return lines
 
     def _about_intervals(self, level: float) -> str:
         percent = f"{100 * level:.10g}%"

@@ -24,6 +24,8 @@ from zoo.tracking.labels import RunLabels
 from zoo.training import internals
 
 #: The pictures are logged under this prefix.
+#: The metric that ranks a run on its own data, negated if lower is better.
+SCORE = "score"
 PICTURES = "diagnostics/"
 #: How long the end of a run waits for its upload, unless WANDB_FINISH_TIMEOUT says otherwise.
 FINISH_SECONDS = 60
@@ -136,6 +138,10 @@ def conclude(
     )
     # Left alone, the summary would hold the last epoch's values and not the kept weights'.
     run.summary.update(result["metrics"])
+    metric = model.task.metric(f"{'test' if tested else 'val'}/{result.get('headline')}")
+    if (value := result["metrics"].get(metric.name)) is not None:
+        score = value if metric.higher_is_better else -value
+        run.summary.update({"ranked_by": metric.name, SCORE: score})
     run.summary.update({name: result.get(name) for name in ("epochs", "best_epoch", "seconds")})
     files = [run_dir / name for name in ("best.ckpt", "config.yaml")]
     _log_model(run, [file for file in files if file.exists()], result)

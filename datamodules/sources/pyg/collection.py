@@ -116,7 +116,7 @@ def _per_node(
         ).labelled
         nodes = np.flatnonzero(labelled)
         split = Split(nodes[:0], nodes[:0], nodes)  # A test scores all that are new.
-        if module.fitted is None or module.fitted.num_nodes == len(owners):
+        if module.fitted is None or module.fine_tunes or module.fitted.num_nodes == len(owners):
             split = split_by_group(nodes, repeats[owners], module.draw_split)
         for key, nodes in zip(MASKS, split, strict=True):
             union[key] = np.bincount(nodes, minlength=len(owners)) > 0
@@ -156,7 +156,8 @@ def _per_graph(
         # Structural features are fitted on the nodes that this mask marks.
         union.train_mask = np.isin(owners, rows.split.train)
     found = structure.holding(rows, replace(read_data(module, union, 0), split=None), owners)
-    if module.fitted is not None and found.fingerprint() != module.fitted.fingerprint:
+    trained = None if module.fine_tunes else module.fitted
+    if trained is not None and found.fingerprint() != trained.fingerprint:
         graphs = np.flatnonzero(found.labelled)
         found.split = Split(graphs[:0], graphs[:0], graphs)  # A test scores all that are new.
     elif module.fitted is not None:

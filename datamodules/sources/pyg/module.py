@@ -56,6 +56,10 @@ class PyGDataset(GraphDataModule):
         self.name, self.args = name, args
         self.ignore, self.group_repeats = ignore, group_repeats
 
+    @property
+    def brings_own_inputs(self) -> bool:
+        return not (isinstance(self.name, str) or hasattr(self.name, "download"))
+
     def read(self) -> Graph | Dataset:
         from torch_geometric.data.data import BaseData
 

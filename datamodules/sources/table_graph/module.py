@@ -171,9 +171,17 @@ class TableGraph(LabelledTables):
                 with existing_file(source, f"--data.{name}").open("rb") as file:
                     digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
         options = {name: getattr(self, name) for name in sorted(_KEYED)}
-        fitted = self.fitted and (self.fitted.preprocessing, self.fitted.class_names)
+        fitted = self.fitted and (
+            self.fitted.preprocessing,
+            self.fitted.class_names,
+            self.fine_tunes,
+        )
         state = json.dumps([FORMAT_VERSION, digests, options, fitted], default=str)
         return hashlib.sha256(state.encode()).hexdigest()
+
+    @property
+    def brings_own_inputs(self) -> bool:
+        return True
 
     def read(self) -> Graph | Dataset:
         if hasattr(self.edges, "edge_index"):

@@ -168,7 +168,13 @@ class Race:
         # A weak candidate is no news. The closing run says what is wrong with the data.
         with warnings.catch_warnings(action="ignore"):
             run = train(
-                config, data=self.data, test=False, quiet=True, callbacks=[deadline], managed=True
+                config,
+                data=self.data,
+                test=False,
+                quiet=True,
+                callbacks=[deadline],
+                managed=True,
+                compared=True,
             )
         result = run.result
         if (value := result["metrics"].get(self.metric.name)) is None:
