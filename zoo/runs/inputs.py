@@ -29,7 +29,7 @@ def stored_inputs(checkpoint: Checkpoint) -> Iterator[str | Path]:
     yield from texts.values()
     for entry in DATA.built_in:
         if entry.name == data["class_path"] and (cls := DATA.load(entry.target)).path_arguments:
-            with suppress(UsageError, TypeError):
+            with suppress(UsageError, TypeError, ValueError):
                 yield from cls(
                     **{name: texts.get(name) for name in cls.path_arguments}
                 ).input_files()
