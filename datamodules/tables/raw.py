@@ -1,15 +1,16 @@
 """A table as loading leaves it: nothing is fitted, and every cell is as the user wrote it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.columns.values import Notation
+from datamodules.tables.columns.values import GAPS, Notation
 from datamodules.tables.files.reader import Dialect, read_table
-from datamodules.tables.files.table import Column, Table, among, is_number, quoted, shape
+from datamodules.tables.files.table import Column, Table, among, is_number, matches, quoted, shape
 
 NO_HEADER = "If the file has no header, set --data.node_header false and give columns by position"
 _SAMPLE = 1000
@@ -62,16 +63,25 @@ def with_names(source: object, role: str, dialect: Dialect) -> Table:
     return table.with_header() if table.names is None else table
 
 
-def with_rows(table: Table, header: bool | None = None, remembered: str | None = None) -> Table:
+def with_rows(
+    table: Table,
+    header: bool | None = None,
+    remembered: str | None = None,
+    targets: Sequence[str] = (),
+) -> Table:
     """The node table below its header. Without one, its columns are named 1, 2 and so on.
 
-    `remembered` is the name of a trained model's id column.
+    A first row that names a trained model's id column (`remembered`) or a target is a header.
     """
     if table.names is None and header is False:
         table = replace(table, names=[str(place + 1) for place in range(len(table.columns))])
     elif table.names is None:
         table = table.with_header()
-        if header is None and table.find(remembered) is None and _named_like_a_node(table):
+        named = any(
+            table.find(n) is not None
+            for n in (remembered, *(t for t in targets if not is_number(t)))
+        )
+        if header is None and not named and _named_like_a_node(table):
             raise UsageError(
                 f"{table.origin}: the first row, {quoted(', '.join(table.names or []))}, looks "
                 f"like a node. {NO_HEADER}. If that row is the header, set it to true."
@@ -86,6 +96,14 @@ def _named_like_a_node(table: Table) -> bool:
     first, *others = table.names or []
     if any(char.isdigit() for char in first):
         return shape(first) in map(shape, table.columns[0][:_SAMPLE].drop_null().to_pylist())
+    for name, column in zip(others, table.columns[1:], strict=True):
+        if (
+            name
+            and not re.search(r"\d", name)
+            and name.lower() not in GAPS
+            and matches(column[:_SAMPLE], r"^-?\d").mean() > 0.9
+        ):
+            return False  # A word above numbers.
     return not re.search(r"(?i)^$|id|name|node", first) and any(
         name and not is_number(name) and among(column[:_SAMPLE], [name]).sum() > 1
         for name, column in zip(others, table.columns[1:], strict=True)

@@ -244,8 +244,8 @@ def test_the_numbers_that_pandas_writes_above_unnamed_columns_are_no_edge():
     listed_from_1 = tables(text, "id\n1\n2\n3\n", target=None, split_column=None)
     assert pairs(listed_from_1.graph) == [("1", "2"), ("2", "3")]
 
-    (warning,) = tables(text, None).warnings
-    assert "'0,1', is read as an edge" in warning and "--data.edge_header" in warning
+    with pytest.raises(UsageError, match=r"'0,1', may be an edge.*--data\.edge_header"):
+        tables(text, None).read()
     for header, count in ((True, 2), (False, 3)):
         data = tables(text, None, edge_header=header)
         assert (len(pairs(data.graph)), data.warnings) == (count, [])

@@ -14,6 +14,11 @@ _SPELLINGS = (
     (r"^(optimizer|lr_scheduler)$", r"model.\1"),
     (r"^seed$", "seed_everything"),
 )
+#: Flags that list columns or values. Given again, they add to their list.
+LISTS = {
+    f"data.{name}"
+    for name in ("ignore", "features", "categorical", "text", "missing", "edge_features")
+}
 _SHORT = {"-c": "--config", "-h": "--help"}
 
 
@@ -54,6 +59,11 @@ def canonical(key: str) -> str:
     for pattern, replacement in _SPELLINGS:
         key = re.sub(pattern, replacement, key)
     return key
+
+
+def joined(*lists: str) -> str:
+    """Each is written `a,b` or `[a,b]`."""
+    return ",".join(re.sub(r"^\[(.*)\]$", r"\1", each) for each in lists if each != "null")
 
 
 def take(flags: list[Flag], *keys: str) -> list[Flag]:

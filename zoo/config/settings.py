@@ -13,7 +13,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from datamodules.storage.addresses import concealed
 from zoo.config import recipes
-from zoo.config.flags import Flag, Keyword, canonical, take, value_of
+from zoo.config.flags import LISTS, Flag, Keyword, canonical, joined, take, value_of
 from zoo.config.lightning_cli import ZooCLI, cli_for
 from zoo.config.objects import arguments_of, is_object
 from zoo.config.stored_code import suspects
@@ -115,6 +115,8 @@ class Settings:
                 self.add_config({key: self._read(Path(value))}, value)
             elif key.count(".") > 1:
                 values[key] = yaml_value(key, value or "true")
+            elif key in LISTS and isinstance(values.get(key), str) and value not in (None, "null"):
+                values[key] = joined(values[key], value)
             else:
                 values[key] = True if value is None else value
         self.add(values)

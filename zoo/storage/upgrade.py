@@ -67,6 +67,7 @@ FORMER_DEFAULTS: dict[int, FlagValues] = {
     2: {
         "data.encoding": "utf-8",
         "data.decimal": ".",
+        "data.bipartite": False,
     },
 }
 

@@ -61,9 +61,11 @@ def number_kinds(
         ids, taken = None, {}
         if table is not None:
             own = id_column and (id_column.isdecimal() or table.find(id_column) is not None)
-            index = id_index(
-                table, id_column if own else None, remembered[place] or _named(end.name)
+            used, known = (
+                Table("", [""], [end.values], end.rows),
+                remembered[place] or _named(end.name),
             )
+            index = id_index(table, id_column if own else None, known, used)
             name, other = table.column(index).name, ends[1 - place].name
             if _named(other) and folded(name) == folded(other) != folded(end.name):
                 raise UsageError(

@@ -1,36 +1,20 @@
-"""Warnings about tables that can be read, but may not mean what the user thinks."""
+"""Tables that can be read, but may not mean what the user thinks."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.questions import ask
 from datamodules.sources.table_graph.edges import EdgeList
+from datamodules.sources.table_graph.likely_ends import kind_of_node
 from datamodules.sources.table_graph.nodes import Numbering
 from datamodules.tables.columns.selection import IGNORED, NOT_CHOSEN
 from datamodules.tables.files.table import counted, matches, quoted
 
-# Words in a line may name one kind of node, as in user and author.
-_KINDS = (
-    "user customer client member person people author actor student patient buyer seller reader "
-    "viewer listener player visitor reviewer shopper employee account card uid",
-    "item product movie film book song track album article paper post page video game app ad sku "
-    "asin isbn recipe news document doc repo project question anime iid",
-    "store shop merchant business company restaurant hotel venue place location poi",
-    "tag category genre topic keyword word skill",
-    "course class lesson event group club job",
-    "drug compound chemical",
-    "gene protein",
-    "disease symptom",
-    "artist band",
-    "device ip",
-)
-_KIND = {word: kind for kind, words in enumerate(_KINDS) for word in words.split()}
 
-
-def two_kinds_of_node(numbering: Numbering, edges: EdgeList, listed: bool) -> Iterator[str]:
+def ask_about_two_kinds(numbering: Numbering, edges: EdgeList, listed: bool) -> None:
     """Users and items that are both numbered from 1 would be merged. `listed`: by a node table."""
     ids, (sources, destinations) = numbering.ids, numbering.edges
     left, right = (np.bincount(side, minlength=len(ids)) for side in numbering.edges)
@@ -38,7 +22,7 @@ def two_kinds_of_node(numbering: Numbering, edges: EdgeList, listed: bool) -> It
     if shared.sum() <= (min(sizes) / 2 if listed and not edges.bipartite else 0):
         return
     names = edges.source.name, edges.destination.name
-    kinds = set(map(_kind, names))
+    kinds = set(map(kind_of_node, names))
     differ = edges.bipartite or (len(kinds) == 2 and None not in kinds)
     if not differ and not listed and min(sizes) >= 10 and max(sizes) >= 1.2 * min(sizes):
         # In a graph of one kind, no node has a loop or many have. Here they arise by chance.
@@ -53,19 +37,13 @@ def two_kinds_of_node(numbering: Numbering, edges: EdgeList, listed: bool) -> It
         )
     if differ:
         example = ids[int(shared.argmax())]
-        yield (
+        ask(
             f"Columns {quoted(names[0])} ({sizes[0]:,} ids) and "
             f"{quoted(names[1])} ({sizes[1]:,} ids) look like different kinds of node, "
-            f"but they share {counted(int(shared.sum()), 'id')}, and each of those is read as one "
-            f"node. If {quoted(example)} means one thing on the left and another on the right, set "
-            "--data.bipartite true."
+            f"but they share {counted(int(shared.sum()), 'id')}. Set --data.bipartite true if "
+            f"{quoted(example)} means one thing on the left and another on the right, and "
+            "false if not."
         )
-
-
-def _kind(name: str) -> int | None:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    forms = (form for word in words[::-1] for form in (word, re.sub(r"(s|id|name)$", "", word)))
-    return next((_KIND[form] for form in forms if form in _KIND), None)
 
 
 def _counted_from_one(ids: pa.Array) -> bool:

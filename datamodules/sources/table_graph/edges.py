@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.questions import ask
 from datamodules.sources.table_graph.endpoints import likely_order
 from datamodules.sources.table_graph.header import counts_its_columns, with_any_header
 from datamodules.tables.columns.times import read_times, shown_time
@@ -35,7 +36,6 @@ class EdgeList:
     weight: np.ndarray | None
     columns: EdgeColumns
     notes: list[str]
-    warnings: list[str]
     unused: list[str]
     bipartite: bool
     time: np.ndarray | None = None
@@ -67,16 +67,13 @@ def edge_list(
         named, notes = False, ["  no header: the first row is an edge"]
     else:
         named, notes = True, []
-    warnings = []
-    if not named and header is None and counts_its_columns(table):
+    if not named and header is None and counts_its_columns(table) and not remembered.source:
         doubt = "pandas writes such a header, so set --data.edge_header to true or false"
         if table.row(1)[0] == "0" and table.row(1) != table.row(0):  # In order, as edges are.
             notes[0] += f" ({doubt})"
         else:
             first = quoted(",".join(table.row(0)))
-            warnings.append(
-                f"{table.origin}: the first row, {first}, is read as an edge. But {doubt}."
-            )
+            ask(f"{table.origin}: the first row, {first}, may be an edge. But {doubt}.")
 
     def locate(name: str, flag: str) -> int:
         if not named and table.numbered(name) is None:
@@ -106,7 +103,7 @@ def edge_list(
                 given[role] = index
     free = [index for index in range(len(table.columns)) if index not in given.values()]
     ends = [given.get("source"), given.get("destination")]
-    if named and None in ends:
+    if None in ends:
         likely = likely_order(table, free, ends, ids)[: ends.count(None)]
         free = likely + [i for i in free if i not in likely and table.column(i).name]
     for role in ("source", "destination"):
@@ -144,15 +141,17 @@ def edge_list(
         notes.append(f"  not used: {shown} (see --data.weight_column and --data.edge_features)")
     if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
         notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
-    if ids is None and (remarks := pc.sum(pc.match_substring(destination.values, " #")).as_py()):
-        notes.append(
-            f"  {counted(remarks, 'edge')} with ' #' in an id; a comment needs its own row"
+    if ids is None and pc.any(pc.match_substring(destination.values, " #")).as_py():
+        destination.refuse(
+            matches(destination.values, r" # |^\d+ +#"),
+            "seems to end in a comment. Give it a row of its own or, if it is part of the id, list "
+            "the nodes in --data.nodes.",
         )
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
     notes += table.skipped()
     inputs = [table.column(index) for index in chosen]
     return EdgeList(
-        source, destination, weight, names, notes, warnings, unused, table.bipartite, time, inputs
+        source, destination, weight, names, notes, unused, table.bipartite, time, inputs
     )
 
 

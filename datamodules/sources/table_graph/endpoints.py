@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.sources.table_graph.likely_ends import FLAGS, ask_if_in_doubt, possible_ends
 from datamodules.tables.columns.ids import share_among
-from datamodules.tables.files.table import ROW_NUMBERS, Column, Table, matches, quoted
+from datamodules.tables.files.table import Column, Table, matches, quoted
 
 _OPPOSITES = {
     "source": "target destination dest dst",
@@ -30,9 +31,7 @@ _OPPOSITES = {
 }
 #: These name other things as often, so they settle nothing once two columns stand before them.
 _VAGUE = ("start", "head", "subject", "u", "i")
-_NO_NODE = re.compile(r"(?i)weight|time(stamp)?|date(time)?|rating|amount|:type|relation")
 _TIME = r"^((19|20)\d\d|1\d{9}(\d{3})?|\d{1,4}[-/.]\d\d?[-/.]\d.*|\d\d?:\d\d.*)$"
-_FLAGS = "Set --data.source_column and --data.destination_column."
 _SAMPLE = 1000
 
 
@@ -60,27 +59,23 @@ def likely_order(
 ) -> list[int]:
     """The `free` columns that may hold nodes, led by those that replace each `None` in `ends`."""
     names = table.names or []
-    others = [
-        index
-        for index in free
-        if not (_NO_NODE.fullmatch(names[index]) or ROW_NUMBERS.fullmatch(names[index]))
-    ]
-    if len(others) >= ends.count(None):
-        free = others
-    leading = [end for end in ends if end is not None] + free[: ends.count(None)]
+    free = possible_ends(table, free, needed := ends.count(None))
+    leading = [end for end in ends if end is not None] + free[:needed]
     for pair in named_pairs(names):
         rest = [index for index in pair if index in free]
-        if len(rest) != ends.count(None) or not set(pair) <= {*rest, *ends}:
+        if len(rest) != needed or not set(pair) <= {*rest, *ends}:
             continue
         if set(pair) == set(leading) or _are_the_ends(table, pair, leading, ids):
             return rest + [index for index in free if index not in rest]
-    if ends == [None, None] and len(free) > 2 and _numbers_the_rows(table, free[0]):
+    if names and needed == 2 and len(free) > 2 and _numbers_the_rows(table, free[0]):
         if ids is not None and share_among(table, free[2], ids) < 1:
             return free
         raise UsageError(
             f"{table.origin}: column {quoted(names[free[0]])} counts the rows, so it could number "
-            f"the edges or be where they start. {_FLAGS}"
+            f"the edges or be where they start. {FLAGS}"
         )
+    if len(free) > needed:
+        ask_if_in_doubt(table, free[:needed], leading, free[needed:], ids)
     return free
 
 
@@ -106,7 +101,7 @@ def _are_the_ends(
     first, second = (quoted(table.column(index).name) for index in leading)
     raise UsageError(
         f"{table.origin}: the edges could join {first} and {second}, or {quoted(names[0])} and "
-        f"{quoted(names[1])}. {_FLAGS}"
+        f"{quoted(names[1])}. {FLAGS}"
     )
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.sources.table_graph.endpoints import named_pairs
 from datamodules.tables.files.formats import (
     MATRICES,
     NETWORKS,
@@ -17,13 +19,17 @@ from datamodules.tables.files.formats import (
 )
 from datamodules.tables.files.networkx_graphs import frames_from_networkx
 from datamodules.tables.files.reader import Dialect, existing_file, read_table
-from datamodules.tables.files.table import UNNAMED, Table, among, as_mask, matches, quoted
+from datamodules.tables.files.table import Table, among, as_mask, is_number, matches, quoted
 
 _SAMPLE = 1000
+_MIN_ITEMS = 4
+_ZERO = r"^0+([.,]0*)?$"
 _ZERO_OR_ONE = r"^[01](\.0*(e\+00)?)?$"
 
 
-def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table | None, list[str]]:
+def read_tables(
+    edges: Any, nodes: Any, dialect: Dialect, bipartite: bool = False
+) -> tuple[Table, Table | None, list[str]]:
     """The two tables, and warnings. A given node table replaces any that `edges` holds."""
     path, own = None, None
     if isinstance(edges, str | os.PathLike):
@@ -45,8 +51,9 @@ def read_tables(edges: Any, nodes: Any, dialect: Dialect) -> tuple[Table, Table 
         edge_table, own_table = (replace(t, origin=str(path)) for t in (edge_table, own_table))
     elif edge_table.names is None and {"_id", "_labels", "_start", "_end"} <= {*edge_table.row(0)}:
         edge_table, own_table = _apart(edge_table.with_header())
-    elif edge_table.names is None and _is_matrix(edge_table):
-        edge_table, own_table = _entries(edge_table.with_header())
+    elif own is None and (matrix := _as_matrix(edge_table, bipartite)) is not None:
+        edge_table, own_table = _entries(matrix)
+        own_table = None if bipartite else own_table
     if node_table is None:
         return edge_table, own_table, []
     if _laid_out_with_spaces(node_table, edge_table):
@@ -68,7 +75,7 @@ def read_bipartite_tables(
     edges: Any, nodes: Any, destinations: Any, dialect: Dialect
 ) -> tuple[Table, list[Table | None]]:
     """The edge table, and any node table of its sources and of its destinations."""
-    edge_table, own, _ = read_tables(edges, None, dialect)
+    edge_table, own, _ = read_tables(edges, None, dialect, bipartite=True)
     if own is not None:
         raise UsageError(
             f"{edge_table.origin} is a whole graph, whose nodes share one set of ids. "
@@ -94,30 +101,60 @@ def _apart(table: Table) -> tuple[Table, Table]:
     return edges, nodes
 
 
-def _is_matrix(table: Table) -> bool:
-    """Whether the rows and the columns are named alike, as Gephi, pandas and R write a matrix."""
-    corner, *names = table.row(0)
-    if len(table) - len(names) not in (1, 2) or len(names) < 2:
-        return False
-    if corner in ("", UNNAMED):
-        return names == table.columns[0][1:].to_pylist()
+def _as_matrix(table: Table, bipartite: bool) -> Table | None:
+    """With its header, if that names nodes, as in a matrix of Gephi, R or `pandas.crosstab`."""
+    if len(table.columns) < 3 or any(pa.types.is_nested(each.type) for each in table.columns):
+        return None
+    corner, *names = table.names or table.row(0)
+    _refuse_bare_matrix(table)
+    if is_number(corner):
+        return None
+    head = table.taking(np.arange(table.names is None, min(len(table), _SAMPLE)))
+    rows = head.column(0).text
+    square = len(table) - (table.names is None) == len(names) and (
+        sorted(names)
+        == sorted(table.column(0).text[table.names is None :].fill_null("").to_pylist())
+    )
+    if not square:
+        if (
+            len(names) < _MIN_ITEMS
+            or named_pairs([corner, *names])
+            or len(pc.unique(rows)) < len(rows)
+        ):
+            return None
+        cells = [head.column(index).text.fill_null("0") for index in range(1, len(names) + 1)]
+        sparse = matches(cells[0], _ZERO).mean() > 0.3
+        if not (sparse or all(map(is_number, names))) or not all(
+            matches(c, r"^[\d.,]+$").all() for c in cells
+        ):
+            return None
+        if not bipartite:
+            raise UsageError(
+                f"{table.origin} is a matrix whose rows and columns are different nodes, such as "
+                "users and items. Set --data.bipartite true."
+            )
+    return table if table.names else table.with_header()
+
+
+def _refuse_bare_matrix(table: Table) -> None:
+    names = table.columns[1:]
+    if table.names or len(table) - len(names) not in (1, 2):
+        return
     if len(names) > 2 and all(matches(side[1:], _ZERO_OR_ONE).all() for side in table.columns):
         raise UsageError(
             f"{table.origin} looks like an adjacency matrix. Name its rows and columns, leaving "
             "the corner empty, or save it with scipy.io.mmwrite."
         )
-    return False
 
 
 def _entries(matrix: Table) -> tuple[Table, Table]:
     """An edge from row to column for each cell that is neither empty nor 0, and the nodes."""
-    ids, *columns = (column.combine_chunks() for column in matrix.columns)
+    ids, *columns = (matrix.column(i).text.combine_chunks() for i in range(len(matrix.columns)))
     cells = pa.concat_arrays(columns)
-    filled = np.flatnonzero(as_mask(cells.is_valid()) & ~matches(cells, r"^0+([.,]0*)?$"))
+    filled = np.flatnonzero(as_mask(cells.is_valid()) & ~matches(cells, _ZERO))
     column, row = np.divmod(filled, len(ids))
-    edges = pa.table(
-        {"source": ids.take(row), "target": ids.take(column), "weight": cells.take(filled)}
-    )
+    targets = pa.array((matrix.names or [])[1:]).take(column)
+    edges = pa.table({"source": ids.take(row), "target": targets, "weight": cells.take(filled)})
     return (
         Table(matrix.origin, edges.column_names, edges.columns, matrix.rows[row]),
         replace(matrix, names=["node"], columns=matrix.columns[:1]),

@@ -9,15 +9,16 @@ import pyarrow as pa
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph import bipartite
-from datamodules.sources.table_graph.checks import two_kinds_of_node
+from datamodules.sources.table_graph.checks import ask_about_two_kinds
 from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.sources.table_graph.encoding import GraphEncoding
 from datamodules.sources.table_graph.inputs import read_bipartite_tables, read_tables
+from datamodules.sources.table_graph.likely_ends import ask_if_items_lead
 from datamodules.sources.table_graph.membership import Membership, number_graphs, with_last
 from datamodules.sources.table_graph.nodes import Numbering, id_index, number_nodes, with_isolated
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import Source, column_names
-from datamodules.tables.columns.ids import node_ids
+from datamodules.tables.columns.ids import node_ids, padded_alike
 from datamodules.tables.columns.tokens import read_tokens
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect
@@ -49,7 +50,11 @@ class Options(Protocol):
     node_header: bool | None
     unknown_nodes: str
     bipartite: bool
+    kinds_given: bool
     fitted: GraphSpec | None
+
+    @property
+    def finds_links(self) -> bool: ...
 
     @property
     def dialect(self) -> Dialect: ...
@@ -61,6 +66,10 @@ class Options(Protocol):
 def load(options: Options, encoding: GraphEncoding) -> RawGraph:
     """It looks first for the columns that `encoding` names, and records those that it took."""
     raw = (_two_kinds if options.bipartite else _one_kind)(options, encoding)
+    if options.fitted is None and options.finds_links and raw.numbering.weight is not None:
+        encoding.zero_is_no_link = True
+    if encoding.zero_is_no_link:
+        raw = raw.without_weight_zero()
     if options.tokens is None or (encoding.features and encoding.features.vocabulary is None):
         return raw
     raw.tokens = read_tokens(options.tokens)
@@ -76,7 +85,9 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
     notation = encoding.remembering(options.notation)
     edge_table, table, warnings = read_tables(options.edges, options.nodes, options.dialect)
     if table is not None:
-        table = with_rows(table, options.node_header, encoding.id_column)
+        table = with_rows(
+            table, options.node_header, encoding.id_column, column_names(options.target)
+        )
     ids, taken, members = None, {}, None
     if name := options.graph_column:
         members = Membership.of(name, edge_table, table)
@@ -85,12 +96,17 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
             edge_table, table = with_last(edge_table, name), table and with_last(table, name)
         taken = {table.require(name, "--data.graph_column"): "graph"} if table else {}
     if table is not None:
-        index = id_index(table, options.id_column, encoding.id_column, edge_table)
+        index = id_index(
+            table, options.id_column, encoding.id_column, edge_table, repeats=bool(members)
+        )
         ids = (members.node_ids if members else node_ids)(table.column(index))
         taken[index], encoding.id_column = "id", table.column(index).name
     elif options.fitted is None and options.graphs is None:
         _refuse_node_columns(options)
     edges = _edge_list(options, encoding, edge_table, [table], None if members else ids)
+    if ids is None:
+        source, destination = padded_alike(edges.source, edges.destination)
+        edges = replace(edges, source=source, destination=destination)
     edges = members.edges(edges) if members else edges
     del edge_table  # Frees the columns that are not used.
     heading = encoding.id_column if table and options.node_header is None else None
@@ -98,7 +114,8 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
     numbering = number_nodes(edges, ids, origin, options.unknown_nodes, heading or "")
     table = table and numbering.aligned(table)
     nodes = RawTable(table=table, notation=notation, taken=taken, ids=numbering.ids)
-    warnings += [*edges.warnings, *two_kinds_of_node(numbering, edges, table is not None)]
+    if options.fitted is None and not options.kinds_given:
+        ask_about_two_kinds(numbering, edges, table is not None)
     raw = _joined(edges, numbering, nodes, warnings, f"{origin} lacks")
     if members:
         of_nodes, graphs = members.graph_of_nodes(numbering, edges), options.graphs
@@ -115,11 +132,16 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
     edge_table, tables = read_bipartite_tables(*sources, options.dialect)
     remembered = encoding.id_columns or [None, None]
     tables = [
-        None if table is None else with_rows(table, options.node_header, name)
+        None
+        if table is None
+        else with_rows(table, options.node_header, name, column_names(options.target))
         for table, name in zip(tables, remembered, strict=True)
     ]
     edges = _edge_list(options, encoding, edge_table, tables, None)
     del edge_table
+    named = options.fitted or options.source_column or options.destination_column or any(tables)
+    if options.finds_links and not named:
+        ask_if_items_lead(edges.source, edges.destination)
     numbering, kinds = bipartite.number_kinds(
         edges, tables, options.id_column, remembered, options.unknown_nodes, notation
     )
@@ -130,7 +152,7 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
     for kind in kinds:
         if kind.name == encoding.target_kind:
             nodes.table, nodes.taken = kind.padded(nodes.size), kind.taken
-    raw = _joined(edges, numbering, nodes, list(edges.warnings), "the node tables lack")
+    raw = _joined(edges, numbering, nodes, [], "the node tables lack")
     return replace(raw, kinds=kinds)
 
 

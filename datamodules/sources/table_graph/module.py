@@ -41,7 +41,7 @@ class TableGraph(LabelledTables):
             In Python, also a data frame, a NetworkX graph or a PyG Data.
         nodes: The node table, with one row per node. In Python, also a data frame.
         target: The node column to predict, or several joined by commas. An empty cell is a gap.
-        id_column: The node column of ids, by name or position. By default the first.
+        id_column: The node column of ids, by name or position. By default the edges show it.
         features: The node columns to use as features. By default all that suit.
         ignore: Node columns to leave out.
         categorical: Node or edge columns to treat as categories, whatever they hold.
@@ -101,7 +101,7 @@ class TableGraph(LabelledTables):
         missing: list[str] | str | None = None,
         node_header: bool | None = None,
         text: list[str] | str | None = None,
-        bipartite: bool = False,
+        bipartite: bool | None = None,
         destination_nodes: Source | None = None,
         time_column: str | None = None,
         edge_features: list[str] | str | None = None,
@@ -116,6 +116,7 @@ class TableGraph(LabelledTables):
         self.group_repeats = group_repeats
         self.split_column, self.time_column = _name(split_column), _name(time_column)
         self.bipartite = bipartite or destination_nodes is not None
+        self.kinds_given = bipartite is not None
         self.destination_nodes = destination_nodes
         super().__init__(**kwargs)
         if edges is None:
@@ -331,6 +332,10 @@ class TableGraph(LabelledTables):
         )
 
     @property
+    def finds_links(self) -> bool:
+        return self.wants.links or bool(self.usual_task and not self.task)
+
+    @property
     def dialect(self) -> Dialect:
         return Dialect(self.delimiter, self.encoding, self.decimal)
 
@@ -345,7 +350,7 @@ class TableGraph(LabelledTables):
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
-    *("class_weights", "log_target", "inductive", "folds", "_split_given"),
+    *("class_weights", "log_target", "inductive", "folds", "_split_given", "kinds_given"),
 )
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.questions import ask
 from datamodules.sources.table_graph.edges import EdgeList
 from datamodules.sources.table_graph.endpoints import refuse_second_header
 from datamodules.tables.columns.ids import find_ids, merge_spellings, share_among
@@ -21,10 +22,10 @@ from datamodules.tables.files.table import (
     is_number,
     quoted,
 )
+from datamodules.tables.files.totals import TOTALS
 from datamodules.tables.raw import NO_HEADER
 
 UNKNOWN_NODES = ("error", "add", "drop")
-_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ class Numbering:
 
 
 def id_index(
-    table: Table, wanted: str | None, remembered: str | None, edges: Table | None = None
+    table: Table, wanted: str | None, remembered: str | None, edges: Table, repeats: bool = False
 ) -> int:
+    """`repeats`: whether an id may stand in several rows, as in several graphs."""
     if wanted is not None:
         return table.locate(wanted, "--data.id_column")
     if (index := table.find(remembered)) is not None:
@@ -71,17 +73,41 @@ def id_index(
             f"{table.origin} starts with a column that has no name, and the ids could be those "
             f"numbers or column {quoted(table.column(1).name)}. Set --data.id_column to 1 or 2."
         )
-    if index is None and edges and ROW_NUMBERS.fullmatch(table.column(0).name):
-        return int(not _holds_ends(table, 0, edges) and _holds_ends(table, 1, edges))
-    return index or 0
+    if index is not None:
+        return index
+    first = _share_of_ends(table, 0, edges)
+    counts_rows = ROW_NUMBERS.fullmatch(table.column(0).name)
+    if first > 0.5 and (repeats or _is_unique(table, 0)) and (first > 0.9 or not counts_rows):
+        rivals = [i for i in map(table.find, ("id", "node_id")) if i and not repeats]
+        rivals = [i for i in rivals if not table.columns[i].equals(table.columns[0])]
+        found = [0, *(i for i in rivals if _holds_ends(table, i, edges))]
+    else:
+        found = [i for i in range(1, len(table.columns)) if _holds_ends(table, i, edges, repeats)]
+        found = [1] if counts_rows and 1 in found else found
+    if len(found) > 1:
+        one, other = (quoted(table.column(each).name) for each in found[:2])
+        ask(
+            f"{table.origin}: the edges' ids could be in column {one} or {other}. "
+            "Set --data.id_column."
+        )
+    return found[0] if found else 0
 
 
-def _holds_ends(table: Table, index: int, edges: Table) -> bool:
-    """Whether two columns of the edges draw on this column."""
-    if index >= len(table.columns) or pa.types.is_nested(table.columns[index].type):
-        return False
-    ids = table.column(index).text.combine_chunks()
-    return sum(share_among(edges, side, ids) > 0.9 for side in range(len(edges.columns))) > 1
+def _holds_ends(table: Table, index: int, edges: Table, repeats: bool = False) -> bool:
+    return (repeats or _is_unique(table, index)) and _share_of_ends(table, index, edges) > 0.9
+
+
+def _is_unique(table: Table, index: int) -> bool:
+    cells = table.columns[index]
+    return not pa.types.is_nested(cells.type) and pc.count_distinct(cells).as_py() == len(cells)
+
+
+def _share_of_ends(table: Table, index: int, edges: Table) -> float:
+    """How far two columns of the edges, or their only one, draw on this column."""
+    if pa.types.is_nested(table.columns[index].type):
+        return 0.0
+    ids = table.column(index).text.drop_null().combine_chunks()
+    return sorted(share_among(edges, side, ids) for side in range(len(edges.columns[:20])))[-2:][0]
 
 
 def _second_column_may_hold_the_ids(table: Table) -> bool:
@@ -162,7 +188,7 @@ def number_ends(
             )
     rows = rows.reshape(sides, count)
 
-    if len(ids) and str(ids[-1]).lower() in _TOTALS and not (rows == len(ids) - 1).any():
+    if len(ids) and TOTALS.fullmatch(str(ids[-1])) and not (rows == len(ids) - 1).any():
         raise UsageError(
             f"The last row of {origin}, {quoted(ids[-1])}, looks like totals and has no edge. "
             "Remove it, or move it up if it is a node."

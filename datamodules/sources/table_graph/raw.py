@@ -1,6 +1,6 @@
 """A graph's tables as loading leaves them, with every row in its node's or edge's place."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from datamodules.sources.table_graph.membership import RawGraphs
 from datamodules.sources.table_graph.nodes import Numbering
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.tokens import Tokens
-from datamodules.tables.files.table import quoted
+from datamodules.tables.files.table import counted, quoted
 from datamodules.tables.raw import RawTable
 
 
@@ -35,6 +35,21 @@ class RawGraph:
     kinds: list[NodeKind] = field(default_factory=list)
     graphs: RawGraphs | None = None
     tokens: Tokens | None = None
+
+    def without_weight_zero(self) -> "RawGraph":
+        """An item that was shown and not clicked is no link, though both nodes stay."""
+        old, table = self.numbering, self.edges.table
+        if old.weight is None or (keep := old.weight > 0).all():
+            return self
+        if not keep.any():
+            raise UsageError("Every weight is 0, so there is no link. Check --data.weight_column.")
+        return replace(
+            self,
+            numbering=replace(old, edges=old.edges[:, keep], weight=old.weight[keep]),
+            edges=replace(self.edges, table=table and table.keeping(keep)),
+            edge_time=None if self.edge_time is None else self.edge_time[keep],
+            notes=[*self.notes, f"  no links: {counted(int((~keep).sum()), 'row')} of weight 0"],
+        )
 
     def nodes_have(self, name: str) -> bool:
         return self.nodes.has(name) or any(kind.has(name) for kind in self.kinds)

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from datamodules.core.graph import Features
 from datamodules.core.record import Record
 from datamodules.core.summary import Summary
-from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.columns.ids import find_words
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Column, as_mask, quoted
 
@@ -34,7 +34,7 @@ def summary_of_labels(labels: pa.Array, known: list[str]) -> Summary:
     missing = as_mask(labels.is_null())
     if missing.all():
         return {"missing": 1.0}
-    unseen = (find_ids(labels, pa.array(known, pa.string())) < 0) & ~missing
+    unseen = (find_words(labels, pa.array(known, pa.string())) < 0) & ~missing
     counts = pc.value_counts(labels.drop_null()).field("counts").to_numpy()
     filled = int(counts.sum())
     return {

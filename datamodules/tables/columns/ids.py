@@ -28,12 +28,41 @@ def plain(ids: pa.Array) -> pa.Array:
     return ids
 
 
-def find_ids(text: pa.Array, ids: pa.Array) -> np.ndarray:
+def find_words(text: pa.Array, ids: pa.Array) -> np.ndarray:
     """Where each entry of `text` stands in `ids`, as written or else respelled, or -1."""
     found = positions(text, ids).copy()
     if (missed := found < 0).any():
         found[missed] = positions(plain(text.filter(missed)), plain(ids))
     return found
+
+
+def find_ids(text: pa.Array, ids: pa.Array) -> np.ndarray:
+    """As `find_words`, and `64` is `064` unless `ids` tell such numbers apart."""
+    found = find_words(text, ids)
+    if (missed := found < 0).any() and matches(others := text.filter(missed), r"^\d").any():
+        bare = _without_zeros(ids)
+        if pc.count_distinct(bare).as_py() == len(ids):
+            found[missed] = positions(_without_zeros(others), bare)
+    return found
+
+
+def padded_alike(one: Column, other: Column) -> tuple[Column, Column]:
+    """If only one of two columns has kept its ids' leading zeros, the other gets them back."""
+    zeros = [
+        pc.any(pc.starts_with(c.values, "0")).as_py() and matches(c.values, r"^0\d").any()
+        for c in (one, other)
+    ]
+    if zeros[0] == zeros[1]:
+        return one, other
+    padded, bare = (one, other) if zeros[0] else (other, one)
+    low, high = pc.min_max(pc.binary_length(padded.values)).as_py().values()
+    if low == high and all(pc.all(pc.ascii_is_decimal(c.values)).as_py() for c in (one, other)):
+        bare = replace(bare, values=pc.ascii_lpad(bare.values, low, "0"))
+    return (padded, bare) if zeros[0] else (bare, padded)
+
+
+def _without_zeros(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(plain(ids), r"^0+(\d+)$", r"\1")
 
 
 def share_among(table: Table, index: int, ids: pa.Array) -> float:

@@ -21,10 +21,10 @@ def canonical(labels: pa.Array) -> pa.Array:
 
 
 def _folded(labels: pa.Array) -> pa.Array:
-    """Without letter case, width, repeated spaces and a word's final point."""
+    """Without letter case, width, padding and a word's final point."""
     labels = pc.utf8_lower(pc.utf8_upper(pc.utf8_normalize(canonical(labels), "NFKC")))
     labels = pc.replace_substring_regex(pc.replace_substring(labels, "ß", "ss"), r"\s+", " ")
-    return pc.replace_substring_regex(labels, r"(\pL)\.$", r"\1")
+    return pc.replace_substring_regex(labels, r"(\pL)\.$|\x00", r"\1")
 
 
 def means_no_label(labels: pa.Array) -> np.ndarray:

@@ -14,7 +14,7 @@ from datamodules.core import drift
 from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
 from datamodules.tables.columns.base import summary_of_labels
-from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.columns.ids import find_ids, find_words
 from datamodules.tables.files.reader import existing_file
 from datamodules.tables.files.table import counted, quoted
 
@@ -46,7 +46,7 @@ class Tokens:
                 f"{self.origin} names none of the graph's nodes, such as {quoted(nodes[0])}. "
                 "Give --data.tokens the file that belongs to this graph."
             )
-        rows, columns = node[self.owner], find_ids(self.words, pa.array(vocabulary, pa.string()))
+        rows, columns = node[self.owner], find_words(self.words, pa.array(vocabulary, pa.string()))
         keep = (rows >= 0) & (columns >= 0)
         entries = (np.ones(keep.sum(), np.float32), (rows[keep], columns[keep]))
         matrix = scipy.sparse.csr_array(entries, (len(nodes), len(vocabulary)))

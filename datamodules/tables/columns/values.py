@@ -220,8 +220,21 @@ class Notation:
             return text
         return pc.if_else(among(pc.utf8_lower(text), GAPS), NO_TEXT, text)
 
+    def _without_currency(self, column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A sign such as `$` goes, if no other stands in the column now or did in training."""
+        if not (priced := matches(text, r"\p{Sc}")).any():
+            return text
+        sign = pc.replace_substring_regex(text.filter(priced)[:1], r"\P{Sc}", "")[0].as_py()
+        sign = self.habits.setdefault(f"{_key(column)} currency", sign[0])
+        return pc.replace_substring_regex(text, rf"^([-+]?)[{sign}]\pZ?|\pZ?[{sign}]$", r"\1")
+
     def _in_plain_notation(self, column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
-        text = pc.replace_substring(text, "−", "-")
+        if not pc.all(pc.string_is_ascii(text)).as_py():
+            wide = matches(text, "[０-９]")
+            text = pc.replace_substring(
+                pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text), "−", "-"
+            )
+        text = self._without_currency(column, text)
         if self.decimal or self.thousands:
             decimal = self.decimal or ("," if self.thousands == "." else ".")
             return _without_marks(text, decimal, self.thousands)

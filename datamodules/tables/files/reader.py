@@ -123,7 +123,7 @@ def _read_text(
             for block in iter(lambda: text.read(_BLOCK) + text.readline(), "")
         )
         first = next(blocks, "")
-        if "\0" in first[:100]:
+        if first[:100].count("\0") > 10:  # UTF-16 without its mark, or no text at all.
             raise UnicodeError
         delimiter, width, top = survey(str(path), first, dialect.delimiter, role == "edges")
         check_width(str(path), width)
