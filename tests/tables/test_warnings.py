@@ -1,5 +1,6 @@
 """Warnings about inputs that can be read: unlike training's, left behind, or of two kinds."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from torch_geometric.data import Data
 
-from datamodules import GraphSpec, PyGDataset, Synthetic, TableGraph
+from datamodules import GraphSpec, PyGDataset, Synthetic, TableGraph, UsageError
 from datamodules.core.checks import oversized_inputs
 from tests.tables.files import EDGES, NODES, adopting, dense, tables
 from zoo.storage.upgrade import _spec_1
@@ -158,7 +159,7 @@ def test_dropped_edges_and_unknown_classes_are_warned_of():
 
 
 @pytest.mark.parametrize(
-    ("header", "sizes", "warns"),
+    ("header", "sizes", "asks"),
     [
         ("userId movieId", (50, 50), True),
         ("% bip unweighted", (50, 50), True),
@@ -168,10 +169,12 @@ def test_dropped_edges_and_unknown_classes_are_warned_of():
         ("% sym unweighted", (50, 50), False),
     ],
 )
-def test_ids_of_two_kinds(header, sizes, warns):
+def test_ids_of_two_kinds(header, sizes, asks):
     rows = np.random.default_rng(0).integers(sizes, size=(400, 2)) + 1
-    found = tables(header + "".join(f"\n{u} {v}" for u, v in rows), None).warnings
-    assert ["different kinds of node" in warning for warning in found] == [True] * warns
+    text = header + "".join(f"\n{u} {v}" for u, v in rows)
+    with pytest.raises(UsageError, match="different kinds of node") if asks else nullcontext():
+        tables(text, None).read()
+    assert not tables(text, None, bipartite=False).warnings
     assert not tables(header + "".join(f"\n{u} b{v}" for u, v in rows), None).warnings
 
 
