@@ -100,7 +100,7 @@ def test_typed_times_are_not_read_as_text():
         ["1'234.50", "-0.25"],
         ["$1,234.50", "-$0.25"],
         ["1.234,50 €", "-0,25 €"],
-        ["１２３４．５", "-0.25"],
+        ["\uff11\uff12\uff13\uff14.5", "-0.25"],
     ],
 )
 def test_marks_that_fit_one_reading(cells):

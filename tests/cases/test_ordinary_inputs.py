@@ -5,7 +5,6 @@ Short years and the zoo's own CSV as `--pairs` are in `tests/tables/test_dialect
 
 import json
 import re
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -100,9 +99,8 @@ def test_held_out_nodes_without_a_label_are_hidden(source):
 def test_users_and_items_that_are_both_numbered_from_1(cli):
     ratings = [(user, (user * step) % 10 + 1) for user in range(1, 21) for step in (1, 3)]
     edges = write("e.csv", "user_id,item_id\n" + rows("{u},{v}", ratings))
-    done = cli(*FIT, "--data.edges", edges, "--data.task", "link", "--run_dir", "run")
+    done = cli(*FIT, "--data.edges", edges, "--data.task", "link", expect=2)
     assert "look like different kinds of node" in done.stderr
-    assert "different kinds" in json.loads(Path("run/result.json").read_text())["warnings"][0]
     apart = TableGraph(write("e.csv", "user_id,item_id\n" + rows("{u},b{v}", ratings)), task="link")
     assert (apart.graph.num_nodes, apart.warnings) == (30, [])
 

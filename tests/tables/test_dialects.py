@@ -131,7 +131,7 @@ HEADERLESS = {
 @pytest.mark.parametrize("name", WEIGHTED | HEADERLESS)
 @pytest.mark.parametrize("nodes", [None, "id\n1\n2\n3\n"], ids=["alone", "with nodes"])
 def test_edge_files_of_other_programs(name, nodes):
-    options = {"weight_column": "weight" if name in WEIGHTED else 3}
+    options = {"weight_column": "weight" if name in WEIGHTED else 3, "bipartite": False}
     text = (WEIGHTED | HEADERLESS)[name]
     graph = tables(text, nodes, target=None, split_column=None, **options).graph
     assert (pairs(graph), graph.edge_weight.tolist()) == ([("1", "2"), ("2", "3")], [86, 43])
@@ -303,7 +303,7 @@ def test_a_node_file_without_a_header_needs_the_flag_and_loses_no_node(ids, sepa
 
 
 def test_a_header_of_numbers_needs_the_flag_only_in_training():
-    edges, nodes = "0,1\n1,2\n", "0,1\n0,2.5\n1,3.5\n2,1\n"
+    edges, nodes = "0,1\n1,2\n2,0\n", "0,1\n0,2.5\n1,3.5\n2,1\n"
     trained = tables(edges, nodes, target=None, split_column=None, node_header=True, task="link")
     assert adopting(trained, edges, nodes).graph.num_nodes == trained.graph.num_nodes == 3
 

@@ -22,8 +22,7 @@ def shop(edges=EDGES, users=USERS, items=ITEMS, **options):
 def test_each_kind_has_its_own_ids():
     rows = "".join(f"{1 + i % 200},{1 + i * 7 // 3 % 100}\n" for i in range(600))
     edges = write("edges.csv", f"user_id,item_id\n{rows}")
-    merged = TableGraph(edges, task="link")
-    assert merged.graph.num_nodes == 200 and "--data.bipartite true" in merged.warnings[0]
+    assert TableGraph(edges, task="link", bipartite=False).graph.num_nodes == 200
     apart = TableGraph(edges, task="link", bipartite=True)
     assert (apart.graph.num_nodes, apart.graph.num_sources, apart.warnings) == (300, 200, [])
     expected = [

@@ -69,8 +69,8 @@ def edge_list(
         named, notes = True, []
     if not named and header is None and counts_its_columns(table) and not remembered.source:
         doubt = "pandas writes such a header, so set --data.edge_header to true or false"
-        if table.row(1)[0] == "0" and table.row(1) != table.row(0):  # In order, as edges are.
-            notes[0] += f" ({doubt})"
+        if table.row(1)[0] in ("0", "1") and table.row(1) != table.row(0) and _has_zero(table, ids):
+            notes[0] += f" ({doubt})"  # It is in order among the edges.
         else:
             first = quoted(",".join(table.row(0)))
             ask(f"{table.origin}: the first row, {first}, may be an edge. But {doubt}.")
@@ -153,6 +153,12 @@ def edge_list(
     return EdgeList(
         source, destination, weight, names, notes, unused, table.bipartite, time, inputs
     )
+
+
+def _has_zero(table: Table, ids: pa.Array | None) -> bool:
+    """Whether `0` is a node, apart from the first row."""
+    places = [column[1:] for column in table.columns[:2]] if ids is None else [ids]
+    return any(among(place, ["0"]).any() for place in places)
 
 
 def _check_features(table: Table, chosen: list[int], ends: tuple[int, int]) -> None:

@@ -51,15 +51,15 @@ def refuse_copies(raw: RawTable, kinds: dict[str, str], train: np.ndarray) -> No
 
 def _ranks(column: Column, notation: Notation, amounts: bool) -> np.ndarray:
     """Equal cells get one number, in the order of any amounts, and a gap gets -1."""
-    values = column.values
-    if not amounts or values.type == pa.string():
-        values = pc.utf8_lower(notation.labels(column))
-        values = pc.if_else(among(values, GAPS), None, values)
+    values = None
     # A sample may be unclear where its whole column is not, and must not set a habit.
     with suppress(UsageError):
         if amounts:
             numbers = replace(notation, habits=dict(notation.habits)).numbers(column)
             values = pa.array(numbers, from_pandas=True)
+    if values is None:
+        values = pc.utf8_lower(notation.labels(column))
+        values = pc.if_else(among(values, GAPS), None, values)
     ranks = pc.rank(values, tiebreaker="dense").to_numpy().astype(np.int64)
     return np.where(as_mask(values.is_valid()), ranks - 1, -1)
 

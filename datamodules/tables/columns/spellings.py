@@ -15,6 +15,8 @@ _MAX_LETTERS = 12
 
 def canonical(labels: pa.Array) -> pa.Array:
     labels = pc.replace_substring_regex(labels, r"^(-?\d+)\.0+$", r"\1")
+    if not pc.any(pc.match_substring_regex(labels, r"[^ -@]")).as_py():
+        return labels  # No letters.
     labels = pc.utf8_normalize(labels, "NFC")
     lower = pc.utf8_lower(labels)
     return pc.if_else(among(lower, ["true", "false", "yes", "no"]), lower, labels)

@@ -230,7 +230,7 @@ class Notation:
 
     def _in_plain_notation(self, column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
         if not pc.all(pc.string_is_ascii(text)).as_py():
-            wide = matches(text, "[０-９]")
+            wide = matches(text, "[\uff10-\uff19]")
             text = pc.replace_substring(
                 pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text), "−", "-"
             )
@@ -285,10 +285,12 @@ def _without_marks(
 def _plain_numbers(column: Column) -> pa.ChunkedArray | None:
     """The quick way, if there are numbers and nothing else."""
     try:
-        values = column.text[:10].cast(pa.float64()) and column.text.cast(pa.float64())
+        if len(text := column.text) > _SAMPLE:
+            text[:10].cast(pa.float64())  # A failure is slow, and takes longer with each cell.
+        values = text.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    return values if pc.any(pc.is_finite(values)).as_py() else None
+    return values if np.isfinite(values.to_numpy()).any() else None
 
 
 def _are_dates(distinct: pa.Array) -> bool:

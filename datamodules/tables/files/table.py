@@ -1,8 +1,10 @@
 """Named columns that remember where each row came from, so that errors can point at it."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError, did_you_mean
 
 NO_TEXT = pa.scalar(None, pa.string())
+# Making a scalar takes longer than most steps on a short column.
+_EMPTY, _FALSE, _ABSENT = pa.scalar(""), pa.scalar(False), pa.scalar(-1, pa.int32())
 #: Holds the place of the header cell that R leaves out above its row names.
 UNNAMED = "<unnamed>"
 #: The names that pandas and R give to their row numbers.
@@ -46,12 +50,12 @@ def shape(cell: str) -> str:
 def tidy(text: pa.Array) -> pa.Array:
     """Without padding, and null where nothing is left."""
     text = pc.utf8_trim_whitespace(text)
-    empty = pc.equal(text, "")
+    empty = pc.equal(text, _EMPTY)
     return pc.if_else(empty, NO_TEXT, text) if pc.any(empty).as_py() else text
 
 
 def as_mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+    return (flags.fill_null(_FALSE) if flags.null_count else flags).to_numpy(zero_copy_only=False)
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -66,7 +70,7 @@ def among(text: pa.Array, values: "pa.Array | list[str]") -> np.ndarray:
 def positions(text: pa.Array, values: "pa.Array | list[str]") -> np.ndarray:
     """Where each entry of `text` stands in `values`, or -1."""
     values = pa.array(values, pa.string()) if isinstance(values, list) else values
-    return pc.index_in(text, values).fill_null(-1).to_numpy(zero_copy_only=False)
+    return pc.index_in(text, values).fill_null(_ABSENT).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class Column:
     @property
     def text(self) -> pa.ChunkedArray:
         values = self.values
+        if pa.types.is_string(values.type):
+            return values
         if pa.types.is_nested(values.type):
             raise UsageError(
                 f"{self.origin}, column {quoted(self.name)} holds lists or records. "
@@ -174,13 +180,19 @@ class Table:
         names = ["" if name == UNNAMED else name for name in names]
         return replace(self.keeping(~header), names=names)
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Of the names that one column has."""
+        tally = Counter(self.names)
+        return {name: index for index, name in enumerate(self.names or ()) if tally[name] == 1}
+
     def find(self, name: str | None) -> int | None:
         """The index of the column with this name, or else with this name in another case."""
         if name is None:
             return None
         names = self.names or []
-        if names.count(name) == 1:
-            return names.index(name)
+        if name in self._places:
+            return self._places[name]
         found = [index for index, known in enumerate(names) if folded(known) == folded(name)]
         # Neo4j writes a column's type after its name, as in `age:int`.
         found = found or [
