@@ -136,9 +136,8 @@ class Cell:
                     f"{self.folder} was resumed by zoo fit, so it cannot be compared with the "
                     "other runs. Move it away, and the benchmark runs it again."
                 )
-            config = self.entry.config
-            if result["task"] != config.data.arguments.get("task"):
-                admit_tasks([result["task"]], self.folder, config.safe)
+            if result["task"] != self.entry.config.data.arguments.get("task"):
+                admit_tasks([result["task"]], self.folder, self.entry.config.safe)
             reported = {name: result.get(name) for name in _REPORTED}
             if registry.TASKS.load(result["task"]).wants.links and result["split"] != "time":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
