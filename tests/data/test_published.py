@@ -116,7 +116,7 @@ def test_crocodile_reads_with_stand_in_features(mirror, monkeypatch):
         lambda name: words if name.endswith(".json") else download.verified_bytes(name),
     )
     data = Crocodile()
-    assert (data.spec.task, data.split, data.direction) == ("regression", "random", "reverse")
+    assert (data.spec.task, data.split, data.direction) == ("regression", "grouped", "reverse")
     assert data.graph.edges.shape == (2, 180_020)
     assert data.graph.target[0] == pytest.approx(np.log10(15947))
 

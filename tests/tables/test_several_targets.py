@@ -122,7 +122,9 @@ def test_new_files_exports_and_pictures(cli, nodes, target):
         pd.testing.assert_frame_equal(new.drop(columns="split"), out.drop(columns="split"))
     assert (
         f"{names[0]!r}: "
-        in cli("info", "--data", "TableGraph", *FILES, "--data.target", target).stdout
+        in cli(
+            "info", "--data", "TableGraph", *FILES, "--data.target", target, "--data.features=u,v"
+        ).stdout
     )
 
     cli("export", "--ckpt_path", "run", "--output", "model.pt2")
