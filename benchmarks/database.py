@@ -1,12 +1,14 @@
 """Time and peak memory on a large made-up shop, against a tenth of it.
 
-    python benchmarks/database.py [--transactions 10000000] [--repeats 1]
+    python benchmarks/database.py [--question] [--transactions 10000000] [--repeats 1]
 
 Each run is a fresh process that reads the CSV files, trains GraphSAGE for 200 steps, and scores
-100,000 rows. The time leaves out imports, and the memory includes them.
+100,000 rows. With --question it asks who buys within 90 days, at six times, and fits and tests
+Trees with its defaults. The time leaves out imports, and the memory includes them.
 """
 
 import argparse
+import os
 import resource
 import sys
 import tempfile
@@ -21,7 +23,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 MAX_GB, MAX_RATIO = 8, 13
+MAX_QUESTION_GB, MAX_QUESTION_SECONDS = 12, 600
 STEPS, SCORED = 200, 100_000
+# The shop's 630 days hold six windows after a first one.
+FIRST_DAY, DAYS = 18_000, 630
+QUESTION = {"for_each": "customers", "target": "count(transactions) > 0", "within": "90d"}
 SCHEMA = """tables:
   customers: {file: customers.csv, id: id}
   products: {file: products.csv, id: id}
@@ -33,7 +39,9 @@ SCHEMA = """tables:
 def write_tables(folder: Path, count: int) -> None:
     random, people, goods = np.random.default_rng(0), count // 10, count // 100
     age, price = random.integers(18, 80, people), random.lognormal(3, 1, goods).round(2)
-    buyer, bought = random.integers(people, size=count), random.integers(goods, size=count)
+    eagerness = random.gamma(1, size=people)
+    buyer = random.choice(people, count, p=eagerness / eagerness.sum())
+    bought, day = random.integers(goods, size=count), random.integers(DAYS, size=count)
     risk = np.log(price[bought]) - age[buyer] / 15 + random.logistic(size=count)
     tables = {
         "customers": {"id": np.arange(people), "age": age},
@@ -41,7 +49,7 @@ def write_tables(folder: Path, count: int) -> None:
         "transactions": {
             "customer": buyer,
             "product": bought,
-            "date": pa.array(random.integers(18_000, 20_000, count, np.int32), pa.date32()),
+            "date": pa.array((FIRST_DAY + day).astype(np.int32), pa.date32()),
             "amount": random.lognormal(3, 1, count).round(2),
             "returned": (risk > 1).astype(np.int8),
         },
@@ -51,16 +59,20 @@ def write_tables(folder: Path, count: int) -> None:
     (folder / "shop.yaml").write_text(SCHEMA)
 
 
-def fit_and_score(folder: Path) -> tuple[float, float, float]:
+def fit_and_score(folder: Path, question: bool) -> tuple[float, float, float]:
     """Seconds, peak gigabytes and test AUROC."""
     from zoo import fit
 
     warnings.simplefilter("ignore")
-    data = {"schema": folder / "shop.yaml", "target": "transactions.returned"}
-    data |= {"val_size": 1000, "test_size": SCORED}
-    trainer = {"max_epochs": 1, "limit_train_batches": STEPS, "default_root_dir": str(folder)}
+    os.environ["ZOO_DATA_DIR"] = tempfile.mkdtemp(dir=folder)  # Each run must read the files.
+    data, trainer = {"schema": folder / "shop.yaml"}, {"default_root_dir": str(folder)}
+    if question:
+        data |= QUESTION
+    else:
+        data |= {"target": "transactions.returned", "val_size": 1000, "test_size": SCORED}
+        trainer |= {"max_epochs": 1, "limit_train_batches": STEPS}
     start = time.perf_counter()
-    run = fit("GraphSAGE", data, trainer=trainer, quiet=True)
+    run = fit("Trees" if question else "GraphSAGE", data, trainer=trainer, quiet=True)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
     return time.perf_counter() - start, peak, run.metrics["test/auroc"]
@@ -68,6 +80,7 @@ def fit_and_score(folder: Path) -> tuple[float, float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--question", action="store_true")
     parser.add_argument("--transactions", type=int, default=10_000_000)
     parser.add_argument("--repeats", type=int, default=1)
     args = parser.parse_args()
@@ -82,7 +95,7 @@ def main() -> int:
         for folder, size in zip(folders, sizes, strict=True):
             pool.submit(write_tables, folder, size).result()
         runs = [
-            [pool.submit(fit_and_score, folder).result() for folder in folders]
+            [pool.submit(fit_and_score, folder, args.question).result() for folder in folders]
             for _ in range(args.repeats)
         ]
 
@@ -91,9 +104,12 @@ def main() -> int:
     for size, (seconds, peak, auroc) in zip(sizes, medians, strict=True):
         print(f"| {size:,} | {seconds:.1f} | {peak:.2f} | {auroc:.3f} |")
     ratio = medians[1, 0] / medians[0, 0]
-    met = medians[1, 1] <= MAX_GB and ratio <= MAX_RATIO
+    most = MAX_QUESTION_GB if args.question else MAX_GB
+    met = medians[1, 1] <= most and ratio <= MAX_RATIO
+    met &= not args.question or medians[1, 0] <= MAX_QUESTION_SECONDS
+    limit = f", {MAX_QUESTION_SECONDS} s" * args.question
     print(f"\nTen times the tables: {ratio:.1f}× the time.")
-    print(f"Targets ({MAX_GB} GB, {MAX_RATIO}×): {'met' if met else 'MISSED'}.")
+    print(f"Targets ({most} GB, {MAX_RATIO}×{limit}): {'met' if met else 'MISSED'}.")
     return 0 if met else 1
 
 

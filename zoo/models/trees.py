@@ -1,13 +1,14 @@
 import sys
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import lightgbm
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from datamodules.batching.batch import Block, Subgraph
+from datamodules.batching.batch import Batch, Block, Subgraph
+from datamodules.batching.sampler import Layerwise
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.direct import DirectModel
@@ -64,10 +65,12 @@ class Forest(Offset):
         assert carry is not None
         return carry if embed else self.scores(carry).to(self.offset)
 
-    def scores(self, table: Tensor) -> Tensor:
+    def scores(self, table: Tensor, so_far: Tensor | None = None, done: int = 0) -> Tensor:
+        """The first `done` groves may have been applied already, and given the scores `so_far`."""
         rows = table.detach().float().contiguous().cpu().numpy()
-        scores = self.offset.detach().float().cpu().repeat(len(rows), 1)
-        for grove in self.groves.values():
+        start = self.offset.detach().float().cpu().expand(len(rows), -1)
+        scores = (start if so_far is None else so_far).clone()
+        for grove in list(self.groves.values())[done:]:
             scores += self.moves(grove.predict(rows, num_threads=_threads()))
         return scores
 
@@ -83,6 +86,13 @@ class WholeForest(Forest):
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         table = self.aggregates(graph)
         return self.end(table, table, embed)
+
+
+class _Validated(NamedTuple):
+    request: Layerwise
+    table: Tensor
+    scores: Tensor | None = None
+    groves: int = 0
 
 
 class Trees(DirectModel):
@@ -121,6 +131,7 @@ class Trees(DirectModel):
         check_range("--model.min_leaf", min_leaf, at_least=1)
         check_range("--model.column_share", column_share, above=0, at_most=1)
         self.remember(lr=lr)
+        self._validated: _Validated | None = None
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Forest:
         assert out_width is not None
@@ -136,6 +147,24 @@ class Trees(DirectModel):
         return (Forest if isinstance(summaries, Aggregates) else WholeForest)(
             summaries, hops, basis
         )
+
+    def forward(self, batch: Batch, embed: bool = False) -> Tensor:
+        """Each epoch validates on the same rows, which need only its new trees."""
+        request, forest, last = batch.graph, self.encoder, self._validated
+        if embed or self._labels is None or not isinstance(request, Layerwise):
+            return super().forward(batch, embed)
+        if len(request.nodes) * forest.aggregates.width > MAX_TABLE_VALUES:
+            return super().forward(batch)
+        if last is None or last.request is not request:
+            last = _Validated(request, super().forward(batch, embed=True))
+        scores = forest.scores(last.table, last.scores, last.groves)
+        self._validated = _Validated(request, last.table, scores, len(forest.groves))
+        return scores.to(forest.offset.dtype).to(torch.promote_types(self.dtype, torch.float32))
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        self._labels = self._validated = None
+        self._table, self._binned = np.zeros(0), lightgbm.Dataset(np.zeros(0))
 
     def begin_learning(self, labels: Labels) -> None:
         forest, sampler = self.encoder, labels.sampler

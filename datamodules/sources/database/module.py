@@ -188,9 +188,10 @@ class Database(LabelledTables):
         return [line for rows in tables for line in (*rows.describe(), *rows.roles())]
 
     def _schema(self) -> Schema:
+        fitted = self.fitted
         if hasattr(self.schema, "node_types"):
-            return schema_from_pyg(self.schema, self.target, self.fitted and self.fitted.schema)
-        return read_schema(self.schema, self.fitted and self.fitted.preprocessing.get("proposed"))
+            return schema_from_pyg(self.schema, self.target, fitted.schema if fitted else None)
+        return read_schema(self.schema, fitted.preprocessing.get("proposed") if fitted else None)
 
     def _target_table(self, schema: Schema) -> str:
         if self.target is None and self.fitted is not None and self.fitted.schema:
