@@ -51,6 +51,7 @@ nav:
       - reference/python.md
       - reference/files.md
       - reference/databases.md
+      - reference/sql.md
       - reference/runs.md
       - reference/experiments.md
       - reference/outputs.md

@@ -17,6 +17,7 @@ from datamodules.core.graph import Split
 from datamodules.core.scaling import SCALINGS
 from datamodules.errors import UsageError, check_choice, check_range
 from datamodules.network.structure import Network
+from datamodules.storage.addresses import SqlTable
 
 #: The options whose defaults follow the task.
 _BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives")
@@ -189,6 +190,10 @@ class DataOptions(PairOptions):
         """Every file of the user's that the data is read from. No output may replace one."""
         given = (getattr(self, name, None) for name in self.path_arguments)
         return [Path(each).expanduser() for each in given if isinstance(each, str | os.PathLike)]
+
+    def input_tables(self) -> list[SqlTable]:
+        """The same for the tables and queries of a database."""
+        return []
 
     def default(self, option: str) -> Any:
         """The value of an option that the user left unset. `self.wants` is already known."""

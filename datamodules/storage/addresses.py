@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 PASSWORD = "ZOO_DATABASE_PASSWORD"
@@ -14,6 +14,18 @@ _OF_A_FILE = re.compile(r"(?i)(sqlite|duckdb)(?:\+\w+)?://(?:/(?:file:)?([^?]*))
 # It ends at the last @, since few people escape theirs. A port and a query are no password.
 _BEFORE_HOST = re.compile(r"(?s)^([\w+]+://[^:/]*):(?!\d+/[^@]*\?)(.*)@")
 _IN_QUERY = re.compile(r"(?i)(?<=[?&])\w*(passw|pwd|secret|token|odbc_connect)\w*=[^&]*&?")
+
+
+class SqlTable(NamedTuple):
+    """A table or view by its name, or else a query."""
+
+    url: str
+    name: str | None
+    query: str | None = None
+
+    def __str__(self) -> str:
+        what = "a query" if self.name is None else f"table {self.name!r}"
+        return f"{database_file(self.url) or self.url}, {what}"
 
 
 def is_url(given: object) -> bool:
@@ -35,7 +47,8 @@ def concealed(given: Any) -> Any:
     if secrets:
         whole += ("&" if "?" in whole else "?") + "&".join(secrets)
     if whole != rest:
-        os.environ[_variable(rest)] = whole
+        start, mark, query = whole.partition("?")
+        os.environ[_variable(rest)] = start + mark + query.replace("@", "%40")
     return rest
 
 

@@ -23,6 +23,7 @@ def predict(
     data: Any = None,
     *,
     output: str | os.PathLike | None = None,
+    table: str | None = None,
     threshold: float | None = None,
     coverage: float | None = None,
     pairs: pd.DataFrame | str | os.PathLike | None = None,
@@ -35,7 +36,8 @@ def predict(
     Args:
         ckpt_path: A checkpoint, a run folder, or what `zoo.fit` returned.
         data: Another graph, as `zoo.fit` takes it. A mapping changes only the settings it names.
-        output: A .csv or .parquet file to write as well.
+        output: A .csv or .parquet file to write as well, or a database's file or URL.
+        table: The table to write, if `output` is a database.
         threshold: The least probability at which the positive class is predicted.
         coverage: The share of true values that a regression's intervals hold.
         pairs: For a link model, the pairs of node ids to score: a file or a data frame.
@@ -46,12 +48,11 @@ def predict(
     if data is None and isinstance(ckpt_path, Run):
         data = ckpt_path.data
     flags = as_flags(ckpt_path=ckpt_path, data=data, safe=safe, **settings)
-    file = Path(output).expanduser() if output else None
     with TemporaryDirectory() as folder:
         if isinstance(pairs, pd.DataFrame):
             frame, pairs = pairs, Path(folder, "pairs.parquet")
             frame.rename(columns=str).to_parquet(pairs, index=False)
-        table = prediction_table(
-            flags, file, threshold=threshold, coverage=coverage, pairs=pairs, top_k=top_k
+        scores = prediction_table(
+            flags, output, table, threshold=threshold, coverage=coverage, pairs=pairs, top_k=top_k
         )
-    return pd.DataFrame() if table is None else table.to_pandas()
+    return pd.DataFrame() if scores is None else scores.to_pandas()

@@ -9,7 +9,8 @@ from zoo.runs.libraries import load_libraries
 def main(args: list[str]) -> None:
     parser = checkpoint_parser("predict", "Write predictions to a table.")
     add = parser.add_argument
-    add("--output", type=Path, required=True, help="a .csv or .parquet file")
+    add("--output", required=True, help="a .csv or .parquet file, or a database's file or URL")
+    add("--table", metavar="NAME", help="the table to write, if --output is a database")
     add("--threshold", type=float, metavar="P", help="the positive class's least probability")
     add("--coverage", type=float, metavar="P", help="the share of true values that intervals hold")
     add("--at", metavar="DATE", help="a question's time; by default just after the latest row")

@@ -1,6 +1,7 @@
 """From a checkpoint, recipes, files and flags, each overriding the last, to settings."""
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -289,7 +290,9 @@ def read_yaml(path: Path) -> Any:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        # The lines that the error quotes may hold a database's password.
+        said = re.sub(r"(?m):?\n    .*", "", str(error))
+        raise UsageError(f"{path} is not valid YAML: {' '.join(said.split())}") from None
 
 
 def yaml_value(key: str, text: str) -> Any:

@@ -13,8 +13,7 @@ import sqlalchemy as sa
 
 from datamodules.errors import UsageError
 from datamodules.sources.database.connections import cause, opened
-from datamodules.sources.database.sessions import SqlTable
-from datamodules.storage.addresses import database_file
+from datamodules.storage.addresses import SqlTable, database_file
 from datamodules.storage.mapped import Arrays, cached_arrays
 from datamodules.tables.files.reader import Dialect, read_table, typed_table
 from datamodules.tables.files.table import Table
@@ -27,6 +26,11 @@ def file_of(source: Any) -> Path | None:
     if isinstance(source, SqlTable):
         return database_file(source.url)
     return source if isinstance(source, Path) else None
+
+
+def located(source: Any) -> Any:
+    """The same from any working folder."""
+    return source.resolve() if isinstance(source, Path) else source
 
 
 def stamp(files: Iterable[Path]) -> list[tuple]:
@@ -46,7 +50,7 @@ def cache_key(sources: Iterable[Any]) -> str | None:
     files = [file for source in sources if (file := file_of(source))]
     if len(files) < len(sources) or sum(size for size, *_ in stamp(files)) < MIN_BYTES:
         return None
-    key = repr((stamp(files), sorted(map(str, sources))))
+    key = repr((stamp(files), sorted(map(repr, map(located, sources)))))
     for url in {source.url for source in sources if isinstance(source, SqlTable)}:
         with opened(url) as session:
             stored = {name.lower() for name in session.tables()}
@@ -68,7 +72,8 @@ def fetch(sources: Mapping[str, tuple[Any, Dialect]]) -> dict[str, Table]:
         else:
             key = cache_key([source])
             reading = partial(_read_file, source, name, dialect)
-            (tables[name],) = _cached(key and f"{key} {name} {dialect}", reading)
+            (table,) = _cached(key and f"{key} {name} {dialect}", reading)
+            tables[name] = replace(table, origin=str(source)) if key else table
     return tables
 
 

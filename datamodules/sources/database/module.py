@@ -21,7 +21,7 @@ from datamodules.sources.database.question import span_of
 from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
 from datamodules.sources.database.stages import LATEST
-from datamodules.storage.addresses import concealed
+from datamodules.storage.addresses import SqlTable, concealed
 from datamodules.tables.base import LabelledTables, Source
 
 _FLAG = re.compile(rf"--data\.({'|'.join(OPTIONS)}|id(?=_column))(_column)?\b")
@@ -170,6 +170,10 @@ class Database(LabelledTables):
         if hasattr(self.schema, "node_types"):
             return []
         return table_files(self.schema)
+
+    def input_tables(self) -> list[SqlTable]:
+        sources = (table.source for table in self._schema().tables.values())
+        return [source for source in sources if isinstance(source, SqlTable)]
 
     def node_column(self, name: str) -> pa.Array:
         schema, structure = self._schema(), self.dataset.structure

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from datamodules.core.input_hashes import mixed
 from datamodules.network.made_features import hashes
 from datamodules.sources.database.rows import Rows
+from datamodules.storage.mapped import Arrays, cached_arrays
 
 
 class Order:
@@ -20,10 +22,15 @@ class Order:
     def __init__(self, tables: dict[str, Rows], target: str, unseen: Collection[str]) -> None:
         """`unseen` are the columns of the table `target` that no model may depend on."""
         self.tables = tables
-        self.ranks = {n: _places(_by_id(r.ids)) for n, r in tables.items() if r.ids is not None}
-        for name, rows in tables.items():
-            if name not in self.ranks:
-                self.ranks[name] = _places(self._by_content(rows, unseen if name == target else ()))
+        self.ranks: dict[str, np.ndarray] = {}
+        for name, rows in sorted(tables.items(), key=lambda item: item[1].ids is None):
+            left_out = sorted(unseen) if name == target and rows.ids is None else []
+            key = rows.stamp and f"ranks {rows.stamp} {name} {rows.schema.links} {left_out}"
+            (self.ranks[name],) = cached_arrays(key, partial(self._ranked, rows, left_out)).parts
+
+    def _ranked(self, rows: Rows, unseen: Collection[str]) -> Arrays:
+        order = self._by_content(rows, unseen) if rows.ids is None else _by_id(rows.ids)
+        return Arrays([_places(order)])
 
     def shuffled(self, name: str) -> np.ndarray:
         """Keys in no order, which other rows do not change."""

@@ -1,6 +1,7 @@
 """Proposes a schema for a folder, a single file or a database: its tables, ids and links."""
 
 import re
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from datamodules.sources.database.connections import opened
 from datamodules.sources.database.drafts import Draft, notation, stem
 from datamodules.sources.database.fetching import cache_key, fetch, file_of, stamp
 from datamodules.sources.database.proposed_times import propose_times
-from datamodules.sources.database.sessions import Keys, Place, SqlTable, spelt
-from datamodules.storage.addresses import database_file, database_url
+from datamodules.sources.database.sessions import Keys, Place, spelt
+from datamodules.storage.addresses import SqlTable, database_file, database_url
 from datamodules.storage.mapped import Arrays, cached_arrays
 from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.files.reader import Dialect
@@ -35,6 +36,7 @@ class Found(NamedTuple):
     sources: dict[str, Path | SqlTable]
     keys: dict[str, Keys]
     url: str | None = None
+    columns: tuple[list[str], ...] = ()
 
     def entry(self, name: str, anywhere: bool = True) -> dict[str, str]:
         if not isinstance(source := self.sources[name], Path):
@@ -59,7 +61,7 @@ class Proposal(NamedTuple):
         lines += [f"url: {flow(found.url)}"] * bool(found.url) + ["tables:"]
         for name, roles in self.roles.items():
             lines.append(f"  {flow(name)}:")
-            lines += [f"    {_comment(f'Check: {doubt}')}" for doubt in self.doubts[name]]
+            lines += [_comment(f"Check: {doubt}", "    ") for doubt in self.doubts[name]]
             entry = found.entry(name, anywhere) | roles
             lines += [f"    {key}: {flow(value)}" for key, value in entry.items()]
         return "\n".join(lines) + "\n"
@@ -72,8 +74,9 @@ def flow(value: object) -> str:
     return text.strip()[1:-1].replace("{? [", "{[").replace(", ? [", ", [").replace("] : ", "]: ")
 
 
-def _comment(text: str) -> str:
-    return f"# {' '.join(text.split())}"
+def _comment(text: str, indent: str = "") -> str:
+    start = f"{indent}# "
+    return textwrap.fill(" ".join(text.split()), 100, initial_indent=start, subsequent_indent=start)
 
 
 def table_files_in(path: Path) -> dict[str, Path]:
@@ -98,9 +101,10 @@ def find_tables(given: str | Path) -> Found | None:
         with opened(url) as session:
             names = sorted({*session.tables()} - {*session.partitions()})
             keys = {n: session.keys(n) for n in names if not session.mark(Place(None, n))}
+            columns = tuple(session.columns(Place(None, name)) for name in keys)
         if not keys:
             raise UsageError(f"{database_file(url) or url} holds no table to learn from.")
-        return Found({name: SqlTable(url, name) for name in keys}, keys, url)
+        return Found({name: SqlTable(url, name) for name in keys}, keys, url, columns)
     if (path := Path(given).expanduser()).exists() and (files := table_files_in(path)):
         return Found({name: file.absolute() for name, file in files.items()}, {})
     if path.is_dir():
@@ -199,7 +203,10 @@ def _table_linked_by(column: Column, draft: Draft, drafts: dict[str, Draft]) -> 
         if draft.id == (column.name,):  # One to one: the id is named after the other table.
             fits = own == stem(other.name) != stem(draft.name)
         else:
-            fits = own.endswith((stem(other.name), stem(other.id[0]) or stem(other.name)))
+            names = (stem(other.name), stem(other.id[0]) or stem(other.name))
+            # `customer` and `buyer_customer_id` name a row, but `items` counts some.
+            whole = own in names and not re.search(r"(?i)[^su]s$", column.name)
+            fits = own.endswith(names) if _ID.search(column.name) else whole
             fits |= not pc.any(pc.ascii_is_decimal(cells)).as_py()
         if fits and len(cells) and (find_ids(cells, other.ids) >= 0).mean() > 0.9:
             return other.name

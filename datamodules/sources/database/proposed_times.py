@@ -111,7 +111,7 @@ def _choose_column(draft: Draft) -> None:
                 break
     if later:
         draft.ignore += later
-        draft.doubts.append(f"{', '.join(later)}: ignored, as filled in after a row was made.")
+        draft.doubts.append(f"dates that may be filled in later are ignored: {', '.join(later)}.")
 
 
 def _lags(child: Draft, key: tuple[str, ...], parent: Draft) -> np.ndarray:
@@ -121,7 +121,9 @@ def _lags(child: Draft, key: tuple[str, ...], parent: Draft) -> np.ndarray:
     values = theirs.values.take(pa.array(found, mask=found < 0))
     before = _days(replace(theirs, values=values, rows=theirs.rows[found]))
     after = _days(next(c for c in child.sample if c.name == child.column_of_time))
-    lags = np.zeros(0) if before is None or after is None else np.floor(after) - np.floor(before)
+    if before is None or after is None or not (before.any() and after.any()):
+        return np.zeros(0)
+    lags = np.floor(after) - np.floor(before)
     return lags[~np.isnan(lags)]
 
 

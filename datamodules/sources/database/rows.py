@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.errors import UsageError
-from datamodules.sources.database.fetching import cache_key, fetch
+from datamodules.sources.database.fetching import cache_key, fetch, located
 from datamodules.sources.database.keys import joined
 from datamodules.sources.database.schema import Schema, TableSchema
 from datamodules.storage.mapped import Arrays, cached_arrays
@@ -86,10 +86,10 @@ def read_rows(schema: Schema) -> dict[str, Rows]:
 def _stamp(schema: Schema) -> str | None:
     if not (key := cache_key(each.source for each in schema.tables.values())):
         return None
-    said = [
-        (name, replace(each, notation=replace(each.notation, habits=_habits(name, each))))
-        for name, each in schema.tables.items()
-    ]
+    said = []
+    for name, each in schema.tables.items():
+        notation = replace(each.notation, habits=_habits(name, each))
+        said.append((name, replace(each, source=located(each.source), notation=notation)))
     return f"rows {key} {said}"
 
 

@@ -13,8 +13,7 @@ import yaml
 
 from datamodules.errors import UsageError, check_choice, check_version, did_you_mean
 from datamodules.sources.database.proposal import Found, find_tables, flow, propose, table_files_in
-from datamodules.sources.database.sessions import SqlTable
-from datamodules.storage.addresses import database_file, database_url
+from datamodules.storage.addresses import SqlTable, database_file, database_url
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect, check_encoding, existing_file

@@ -9,24 +9,12 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from datamodules.errors import UsageError, did_you_mean
-from datamodules.storage.addresses import database_file
+from datamodules.storage.addresses import SqlTable
 from datamodules.tables.files.reader import plain_column
 
 #: How the mark begins that the zoo leaves on each table that it writes.
 SCORES = "zoo_scores_"
 _BATCH = 50_000
-
-
-class SqlTable(NamedTuple):
-    """A table or view by its name, or else a query."""
-
-    url: str
-    name: str | None
-    query: str | None = None
-
-    def __str__(self) -> str:
-        what = "a query" if self.name is None else f"table {self.name!r}"
-        return f"{database_file(self.url) or self.url}, {what}"
 
 
 class Place(NamedTuple):
