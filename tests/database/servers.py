@@ -14,11 +14,11 @@ import sqlalchemy as sa
 ENGINES = ("sqlite", "duckdb", "postgresql")
 SHOP = Path(__file__).parents[2] / "examples/shop"
 TABLES = {
-    "customers": "customer_id TEXT PRIMARY KEY, age INTEGER",
-    "products": "product_id TEXT PRIMARY KEY, kind TEXT, price DECIMAL(8, 2)",
-    "orders": """order_id INTEGER PRIMARY KEY, customer_id TEXT REFERENCES customers,
-        product_id TEXT REFERENCES products, date DATE, quantity INTEGER, returned TEXT""",
-    "reviews": "customer_id TEXT REFERENCES customers, date DATE, stars INTEGER",
+    "customers": "customer_id INT PRIMARY KEY, age INTEGER",
+    "products": "product_id INT PRIMARY KEY, kind TEXT, price DECIMAL(8, 2)",
+    "orders": """order_id INTEGER PRIMARY KEY, customer_id INT REFERENCES customers,
+        product_id INT REFERENCES products, date DATE, quantity INTEGER, returned TEXT""",
+    "reviews": "customer_id INT REFERENCES customers, date DATE, stars INTEGER",
 }
 
 

@@ -128,7 +128,9 @@ def test_composite_keys_come_from_the_catalogue(server, cli):
     assert "id: [a, b]" in text and "links: {[x, y]: lines}" in text
     Path("saved.yaml").write_text(text)
     for schema in (server.url, "saved.yaml"):
-        assert read_tables(read_schema(schema))["claims"].links["x+y"].tolist() == [1, 0, -1]
+        tables = read_tables(read_schema(schema))
+        linked = tables["lines"].table.taking(tables["claims"].links["x+y"])
+        assert [linked.row(i)[:2] for i in range(3)] == [["1", "2|3"], ["1|2", "3"], ["", ""]]
     Path("saved.yaml").write_text(text.replace("[x, y]", "x"))
     with pytest.raises(UsageError, match="as many columns as that `id`: 2"):
         read_schema("saved.yaml")

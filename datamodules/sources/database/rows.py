@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.sources.database.fetching import cache_key, fetch, located
+from datamodules.sources.database.fetching import cache_key, fetch, file_of, located
 from datamodules.sources.database.keys import joined
 from datamodules.sources.database.schema import Schema, TableSchema
+from datamodules.storage.addresses import SqlTable
 from datamodules.storage.mapped import Arrays, cached_arrays
 from datamodules.tables.columns.ids import find_ids, node_ids
 from datamodules.tables.columns.times import read_times, shown_time
@@ -124,6 +126,11 @@ def _unresolved(name: str, schema: TableSchema, table: Table) -> Rows:
     if table.names is not None and len(table) == 0:
         raise UsageError(f"{table.origin} is empty. It needs at least one row.")
     table = with_rows(table, schema.header)
+    if schema.id and isinstance(schema.source, SqlTable) and not file_of(schema.source):
+        # A server keeps its rows in no order, and moves them as they are updated.
+        names = schema.composites.get(schema.id, [schema.id])
+        ids = pa.table({n: table.columns[table.locate(n, "its id")] for n in names})
+        table = table.taking(pc.sort_indices(ids, [(n, "ascending") for n in names]).to_numpy())
     for key, columns in schema.composites.items():
         cells = joined(table, columns, schema.notation)
         table = replace(table, names=[*(table.names or ()), key], columns=[*table.columns, cells])
