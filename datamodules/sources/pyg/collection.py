@@ -88,7 +88,7 @@ def read_many(
         if key not in used and (isinstance(value, list | tuple) or np.ndim(value))
     }
     report = found if isinstance(found, Graph) else found.report
-    not_used(report, unused, refuse=not (published or module.fitted))
+    not_used(report, unused, published, module.fitted is not None)
     return found
 
 

@@ -100,10 +100,16 @@ def without(data: Any, keys: Sequence[str]) -> Any:
     return data
 
 
-def not_used(report: Graph | Report, advice: dict[str, str], refuse: bool) -> None:
+def not_used(
+    report: Graph | Report, advice: dict[str, str], published: bool, trained: bool
+) -> None:
     """`advice` says of each attribute that no model would read where it could go."""
     for key, sentence in advice.items():
-        if refuse and sentence:
+        if published or not sentence:
+            continue
+        if trained:
+            report.warnings.append(f"The graph's {key} is not used, as it was not in training.")
+        else:
             ask(f"The graph's {key} would not be used. {sentence} Or list it in --data.ignore.")
     report.notes += [f"Not used: {', '.join(advice)}"] if advice else []
 
@@ -165,7 +171,7 @@ def graph_from_pyg(
         graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
     elif split_index is not None and graph.target is not None:
         graph.notes.append("The graph has no train_mask, so the split is random.")
-    not_used(graph, dict(_unused(data, used, graph)), refuse=not (published or fitted))
+    not_used(graph, dict(_unused(data, used, graph)), published, fitted is not None)
     return graph
 
 
