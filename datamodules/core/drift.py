@@ -92,11 +92,11 @@ def _of_features(features: Features) -> dict[str, Summary]:
 
 def changes(trained: GraphSpec, now: dict[str, Summary], count: int) -> list[str]:
     """A sentence for each input of `count` rows that is unlike training's."""
-    before, chance = trained.summaries, max(count, 1) ** -0.5
+    before = trained.summaries
     found = [
         f"{name}: {change}"
         for name, summary in now.items()
-        if name in before and (change := next(_changes(before[name], summary, chance), None))
+        if name in before and (change := next(_changes(before[name], summary, count), None))
     ]
     if len(found) > 11:
         found[10:] = [f"{len(found) - 10:,} more inputs are unlike those of training."]
@@ -122,17 +122,16 @@ def of_files(trained: GraphSpec, now: dict[str, Summary], same_graph: bool) -> l
     return found
 
 
-def _changes(old: Summary, new: Summary, chance: float) -> Iterator[str]:
-    """`chance` is how far a share can stray in a sample of this size."""
+def _changes(old: Summary, new: Summary, rows: int) -> Iterator[str]:
     advice = (
         "so the model cannot use them. "
         "Check that this is the input of training, written in the same way."
     )
-    if new.get("missing", 0) - chance > max(0.5, old.get("missing", 1) + 0.25):
+    if new.get("missing", 0) - _chance(rows) > max(0.5, old.get("missing", 1) + 0.25):
         yield f"{new['missing']:.0%} of the values are missing, {advice}"
     # A new sample meets unseen values about as often as this one has values only once.
     usual = old.get("unseen", 1) + old.get("unique", 0)
-    if new.get("unseen", 0) - chance > max(0.5, usual + 0.25):
+    if new.get("unseen", 0) > max(0.5 + _chance(new.get("count", rows)), usual + 0.25):
         unseen = f"{new['unseen']:.0%} of the values were never seen in training"
         yield f"{unseen}, such as {new['example']}, {advice}"
     if "range" in old and "range" in new and (_far(old, new) or _rescaled(old, new)):
@@ -142,6 +141,11 @@ def _changes(old: Summary, new: Summary, chance: float) -> Iterator[str]:
             f"the values ({_described(new)}) are far from those of training ({before}). "
             f"Check {check}."
         )
+
+
+def _chance(count: int) -> float:
+    """How far a share can stray in a sample of this size."""
+    return 0.75 / max(count, 1) ** 0.5
 
 
 def _far(old: Summary, new: Summary) -> bool:

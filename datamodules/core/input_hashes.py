@@ -32,9 +32,12 @@ def sketch(hashes: np.ndarray) -> Sketch:
 
 def left_behind(stored: Summary, found: Summary) -> Iterator[str]:
     before, now = cast(dict[str, Sketch], stored), cast(dict[str, Sketch], found)
-    flags = [flag for flag in now if flag in before and flag != "ids"]
+    flags = [flag for flag in now if flag in before and flag not in ("ids", "linked")]
     kept = [flag for flag in flags if now[flag] == before[flag]]
     replaced = [flag for flag in flags if _in_common(now[flag], before[flag]) < 0.4]
+    if "linked" in before.keys() & now.keys() and _in_common(now["linked"], before["linked"]) > 0.5:
+        # The edges still join the rows that they did, whichever others have come or gone.
+        kept = [flag for flag in kept if flag != "edges" or "tokens" in replaced]
     if kept and (replaced or now["ids"] != before["ids"]):
         new = " and ".join(f"--data.{flag}" for flag in replaced)
         change = f"{new} {'is' if len(replaced) == 1 else 'are'} new" if new else "the ids changed"

@@ -35,3 +35,5 @@ class Summary(TypedDict, total=False):
     ids: int
     edges: Sketch
     tokens: Sketch
+    #: As `nodes`, of only those that have an edge.
+    linked: Sketch

@@ -67,8 +67,7 @@ def test_label_propagation_finds_its_nodes_by_id_in_new_files(cli):
     cli("predict", "--ckpt_path", "run", "--output", "before.csv")
     nodes = pd.read_csv(CHURN / "nodes.csv").drop(columns="churned")
     pd.concat([nodes[:1].assign(customer="A0"), nodes]).to_csv("nodes.csv", index=False)
-    done = cli("predict", "--ckpt_path", "run", "--data.nodes", "nodes.csv", "--output", "now.csv")
-    assert "with the same ids" in done.stderr
+    cli("predict", "--ckpt_path", "run", "--data.nodes", "nodes.csv", "--output", "now.csv")
     np.testing.assert_allclose(
         pd.read_csv("now.csv")["prob_yes"][1:], pd.read_csv("before.csv")["prob_yes"], atol=1e-5
     )

@@ -298,7 +298,7 @@ def test_new_files_reuse_the_preprocessing():
     stored = json.dumps(trained.spec.preprocessing)
     assert json.loads(stored) == trained.spec.preprocessing
     nodes = "Plan,extra,AGE,id\nplus,1,50,q\nnew,2,,p\n"
-    data = adopting(trained, "w,dst,src\n3,p,q\n", nodes)
+    data = adopting(trained, "w,dst,src\n3,p,q\n", nodes, accept_drift=True)
     expected = [[AGE[3], 1, 0, 0], [AGE[4], 0, 0, 1]]
     np.testing.assert_allclose(dense(data.graph), expected, rtol=1e-6)
     assert (data.graph.edges.tolist(), data.graph.edge_weight.tolist()) == ([[1], [0]], [3])

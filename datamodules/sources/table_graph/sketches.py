@@ -7,22 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.input_hashes import mixed, sketch
-from datamodules.core.summary import Summary
+from datamodules.core.summary import Sketch, Summary
 from datamodules.network.made_features import hashes
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.columns.values import Notation
-from datamodules.tables.files.table import Column
+from datamodules.tables.files.table import Column, Table
 
 
 def sketches(raw: RawGraph, own_node_file: bool) -> Summary:
     """`own_node_file`: whether the node table came apart from the edges."""
     ids, (sources, destinations) = _hashes(raw.numbering.ids), raw.numbering.edges
     found = Summary(ids=sketch(ids)["sum"], edges=sketch(mixed(ids[sources] + ids[destinations])))
-    if own_node_file and raw.nodes.table is not None:
-        # Its items are whole columns, so that one changed column does not make it another file.
-        sample = raw.nodes.table.taking(np.flatnonzero(ids <= 2**64 * 1000 // max(len(ids), 1001)))
-        digests = [found["ids"], *(_digest(cells, raw.nodes.notation) for cells in sample.columns)]
-        found["nodes"] = sketch(mixed(np.array(digests, np.uint64)))
+    if own_node_file and (table := raw.nodes.table) is not None:
+        linked = np.flatnonzero(np.bincount(raw.numbering.edges.ravel()))
+        found["nodes"] = _of_rows(table, np.arange(len(ids)), ids, raw.nodes.notation)
+        found["linked"] = _of_rows(table, linked, ids[linked], raw.nodes.notation)
     if (tokens := raw.tokens) is not None:
         words = pc.dictionary_encode(tokens.words)
         owners = mixed(_hashes(tokens.ids))[tokens.owner]
@@ -30,6 +29,13 @@ def sketches(raw: RawGraph, own_node_file: bool) -> Summary:
             mixed(owners + _hashes(words.dictionary)[words.indices.to_numpy()])
         )
     return found
+
+
+def _of_rows(table: Table, rows: np.ndarray, ids: np.ndarray, notation: Notation) -> Sketch:
+    """Its items are whole columns, so that one changed column does not make it another file."""
+    sample = table.taking(rows[ids <= 2**64 * 1000 // max(len(ids), 1001)])
+    digests = [sketch(ids)["sum"], *(_digest(cells, notation) for cells in sample.columns)]
+    return sketch(mixed(np.array(digests, np.uint64)))
 
 
 def _hashes(texts: pa.Array) -> np.ndarray:

@@ -39,6 +39,7 @@ def summary_of_labels(labels: pa.Array, known: list[str]) -> Summary:
     filled = int(counts.sum())
     return {
         "missing": float(missing.mean()),
+        "count": filled,
         "unseen": int(unseen.sum()) / filled,
         "unique": int((counts == 1).sum()) / filled,
         "example": quoted(labels[int(unseen.argmax())]) if unseen.any() else "",
