@@ -24,6 +24,7 @@ nav:
   - Tutorials:
       - tutorials/first-model.md
       - tutorials/own-data.md
+      - tutorials/question.md
       - tutorials/notebook.md
   - How to:
       - how-to/best-model.md
@@ -51,6 +52,7 @@ nav:
       - reference/python.md
       - reference/files.md
       - reference/databases.md
+      - reference/questions.md
       - reference/sql.md
       - reference/runs.md
       - reference/experiments.md

@@ -243,10 +243,10 @@ def test_a_healthy_feed_passes(trained, day, busy):
 @pytest.mark.parametrize(
     ("target", "cause"),
     [
-        ("count(ordres) > 0", "Did you mean 'orders'"),
-        ("sum(orders.totl)", "Did you mean 'total'"),
-        ("summ(orders.total)", "Did you mean 'sum'"),
-        ("orders.total > 0", "inside an aggregate"),
+        ("count(ordres) > 0", "Did you mean orders"),
+        ("sum(orders.totl)", "Did you mean total"),
+        ("summ(orders.total)", "Did you mean sum"),
+        ("orders.total > 0", "with an aggregate"),
         ("sum(orders.channel)", r"sum\(text\)"),
         ("sum(orders.total) + sum(lines.pieces)", "only one table"),
         ("sum(orders.total", "syntax error"),
@@ -271,7 +271,7 @@ def test_a_mistake_in_the_target_is_named(target, cause, tmp_path):
     [
         ({"within": "soon"}, "a span such as 90d"),
         ({"within": "300d"}, "Shorten --data.within"),
-        ({"for_each": "custmers"}, "Did you mean 'customers'"),
+        ({"for_each": "custmers"}, "Did you mean customers"),
         ({"split": "random"}, "split in time"),
         ({"val_from": "2023-10-01", "test_from": "2023-10-10"}, "no window of 30 days fits"),
     ],

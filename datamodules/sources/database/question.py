@@ -104,7 +104,7 @@ def shown_span(span: float, dates: bool) -> str:
     if not dates:
         return f"{span:g} units of time"
     count, unit = (span, "day") if span >= 1 else (span * 24, "hour")
-    return f"{count:,.4g} {unit}{'s' * (count != 1)}"
+    return f"{count:,.4g} {unit}{'' if count == 1 else 's'}"
 
 
 def find_entities(for_each: str, tables: dict[str, Rows]) -> tuple[str, str | None]:
