@@ -41,8 +41,6 @@ class GraphDataModule(DataOptions):
 
     #: In a view: the trained model's spec, and what the model asks of its batches.
     fitted: GraphSpec | None = None
-    #: Whether the trained model goes on learning, so that new rows are split and not all tested.
-    fine_tunes = False
     needs: Needs | None = None
     #: The task to take when neither the user nor the model names one, and there is no target.
     usual_task: str | None = None

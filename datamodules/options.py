@@ -109,6 +109,9 @@ class DataOptions(PairOptions):
     task: str | None
     _find_task: wants.TaskFinder = staticmethod(wants.built_in)
 
+    #: In a view: whether a trained model goes on learning, so that new rows are split.
+    fine_tunes = False
+
     def __init__(
         self,
         task: str | None = None,

@@ -77,7 +77,7 @@ def test_instances_give_what_names_give():
 
 def test_a_plain_module_is_trained_in_place():
     net, data = Net(), KarateClub()[0]
-    data.val_mask = data.test_mask = ~data.train_mask
+    data.val_mask = ~data.train_mask
     before = net.conv.lin.weight.detach().clone()
     run = zoo.fit(net, data, calibrate=False, **QUICK)
     assert not torch.equal(before, net.conv.lin.weight)

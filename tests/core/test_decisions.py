@@ -112,7 +112,8 @@ def test_class_weights_move_the_prediction_but_not_the_probability(fit):
     flags = ["--data.class_weights=true", "--monitor=val/loss"]
     table, raw = fit("rare", *flags), fit("rare", *flags, "--calibrate=false", run_dir="raw")
     share = (table["true"] == "yes").mean()
-    assert raw["prob_yes"].mean() > 2 * share
+    assert (raw["prediction"] == "yes").mean() > 2 * share
+    assert raw["prob_yes"].mean() == pytest.approx(share, abs=0.015)
     assert table["prob_yes"].mean() == pytest.approx(share, abs=0.015)
     assert table["prediction"].equals(raw["prediction"])
     assert result("run")["metrics"]["test/auroc"] == result("raw")["metrics"]["test/auroc"]
