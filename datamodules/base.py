@@ -197,7 +197,7 @@ class GraphDataModule(DataOptions):
     def check_scores(self, stage: str) -> None:
         """Refuse to score `val` or `test` where a trained model's scores may be wrong."""
         if self.provenance.fitted is not None:
-            self.provenance.check_scores(self.split_key, self._items, self._unit, stage == "test")
+            self.provenance.check_scores(self.split_key, self._items, stage == "test")
             self.provenance.refuse(self.provenance.target_doubts(self.parts.train))
 
     @cached_property
@@ -364,7 +364,7 @@ class GraphDataModule(DataOptions):
         sampler, items = data.scoring_sampler, data.examples.evaluation(stage)
         data.check_scores(stage)
         if stage == "test" and self._share().rank == 0:
-            data.provenance.warn_of_left_out(data._unit)
+            data.provenance.warn_of_left_out(data.wants.links)
         return EvaluationLoader(sampler, items, self._needs(), bool(self.fanout), self._share())
 
     @property
@@ -376,10 +376,6 @@ class GraphDataModule(DataOptions):
         examples = self.examples if self.needs else resolve_name(self.wants.examples)(self)
         return examples.split(self.parts)
 
-    @property
-    def _unit(self) -> str:
-        return "link" if self.wants.links else self.dataset.structure.unit
-
     def _digested(self, target: np.ndarray) -> np.ndarray:
         """The form in which targets enter `evaluation_digest`."""
         return target
@@ -390,9 +386,8 @@ class GraphDataModule(DataOptions):
         return needs
 
     def _share(self) -> Share:
-        if self.trainer is None:
-            return Share(0, 1)
-        return Share(self.trainer.global_rank, self.trainer.world_size)
+        trainer = self.trainer
+        return Share(trainer.global_rank, trainer.world_size) if trainer else Share(0, 1)
 
     @cached_property
     def _key(self) -> str | None:

@@ -31,6 +31,7 @@ class Provenance:
         all_new: Whether the user says that the model saw no item, whatever their ids.
         accept_drift: Whether the user has accepted that the data is unlike training's.
         left_out: How many items of the data's own test part the model had seen.
+        has_moved: Whether any row had to go back to the part that it had in training.
     """
 
     dataset: Dataset
@@ -38,6 +39,7 @@ class Provenance:
     all_new: bool
     accept_drift: bool
     left_out: int = 0
+    has_moved: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -94,15 +96,17 @@ class Provenance:
         part = np.repeat([0, 1, 2], list(map(len, given)))
         if self.may_score(rows, part).all():
             return given
+        self.has_moved = True
         if self.dataset.split is None:
             part[:] = 2  # A split that was only drawn has no rows to keep from the test.
         part = np.minimum(part, self.seen(rows))
         return Split(*(np.unique(rows[part == each]) for each in range(3)))
 
-    def check_scores(self, split_key: str, split: Split, unit: str, test: bool) -> None:
+    def check_scores(self, split_key: str, split: Split, test: bool) -> None:
         """Refuse where the scores may count what was learnt, or the test has nothing else."""
         if self.fitted is None or self.takes_all_as_new:
             return
+        unit = "link" if split.test.ndim == 2 else self.dataset.structure.unit
         unknown = self.fitted.origin.trained is None
         if unknown and not self.is_as_trained(split_key, key_of(split.val, split.test)):
             raise UsageError(
@@ -138,8 +142,9 @@ class Provenance:
                 "Correct it, or pass --data.accept_drift true if it is as you mean it."
             )
 
-    def warn_of_left_out(self, unit: str) -> None:
+    def warn_of_left_out(self, links: bool) -> None:
         if self.left_out:
+            unit = "link" if links else self.dataset.structure.unit
             warnings.warn(
                 f"The test leaves out {self.left_out:,} {unit}s that the model was trained or "
                 f"validated on. If they only share ids or numbers with those, {_IF_NEW}.",

@@ -66,8 +66,8 @@ def _changes(
     scored = saved["run"]["evaluation_digest"] if "run" in saved else None
     if scored not in (None, datamodule.evaluation_digest):
         yield "the split or a label"
-    if not datamodule.is_as_trained:
-        yield "the split or a label" if datamodule.provenance.is_as_trained() else "the data"
+    if not datamodule.is_as_trained or datamodule.provenance.has_moved:
+        yield "a feature, the split or a label"
 
 
 def _plain(value: Any) -> Any:
