@@ -61,9 +61,8 @@ def test_relations_are_no_destinations():
 
 def test_people_are_not_recommended_to_items():
     edges = saved({"item_id": ITEMS, "user_id": USERS})
-    with pytest.raises(UsageError, match=r"gets the recommendations in --data\.source_column"):
-        links(edges)
-    assert links(edges, source_column="user_id") == LINKS
+    assert links(edges) == LINKS
+    assert TableGraph(edges, bipartite=True, source_column="item_id").graph.num_sources == 31
 
 
 def test_users_and_items_that_share_numbers_are_not_merged():

@@ -303,8 +303,10 @@ def test_a_node_file_without_a_header_needs_the_flag_and_loses_no_node(ids, sepa
 
 
 def test_a_header_of_numbers_needs_the_flag_only_in_training():
-    edges, nodes = "0,1\n1,2\n2,0\n", "0,1\n0,2.5\n1,3.5\n2,1\n"
-    trained = tables(edges, nodes, target=None, split_column=None, node_header=True, task="link")
+    edges, nodes = "0,1\n1,2\n", "0,1\n0,2.5\n1,3.5\n2,1\n"
+    trained = tables(
+        edges, nodes, target=None, split_column=None, node_header=True, task="embedding"
+    )
     assert adopting(trained, edges, nodes).graph.num_nodes == trained.graph.num_nodes == 3
 
 

@@ -82,13 +82,10 @@ def ask_if_in_doubt(
                 return
 
 
-def ask_if_items_lead(source: Column, destination: Column) -> None:
+def items_lead(source: Column, destination: Column) -> bool:
     """Destinations are ranked for each source, so `item,user` would recommend people to items."""
-    if (kind_of_node(source.name), kind_of_node(destination.name)) == (_ITEMS, _PEOPLE):
-        ask(
-            f"{source.origin} has {quoted(source.name)} before {quoted(destination.name)}. Name "
-            "the one that gets the recommendations in --data.source_column."
-        )
+    served = re.search("(?i)user|customer|client|visitor|buyer|shopper", destination.name)
+    return kind_of_node(source.name) == _ITEMS and served is not None
 
 
 def _may_replace(rival: Column, own: Column, other: Column, listed: bool) -> bool:

@@ -13,7 +13,7 @@ from datamodules.sources.table_graph.checks import ask_about_two_kinds
 from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.sources.table_graph.encoding import GraphEncoding
 from datamodules.sources.table_graph.inputs import read_bipartite_tables, read_tables
-from datamodules.sources.table_graph.likely_ends import ask_if_items_lead
+from datamodules.sources.table_graph.likely_ends import items_lead
 from datamodules.sources.table_graph.membership import Membership, number_graphs, with_last
 from datamodules.sources.table_graph.nodes import Numbering, id_index, number_nodes, with_isolated
 from datamodules.sources.table_graph.raw import RawGraph
@@ -138,10 +138,11 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
         for table, name in zip(tables, remembered, strict=True)
     ]
     edges = _edge_list(options, encoding, edge_table, tables, None)
-    del edge_table
     named = options.fitted or options.source_column or options.destination_column or any(tables)
-    if options.finds_links and not named:
-        ask_if_items_lead(edges.source, edges.destination)
+    if options.finds_links and not named and items_lead(edges.source, edges.destination):
+        encoding.edge_columns = EdgeColumns(edges.destination.name, edges.source.name)
+        edges = _edge_list(options, encoding, edge_table, tables, None)
+    del edge_table
     numbering, kinds = bipartite.number_kinds(
         edges, tables, options.id_column, remembered, options.unknown_nodes, notation
     )

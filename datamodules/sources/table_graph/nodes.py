@@ -66,8 +66,7 @@ def id_index(
             return index
     # pandas writes its row numbers first, in a column without a name.
     usual = ["id", "node_id", "node"] if table.column(0).name == "" else []
-    found = (table.find(name) for name in usual)
-    index = next((index for index in found if index is not None), None)
+    index = next((index for index in map(table.find, usual) if index is not None), None)
     if index is None and usual and _second_column_may_hold_the_ids(table):
         raise UsageError(
             f"{table.origin} starts with a column that has no name, and the ids could be those "
