@@ -47,6 +47,8 @@ def schema(folder: Path, task: str) -> dict[str, Any]:
         "constructor_results": {"id": "constructorResultsId", **of_races("constructor")},
         "labels": {"time": "date", "links": {"driverId": "drivers"}},
     }
+    for name in ("driver_standings", "constructor_standings"):
+        tables[name]["missing"] = ["\\N", "D", "E"]  # Disqualified and excluded have no position.
     for name, table in tables.items():
         stem = f"driver_{task}" if name == "labels" else name
         table["file"] = str(folder.resolve() / f"{stem}.csv")

@@ -79,7 +79,8 @@ def cdnow(file: Path, output: Path, models: list[str], seeds: int) -> None:
             if not ((folder := output / f"{task}-{model}-{seed}") / "result.json").exists():
                 zoo.fit(model, flags, seed_everything=seed, run_dir=folder, quiet=True)
             table = zoo.predict(folder, at=CDNOW["test_from"])
-            predicted = table.set_index(table.customer_id.astype(int)).iloc[:, -1][test.index]
+            table = table.set_index(table.customer_id.astype(int)).loc[test.index]
+            predicted = table["prob_true" if task == "buys" else "prediction"]
             result = json.loads((folder / "result.json").read_text())
             chosen_by = "val/auroc" if task == "buys" else "val/r2"
             measured = scores(task, test.label, predicted) | {"seconds": result["seconds"]}
