@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -52,10 +53,10 @@ def concealed(given: Any) -> Any:
     return rest
 
 
-def concealed_argument(word: str) -> str:
-    """The same for a word of a command line, which may be `--flag=URL`."""
-    flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
-    return flag + equals + concealed(value)
+def scrubbed(message: str) -> str:
+    """Without the secrets of any URL that was given in the wrong place, or taken for a path."""
+    message = re.sub(r"(\w\w:/+[^:/\s]*):(?!\d+/)\S*@", r"\1@", message)
+    return re.sub(r"\w\w:/\S*", lambda url: _IN_QUERY.sub("", url[0]), message)
 
 
 def revealed(url: str) -> str:
@@ -73,15 +74,29 @@ def database_file(url: str) -> Path | None:
 
 
 def engine_of(path: Path) -> str | None:
-    """`sqlite` or `duckdb`, if the file begins as theirs do."""
+    """`sqlite` or `duckdb`, if the file is theirs."""
     with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(16)
-            if start == b"SQLite format 3\0":
-                return "sqlite"
-            return "duckdb" if start[8:12] == b"DUCK" else None
+        if not path.is_file() or not path.stat().st_size:
+            return None
+        # SQLite itself must look, since closing a file drops this process's locks on it.
+        try:
+            with closing(sqlite_connection(path, wait=0)) as connection:
+                connection.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB or not os.access(path, os.R_OK):
+                with path.open("rb") as file:
+                    return "duckdb" if file.read(12)[8:] == b"DUCK" else None
+        return "sqlite"
     return None
+
+
+def sqlite_connection(path: Path, write: bool = False, wait: float = 30) -> sqlite3.Connection:
+    # To read, SQLite may start a log beside the file, which only `rw` lets it remove again.
+    mode = "rwc" if write else "ro" if Path(f"{path.resolve()}-wal").exists() else "rw"
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    connection = sqlite3.connect(uri, timeout=wait, isolation_level=None, uri=True)
+    connection.execute(f"PRAGMA query_only = {int(not write)}")
+    return connection
 
 
 def file_url(engine: str, path: Path) -> str:

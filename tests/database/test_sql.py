@@ -22,6 +22,7 @@ from datamodules.sources.database.loading import read_tables
 from datamodules.sources.database.schema import read_schema
 from datamodules.storage.addresses import SqlTable, concealed, revealed
 from tests.database.servers import ENGINES, SHOP, empty_database
+from zoo.config.flags import without_passwords
 from zoo.outputs.sql import write_scores
 
 TARGET = ["--data=Database", "--data.target=orders.returned"]
@@ -295,6 +296,11 @@ def test_a_password_leaves_its_url(url, shown, password):
     assert password in (whole.password, *whole.query.values())
 
 
+def test_other_flags_keep_their_urls():
+    words = ["--data.feed", "https://me:pw@host/?token=1", "--data.schema", "sqlx://me:pw@db"]
+    assert without_passwords(words) == [*words[:3], "sqlx://me@db"]
+
+
 @pytest.mark.parametrize("server", ["postgresql"], indirect=True)
 def test_no_file_and_no_message_holds_the_password(server, cli, monkeypatch):
     url = sa.make_url(server.with_shop().url)
@@ -322,6 +328,8 @@ def test_no_file_and_no_message_holds_the_password(server, cli, monkeypatch):
         cli(*FIT, "--data.schema=broken.yaml", expect=2),
         cli(*FIT, "--config=broken.yaml", expect=2),
         cli("fit", server.url, expect=2),
+        cli("info", "--data=TableGraph", f"--data.edges={in_query}", expect=2),
+        cli("predict", f"--ckpt_path={server.url}", "--output=a.csv", expect=2),
     ]
     schema = {"url": server.url, "tables": {"orders": {"table": "orders"}}}
     for name, each in (("url", server.url), ("mapping", schema)):

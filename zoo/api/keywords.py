@@ -14,7 +14,7 @@ from torch import nn
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from datamodules.storage.addresses import concealed
-from zoo.config.flags import Flag, Keyword
+from zoo.config.flags import DATABASES, Flag, Keyword
 from zoo.config.objects import is_object
 from zoo.config.settings import TABLE, by_flag
 from zoo.models.foreign import class_name
@@ -53,7 +53,7 @@ def _value(key: str, value: Any) -> Any:
         # Also one that names only files, which the parser would take for a wrong path.
         return UserDict(value)
     if not is_object(value):
-        return concealed(plain(value))
+        return concealed(value) if key in DATABASES and isinstance(value, str) else plain(value)
     if compiled.is_wrapped(value):
         raise UsageError(
             "torch.compile hides the model's class, which a checkpoint must name. Give the model "

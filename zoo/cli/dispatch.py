@@ -8,9 +8,10 @@ from importlib import import_module
 from pathlib import Path
 
 from datamodules.errors import UsageError, check_choice
-from datamodules.storage.addresses import concealed_argument
+from datamodules.storage.addresses import scrubbed
 from zoo import __version__
 from zoo.config import console, unknown_flags
+from zoo.config.flags import without_passwords
 from zoo.errors import Interrupted, RunFailed, broken_job
 from zoo.runs import signals
 from zoo.runs.library_noise import without_noise
@@ -37,10 +38,10 @@ _OTHER_NAMES = {"train": "fit", "run": "fit", "eval": "test", "evaluate": "test"
 def main(argv: list[str] | None = None) -> int:
     """Run `zoo` with these arguments, and return its exit status."""
     # W&B stores this process's command line, and Lightning starts others with it.
-    sys.argv[1:] = map(concealed_argument, sys.argv[1:])
+    sys.argv[1:] = without_passwords(sys.argv[1:])
     try:
         with console.escaping():
-            _dispatch(sys.argv[1:] if argv is None else list(map(concealed_argument, argv)))
+            _dispatch(sys.argv[1:] if argv is None else without_passwords(argv))
     except UsageError as error:
         return _fail(f"error: {error}", 2)
     except Interrupted as stop:
@@ -96,5 +97,5 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
 def _fail(message: str, status: int) -> int:
     # The processes of one machine refuse together, so the first speaks for them.
     if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
-        print(f"zoo: {message}", file=sys.stderr)
+        print(f"zoo: {scrubbed(message)}", file=sys.stderr)
     return status

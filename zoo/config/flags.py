@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from datamodules.errors import UsageError, check_choice
+from datamodules.storage.addresses import concealed
 
 _SPELLINGS = (
     (r"^(model|data|optimizer|lr_scheduler)\.init_args\.", r"\1."),
@@ -19,6 +20,8 @@ LISTS = {
     f"data.{name}"
     for name in ("ignore", "features", "categorical", "text", "missing", "edge_features")
 }
+#: The flags that may hold a database's URL.
+DATABASES = ("data.schema", "output")
 _SHORT = {"-c": "--config", "-h": "--help"}
 
 
@@ -49,6 +52,16 @@ def split(args: Sequence[str | Flag]) -> list[Flag]:
                 hint = "Each value follows a flag with two dashes, as in --data Cora."
             raise UsageError(f"Unexpected argument {arg!r}. {hint}")
     return flags
+
+
+def without_passwords(words: Sequence[str]) -> list[str]:
+    """A command line whose databases' URLs hold no secret."""
+    found, key = [], ""
+    for word in words:
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        key = canonical(flag[2:]) or key
+        found.append(flag + equals + concealed(value) if key in DATABASES else word)
+    return found
 
 
 def flag_names(args: Sequence[str | Flag]) -> list[str]:

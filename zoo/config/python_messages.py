@@ -10,6 +10,7 @@ from typing import Any
 
 import zoo
 from datamodules.errors import UsageError
+from datamodules.storage.addresses import scrubbed
 from zoo.config.console import escaping
 from zoo.errors import Interrupted, RunFailed
 
@@ -40,7 +41,7 @@ def in_python() -> Iterator[None]:
         with escaping():
             yield
     except (UsageError, RunFailed, Interrupted) as error:
-        error.args = (worded(str(error)),)
+        error.args = (worded(scrubbed(str(error))),)
         raise
     finally:
         warnings.showwarning = show

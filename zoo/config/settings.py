@@ -14,7 +14,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
 from datamodules.storage.addresses import concealed
 from zoo.config import recipes
-from zoo.config.flags import LISTS, Flag, Keyword, canonical, joined, take, value_of
+from zoo.config.flags import DATABASES, LISTS, Flag, Keyword, canonical, joined, take, value_of
 from zoo.config.lightning_cli import ZooCLI, cli_for
 from zoo.config.objects import arguments_of, is_object
 from zoo.config.stored_code import suspects
@@ -123,7 +123,7 @@ class Settings:
         self.add(values)
 
     def add(self, values: Mapping[str, Any]) -> None:
-        values = {key: concealed(value) for key, value in values.items()}
+        values = {k: concealed(value) if k in DATABASES else value for k, value in values.items()}
         if (table := values.pop(f"data.{TABLE}", None)) is not None:
             if getattr(self.classes.get("data"), "path_arguments", ()) == ("file",):
                 values["data.file"] = table

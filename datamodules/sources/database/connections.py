@@ -2,10 +2,10 @@
 
 import os
 import re
-import sqlite3
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,13 @@ import sqlalchemy as sa
 
 from datamodules.errors import UsageError
 from datamodules.sources.database.sessions import DuckSession, Session
-from datamodules.storage.addresses import PASSWORD, database_file, engine_of, revealed
+from datamodules.storage.addresses import (
+    PASSWORD,
+    database_file,
+    engine_of,
+    revealed,
+    sqlite_connection,
+)
 
 #: The driver that a plain scheme gets, and the extra that installs it.
 _DRIVERS = {
@@ -25,13 +31,14 @@ _DRIVERS = {
 }
 _ONE_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 _BEFORE_READING = {
-    "sqlite": ["PRAGMA query_only = ON", "BEGIN"],
+    "sqlite": ["BEGIN"],
     # A scan that joins another's in mid-table would give each process its own order of rows.
     "postgresql": [_ONE_SNAPSHOT, "SET LOCAL synchronize_seqscans = off", "SET LOCAL TIME ZONE 0"],
     "mysql": [_ONE_SNAPSHOT],
     "mariadb": [_ONE_SNAPSHOT],
     "oracle": ["SET TRANSACTION READ ONLY"],
 }
+_BEFORE_WRITING = {"sqlite": ["BEGIN IMMEDIATE"]}
 _SEALED: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -57,7 +64,7 @@ def opened(url: str, write: bool = False) -> Iterator[Session]:
         engine = _sqlite(file, write) if file else _server(url)
         with closing(_connected(engine, url)) as connection, warnings.catch_warnings():
             warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types that are not needed.
-            before = ["BEGIN"] * bool(file) if write else _BEFORE_READING.get(engine.name, [])
+            before = (_BEFORE_WRITING if write else _BEFORE_READING).get(engine.name, [])
             for statement in before:
                 connection.exec_driver_sql(statement)
             yield Session(url, connection)
@@ -69,20 +76,12 @@ def opened(url: str, write: bool = False) -> Iterator[Session]:
 
 
 def cause(error: Exception) -> str:
-    lines: Sequence[str] = str(getattr(error, "orig", None) or error).strip().splitlines()
+    lines = str(getattr(error, "orig", None) or error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
 
 
 def _sqlite(file: Path, write: bool) -> sa.Engine:
-    mode = "rwc" if write else "ro"
-    with suppress(OSError), file.open("rb") as start:
-        # Where there is a write-ahead log, only a connection that may write tidies up its files.
-        if not write and start.read(19)[18:] == b"\2" and not Path(f"{file}-wal").exists():
-            mode = "rw"
-
-    def connect() -> sqlite3.Connection:
-        return sqlite3.connect(f"{file.as_uri()}?mode={mode}", 30, isolation_level=None, uri=True)
-
+    connect = partial(sqlite_connection, file, write)
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 

@@ -134,7 +134,7 @@ def _propose(found: Found) -> Proposal:
         if len(table) <= (table.names is None):
             remarks.append(f"{name} is left out, since it is empty.")
         else:
-            drafts[name] = _draft(name, table, found.sources[name])
+            drafts[name] = _draft(name, table)
     if not drafts:
         raise UsageError(f"{next(iter(tables.values())).origin} is empty. It needs a row.")
     _declare(drafts, found.keys, remarks)
@@ -149,12 +149,8 @@ def _propose(found: Found) -> Proposal:
     return Proposal(roles, {name: draft.doubts for name, draft in drafts.items()}, remarks)
 
 
-def _draft(name: str, table: Table, source: Path | SqlTable) -> Draft:
+def _draft(name: str, table: Table) -> Draft:
     reading: dict[str, object] = {}
-    if table.names is None and len(table.columns) == 1 and " " in table.row(0)[0]:
-        with suppress(UsageError):
-            table = fetch({name: (source, Dialect(" "))})[name]
-            reading["delimiter"] = " "
     if table.names is None and all(map(is_number, table.row(0))):
         reading["node_header"] = False
     draft = Draft(name, with_rows(table, "node_header" not in reading), reading)

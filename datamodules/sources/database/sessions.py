@@ -1,7 +1,8 @@
 """What the zoo asks of an open database. Names are quoted, so none is ever taken for SQL."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import duckdb
@@ -33,6 +34,18 @@ class ForeignKey(NamedTuple):
 class Keys(NamedTuple):
     primary: Sequence[str] = ()
     foreign: Sequence[ForeignKey] = ()
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some would take most of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Session:
@@ -119,6 +132,7 @@ class Session:
         table = sa.table(name or "", schema=schema)
         return self._fetched(sa.select(sa.literal_column("*")).select_from(table))
 
+    @_without_collecting()
     def _fetched(self, statement: sa.Executable) -> pa.Table:
         result = self.connection.execute(statement, execution_options={"stream_results": True})
         names = list(result.keys())
@@ -153,7 +167,7 @@ class DuckSession(Session):
     def keys(self, name: str) -> Keys:
         what = "constraint_type, constraint_column_names, referenced_table, referenced_column_names"
         found = self._listed(what, "constraints", None, name)
-        primary = next((key[1] for key in found if key[0] == "PRIMARY KEY"), [])
+        primary: list[str] = next((key[1] for key in found if key[0] == "PRIMARY KEY"), [])
         return Keys(primary, [ForeignKey(*key[1:]) for key in found if key[0] == "FOREIGN KEY"])
 
     def columns(self, place: Place) -> list[str]:
