@@ -201,11 +201,11 @@ def group_by(cell):
 
 def explain(cell):
     overall = cell.table("explain")
-    assert set(overall["kind"]) == {"column"} and overall["importance"].max() > 0
+    assert set(overall["kind"]) - {"history"} == {"column"} and overall["importance"].max() > 0
     last = cell.shape.ids[-1]
     one = cell.table("explain", "--nodes", last)
     assert set(one.iloc[:, 0]) == {last} and one["importance"].min() >= 0
-    assert one.query("kind != 'column'")["importance"].max() > 0
+    assert one.query("kind in ('neighbour', 'node')")["importance"].max() > 0
     assert set(one.query("kind == 'column'")["name"]) <= set(overall["name"])
 
 

@@ -30,10 +30,13 @@ _HOMES = {
     "UsageError": "datamodules.errors",
     "auto": "zoo.api.auto",
     "bench": "zoo.api.bench",
+    "explain": "zoo.api.explain",
     "fit": "zoo.api.fit",
     "load": "zoo.api.load",
     "predict": "zoo.api.predict",
     "register": "zoo.registry",
+    "report": "zoo.api.report",
+    "test": "zoo.api.scoring",
     "tune": "zoo.api.tune",
 }
 _SUBMODULES = ("aggregators", "decoders", "models", "tasks", "testing")

@@ -166,13 +166,17 @@ class RelationalSampler(Sampler):
         """At three scales of time, and by the number of more recent rows."""
         timed = times > ALWAYS
         age = (np.where(timed, now - times, 0) / self.schema["unit"]).astype(np.float32)
-        terms = [np.log1p(age) / 4, np.exp(-age / 10), np.exp(-age / 100), np.exp(-rank / 4)]
+        terms = [*age_terms(age), np.exp(-rank / 4)]
         return np.stack(terms, 1, dtype=np.float32, casting="same_kind") * timed[:, None]
 
     def _context(self, table: int, reached: _Reached) -> Tensor:
         counts = (self._visible(each, reached)[1] for each in counted_relations(self.schema, table))
         columns = [reached.ages, *(np.log1p(count) / 2 for count in counts)]
         return as_tensor(np.column_stack(columns).astype(np.float32))
+
+
+def age_terms(age: np.ndarray) -> list[np.ndarray]:
+    return [np.log1p(age) / 4, np.exp(-age / 10), np.exp(-age / 100)]
 
 
 def _no_ages(count: int) -> np.ndarray:

@@ -164,10 +164,14 @@ def test_it_learns_from_other_tables_and_scores_next_months_files(model, cli):
     assert roc_auc_score(truth[::-1] == "yes", table.prob_yes) > 0.68
 
     cli("explain", "--ckpt_path=run", "--output=all.csv")
-    assert set(pd.read_csv("all.csv").name[:2]) == {"reviews.stars", "products.kind"}
+    overall = pd.read_csv("all.csv", index_col="name")
+    assert set(overall.index[:2]) == {"reviews.stars", "products.kind"}
+    assert overall.effect["reviews.stars"] == "lowers"
     cli("explain", "--ckpt_path=run", "--nodes=1900", "--output=one.csv")
     order = pd.read_csv("shop/orders.csv").iloc[1899]
-    assert f"customers:{order.customer_id}" in set(pd.read_csv("one.csv").name[:5])
+    names = pd.read_csv("one.csv").groupby("kind", sort=False).name.agg(list)
+    assert f"customers:{order.customer_id}" in names["neighbour"][:3]
+    assert "reviews with its customer_id: number" in names["history"]
     cli("explain", "--ckpt_path=run", "--nodes=1900", "--output=one.html")
     cli("embed", "--ckpt_path=run", "--output=v.csv")
     cli("report", "run")

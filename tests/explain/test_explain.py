@@ -53,10 +53,24 @@ def fit(cli, model, target):
 def explained(cli, *nodes):
     cli("explain", "--ckpt_path=run", "--output=why.parquet", *["--nodes", *nodes] * bool(nodes))
     table = pd.read_parquet("why.parquet")
-    assert list(table) == ["node_id", "kind", "name", "importance"]
+    assert list(table) == ["node_id", "kind", "name", "importance", "effect", "reason"]
     for _, rows in table.groupby("node_id", dropna=False):
         assert rows["importance"].is_monotonic_decreasing
     return table
+
+
+def test_a_reason_has_the_nodes_own_value_and_the_direction(cli, planted):
+    nodes, _ = planted
+    fit(cli, "MLP", "amount")
+    assert explained(cli)["reason"][0] == "a higher age raises the prediction"
+    chosen = nodes.loc[[nodes.age.idxmin(), nodes.age.idxmax()]]
+    table = explained(cli, *chosen.id)
+    assert table.drop_duplicates("node_id").reason.tolist() == [
+        f"age = {age:.4g} {effect} the prediction"
+        for age, effect in zip(chosen.age, ("lowers", "raises"), strict=True)
+    ]
+    plans = table[table.name == "plan"].reason.str.split().str[2]
+    assert plans.tolist() == chosen.plan.tolist()
 
 
 def first(table, kind):

@@ -18,6 +18,7 @@ from zoo.config.flags import DATABASES, Flag, Keyword
 from zoo.config.objects import is_object
 from zoo.config.settings import TABLE, by_flag
 from zoo.models.foreign import class_name
+from zoo.runs.finished import Run
 from zoo.storage.arguments import plain
 from zoo.training import compiled
 
@@ -41,6 +42,18 @@ def as_flags(**keywords: Any) -> list[Flag]:
         given["data"] = _data(given["data"])
     given = {k: dict(value) if isinstance(value, Mapping) else value for k, value in given.items()}
     return flags + [Keyword(key, _value(key, value)) for key, value in by_flag(given).items()]
+
+
+def checkpoint_flags(ckpt_path: Any, data: Any, at: object = None, **keywords: Any) -> list[Flag]:
+    """A run that `zoo.fit` returned brings the data that it got as an object."""
+    if data is None and isinstance(ckpt_path, Run):
+        data = ckpt_path.data
+    flags = as_flags(ckpt_path=ckpt_path, data=data, **keywords)
+    return flags if at is None else [*flags, Flag("at", str(at))]
+
+
+def output_file(output: str | os.PathLike | None) -> Path | None:
+    return Path(output).expanduser() if output else None
 
 
 def output_folder(output: str | os.PathLike | None, command: str) -> Path:

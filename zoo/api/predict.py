@@ -1,16 +1,16 @@
 """`zoo.predict`."""
 
 import os
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
 
-from zoo.api.keywords import as_flags
+from zoo.api.keywords import checkpoint_flags
 from zoo.config.python_messages import in_python
 from zoo.config.unknown_flags import offering
-from zoo.runs.finished import Run
 from zoo.runs.library_noise import without_noise
 from zoo.runs.predicting import prediction_table
 
@@ -24,6 +24,7 @@ def predict(
     *,
     output: str | os.PathLike | None = None,
     table: str | None = None,
+    at: str | float | date | None = None,
     threshold: float | None = None,
     coverage: float | None = None,
     pairs: pd.DataFrame | str | os.PathLike | None = None,
@@ -38,6 +39,7 @@ def predict(
         data: Another graph, as `zoo.fit` takes it. A mapping changes only the settings it names.
         output: A .csv or .parquet file to write as well, or a database's file or URL.
         table: The table to write, if `output` is a database.
+        at: For a question, the time of the prediction. By default just after the latest row.
         threshold: The least probability at which the positive class is predicted.
         coverage: The share of true values that a regression's intervals hold.
         pairs: For a link model, the pairs of node ids to score: a file or a data frame.
@@ -45,9 +47,7 @@ def predict(
         safe: Refuse someone else's checkpoint if it names any class but the registered ones.
         settings: Any other flag of `zoo predict`, such as `trainer={"accelerator": "cpu"}`.
     """
-    if data is None and isinstance(ckpt_path, Run):
-        data = ckpt_path.data
-    flags = as_flags(ckpt_path=ckpt_path, data=data, safe=safe, **settings)
+    flags = checkpoint_flags(ckpt_path, data, at, safe=safe, **settings)
     with TemporaryDirectory() as folder:
         if isinstance(pairs, pd.DataFrame):
             frame, pairs = pairs, Path(folder, "pairs.parquet")

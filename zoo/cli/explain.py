@@ -11,11 +11,13 @@ def main(args: list[str]) -> None:
     add = parser.add_argument
     about = "the nodes or graphs to explain; without it, the model overall"
     add("--nodes", "--graphs", nargs="+", action="extend", metavar="ID", help=about)
+    add("--at", metavar="DATE", help="a question's time; by default just after the latest row")
     add("--output", type=Path, required=True, help="a .csv, .parquet or .html file")
     options, rest = parser.parse_known_args(args)
     load_libraries()
 
-    from zoo.reports.explaining import write_explanations
+    from zoo.reports.explaining import explanation_table
 
     flags = ["--ckpt_path", options.ckpt_path, *rest]
-    write_explanations(flags, options.nodes or [], options.output)
+    flags += [f"--at={options.at}"] if options.at else []
+    explanation_table(flags, options.nodes or [], options.output)

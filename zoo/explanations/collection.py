@@ -14,6 +14,7 @@ from datamodules.errors import UsageError
 from zoo.explanations.columns import NARROW, Columns
 from zoo.explanations.importance import Cause, Explainer, Explanation, note_unlisted
 from zoo.explanations.search import search
+from zoo.explanations.values import Values
 
 _DRAWS, _REMOVALS, _DONOR_GRAPHS = 4, 200, 500
 
@@ -67,15 +68,19 @@ class CollectionExplainer(Explainer):
         if self.task.spec.packed["width"]:
             everyone, names = self.rows.features, self.data.feature_sources()
             tables.append((names, everyone, own, lambda rows: self._run(union, owners, rows)))
-        total = 0
+        encoder = self.data.dataset.encoding.get("graph_columns")
+        total, values = 0, Values(self.data.feature_sources(), encoder)
         for names, pool, rows, run in (table for table in tables if table[2].shape[0]):
             columns = Columns(names, pool, [range(pool.shape[0])])
             total += len(columns.names)
 
             def effect(group: np.ndarray, given: Any = (columns, rows, run)) -> float:
-                size, raises = self.change(near, list(_swapped(group, *given)))
-                if len(group) == 1:
-                    found.causes.append(Cause("column", given[0].names[group[0]], 0, size, raises))
+                outputs, name = list(_swapped(group, *given)), given[0].names[group[0]]
+                size, raises = self.change(near, outputs)
+                if len(group) == 1 and given[1] is own:
+                    found.causes.append(self.column(near, name, outputs, values))
+                elif len(group) == 1:
+                    found.causes.append(Cause("column", name, 0, size, raises))
                 return size
 
             search(np.argsort(-columns.filled(rows), kind="stable"), effect, NARROW)

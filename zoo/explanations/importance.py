@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
+from scipy.stats import rankdata
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
@@ -15,18 +16,22 @@ from datamodules.tables.columns.ids import find_ids
 from zoo.explanations.columns import NARROW, Columns
 from zoo.explanations.field import Field
 from zoo.explanations.search import search
+from zoo.explanations.values import Values
 from zoo.module import GraphModule
 
 #: The columns that matter overall are found on at most this many nodes.
 OVERALL_NODES = 512
 _DRAWS, _LEAST_CUTS = 8, 32
+# Over many rows, a cause has a direction if that outweighs the other by this share of both.
+_STEADY = 0.6
 
 
 class Cause(NamedTuple):
-    """A `column` or a `neighbour`, with its name and number.
+    """A `column`, a `neighbour`, a `node` or part of a `history`, with its name and number.
 
     Attributes:
-        raises: Whether the predicted class's probability, or the value, is higher with it.
+        raises: Whether the explanation's `subject` is higher with it.
+        fact: What it is in the data, such as "plan = basic", or overall "a higher age".
     """
 
     kind: str
@@ -34,6 +39,13 @@ class Cause(NamedTuple):
     number: int
     importance: float
     raises: bool | None
+    fact: str = ""
+
+    @property
+    def effect(self) -> str | None:
+        if self.raises is None or not self.importance:
+            return None
+        return "raises" if self.raises else "lowers"
 
 
 @dataclass
@@ -41,9 +53,13 @@ class Explanation:
     """Of one `node`, or with `None` of the model overall. The most important cause is first."""
 
     node: int | None
+    subject: str
     prediction: str = ""
     causes: list[Cause] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def reason(self, cause: Cause) -> str | None:
+        return cause.effect and f"{cause.fact or cause.name} {cause.effect} {self.subject}"
 
 
 class Explainer:
@@ -102,33 +118,42 @@ class Explainer:
         outputs = near.outputs
         if near.fanout:
             outputs = self.model.outputs_of(near.sampler, near.nodes).double()
-        found = Explanation(node, self._in_words(outputs))
+        found = Explanation(node, self._subject(near), self._in_words(outputs))
         self.try_columns(near, found)
         self.try_neighbours(near, found)
         return self._finished(near, found)
 
-    def overall(self) -> Explanation:
-        """On nodes that were not trained on, if there are any, since a model recalls the others."""
-        everyone = np.arange(self.predicted.start, self.predicted.stop)
-        unseen = np.setdiff1d(everyone, self.data.parts.train)
-        nodes = np.random.default_rng(0).permutation(unseen if len(unseen) else everyone)
-        near = self.field(nodes[:OVERALL_NODES])
-        count = f"{len(near.nodes):,} {self.noun}s"
-        found = Explanation(None, notes=[f"Importances are means over {count}."])
+    def overall(self, among: np.ndarray | None = None) -> Explanation:
+        """By default on held-out nodes if there are any, since a model recalls the others."""
+        everyone, parts = np.arange(self.predicted.start, self.predicted.stop), self.data.parts
+        choices = among, np.union1d(parts.val, parts.test), np.setdiff1d(everyone, parts.train)
+        nodes = next((each for each in choices if each is not None and len(each)), everyone)
+        near = self.field(np.random.default_rng(0).permutation(nodes)[:OVERALL_NODES])
+        count = f"{len(near.nodes):,} {self.data.dataset.structure.unit}s"
+        found = Explanation(
+            None, self._subject(near), notes=[f"Importances are means over {count}."]
+        )
         self.try_columns(near, found)
         return self._finished(near, found)
 
+    def title(self, node: int) -> str:
+        time = self.rows.shown.get("time")
+        when = "" if time is None else f" on {time[node]}"
+        return f"{self.rows.id_name or self.noun.title()} {self.id_of(node)}{when}"
+
     def table(self, explanations: list[Explanation]) -> pa.Table:
-        nodes = [each.node for each in explanations for _ in each.causes]
-        causes = [cause for each in explanations for cause in each.causes]
-        return pa.table(
-            {
-                f"{self.noun}_id": self.ids.take(pa.array(nodes, pa.int64())),
-                "kind": pa.array([cause.kind for cause in causes], pa.string()),
-                "name": pa.array([cause.name for cause in causes], pa.string()),
-                "importance": pa.array([cause.importance for cause in causes], pa.float32()),
-            }
-        )
+        pairs = [(each, cause) for each in explanations for cause in each.causes]
+        nodes = pa.array([each.node for each, _ in pairs], pa.int64())
+        columns = {
+            "kind": pa.array([cause.kind for _, cause in pairs], pa.string()),
+            "name": pa.array([cause.name for _, cause in pairs], pa.string()),
+            "importance": pa.array([cause.importance for _, cause in pairs], pa.float32()),
+            "effect": pa.array([cause.effect for _, cause in pairs], pa.string()),
+            "reason": pa.array([each.reason(cause) for each, cause in pairs], pa.string()),
+        }
+        name = self.rows.id_name if self.rows.id_name not in columns else None
+        when = {key: each.take(nodes) for key, each in self.rows.shown.items() if key == "time"}
+        return pa.table({name or f"{self.noun}_id": self.ids.take(nodes), **when, **columns})
 
     def try_columns(self, near: Field, found: Explanation) -> None:
         columns, names = self.columns, self.columns.names
@@ -146,18 +171,33 @@ class Explainer:
         stretches = rng.permuted(np.tile(np.arange(draws), (count, 1)), axis=1).T
         quantiles = (stretches + rng.random(stretches.shape)) / draws
 
+        encoder = self.data.dataset.encoding.get("features")
+        values = Values(self.data.feature_sources(), encoder)
+
         def effect(group: np.ndarray) -> float:
             repeats = draws if len(group) == 1 and not columns.is_token[group[0]] else 1
             changed = (
                 columns.replaced(near.features, near.inputs, group, q) for q in quantiles[:repeats]
             )
-            size, raises = self.change(near, [near.with_features(each) for each in changed])
-            if len(group) == 1:
-                found.causes.append(Cause("column", names[group[0]], group[0], size, raises))
-            return size
+            outputs = [near.with_features(each) for each in changed]
+            if len(group) > 1:
+                return self.change(near, outputs)[0]
+            cause = self.column(near, names[group[0]], outputs, values, near.needs.hops > 0)
+            found.causes.append(cause._replace(number=group[0]))
+            return cause.importance
 
         search(order, effect, max(near.tries, NARROW))
         note_unlisted(found, "column", len(names), "are absent, or were tried only in groups")
+
+    def column(
+        self, near: Field, name: str, outputs: list[Tensor], values: Values, spread: bool = False
+    ) -> Cause:
+        """One of the rows' own columns. If `spread`, the neighbours' values changed with it."""
+        words, numbers = values.of(name, self.rows.features[near.nodes])
+        fact = f"{name} = {words}" if words else name
+        fact += " (with the neighbours' values)" * spread
+        fact = fact if len(near.nodes) == 1 else f"a higher {name}"
+        return Cause("column", name, 0, *self.change(near, outputs, numbers), fact)
 
     def try_neighbours(self, near: Field, found: Explanation) -> None:
         if len(neighbours := near.neighbours()) == 0:
@@ -181,8 +221,13 @@ class Explainer:
         joined = np.array([np.isin(others, cols[indptr[n] : indptr[n + 1]]) for n in others])
         return np.argwhere(np.triu(joined | joined.T, 1)).tolist()
 
-    def change(self, near: Field, outputs: list[Tensor]) -> tuple[float, bool | None]:
-        """The distance to the mean of the changed predictions, and which way it goes."""
+    def change(
+        self, near: Field, outputs: list[Tensor], numbers: np.ndarray | None = None
+    ) -> tuple[float, bool | None]:
+        """The distance to the mean of the changed predictions, and which way it goes.
+
+        For several rows, that is the way of those with the higher `numbers`.
+        """
         wants, count = self.task.wants, len(near.nodes)
         # Several amounts have no unit in common but that of the model's own outputs.
         read = torch.clone if wants.several and not wants.classes else self.task.predictions
@@ -192,8 +237,23 @@ class Explainer:
             return float(change.abs().mean()), None
         # What some classes gain, others lose.
         size = float(change.abs().sum(1).mean()) / (2 if wants.classes else 1)
-        chosen = int(self.task.decide(before)[0]) if wants.classes else 0
-        return size, bool(change[0, chosen] > 0) if count == 1 else None
+        if (chosen := self._followed(near)) is None:
+            return size, None
+        moved = change[:, chosen].cpu().numpy()
+        return size, bool(moved[0] > 0) if count == 1 else _rises_with(numbers, moved)
+
+    def _followed(self, near: Field) -> int | None:
+        """The output that directions are of: the positive class, or else the predicted one."""
+        if self.task.wants.several or not self.task.wants.classes:
+            return None if self.task.wants.several else 0
+        if (positive := self.task.spec.positive) is not None or len(near.nodes) > 1:
+            return positive
+        return int(self.task.decide(self.task.predictions(near.outputs))[0])
+
+    def _subject(self, near: Field) -> str:
+        if not self.task.wants.classes or (chosen := self._followed(near)) is None:
+            return "the prediction"
+        return f"the probability of {(self.data.class_titles() or [])[chosen]}"
 
     def _in_words(self, outputs: Tensor) -> str:
         predictions, spec = self.task.predictions(outputs), self.task.spec
@@ -220,6 +280,14 @@ class Explainer:
                 "neighbours of each node in it."
             )
         return found
+
+
+def _rises_with(numbers: np.ndarray | None, moved: np.ndarray) -> bool | None:
+    if numbers is None or not (known := ~np.isnan(numbers)).any():
+        return None
+    ranks = rankdata(numbers[known])
+    votes = (ranks - ranks.mean()) * moved[known]
+    return bool(votes.sum() > 0) if abs(votes.sum()) > _STEADY * abs(votes).sum() else None
 
 
 def note_unlisted(found: Explanation, kind: str, total: int, reason: str) -> None:

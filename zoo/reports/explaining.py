@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
+import pyarrow as pa
 from tqdm import tqdm
 
 from datamodules.errors import UsageError
@@ -28,27 +29,32 @@ def explain(predictor: Predictor, ids: list[str]) -> tuple[Explainer, list[Expla
     return explainer, [explainer.of_node(node) for node in nodes]
 
 
-def write_explanations(flags: Sequence[str | Flag], ids: list[str], output: Path) -> None:
-    is_page = output.suffix.lower() == ".html"
+def explanation_table(flags: Sequence[str | Flag], ids: list[str], output: Path | None) -> pa.Table:
+    """Explain, and write `output` if there is one."""
+    is_page = output is not None and output.suffix.lower() == ".html"
     if len(ids) > (MAX_NODES_ON_A_PAGE if is_page else MAX_NODES):
         raise UsageError(
             f"--nodes takes at most {MAX_NODES:,} ids for a table, and {MAX_NODES_ON_A_PAGE} for "
             f"a page, not {len(ids):,}. Leave it out for the columns that matter overall."
         )
-    check_output(output, (".csv", ".parquet", ".html"))
-    predictor = restore([*flags, "--trainer.devices=1"], output, predicts=True)
+    if output:
+        check_output(output, (".csv", ".parquet", ".html"))
+    # Overall, a question is explained on its labelled examples, and not at the time of prediction.
+    predictor = restore([*flags, "--trainer.devices=1"], output, predicts=bool(ids))
     explainer, explanations = explain(predictor, ids)
-    noun = explainer.noun
-    if is_page:
+    table = explainer.table(explanations)
+    if output and is_page:
         from zoo.reports.explanation import page  # It brings Matplotlib.
 
         output.parent.mkdir(parents=True, exist_ok=True)
         write_text(output, page(explainer, explanations))
-    else:
-        tables.write_table(explainer.table(explanations), output)
+    elif output:
+        tables.write_table(table, output)
     for each in explanations:
-        subject = "" if each.node is None else f"{noun.title()} {explainer.id_of(each.node)!r}: "
+        subject = "" if each.node is None else f"{explainer.title(each.node)!r}: "
         for note in each.notes:
             print(subject + note)
-    part = explainer.part
-    print(f"An importance is the {explainer.unit} without that column or {part}.\nWrote {output}")
+    print(f"An importance is the {explainer.unit} without that column or {explainer.part}.")
+    if output:
+        print(f"Wrote {output}")
+    return table

@@ -13,29 +13,28 @@ _PICTURES = {"column": "importance", "neighbour": "neighbourhood", "node": "node
 
 
 def page(explainer: Explainer, explanations: list[Explanation]) -> str:
-    model, wants = explainer.model, explainer.task.wants
-    guide = f"A column's bar is the {explainer.unit} when its values are swapped for other nodes'."
+    model, wants, dataset = explainer.model, explainer.task.wants, explainer.data.dataset
+    guide = f"A bar is the {explainer.unit} when those values are swapped for others'."
     if explanations[0].node is not None:
         guide += f" {explainer.guide}"
-        if not wants.several:
-            raised = "the predicted class's probability" if wants.classes else "the value"
-            guide += f" Blue raises {raised}, and orange lowers it."
+    if not wants.several:
+        guide += " Blue raises, and orange lowers. Grey has no one direction."
     return render_page(
         title=f"What drives the predictions of {type(model).__name__}",
-        facts={"task": explainer.task.spec.task},
+        facts={"task": explainer.task.spec.task, "question": dataset.report.question},
         verdict=f"{guide} This shows what the model uses, which need not be a cause in the world.",
-        sections=[_section(explainer, each) for each in explanations],
+        sections=[section(explainer, each) for each in explanations],
     )
 
 
 def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
     drawn = []
     for kind, picture_kind in _PICTURES.items():
-        causes = [cause for cause in found.causes if cause.kind == kind]
+        causes = [c for c in found.causes if c.kind.replace("history", "column") == kind]
         if not (shown := causes[:SHOWN]):
             continue
         picture: Picture = {
-            "kind": picture_kind,
+            "kind": "drivers" if any(c.kind == "history" for c in shown) else picture_kind,
             "scope": f"the {SHOWN} that matter most" if len(causes) > SHOWN else "",
             "names": [cause.name for cause in shown],
             "values": [cause.importance for cause in shown],
@@ -49,16 +48,20 @@ def _pictures(explainer: Explainer, found: Explanation) -> list[Picture]:
     return drawn
 
 
-def _section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
-    title, lines = "The columns that matter overall", found.notes
+def section(explainer: Explainer, found: Explanation) -> dict[str, Any]:
+    title, lines = "What matters overall", found.notes
     if found.node is not None:
-        title = f"{explainer.noun.title()} {explainer.id_of(found.node)}"
+        title = explainer.title(found.node)
         lines = [f"The prediction is {found.prediction}.", *lines]
     # The pictures shorten names, so the table has them whole.
-    rows = [[cause.name, cause.kind, f"{cause.importance:.3g}"] for cause in found.causes[:SHOWN]]
+    rows = [
+        [found.reason(cause) or cause.name, cause.kind, f"{cause.importance:.3g}"]
+        for cause in found.causes[:SHOWN]
+    ]
     return {
         "title": title,
         "text": " ".join(lines),
+        "prose": True,
         "pictures": _pictures(explainer, found),
-        "tables": [Table("Most important first", ["name", "kind", "importance"], rows)],
+        "tables": [Table("Most important first", ["cause", "kind", "importance"], rows)],
     }

@@ -18,6 +18,10 @@ _GUIDES = {
     "the finds that are right. A curve near the top right corner is good.",
     "reliability": "On the dashed line, what the model states comes true as often as it says. "
     "Below the line it is too sure, and above it too cautious.",
+    "gains": "Go down the list from the highest prediction. The curve says how much of all that "
+    "there is to find you have found by then. The higher above the dashed line, the better.",
+    "totals": "The list is cut into ten equal parts. Where the two bars of a part are alike, its "
+    "predictions add up to what really happened.",
     "histogram": "How many pairs got each score. The less the two colours overlap, the better the "
     "model tells them apart.",
     "degree": "Lower is better. Tall bars on the left mean that nodes with few neighbours are "

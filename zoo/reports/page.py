@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from datamodules.errors import UsageError
+from zoo.config.flags import Flag
 from zoo.experiments import render, results, summary
+from zoo.reports import outcome
 from zoo.reports.template import render_page
 from zoo.runs import display
 from zoo.runs.restored import restore
@@ -32,7 +35,21 @@ _SAVED = "diagnostics.json"
 _FACTS = ("task", "variant", "split", "split_index", "direction", "seed", "device")
 
 
-def of_run(folder: Path, safe: bool = True) -> str:
+def write_report(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) -> Path:
+    """`flags` give a run the data that its folder cannot hold."""
+    is_run = any((folder / name).is_file() for name in ("result.json", "metrics.csv"))
+    if not (is_run or (folder / results.RESULTS).is_file()):
+        raise UsageError(
+            f"{folder} is neither a run's folder (with result.json or metrics.csv) "
+            "nor a benchmark's (with results.csv)."
+        )
+    file = folder / "report.html"
+    write_text(file, of_run(folder, safe, flags) if is_run else of_benchmark(folder, safe))
+    print(f"Wrote {file}.")
+    return file
+
+
+def of_run(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) -> str:
     file, config = folder / "result.json", folder / "config.yaml"
     result = read_record(Result, file) if file.exists() else None
     if result is None:
@@ -42,11 +59,12 @@ def of_run(folder: Path, safe: bool = True) -> str:
         notes = list(result["warnings"])
         metrics = {name: value for name, value in result["metrics"].items() if value is not None}
     pictures, tested = [], any(name.startswith("test/") for name in metrics)
-    constant, drawing = {}, None
+    constant, drawing, worth = {}, None, None
     try:
-        found = _diagnostics(folder, tested, result["evaluation_digest"] if result else None, safe)
+        digest = result["evaluation_digest"] if result else None
+        found = _diagnostics(folder, tested, digest, [*flags, Flag("safe", str(safe))])
         pictures, constant = list(found["pictures"].values()), found["constant"]
-        drawing = found.get("sketch")
+        drawing, worth = found.get("sketch"), found.get("outcome")
     except Unsafe:
         raise
     except (UsageError, OSError) as error:
@@ -54,19 +72,22 @@ def of_run(folder: Path, safe: bool = True) -> str:
     pictures += _curves(folder / "metrics.csv", result["best_epoch"] if result else None)
     for note in notes:
         print(note, file=sys.stderr)
+    question, sections = worth and worth["question"], outcome.sections(worth)
     page = partial(
         render_page,
         notes=notes,
         sketch=drawing,
-        sections=[{"pictures": pictures}],
+        answer=worth["text"] if worth and question else None,
+        opening=sections if question else [],
+        sections=[{"pictures": pictures}, *([] if question else sections)],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
     )
     if result is None:
-        return page(title=folder.name, facts={}, cards={})
+        return page(title=question or folder.name, facts={}, cards={})
     task = summary.task_class(result["task"])
     return page(
-        title=f"{result['model']} on {result['data']}",
-        facts={name: result.get(name) for name in _FACTS},
+        title=question or f"{result['model']} on {result['data']}",
+        facts={name: result.get(name) for name in ("model",) * bool(question) + _FACTS},
         cards=_cards(result, metrics),
         verdict=result["graph_gain"]["sentence"] if "graph_gain" in result else None,
         leaderboard=_leaderboard(folder / "leaderboard.csv", result["task"]),
@@ -113,30 +134,30 @@ def of_benchmark(folder: Path, safe: bool = True) -> str:
     )
 
 
-def _diagnostics(folder: Path, tested: bool, digest: str | None, safe: bool) -> Diagnostics:
+def _diagnostics(folder: Path, tested: bool, digest: str | None, flags: list[Flag]) -> Diagnostics:
     """They are saved beside the checkpoint, so that a later report needs no data."""
     checkpoint, saved = folder / "best.ckpt", folder / _SAVED
     with checkpoint.open("rb") as file:
         key: list[str | bool] = [hashlib.file_digest(file, "sha256").hexdigest(), tested]
     earlier = read_record(Diagnostics, saved) if saved.exists() else None
-    if earlier is not None and earlier["key"] == key and "sketch" in earlier:
+    if earlier is not None and earlier["key"] == key and {"sketch", "outcome"} <= earlier.keys():
         return earlier
     try:
-        found = _diagnose(checkpoint, key, tested, digest, safe)
+        found = _diagnose(checkpoint, key, tested, digest, flags)
     except (UsageError, OSError):
         if earlier is None or earlier["key"] != key:
             raise
-        return earlier  # Without a sketch, which is better than nothing.
+        return earlier  # It lacks some pictures, which is better than nothing.
     write_text(saved, json.dumps(found))
     return found
 
 
 def _diagnose(
-    checkpoint: Path, key: list[str | bool], tested: bool, digest: str | None, safe: bool
+    checkpoint: Path, key: list[str | bool], tested: bool, digest: str | None, flags: list[Flag]
 ) -> Diagnostics:
     # Any change is refused below, and a report takes no flag that accepts one.
-    flags = [f"--ckpt_path={checkpoint}", "--trainer.devices=1", "--data.accept_drift=true"]
-    predictor = restore([*flags, f"--safe={safe}"])
+    fixed = ["--trainer.devices=1", "--data.accept_drift=true"]
+    predictor = restore([f"--ckpt_path={checkpoint}", *flags, *fixed])
     model, data = predictor.model, predictor.data
     if data.fingerprint != data.spec.fingerprint:
         raise UsageError("The graph has changed since the run.")
@@ -148,6 +169,7 @@ def _diagnose(
         "pictures": diagnose(model, data, tested),
         "constant": constant_scores(model, data, tested),
         "sketch": sketch(data, tested),
+        "outcome": outcome.measure(model, data, tested),
     }
 
 

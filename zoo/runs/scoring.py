@@ -9,7 +9,7 @@ from zoo.outputs.destinations import check_output
 from zoo.runs import closing, display, result, score_warnings
 from zoo.runs.restored import Restored, restore
 from zoo.storage.json_files import write_record
-from zoo.storage.records import Result
+from zoo.storage.records import Metrics, Result
 
 
 def score(predictor: Restored, stage: str) -> Result | None:
@@ -36,15 +36,16 @@ def score(predictor: Restored, stage: str) -> Result | None:
     }
 
 
-def show_scores(flags: Sequence[str | Flag], stage: str, output: Path | None) -> None:
+def show_scores(flags: Sequence[str | Flag], stage: str, output: Path | None) -> Metrics:
     """Print the metrics, and write them to `output` if there is one."""
     if output:
         check_output(output, (".json",))
     predictor = restore(flags, output)
     if (outcome := score(predictor, stage)) is None:
-        return
+        return {}
     display.show_metrics(outcome["metrics"], predictor.model.task, outcome["scored"])
     score_warnings.show(score_warnings.about_scores(predictor.data, outcome["metrics"]))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         write_record(outcome, output)
+    return outcome["metrics"]

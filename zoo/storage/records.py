@@ -150,6 +150,15 @@ class Result(Description):
     graph_gain: NotRequired[GraphGain]
 
 
+class Outcome(TypedDict):
+    """What held-out predictions are worth: in words, and as sections of a page."""
+
+    question: str
+    text: str
+    pictures: list[Any]
+    drivers: NotRequired[Any]
+
+
 class Diagnostics(Versioned):
     """diagnostics.json. `key` says which checkpoint and which split the pictures show."""
 
@@ -157,6 +166,7 @@ class Diagnostics(Versioned):
     pictures: dict[str, Any]
     constant: dict[str, float]
     sketch: NotRequired[Any]
+    outcome: NotRequired[Outcome]
 
 
 class FailedRun(Versioned):

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from textwrap import fill
 from typing import Any, Literal
 
 import matplotlib.style
@@ -13,7 +14,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize, SymLogNorm, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 Picture = dict[str, Any]
 
@@ -133,10 +134,33 @@ def _degree(axes: Axes, picture: Picture) -> None:
     axes.set(xlabel=picture["x_label"], ylabel=picture["y_label"], ylim=(0, None))
 
 
+def _gains(axes: Axes, picture: Picture) -> None:
+    for name, found in picture["lines"].items():
+        axes.plot(np.linspace(0, 1, len(found)), found, label=f" {_short(name, 32)}")
+    axes.plot([0, 1], [0, 1], color=_MUTED, linestyle="--", label=" at random")
+    axes.set(xlabel="share taken, from the highest prediction down", xlim=(0, 1), ylim=(0, 1.02))
+    axes.set(ylabel=_short(picture["y_label"], 40))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.grid(color="#eef0f4")
+    axes.legend(loc="lower right")
+
+
+def _totals(axes: Axes, picture: Picture) -> None:
+    groups = np.arange(len(picture["real"])) + 1
+    for shift, name, colour in ((-0.2, "predicted", _COLOURS[0]), (0.2, "real", _COLOURS[-1])):
+        axes.bar(groups + shift, picture[name], 0.4, label=name, color=colour)
+    axes.set(xlabel="tenth, from the highest prediction down", xticks=groups)
+    axes.set(ylabel=_short(picture["y_label"], 40))
+    axes.yaxis.set_major_formatter("{x:,.10g}")
+    axes.legend()
+
+
 def _targets(axes: Axes, picture: Picture) -> None:
     rows = range(len(picture["names"]))
     axes.bar_label(axes.barh(rows, picture["values"], height=0.7), fmt="%.3g", padding=2, size=8)
-    axes.set_yticks(rows, [_short(name) for name in picture["names"]], size=9)
+    names = [_short(name, 60 if picture["kind"] == "drivers" else 18) for name in picture["names"]]
+    axes.set_yticks(rows, [fill(name, 30) for name in names], size=9 - (len(names) > 9))
     axes.invert_yaxis()
     axes.margins(x=0.15)
     axes.set(xlabel=picture["x_label"])
@@ -174,7 +198,7 @@ def _neighbourhood(axes: Axes, picture: Picture) -> None:
 
 
 def _side_colour(raises: bool | None) -> str:
-    return _COLOURS[raises is False]
+    return "#98a2b3" if raises is None else _COLOURS[not raises]
 
 
 def _node_colours(axes: Axes, picture: Picture, count: int) -> np.ndarray:
@@ -281,6 +305,9 @@ _KINDS: dict[str, tuple[str, Callable[[Axes, Picture], None]]] = {
     "size": ("Error by graph size", _degree),
     "targets": ("Score of each target", _targets),
     "importance": ("Columns", _importance),
+    "drivers": ("Columns and history", _importance),
+    "gains": ("Gains", _gains),
+    "totals": ("Predicted against real totals", _totals),
     "node_importance": ("Nodes", _importance),
     "neighbourhood": ("Neighbours", _neighbourhood),
     "projection": ("Embeddings", _projection),
