@@ -61,7 +61,7 @@ def test_a_column_counts_through_its_sums_and_means(sales):
 def test_the_report_opens_with_the_question_and_what_the_test_showed(sales):
     run = asked(sales, f'sum("{TABLE}".price)', name=TABLE)
     assert zoo.test(run)["test/mae"] == pytest.approx(run.metrics["test/mae"])
-    page = Page(zoo.report(run).parent)
+    page = Page(zoo.report(run, output="new/report.html").parent)
     assert "i" not in page.tags and "on Database" not in page.text
     assert f'will sum("{TABLE}".price) be over the next 30 days?' in page.text
     predicted = zoo.predict(run, at=TEST).prediction.sum()

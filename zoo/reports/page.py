@@ -15,6 +15,7 @@ import pandas as pd
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag
 from zoo.experiments import render, results, summary
+from zoo.outputs.destinations import check_output
 from zoo.reports import outcome
 from zoo.reports.template import render_page
 from zoo.runs import display
@@ -35,7 +36,7 @@ _SAVED = "diagnostics.json"
 _FACTS = ("task", "variant", "split", "split_index", "direction", "seed", "device")
 
 
-def write_report(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) -> Path:
+def write_report(folder: Path, output: Path | None, safe: bool, flags: Sequence[Flag] = ()) -> Path:
     """`flags` give a run the data that its folder cannot hold."""
     is_run = any((folder / name).is_file() for name in ("result.json", "metrics.csv"))
     if not (is_run or (folder / results.RESULTS).is_file()):
@@ -43,7 +44,10 @@ def write_report(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) ->
             f"{folder} is neither a run's folder (with result.json or metrics.csv) "
             "nor a benchmark's (with results.csv)."
         )
-    file = folder / "report.html"
+    file = output or folder / "report.html"
+    if file.resolve() != (folder / "report.html").resolve():
+        check_output(file, (".html",))
+        file.parent.mkdir(parents=True, exist_ok=True)
     write_text(file, of_run(folder, safe, flags) if is_run else of_benchmark(folder, safe))
     print(f"Wrote {file}.")
     return file
