@@ -51,6 +51,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
     },
     2: {
         "data.accept_drift": False,
+        "data.windows": False,
         "data.for_each": None,
         "data.within": None,
         "data.every": None,

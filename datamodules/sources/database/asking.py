@@ -17,7 +17,7 @@ from datamodules.sources.database.loading import RawDatabase, link, read_tables,
 from datamodules.sources.database.order import Order
 from datamodules.sources.database.question import Question, entity_of_each, find_entities, span_of
 from datamodules.sources.database.schema import Schema
-from datamodules.sources.database.stages import LATEST, Subjects, assemble
+from datamodules.sources.database.stages import LATEST, Sight, Subjects, assemble
 from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.target import Target
 from datamodules.tables.columns.times import shown_time
@@ -48,7 +48,7 @@ def read_question(
     encoding: RelationalEncoding,
     schema: Schema,
     asked: Asked,
-    lag: float | None,
+    sight: Sight,
 ) -> Dataset:
     tables = read_tables(schema, as_dates=True)
     dates = all(rows.dates for rows in tables.values() if rows.times is not None)
@@ -94,7 +94,7 @@ def read_question(
     lengths = [question.within * factor for factor in (1 / 12, 1 / 3, 1, 2, 4)]
     lengths = [float(round(x)) or x for x in lengths] if question.within % 1 == 0 else lengths
     subjects = subjects._replace(lengths=lengths, first=expression.columns, asked_at=asked.at)
-    dataset = assemble(data, encoding, raw, subjects, labels, lag)
+    dataset = assemble(data, encoding, raw, subjects, labels, sight)
     rows, names = dataset.rows, data.fitted.class_names if data.fitted else None
     distinct, index = np.unique(subjects.times, return_inverse=True)
     shown = pa.array([shown_time(each, dates) for each in distinct], pa.string()).take(index)

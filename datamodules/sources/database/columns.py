@@ -16,7 +16,7 @@ from datamodules.sources.database.leaks import ask_before_training
 from datamodules.sources.database.loading import ALL, RawDatabase, link, read_tables
 from datamodules.sources.database.order import Order, content
 from datamodules.sources.database.schema import Schema
-from datamodules.sources.database.stages import Subjects, assemble, check_tables
+from datamodules.sources.database.stages import Sight, Subjects, assemble, check_tables
 from datamodules.tables import split_column
 from datamodules.tables.base import LabelledTables, column_names
 from datamodules.tables.columns.times import shown_time
@@ -24,6 +24,7 @@ from datamodules.tables.labels import Labels
 
 # More new rows past `until` than this share show that time has moved on.
 _FEW_LATER_ROWS = 0.01
+_LATEST_ROWS = Sight(windows=False)
 
 
 def read_relational(
@@ -33,7 +34,7 @@ def read_relational(
     target: str,
     columns: list[str],
     until: str | None = None,
-    lag: float | None = None,
+    sight: Sight = _LATEST_ROWS,
 ) -> Dataset:
     """`columns` are the targets in the table named `target`."""
     data.check_honoured([Relational])
@@ -52,7 +53,7 @@ def read_relational(
         ask_before_training(raw, until, own.times is not None, schema.inferred)
     labels = _labels(data, raw, columns, encoding)
     now, doubts = _horizons(raw, until, encoding, training=data.fitted is None)
-    dataset = assemble(data, encoding, raw, Subjects(np.arange(own.size), now), labels, lag)
+    dataset = assemble(data, encoding, raw, Subjects(np.arange(own.size), now), labels, sight)
     dataset.report.doubts += doubts
     if own.ids is None and (cells := content(own, unseen)):
         texts = (pc.cast(each, pa.string()).fill_null("") for each in cells)

@@ -20,7 +20,7 @@ from datamodules.sources.database.loading import read_tables
 from datamodules.sources.database.question import span_of
 from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
-from datamodules.sources.database.stages import LATEST
+from datamodules.sources.database.stages import LATEST, Sight
 from datamodules.storage.addresses import SqlTable, concealed
 from datamodules.tables.base import LabelledTables, Source
 
@@ -49,6 +49,7 @@ class Database(LabelledTables):
         test_from: When its test begins. By default likewise.
         at: The time for which a trained model answers its question. `zoo predict` takes `latest`,
             which is just after the latest row.
+        windows: Give a new model exact totals of all earlier rows, in several windows of time.
     """
 
     path_arguments = ("schema",)
@@ -68,6 +69,7 @@ class Database(LabelledTables):
         val_from: str | float | None = None,
         test_from: str | float | None = None,
         at: str | float | None = None,
+        windows: bool = True,
         **kwargs: Any,
     ) -> None:
         if schema is None:
@@ -77,7 +79,7 @@ class Database(LabelledTables):
             schema = UserDict({**schema, "url": concealed(schema["url"])})
         self.schema, self.target, self.lag = concealed(schema), target, lag
         self.until = None if until is None else str(until)
-        self.for_each, self.split_column = for_each, split_column
+        self.for_each, self.split_column, self.windows = for_each, split_column, windows
         given = (within, every, active, val_from, test_from, at)
         spans = [None if each is None else str(each) for each in given]
         self.within, self.every, self.active, self.val_from, self.test_from, self.at = spans
@@ -149,18 +151,16 @@ class Database(LabelledTables):
             encoding = self._encoding(RelationalEncoding, FORMAT_VERSION, {"tables"}, refusal)
             if schema.proposed:
                 encoding.proposed = schema.proposed
-            schema = schema.remembering(encoding)
+            schema, sight = schema.remembering(encoding), Sight(self.lag, self.windows)
             if encoding.question if self.fitted else self.for_each:
                 asked = Asked(*(getattr(self, name) for name in Asked._fields))
-                dataset = read_question(self, encoding, schema, asked, self.lag)
+                dataset = read_question(self, encoding, schema, asked, sight)
             elif self.at or self.for_each:
                 raise UsageError("--data.at and --data.for_each need a model of a question.")
             else:
                 table, names = self._target_table(schema), (self.target or "").split(",")
                 columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
-                dataset = read_relational(
-                    self, encoding, schema, table, columns, self.until, self.lag
-                )
+                dataset = read_relational(self, encoding, schema, table, columns, self.until, sight)
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
         dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))

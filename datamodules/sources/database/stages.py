@@ -59,13 +59,20 @@ class Subjects(NamedTuple):
     asked_at: str | None = None
 
 
+class Sight(NamedTuple):
+    """What a new model sees of the past, as the flags of these names say."""
+
+    lag: float | None = None
+    windows: bool = True
+
+
 def assemble(
     data: LabelledTables,
     encoding: RelationalEncoding,
     raw: RawDatabase,
     subjects: Subjects,
     labels: Labels,
-    lag: float | None,
+    sight: Sight,
 ) -> Dataset:
     """Fits what a trained model does not bring, and encodes the tables."""
     check_tables(data, encoding, raw.tables)
@@ -90,9 +97,10 @@ def assemble(
     if data.fitted is not None:
         _check_alike(raw, encoding, data.fitted.schema)
     encoded = encode(raw, encoding)
-    layout = (
-        data.fitted.schema if data.fitted else _fit_layout(data, raw, encoded, seen, border, lag)
-    )
+    if data.fitted is None:
+        layout = _fit_layout(data, raw, encoded, seen, border, sight.lag)
+    else:
+        layout = data.fitted.schema
     has_moment = is_question or raw.target.times is not None or raw.end < np.inf
     related = RelatedTables(
         layout,
@@ -106,7 +114,7 @@ def assemble(
         ranks,
     )
     structure = Relational(related)
-    if data.fitted is None:
+    if data.fitted is None and sight.windows:
         _fit_windows(structure, raw, encoding, encoded, seen, subjects, train)
     dataset = _dataset(raw, labels, encoding, encoded, structure, subjects)
     if data.fitted is None and layout["lag"]:
