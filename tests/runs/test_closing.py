@@ -71,6 +71,6 @@ def test_a_metric_without_a_description_keeps_its_row(capsys):
         luck = Metric(True)
 
     task = Own(datamodules.KarateClub().spec)
-    display.show_metrics({"val/luck": 0.5, "val/ap": 0.25}, task)
+    display.show_metrics({"metrics": {"val/luck": 0.5, "val/ap": 0.25}, "scored": {}}, task)
     shown = capsys.readouterr().out
     assert row(shown, "luck") == ["0.5000"] and "average precision" in shown

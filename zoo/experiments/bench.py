@@ -39,6 +39,7 @@ from zoo.storage.comparison import identity
 from zoo.storage.folders import BENCHMARK, claiming
 from zoo.storage.json_files import read_record, write_record
 from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result
+from zoo.tasks.rivals import with_rules
 from zoo.tracking.experiment import Experiment
 
 DEFAULT_SEEDS = 5
@@ -141,7 +142,7 @@ class Cell:
             reported = {name: result.get(name) for name in _REPORTED}
             if registry.TASKS.load(result["task"]).wants.links and result["split"] != "time":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
-            return row | reported | self.entry.labels | {"status": "ok"} | result["metrics"]
+            return row | reported | self.entry.labels | {"status": "ok"} | with_rules(result)
         if (self.folder / _FAILURE).exists():
             message = read_record(FailedRun, self.folder / _FAILURE)["message"]
             return row | {"split_index": self.split_index, "status": "failed", "error": message}

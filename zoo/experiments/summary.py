@@ -51,7 +51,7 @@ def summarise(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
     rows = []
     for setting, ranking, methods in by_setting(runs, chosen):
         metric = ranking.name if ranking else None
-        for method, own in methods.items():
+        for method, own in (methods | _rules(methods, metric)).items():
             done = own[own["status"] == "ok"]
             values = scores(own, metric).to_numpy()
             validation = scores(own, metric and f"val/{metric.partition('/')[2]}")
@@ -67,6 +67,18 @@ def summarise(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
                 | {"failed": len(own) - len(done)}
             )
     return pd.DataFrame(rows, columns=_SUMMARY)
+
+
+def _rules(methods: dict[str, pd.DataFrame], metric: str | None) -> dict[str, pd.DataFrame]:
+    """Each baseline that the runs hold as `RULE/METRIC`, as a method with one run for each split."""
+    runs, found = pd.concat(methods.values()), {}
+    for column in runs.columns[runs.columns.str.endswith(f"/{metric}")]:
+        rule = column.removesuffix(f"/{metric}")
+        if len(own := runs.dropna(subset=column).drop_duplicates(["split_index", column])):
+            scored = own.filter(like=f"{rule}/").rename(columns=lambda k: k.partition("/")[2])
+            found[rule] = scored.join(own[["seed", "split_index", "status"]])
+            found[rule][["seconds", "epochs"]] = np.nan
+    return found
 
 
 def compare(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:

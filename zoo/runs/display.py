@@ -93,23 +93,25 @@ def show_kept(result: Result, by_monitor: bool) -> None:
     )
 
 
-def show_metrics(
-    metrics: dict[str, float | None], task: Task, scored: dict[str, dict[str, int]] | None = None
-) -> None:
-    """A row for each metric and for each unit of `scored`, and a column for each split."""
+def show_metrics(result: Result, task: Task) -> None:
+    """A row for each metric and each unit that was scored; a column for each split and rule."""
+    metrics, rules = result["metrics"], result.get("baselines", {})
     stages = [stage for stage in _STAGES if any(key.startswith(f"{stage}/") for key in metrics)]
     if not stages:
         return
-    rows = [["metric", *stages, ""]]
+    columns = [(stage, metrics) for stage in stages] + [(stages[-1], r) for r in rules.values()]
+    rows = [["metric", *stages, *["baseline"] * len(rules), ""]]
     for name in dict.fromkeys(key.partition("/")[2] for key in metrics):
-        values = (metrics.get(f"{stage}/{name}") for stage in stages)
+        values = (scores.get(f"{stage}/{name}") for stage, scores in columns)
         meaning = task.metrics[name].meaning if name in task.metrics else ""
         rows.append([name, *("-" if v is None else _digits(v) for v in values), meaning])
-    rows += count_rows(scored or {}, stages, "-")
+    rows += count_rows(result["scored"], [stage for stage, _ in columns], "-")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells, meaning in rows:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:-1], strict=True))
         print("  ".join([name.ljust(widths[0]), *padded, meaning]).rstrip())
+    for rule in rules:
+        print(f'The baseline predicts "{rule}", and is scored on {stages[-1]}.')
     for remark in [*about_training(metrics, type(task)), *task.remarks()]:
         print(remark)
 

@@ -35,6 +35,7 @@ from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.json_files import write_record
 from zoo.storage.records import Checkpoint, Metrics, Result
+from zoo.tasks.rivals import rule_metrics
 from zoo.tracking.experiment import Experiment
 from zoo.tracking.tracker import Tracker, abandon
 from zoo.training import internals
@@ -130,7 +131,7 @@ def train(
         display.show_kept(
             result, config.keep == "best" and checkpointer.record.best_epoch is not None
         )
-        display.show_metrics(result["metrics"], model.task, result["scored"])
+        display.show_metrics(result, model.task)
         print(f"\nSaved in {run_dir}")
     if trainer.is_global_zero and test:
         score_warnings.show(doubts)
@@ -246,7 +247,8 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
         sample = partial(closing.training_sample, trainer, model, datamodule)
         amounts = torch.tensor(datamodule.examples.evaluation("train").target)
         model.task.begin_calibration(sample, amounts)
-    for stage in ("val", "test") if test else ("val",):
+    stages = ("val", "test") if test else ("val",)
+    for stage in stages:
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
     if test:
         for name, value in closing.training_scores(trainer, model, datamodule).items():
@@ -258,6 +260,7 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
         "best_epoch": best_epoch,
         "scored": closing.counts(model.task, datamodule, metrics),
         "metrics": metrics,
+        "baselines": rule_metrics(model.task, datamodule, stages),
         "resumed": checkpointer.is_resumed,
         "trained_on": (model.spec or datamodule.spec).origin.key,
         "warnings": [],

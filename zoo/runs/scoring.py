@@ -10,6 +10,7 @@ from zoo.runs import closing, display, result, score_warnings
 from zoo.runs.restored import Restored, restore
 from zoo.storage.json_files import write_record
 from zoo.storage.records import Metrics, Result
+from zoo.tasks.rivals import rule_metrics
 
 
 def score(predictor: Restored, stage: str) -> Result | None:
@@ -32,6 +33,7 @@ def score(predictor: Restored, stage: str) -> Result | None:
         "best_epoch": epoch,
         "scored": closing.counts(model.task, data, metrics),
         "metrics": metrics,
+        "baselines": rule_metrics(model.task, data, [stage]),
         "warnings": data.warnings + score_warnings.about_scores(data, metrics),
     }
 
@@ -43,7 +45,7 @@ def show_scores(flags: Sequence[str | Flag], stage: str, output: Path | None) ->
     predictor = restore(flags, output)
     if (outcome := score(predictor, stage)) is None:
         return {}
-    display.show_metrics(outcome["metrics"], predictor.model.task, outcome["scored"])
+    display.show_metrics(outcome, predictor.model.task)
     score_warnings.show(score_warnings.about_scores(predictor.data, outcome["metrics"]))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

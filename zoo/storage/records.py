@@ -100,7 +100,7 @@ class Checkpoint(Stamp):
 
 
 class GraphGain(TypedDict):
-    """What the graph added to the columns, as `zoo auto` measures it."""
+    """What the graph added to the best simple rival, as `zoo auto` measures it."""
 
     metric: str
     with_it: float | None
@@ -108,6 +108,7 @@ class GraphGain(TypedDict):
     low: float | None
     high: float | None
     sentence: str
+    rival: NotRequired[str]
 
 
 class Description(Versioned):
@@ -142,6 +143,8 @@ class Result(Description):
     #: For each unit, such as nodes, how many each stage scored.
     scored: dict[str, dict[str, int]]
     metrics: Metrics
+    #: By its name, the scores of each simple rule that the data has.
+    baselines: NotRequired[dict[str, Metrics]]
     resumed: bool
     #: Identifies the data and the split that the model learnt from.
     trained_on: NotRequired[str]

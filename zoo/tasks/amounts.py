@@ -27,6 +27,10 @@ class Linear:
         values = scores * self.std + self.mean
         return values.clamp(min=0) if self.floor == 0 else values
 
+    def scores(self, values: Tensor) -> Tensor:
+        """The inverse of `values`."""
+        return (values - self.mean) / self.std
+
     def best_score(self, target: Tensor) -> Tensor:
         return (target.mean() - self.mean) / self.std
 
@@ -67,6 +71,11 @@ class LogLink(Linear):
     def values(self, scores: Tensor) -> Tensor:
         return self._relative(scores) * self.unit
 
+    def scores(self, values: Tensor) -> Tensor:
+        logs = (values / self.unit).clamp(min=1e-12).log()
+        inside = logs.clamp(_LEAST_SCORE, self.greatest_score)
+        return (inside + (logs - inside).sign() * (logs - inside).abs().expm1()) / self.spread
+
     def best_score(self, target: Tensor) -> Tensor:
         return (target.mean() / self.unit).log().clamp(min=_LEAST_SCORE) / self.spread
 
@@ -86,6 +95,9 @@ class Logged(Linear):
 
     def values(self, scores: Tensor) -> Tensor:
         return super().values(scores).expm1().clamp(min=0)
+
+    def scores(self, values: Tensor) -> Tensor:
+        return super().scores(values.clamp(min=0).log1p())
 
     def best_score(self, target: Tensor) -> Tensor:
         return super().best_score(target.log1p())

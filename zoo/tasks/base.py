@@ -191,6 +191,10 @@ class Task(nn.Module):
         """The one row of output that suits these training targets best, for a baseline."""
         return None
 
+    def scores_of(self, answers: Tensor) -> Tensor | None:
+        """The uncalibrated output that predicts just these targets, for a baseline."""
+        return None
+
     def remarks(self) -> list[str]:
         """Lines on how to read the metrics."""
         return []

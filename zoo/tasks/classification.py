@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
@@ -155,6 +155,9 @@ class Classification(Task):
 
     def constant(self, target: Tensor) -> Tensor:
         return (target.bincount(minlength=self.spec.num_classes).clamp(0.5) / len(target)).log()
+
+    def scores_of(self, answers: Tensor) -> Tensor:
+        return one_hot(answers, self.spec.num_classes).double().clamp(min=1e-9).log()
 
     def remarks(self) -> list[str]:
         names, lines = self.spec.class_names or [], []

@@ -179,6 +179,9 @@ class Regression(Task):
     def constant(self, target: Tensor) -> Tensor:
         return self.scale.best_score(_amounts(target).cpu().double()).reshape(1)
 
+    def scores_of(self, answers: Tensor) -> Tensor:
+        return self.scale.scores(answers.double())[:, None]
+
     def remarks(self) -> list[str]:
         lines = [self._about_intervals(self.level)] if self.calibration else []
         if isinstance(self.scale, Logged) and "balance" not in self.calibration:

@@ -17,6 +17,7 @@ from datamodules.errors import UsageError
 from zoo.errors import Refused
 from zoo.module import GraphModule
 from zoo.storage.records import Arguments, Result
+from zoo.tasks.rivals import with_rules
 from zoo.tracking import figures
 from zoo.tracking.diagnostics import diagnose
 from zoo.tracking.experiment import Experiment
@@ -137,7 +138,7 @@ def conclude(
         }
     )
     # Left alone, the summary would hold the last epoch's values and not the kept weights'.
-    run.summary.update(result["metrics"])
+    run.summary.update(with_rules(result))
     metric = model.task.metric(f"{'test' if tested else 'val'}/{result.get('headline')}")
     if (value := result["metrics"].get(metric.name)) is not None:
         score = value if metric.higher_is_better else -value

@@ -76,6 +76,13 @@ def _least(objective: Callable[[Tensor], Tensor], count: int) -> np.ndarray:
     return minimize(value_and_slope, start, jac=True, bounds=[(0, 10)] * count).x
 
 
+def best_of(labels: Labels, metric: Metric, scores: dict[str, Tensor]) -> str:
+    """The name of the best by `metric`, and the first of any that tie."""
+    sign = 1 if metric.higher_is_better else -1
+    values = [sign * labels.measure(metric, each) for each in scores.values()]
+    return list(scores)[np.nan_to_num(values, nan=-np.inf).argmax()]
+
+
 def gain(
     labels: Labels, metric: Metric, one: Tensor, other: Tensor, confidence: float = 0.95
 ) -> Gain:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from torch import Tensor
 
 from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag, Keyword
 from zoo.errors import Interrupted, RunFailed
 from zoo.experiments import render
 from zoo.experiments.auto import verdict
-from zoo.experiments.auto.blending import blend_weights, gain, mixed
+from zoo.experiments.auto.blending import best_of, blend_weights, gain, mixed
 from zoo.experiments.auto.candidates import shortlist
 from zoo.experiments.auto.preparing import is_same, read_data
 from zoo.experiments.auto.race import Race
@@ -32,6 +33,7 @@ from zoo.storage.json_files import read_record, write_record
 from zoo.storage.records import FORMAT_VERSION, AutoState, FlagValues, GraphGain, Result
 from zoo.storage.upgrade import assumed_arguments
 from zoo.tasks.labels import Labels
+from zoo.tasks.rivals import rule_scores
 
 STATE = SEARCH.marker
 
@@ -162,6 +164,9 @@ class Search:
             blend_weights(validation, self.metric, scores["Constant"], each)
             for each in (scores, alone)
         )
+        name = self._telling_metric()
+        simple = self._simple("val", scores, rival)
+        against = best_of(validation, self.task.metric(name), simple)
         # Everything is chosen. From here on the test labels are read.
         members = [
             {
@@ -183,11 +188,13 @@ class Search:
         stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
         labels = Labels(self.task, self.view, stage)
         outputs = {n: race.outputs(standing[n], labels) for n in {"Constant", *weights, *rival}}
-        metric = self.task.metric(f"{stage}/{self._telling_metric()}")
-        ours, rivals = (mixed(outputs["Constant"], outputs, w) for w in (weights, rival))
-        added = gain(labels, metric, ours, rivals)
+        metric = self.task.metric(f"{stage}/{name}")
+        ours = mixed(outputs["Constant"], outputs, weights)
+        added = gain(labels, metric, ours, self._simple(stage, outputs, rival)[against])
         if len(alone) > 1 or self.view.dataset.rows.featureless:
-            without = "from the columns alone" if len(alone) > 1 else "from a constant"
+            without = (
+                f'from "{against}"' if against in self.view.dataset.rivals else f"from {against}"
+            )
             text = verdict.sentence(
                 added, metric, without, len(labels.nodes), self.data.dataset.structure.unit
             )
@@ -207,17 +214,24 @@ class Search:
             low=low,
             high=high,
             sentence=text,
+            rival=against,
         )
         result["seconds"] = round(self._spent, 3)
         write_record(result, new / "result.json")
         for name in RUN_FILES:
             (new / name).replace(self.home / name)
         shutil.rmtree(new)
-        write_frame(
-            verdict.leaderboard(race, weights, result["metrics"]), self.home / verdict.LEADERBOARD
-        )
+        write_frame(verdict.leaderboard(race, weights, result), self.home / verdict.LEADERBOARD)
         self.state["closed"] = True
         self._save()
+
+    def _simple(
+        self, stage: str, scores: dict[str, Tensor], alone: dict[str, float]
+    ) -> dict[str, Tensor]:
+        """The scores of each rival without the graph. `alone` are the weights of their blend."""
+        constant = scores["Constant"]
+        columns = {"the columns alone": mixed(constant, scores, alone)} if alone else {}
+        return columns | {"a constant": constant} | rule_scores(self.task, self.view, stage)
 
     def _telling_metric(self) -> str:
         """A loss means little to a reader, so the task's main metric stands in for it."""
@@ -227,7 +241,7 @@ class Search:
     def _show(self, board: pd.DataFrame, result: Result) -> None:
         print()
         render.show(verdict.as_table(board, self.metric))
-        display.show_metrics(result["metrics"], self.task, result["scored"])
+        display.show_metrics(result, self.task)
         print(f"\n{result['graph_gain']['sentence']}\n\nSaved in {self.home}")
 
 

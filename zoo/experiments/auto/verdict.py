@@ -9,16 +9,16 @@ from zoo.experiments import render
 from zoo.experiments.auto.blending import Gain
 from zoo.experiments.auto.race import Race
 from zoo.experiments.results import Row
-from zoo.storage.records import Metrics
+from zoo.storage.records import Result
 from zoo.tasks import Metric
 
 LEADERBOARD = "leaderboard.csv"
 
 
-def leaderboard(race: Race, weights: dict[str, float], metrics: Metrics) -> pd.DataFrame:
-    """The blend, which alone has test scores, and then the candidates from the best down."""
+def leaderboard(race: Race, weights: dict[str, float], result: Result) -> pd.DataFrame:
+    """The blend, which alone has test scores, the candidates from the best down, and any rule."""
     total = sum(weights.values()) or 1
-    rows = [{"model": "Blend", "status": "kept", "run": ".", **metrics}]
+    rows = [{"model": "Blend", "status": "kept", "run": ".", **result["metrics"]}]
     for entrant in race.standing + [each for each in race.entrants if each.score is None]:
         row: Row = {"model": entrant.name, "status": "not tried", "error": entrant.error}
         if entrant.error:
@@ -28,6 +28,9 @@ def leaderboard(race: Race, weights: dict[str, float], metrics: Metrics) -> pd.D
             row |= {"share": weights.get(entrant.name, 0) / total, "epochs": entrant.epochs}
             row |= {"seconds": round(entrant.seconds, 1), **race.result_of(entrant)["metrics"]}
         rows.append(row)
+    for rule, own in result.get("baselines", {}).items():
+        validated = {name: value for name, value in own.items() if name.startswith("val/")}
+        rows.append({"model": rule, "status": "baseline", **validated})
     frame, first = pd.DataFrame(rows), ["model", race.metric.name, "share", "epochs", "seconds"]
     scores = [name for name in frame if name.startswith(("val/", "test/")) and name not in first]
     frame = frame.reindex(columns=[*first, "status", *scores, "run", "error"])
@@ -54,7 +57,7 @@ def as_table(board: pd.DataFrame, metric: Metric) -> render.Table:
 
 
 def sentence(gain: Gain, metric: Metric, rival: str, count: int, noun: str = "node") -> str:
-    """`rival` says what the model without the graph had."""
+    """`rival` says where the scores without the graph come from."""
     stage, _, name = metric.name.partition("/")
     unit, points = ("%", " points") if metric.percent else ("", "")
     with_it, without = (render.number(value, metric) + unit for value in gain[:2])
