@@ -165,7 +165,7 @@ class GraphDataModule(DataOptions):
 
     @cached_property
     def provenance(self) -> Provenance:
-        return Provenance(self.dataset, self.fitted, self.all_new, self.accept_drift)
+        return Provenance(self.dataset, self.fitted, self.all_new, self.accept_drift, self.refits)
 
     @property
     def fingerprint(self) -> str:
@@ -293,7 +293,7 @@ class GraphDataModule(DataOptions):
     @property
     def visible_nodes(self) -> np.ndarray | None:
         """The nodes that training may see, or `None` for all."""
-        if not self.inductive:
+        if not self.inductive or self.provenance.holds_nothing_out:
             return None
         return self.parts.not_held_out(len(self.dataset.rows), self.dataset.structure.held_out())
 

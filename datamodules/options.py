@@ -1,5 +1,6 @@
 """The options that every data set takes, with their checks and defaults."""
 
+import copy
 import inspect
 import os
 from collections.abc import Sequence
@@ -106,6 +107,8 @@ class DataOptions(PairOptions):
     adapts_by_default: ClassVar[bool] = True
     #: The shapes that its data can have.
     shapes: ClassVar[tuple[type[Structure], ...]] = (Network,)
+    #: Whether validation and the test are trained on too. See `for_refit`.
+    refits = False
     task: str | None
     _find_task: wants.TaskFinder = staticmethod(wants.built_in)
 
@@ -232,6 +235,16 @@ class DataOptions(PairOptions):
             for name in self._cached_names():
                 vars(self).pop(name, None)
         return self
+
+    def for_refit(self) -> Self:
+        """A copy that holds nothing out, unless this is one already."""
+        if self.refits:
+            return self
+        whole = copy.copy(self)
+        for name in (*self._cached_names(), "_origin", "_latest_view"):
+            vars(whole).pop(name, None)
+        whole.refits = True
+        return whole
 
     @property
     def _target_wants(self) -> wants.Wants:

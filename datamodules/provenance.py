@@ -30,6 +30,7 @@ class Provenance:
         fitted: The trained model's spec, if there is one.
         all_new: Whether the user says that the model saw no item, whatever their ids.
         accept_drift: Whether the user has accepted that the data is unlike training's.
+        refits: Whether the model is to train on validation and the test too.
         left_out: How many items of the data's own test part the model had seen.
         has_moved: Whether any row had to go back to the part that it had in training.
     """
@@ -38,6 +39,7 @@ class Provenance:
     fitted: GraphSpec | None
     all_new: bool
     accept_drift: bool
+    refits: bool = False
     left_out: int = 0
     has_moved: bool = False
 
@@ -49,6 +51,15 @@ class Provenance:
     def digest(self) -> str:
         encoding = self.fitted.preprocessing if self.fitted else self.dataset.encoding
         return self.dataset.digest(self.fingerprint, encoding)
+
+    @property
+    def was_refitted(self) -> bool:
+        return self.fitted is not None and self.fitted.origin.refitted
+
+    @property
+    def holds_nothing_out(self) -> bool:
+        """In a refit, and whenever its model meets the same data again."""
+        return self.refits or (self.was_refitted and self._has_same_digest)
 
     def is_as_trained(self, split_key: str = "", held_key: str = "") -> bool:
         """Whether this is the data of training and, with its keys, the split."""
@@ -62,6 +73,7 @@ class Provenance:
         """Of a model that learns from this split, after whatever it has learnt before."""
         then = self.fitted.origin if self.fitted else Origin(trained="", validated="")
         now = Origin(self.digest, self.fingerprint, split_key, key_of(split.val, split.test))
+        now = replace(now, refitted=self.holds_nothing_out)
         ways = 1 if self.dataset.rows.identifiers is not None else 2
         too_many = ways * (len(split.train) + len(split.val)) > identities.MAX_RECORDED
         if then.trained is None or then.validated is None or too_many:
@@ -90,6 +102,8 @@ class Provenance:
 
     def rows_apart(self, given: Split) -> Split:
         """`given`, with each row that the model has seen moved back to the part that it had."""
+        if self.holds_nothing_out:
+            return Split(np.unique(np.concatenate(given)), given.val[:0], given.test[:0])
         if self.is_as_trained(key_of(given.train), key_of(given.val, given.test)):
             return given
         rows = np.concatenate(given)
@@ -107,6 +121,11 @@ class Provenance:
         if self.fitted is None or self.takes_all_as_new:
             return
         unit = "link" if split.test.ndim == 2 else self.dataset.structure.unit
+        if self.was_refitted and (self._has_same_digest or not len(split[2 if test else 1])):
+            raise UsageError(
+                f"The model was refitted on every labelled {unit} here, so none is held out. Quote "
+                "the scores of the run that it came from, or test it on newer data."
+            )
         unknown = self.fitted.origin.trained is None
         if unknown and not self.is_as_trained(split_key, key_of(split.val, split.test)):
             raise UsageError(

@@ -95,8 +95,6 @@ REFUSED = {
 }
 #: Refused though nothing in the shape stands in the way. Whoever mends one deletes its line.
 NOT_YET = {
-    ("linked tables", "group_by"),
-    ("linked tables", "jump"),
     ("linked tables", "without_labels"),
     ("many graphs", "without_labels"),
 }
@@ -176,6 +174,19 @@ def score(cell):
     assert tested and {name: now[name] for name in tested} == pytest.approx(tested)
 
 
+def refit(cell):
+    cell.zoo("fit", "--refit", cell.run, "--run_dir=all")
+    before, after = zoo.Run(cell.run), zoo.Run("all")
+    assert len(after.history) == before.result["best_epoch"] + 1
+    (counts,) = before.result["scored"].values()
+    assert list(after.result["scored"].values()) == [{"train": sum(counts.values())}]
+    assert after.model.task.calibration == before.model.task.calibration != {}
+    assert set(cell.table("predict", run="all")["split"]) == {"train"}
+    for command in ("test", "validate"):
+        with pytest.raises(Refusal, match="refitted on every labelled"):
+            cell.zoo(command, "--ckpt_path=all")
+
+
 def predict(cell):
     here = cell.table("predict")
     assert here.iloc[:, 0].tolist() == cell.shape.ids
@@ -245,7 +256,7 @@ def inductive(cell):
 
 
 CHECKS = [fit, resume, score, predict, embed, group_by, explain, export, auto]
-CHECKS += [without_labels, jump, inductive]
+CHECKS += [without_labels, jump, inductive, refit]
 
 
 def cells():

@@ -176,6 +176,7 @@ class Origin:
         split_key: Identifies the rows or links that were trained on.
         held_key: Identifies those of validation and of the test.
         trained, validated: Records of those rows or links, from `identities`, unless too many.
+        refitted: Whether the model trained on validation and the test too.
     """
 
     digest: str = ""
@@ -184,6 +185,7 @@ class Origin:
     held_key: str = ""
     trained: str | None = field(default=None, repr=False)
     validated: str | None = field(default=None, repr=False)
+    refitted: bool = False
 
     @property
     def key(self) -> str:

@@ -51,7 +51,9 @@ class HeldOutLinks(NodePairs):
         links = links[links[:, 0] < links[:, 1]]
         num_val, num_test = held_out_counts(data.val_size, data.test_size, len(links))
         rng = np.random.default_rng(data.split_seed + data.split_index)
-        if data.split == "time":
+        if data.provenance.holds_nothing_out:
+            chosen, num_val = np.zeros(0, np.int64), 0
+        elif data.split == "time":
             chosen, num_val = self._hide_latest(links, num_val, num_test)
         else:
             chosen, num_val = self._hide_at_random(links, num_val, num_test, rng)

@@ -26,6 +26,7 @@ def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings:
         quiet: Show no notes, progress or scores.
         settings: Any other flag of `zoo fit`: `trainer={"max_epochs": 50}`, `seed_everything`,
             `run_dir`, `patience`, `monitor`, `recipe`, `config`, `ckpt_path`, `safe` and so on.
+            `refit=run` trains that run's model anew on every labelled example.
 
     Example:
         >>> run = zoo.fit("GCN", "Cora", trainer={"max_epochs": 50})
@@ -35,6 +36,8 @@ def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings:
     if isinstance(net := given.get("class_path"), nn.Module) and not isinstance(net, GraphModule):
         # The short form would train a copy.
         model = given | {"class_path": "zoo.models.plain:Module", "net": net}
+    if data is None and isinstance(earlier := settings.get("refit"), Run):
+        data = earlier.data
     config = resolve(as_flags(model=model, data=data, **settings))
     run = train(config, quiet=quiet, in_place=True)
     run.data = data if config.objects("data") else None

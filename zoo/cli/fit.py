@@ -9,6 +9,7 @@ USAGE = """
 usage: zoo fit --model NAME --data NAME [flags]
        zoo fit --recipe NAME [flags]
        zoo fit --ckpt_path RUN [flags]
+       zoo fit --refit RUN [flags]
 
 Train a model, stop early on validation, and test the best epoch.
 
@@ -30,6 +31,7 @@ Train a model, stop early on validation, and test the best epoch.
   --coverage P          the share of true values that a regression's intervals hold (default 0.9)
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
+  --refit RUN           train RUN's model anew on every labelled example, for its kept epochs
   --safe false          build the classes, callbacks and loggers that someone else's run names
 
 examples:

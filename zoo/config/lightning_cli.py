@@ -50,6 +50,7 @@ class RunOptions:
     wandb: str | None = None
     calibrate: bool = True
     coverage: float | None = None
+    refit: str | None = None
 
 
 class _Parser(LightningArgumentParser):

@@ -11,18 +11,20 @@ import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
+from datamodules.errors import UsageError
 from datamodules.storage.addresses import absolute
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
-from zoo.config.settings import CLASSES, Settings, settings_of
+from zoo.config.settings import CLASSES, Settings, by_flag, settings_of
 from zoo.config.stored_code import suspects
 from zoo.module import GraphModule
 from zoo.registry import find_task
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.arguments import described
+from zoo.storage.folders import STUDY
 from zoo.storage.named_code import admit
-from zoo.storage.records import FORMAT_VERSION, Arguments, StoredConfig
+from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint, FlagValues, StoredConfig
 
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
 
@@ -159,6 +161,8 @@ class Config(RunOptions):
     def stored(self) -> StoredConfig:
         """A copy, laid out as in config.yaml."""
         content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
+        if self.refit is None:
+            del content["refit"]
         for kind, part in (("model", self.model), ("data", self.data)):
             entry = CLASSES[kind].entry_of(part.cls)
             content[kind] = {"class_path": entry.name, "init_args": dict(part.arguments)}
@@ -184,12 +188,47 @@ def resolve(args: Sequence[str | Flag]) -> Config:
     if path is None:
         settings.add_flags(flags)
         path = settings.values.get("ckpt_path")
+    if path is None and (run := settings.values.get("refit")):
+        return _refit(Path(run).expanduser(), flags, safe)
     if path is not None:
+        if any(flag.key == "refit" for flag in flags):
+            raise UsageError("--refit starts a new run, and --ckpt_path resumes one. Give one.")
         checkpoint = checkpoints.read(checkpoints.locate(str(path), "last"))
         settings = settings_of(checkpoint, flags, safe)
         settings.values["ckpt_path"] = path
     settings.safe = safe
     return Config.of(settings)
+
+
+def _refit(run: Path, flags: list[Flag], safe: bool) -> Config:
+    """That run's settings. Of its model and data, only the files may be others."""
+    if (run / STUDY.marker).exists():
+        raise UsageError(
+            f"A study keeps no trained model. Run `zoo fit --config {run / 'best.yaml'}`, and "
+            "refit that run."
+        )
+    chosen = checkpoints.read(checkpoints.locate(run))
+    chosen["config"] = cast(
+        StoredConfig, {**chosen.get("config", {})} | refit_settings(chosen, run)
+    )
+    flags = [flag for flag in flags if flag.key != "refit"]
+    settings = settings_of(chosen, flags, safe)
+    settings.safe = safe
+    config, before = Config.of(settings), by_flag(chosen["config"])
+    now, files = by_flag(config.stored()), [f"data.{n}" for n in config.data.cls.path_arguments]
+    for key in sorted({flag.key for flag in flags} & before.keys() - {*files, *settings.objects}):
+        if key.partition(".")[0] in CLASSES and now.get(key) != before[key]:
+            raise UsageError(
+                f"A refit keeps the model and data settings of {run}. Leave --{key} out."
+            )
+    return config
+
+
+def refit_settings(chosen: Checkpoint, run: Path) -> FlagValues:
+    """As many epochs as the checkpoint has had, with nothing to validate on."""
+    limits = {"max_epochs": chosen.get("epoch", 0) + 1, "max_steps": -1, "limit_val_batches": 0}
+    values: FlagValues = {"refit": str(run.absolute()), "patience": 0, "keep": "last"}
+    return values | {f"trainer.{name}": value for name, value in limits.items()}
 
 
 def build_data(args: list[str]) -> GraphDataModule:

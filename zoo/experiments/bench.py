@@ -38,8 +38,7 @@ from zoo.storage.checkpoint import admit_tasks
 from zoo.storage.comparison import identity
 from zoo.storage.folders import BENCHMARK, claiming
 from zoo.storage.json_files import read_record, write_record
-from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result
-from zoo.tasks.rivals import with_rules
+from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result, with_rules
 from zoo.tracking.experiment import Experiment
 
 DEFAULT_SEEDS = 5

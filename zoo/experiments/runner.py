@@ -17,6 +17,7 @@ _RESERVED = {
     "--run_dir": "Runs are kept under --output.",
     "--seed_everything": "Seeds count from 0; set how many with --seeds.",
     "--ckpt_path": "To resume, repeat the command.",
+    "--refit": "It is for `zoo fit`.",
 }
 
 

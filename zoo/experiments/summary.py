@@ -70,7 +70,7 @@ def summarise(runs: pd.DataFrame, chosen: str | None = None) -> pd.DataFrame:
 
 
 def _rules(methods: dict[str, pd.DataFrame], metric: str | None) -> dict[str, pd.DataFrame]:
-    """Each baseline that the runs hold as `RULE/METRIC`, as a method with one run for each split."""
+    """Each baseline that runs hold as `RULE/METRIC`, as a method with one run for each split."""
     runs, found = pd.concat(methods.values()), {}
     for column in runs.columns[runs.columns.str.endswith(f"/{metric}")]:
         rule = column.removesuffix(f"/{metric}")

@@ -11,6 +11,7 @@ from zoo import models
 from zoo.models.direct import DirectModel
 from zoo.nn.mixture import Mixture
 from zoo.storage import checkpoint as checkpoints
+from zoo.storage.records import Checkpoint
 from zoo.tasks.calibration import Calibration
 from zoo.tasks.labels import Labels
 
@@ -33,6 +34,8 @@ class Blend(DirectModel):
     def __init__(self, members: list[dict[str, Any]] | None = None) -> None:
         super().__init__()
         self.members = members or []
+        #: The members' checkpoints, if a refit has trained them anew.
+        self.refitted: list[Checkpoint] = []
         self._calibration: Calibration = {}
         for member in self.members:
             if (
@@ -81,8 +84,10 @@ class Blend(DirectModel):
 
     def begin_learning(self, labels: Labels) -> None:
         super().begin_learning(labels)
-        for model, member in zip(self._models, self.members, strict=True):
-            saved = checkpoints.read(checkpoints.locate(Path(member["run"])))
+        stored = (checkpoints.read(checkpoints.locate(Path(each["run"]))) for each in self.members)
+        for model, member, saved in zip(
+            self._models, self.members, self.refitted or stored, strict=True
+        ):
             if not labels.data.spec.origin.agrees_with(GraphSpec.of(saved["graph_spec"]).origin):
                 raise UsageError(
                     f"{member['run']} was trained on another graph or split. Run `zoo auto` here."

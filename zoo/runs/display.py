@@ -81,6 +81,12 @@ def _digits(value: float) -> str:
 def show_kept(result: Result, by_monitor: bool) -> None:
     """How long training took, and whose weights the scores are of."""
     epochs, seconds = result["epochs"], result["seconds"]
+    if run := result.get("refit"):
+        print(
+            f"Refitted on every labelled example, for {epochs} epoch{'s' * (epochs > 1)} in "
+            f"{seconds:.1f} s.\nNothing is held out, so quote the scores of {run}, and not these.\n"
+        )
+        return
     if epochs == 1:
         print(f"Trained 1 epoch in {seconds:.1f} s.\n")
         return

@@ -23,7 +23,7 @@ from zoo.base.steps import NonFiniteLoss
 from zoo.config.resolved import Config
 from zoo.config.settings import Settings
 from zoo.errors import Interrupted, RunFailed, broken_job
-from zoo.runs import closing, devices, display, processes, score_warnings, signals
+from zoo.runs import closing, devices, display, processes, refitting, score_warnings, signals
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
@@ -35,6 +35,7 @@ from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.json_files import write_record
 from zoo.storage.records import Checkpoint, Metrics, Result
+from zoo.tasks.calibration import Calibration
 from zoo.tasks.rivals import rule_metrics
 from zoo.tracking.experiment import Experiment
 from zoo.tracking.tracker import Tracker, abandon
@@ -84,14 +85,15 @@ def train(
     with without_noise(), signals.handling(), leaving_devices():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config.derive({"trainer.logger": False} if "logger" in config.trainer else {})
+        data = (data or config.build("data")).for_refit() if config.refit else data
         model, datamodule, trainer = parts = assemble(
             unlogged, resumed, callbacks, data, in_place, learns=True
         )
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
-        model.calibrates = config.calibrate
-        model.is_compared |= compared
+        carried = refitting.carried_calibration(config, datamodule.spec) if config.refit else None
+        model.calibrates = config.calibrate and carried is None
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         checkpointer.inputs = present_inputs(config)
         speaks = trainer.is_global_zero and not quiet
@@ -116,12 +118,16 @@ def train(
             faults = datamodule.warnings
             if trainer.is_global_zero:
                 score_warnings.show(faults)
+            if data and config.refit:
+                refitting.refit_members(parts, config, partial(train, data=data))
             _fit(parts, checkpointer, run_dir)
-            result = _score(parts, checkpointer, test)
+            result = _score(parts, checkpointer, test, carried)
             model.calibrates = model.learns = False
             with _writing(run_dir):
                 checkpointer.write_calibration()
             result["seconds"] = round(time.monotonic() - started, 3)
+            if config.refit:
+                result["refit"] = config.refit
             doubts = score_warnings.about_scores(datamodule, result["metrics"])
             result["warnings"] = faults + doubts
             if trainer.is_global_zero:
@@ -230,7 +236,10 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         raise failure
 
 
-def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
+def _score(
+    parts: Parts, checkpointer: Checkpointer, test: bool, carried: Calibration | None
+) -> Result:
+    """A refit has its calibration `carried` over, and only training scores."""
     model, datamodule, trainer = parts
     profiled: Any = trainer
     if not profiled.profiler.filename:
@@ -247,7 +256,9 @@ def _score(parts: Parts, checkpointer: Checkpointer, test: bool) -> Result:
         sample = partial(closing.training_sample, trainer, model, datamodule)
         amounts = torch.tensor(datamodule.examples.evaluation("train").target)
         model.task.begin_calibration(sample, amounts)
-    stages = ("val", "test") if test else ("val",)
+    stages = ["val", "test"] if test else ["val"]
+    if carried is not None:
+        model.task.calibration, stages = carried, []
     for stage in stages:
         metrics |= results.evaluate(trainer, model, datamodule, stage, seed)
     if test:

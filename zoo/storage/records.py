@@ -57,6 +57,7 @@ class StoredConfig(Identity):
     run_dir: str | None
     wandb: str | None
     ckpt_path: NotRequired[str]
+    refit: NotRequired[str]
 
 
 class Provider(TypedDict):
@@ -151,6 +152,14 @@ class Result(Description):
     seconds: NotRequired[float]
     warnings: list[str]
     graph_gain: NotRequired[GraphGain]
+    #: The run that this one is a refit of, which has the held-out scores.
+    refit: NotRequired[str]
+
+
+def with_rules(result: Result) -> Metrics:
+    """A result's metrics, and each rule's as `RULE/test/auroc`."""
+    rules = result.get("baselines", {}).items()
+    return result["metrics"] | {f"{rule}/{k}": v for rule, own in rules for k, v in own.items()}
 
 
 class Outcome(TypedDict):

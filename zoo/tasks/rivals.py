@@ -9,7 +9,7 @@ from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.core.target_kinds import known
-from zoo.storage.records import Metrics, Result
+from zoo.storage.records import Metrics
 from zoo.tasks.base import Task
 
 
@@ -41,9 +41,3 @@ def rule_metrics(task: Task, data: GraphDataModule, stages: Iterable[str]) -> di
                 {f"{stage}/{k}": float(v) if math.isfinite(v) else None for k, v in values.items()}
             )
     return found
-
-
-def with_rules(result: Result) -> Metrics:
-    """A result's metrics, and each rule's as `RULE/test/auroc`."""
-    rules = result.get("baselines", {}).items()
-    return result["metrics"] | {f"{rule}/{k}": v for rule, own in rules for k, v in own.items()}

@@ -16,8 +16,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.errors import Refused
 from zoo.module import GraphModule
-from zoo.storage.records import Arguments, Result
-from zoo.tasks.rivals import with_rules
+from zoo.storage.records import Arguments, Result, with_rules
 from zoo.tracking import figures
 from zoo.tracking.diagnostics import diagnose
 from zoo.tracking.experiment import Experiment

@@ -82,7 +82,10 @@ def read_question(
     else:
         start, end = float(np.nanmin(events.times)), raw.end_of(events.name)
         given = moment("val_from"), moment("test_from")
-        if encoding.borders is None:
+        if data.refits or (data.fitted and data.fitted.origin.refitted):
+            # Training runs to the end, and only the windows after that can test the model.
+            encoding.borders = encoding.borders or [question.whole_until(end, dates)] * 2
+        elif encoding.borders is None:
             encoding.borders = question.borders(start, end, *given, dates)
         elif any(new not in (None, old) for new, old in zip(given, encoding.borders, strict=True)):
             raise UsageError("A trained model keeps its --data.val_from and --data.test_from.")

@@ -45,6 +45,10 @@ class Question(Record):
         train = seasoned if len(seasoned) else train
         return [train, windows(val_from, test_from), windows(test_from, end)]
 
+    def whole_until(self, end: float, dates: bool) -> float:
+        """Where the last whole window ends, for events until `end`."""
+        return float(np.floor(end) if dates and self.within % 1 == 0 else end)
+
     def borders(
         self, start: float, end: float, val_from: float | None, test_from: float | None, dates: bool
     ) -> list[float]:
@@ -52,7 +56,7 @@ class Question(Record):
         within = self.within
         held = within * max(1, int(_HELD_OUT * (end - start) / within))
         if test_from is None:
-            test_from = (np.floor(end) if dates and within % 1 == 0 else end) - held
+            test_from = self.whole_until(end, dates) - held
             test_from = test_from if val_from is None else max(test_from, val_from + within)
         borders = [float(test_from - held if val_from is None else val_from), float(test_from)]
         first, val, test, last = (shown_time(each, dates) for each in (start, *borders, end))

@@ -21,6 +21,8 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
             raise UsageError(f"zoo auto chooses the model. Leave {name} out, or use `zoo fit`.")
         if name == "--ckpt_path":
             raise UsageError("--ckpt_path does not apply here. To resume, repeat the command.")
+        if name == "--refit":
+            raise UsageError("--refit does not apply here. It is for `zoo fit`.")
     config = resolve([*flags, f"--model={MODELS.own_name('Constant')}"])
     if not takes_one_device(config.trainer):
         raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
