@@ -195,7 +195,8 @@ class Database(LabelledTables):
         fitted = self.fitted
         if hasattr(self.schema, "node_types"):
             return schema_from_pyg(self.schema, self.target, fitted.schema if fitted else None)
-        return read_schema(self.schema, fitted.preprocessing.get("proposed") if fitted else None)
+        proposed = fitted and fitted.preprocessing.get("proposed")
+        return read_schema(self.schema, str(proposed) if proposed else None)
 
     def _target_table(self, schema: Schema) -> str:
         if self.target is None and self.fitted is not None and self.fitted.schema:

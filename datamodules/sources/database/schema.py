@@ -140,7 +140,7 @@ def _inferred(found: Found, proposed: str) -> Schema:
     roles = yaml.load(proposed, _Loader)
     for name in roles.keys() - found.sources.keys():
         raise UsageError(f"The model was trained with the table {name!r}, which this data lacks.")
-    tables = {name: found.entry(name) | each for name, each in roles.items()}
+    tables = {name: each | found.entry(name) for name, each in roles.items()}
     schema = _parsed({"url": found.url, "tables": tables}, Path(), "The schema")
     return schema._replace(inferred=True, proposed=proposed)
 
