@@ -54,3 +54,8 @@ def test_a_refit_resumes_and_repeats_as_a_refit(cli):
 def test_a_refit_keeps_the_chosen_settings(cli, flag):
     cli(*GCN)
     assert flag.partition("=")[0] in cli("fit", "--refit=run", flag, expect=2).stderr
+
+
+def test_a_schedule_that_needs_validation_is_refused(cli):
+    cli(*GCN, "--lr_scheduler=ReduceLROnPlateau")
+    assert "another --lr_scheduler" in cli("fit", "--refit=run", expect=2).stderr

@@ -221,6 +221,11 @@ def _refit(run: Path, flags: list[Flag], safe: bool) -> Config:
             raise UsageError(
                 f"A refit keeps the model and data settings of {run}. Leave --{key} out."
             )
+    if "reducelronplateau" in str(now.get("model.lr_scheduler")).lower():
+        raise UsageError(
+            "ReduceLROnPlateau follows validation, and a refit has none. Fit with another "
+            "--lr_scheduler, and refit that run."
+        )
     return config
 
 

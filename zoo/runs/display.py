@@ -65,7 +65,7 @@ def show_notes(datamodule: GraphDataModule) -> None:
 
 def show_choices(model: GraphModule) -> None:
     """What unset settings have become, where that follows from the data."""
-    if model.spec is None or not model.spec.profile:
+    if model.spec is None or not model.spec.profile or model.spec.origin.refitted:
         return
     choices = [f"{name} {value}".lower() for name, value in model.adapted.items() if value]
     if skewed := model.spec.scaling.get("skewed"):
