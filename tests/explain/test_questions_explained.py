@@ -67,7 +67,10 @@ def test_the_report_opens_with_the_question_and_what_the_test_showed(sales):
     predicted = zoo.predict(run, at=TEST).prediction.sum()
     real = sales.price[sales.day >= TEST].sum()
     assert "300 examples, with the question asked on 2024-04-30" in page.text
-    assert f"total at {predicted:,.0f}, and in fact it was {real:,}" in page.text
+    assert f"total at {predicted:,.0f}, and the real one was {real:,}" in page.text
+    last = sales[sales.day >= TEST - pd.Timedelta(days=30)]
+    missed = last.price.where(last.day >= TEST, -last.price).groupby(last.customer).sum().abs()
+    assert f"{missed.sum() / 300:.4g}" in page.text and "The rule predicts" in page.text
     found, totals, drivers = page.pictures[:3]
     assert "the same as the last window" in found and "real" in totals
     assert f"{TABLE}.price" in drivers

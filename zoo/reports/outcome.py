@@ -64,15 +64,16 @@ def _compare(
     what: str,
 ) -> None:
     total, expected = real.sum(), predicted.sum()
+    guess = shown(expected if what == "the total" else round(expected, int(expected < 100)))
     name = "the total" if what == "the total" else what.replace("the", "the number of", 1)
-    found["text"] += f" It put {name} at {shown(expected)}, and in fact it was {shown(total)}"
+    found["text"] += f" It put {name} at {guess}, and the real one was {shown(total)}"
     if total > 0 and real.min() >= 0:
         lines = {"the model": gains(predicted, real)}
         lines |= {n: gains(np.nan_to_num(each.astype(float)), real) for n, each in rivals.items()}
         off = expected / total - 1
         found["text"] += (
-            f": {abs(off):.0%} too {'high' if off > 0 else 'low'}. The tenth that it ranked "
-            f"highest held {lines['the model'][10]:.0%} of {what}, against "
+            f", so the model was {abs(off):.0%} too {'high' if off > 0 else 'low'}. The tenth "
+            f"that it ranked highest held {lines['the model'][10]:.0%} of {what}, against "
             + "".join(f"{lines[each][10]:.0%} for “{each}” and " for each in rivals)
             + "10% for a random tenth"
         )

@@ -95,7 +95,7 @@ def of_run(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) -> str:
         cards=_cards(result, metrics),
         verdict=result["graph_gain"]["sentence"] if "graph_gain" in result else None,
         leaderboard=_leaderboard(folder / "leaderboard.csv", result["task"]),
-        metrics=metrics and _metric_table(task, metrics, constant, result["scored"]),
+        metrics=metrics and _metric_table(task, metrics, constant, result),
         remarks=_remarks(result, task, constant),
         versions=result["versions"],
     )
@@ -215,6 +215,8 @@ def _remarks(result: Result, task: type[Task], constant: dict[str, float]) -> li
         lines.append("The scores are those of the kept epoch, whose weights the run saved.")
     if constant:
         lines.append("The constant baseline always gives the one answer that suits training best.")
+    for rule in list(result.get("baselines", {}))[-1:]:
+        lines.append(f"The rule predicts “{rule}”, and is scored on the same rows.")
     return lines + display.about_training(result["metrics"], task)
 
 
@@ -222,7 +224,7 @@ def _metric_table(
     task: type[Task],
     metrics: dict[str, float],
     constant: dict[str, float],
-    counts: dict[str, dict[str, int]],
+    result: Result,
 ) -> render.Table:
     stages = [s for s in ("train", "val", "test") if any(m.startswith(f"{s}/") for m in metrics)]
     names = dict.fromkeys(name.partition("/")[2] for name in metrics)
@@ -231,6 +233,8 @@ def _metric_table(
     if scored := next(iter(constant), "").partition("/")[0]:
         columns["constant"] = scored, constant
         title += f", with the constant baseline's on {scored}"
+    for scores in result.get("baselines", {}).values():
+        columns["rule"] = stages[-1], {k: v for k, v in scores.items() if v is not None}
     if popular := {k.replace(BASELINE, ""): v for k, v in metrics.items() if BASELINE in k}:
         columns["popularity"] = stages[-1], popular
         title += f", with the popularity baseline's on {stages[-1]}"
@@ -243,7 +247,9 @@ def _metric_table(
         + [metric.meaning]
         for metric in (task.metric(name) for name in names if name in task.metrics)
     ]
-    rows += display.count_rows(counts, [stage for stage, _ in columns.values()], render.MISSING)
+    rows += display.count_rows(
+        result["scored"], [stage for stage, _ in columns.values()], render.MISSING
+    )
     return render.Table(title, ["metric", *columns], rows)
 
 
