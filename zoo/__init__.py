@@ -22,7 +22,7 @@ if getattr(datamodules, "_DISTRIBUTION", None) != "gnn-zoo":
         "needs. Rename it, or move it into a package of your own."
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "GraphModule": "zoo.module",

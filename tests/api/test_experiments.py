@@ -54,7 +54,7 @@ def test_another_frame_does_not_get_the_old_results(function, more):
         return getattr(zoo, function)("MLP", tables(shift), seeds=1, output="out", **more, **SHORT)
 
     pd.testing.assert_frame_equal(go(0), go(0))
-    with pytest.raises(zoo.UsageError, match=r"another graph.*Repeat its call.*`output`"):
+    with pytest.raises(zoo.UsageError, match=r"data has changed since.*another `output`"):
         go(1)
 
 

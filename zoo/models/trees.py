@@ -104,6 +104,7 @@ class Trees(DirectModel):
         leaves: The most leaves of a tree. By default from 4 to 63, growing with the labels.
         min_leaf: The fewest training nodes in a leaf. By default 20, or fewer with few labels.
         column_share: The share of the table's columns that each split may choose from.
+        random_splits: Try one random threshold for each column, and not all. It smooths the trees.
     """
 
     citation = "Ke et al., 2017"
@@ -123,6 +124,7 @@ class Trees(DirectModel):
         leaves: int | None = None,
         min_leaf: int | None = None,
         column_share: float = 0.3,
+        random_splits: bool = False,
     ) -> None:
         super().__init__()
         check_range("--model.hops", hops, at_least=0, at_most=8)
@@ -183,6 +185,7 @@ class Trees(DirectModel):
             "num_leaves": settings["leaves"] or int(np.clip(count**0.5 / 6, 4, 63)),
             "min_data_in_leaf": settings["min_leaf"] or int(np.clip(count / 30, 1, 20)),
             "feature_fraction_bynode": settings["column_share"],
+            "extra_trees": settings["random_splits"],
             "lambda_l2": 1.0,
             "min_data_in_bin": 1,
             "max_bin": 63 if forest.aggregates.is_wide else 255,

@@ -52,6 +52,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
     2: {
         "data.accept_drift": False,
         "data.windows": False,
+        "model.random_splits": False,
         "data.for_each": None,
         "data.within": None,
         "data.every": None,
