@@ -221,8 +221,8 @@ def with_labels(table, **entry):
 def test_other_rows_of_a_table_of_labels_move_no_prediction():
     dates = [30, 60, 90, 120, 150]
     run = fit(with_labels(label_table(dates)), "GraphSAGE", 1)
-    before = zoo.predict(run, with_labels(label_table([*dates, 300])))
-    after = zoo.predict(run, with_labels(label_table([*dates, 210, 240, 300])))
+    before = zoo.predict(run, with_labels(label_table([*dates, 225])))
+    after = zoo.predict(run, with_labels(label_table([*dates, 205, 215, 225])))
     assert {"customer_id", "date"} <= set(after)
     np.testing.assert_allclose(after.prob_yes[-60:], before.prob_yes[-60:], atol=1e-6)
 

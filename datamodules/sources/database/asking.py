@@ -56,6 +56,7 @@ def read_question(
     entity, via = find_entities(question.for_each, tables)
     if tables[entity].ids is None:
         raise UsageError(f"--data.for_each needs the `id` of {entity}.")
+    whom = f"of the {entity}" if entity in schema.tables else entity
     expression = Expression(question.target, tables)
     events = tables[expression.table]
     if events.times is None or np.isnan(events.times).all():
@@ -78,7 +79,7 @@ def read_question(
         subjects, labels, rival = _entities(raw, question, np.array([time])), Labels(None), None
         if len(subjects.rows) == 0:
             raise UsageError(f"None of {entity} was known and active on {shown_time(time, dates)}.")
-        notes = [f"Predicting for {len(subjects.rows):,} of {entity}, on {shown_time(time, dates)}"]
+        notes = [f"Predicting on {shown_time(time, dates)}, for {len(subjects.rows):,} in all"]
     else:
         start, end = float(np.nanmin(events.times)), raw.end_of(events.name)
         given = moment("val_from"), moment("test_from")
@@ -104,7 +105,7 @@ def read_question(
     rows.id_name, rows.shown = tables[entity].schema.id, {"time": shown}
     rows.keys = pc.binary_join_element_wise(rows.ids, shown, "@")
     classes = labels.target.class_names if labels.target else names
-    dataset.report.question = question.sentence(dates, classes == ["false", "true"])
+    dataset.report.question = question.sentence(whom, dates, classes == ["false", "true"])
     dataset.report.notes += [dataset.report.question, *notes]
     dataset.rivals = {} if rival is None else {LAST_WINDOW: rival}
     return dataset

@@ -74,11 +74,11 @@ class Question(Record):
                 )
         return borders
 
-    def sentence(self, dates: bool, is_comparison: bool) -> str:
+    def sentence(self, entity: str, dates: bool, is_comparison: bool) -> str:
         which = f" with a row in the last {shown_span(self.active, dates)}" if self.active else ""
         asks = f"will {self.target} hold" if is_comparison else f"what will {self.target} be"
         span = shown_span(self.within, dates)
-        return f"For each of {self.for_each}{which}, {asks} over the next {span}?"
+        return f"For each {entity}{which}, {asks} over the next {span}?"
 
 
 def _fitting(span: float, step: float) -> int:
