@@ -23,8 +23,9 @@ PROTOCOLS: dict[str, dict[str, Any]] = {"history": {}, "frozen": {"until": "2010
 MODELS = ("Trees", "GraphSAGE")
 HELD_BACK = {"dropout": 0.3, "lr": 0.001, "weight_decay": 0.001}
 #: The fanout and the model's settings where validation chose others than the defaults.
-CHOSEN: dict[tuple[str, str, str], tuple[list[int], dict[str, Any]]] = {
-    ("history", "dnf", "Trees"): ([32, 4], {}),
+CHOSEN: dict[tuple[str, str, str], tuple[list[int] | None, dict[str, Any]]] = {
+    ("history", "dnf", "Trees"): ([32, 4], {"random_splits": True}),
+    ("history", "position", "Trees"): (None, {"random_splits": True}),
     ("frozen", "dnf", "GraphSAGE"): ([48, 4], HELD_BACK),
     ("frozen", "position", "Trees"): ([48, 4], {}),
 }
