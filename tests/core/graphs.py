@@ -1,5 +1,8 @@
 """Small graphs, and models in double precision, for comparing with references."""
 
+from functools import cached_property
+from unittest import mock
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -8,6 +11,7 @@ from lightning.pytorch import Trainer
 
 import zoo
 from datamodules import Graph, GraphDataModule, Split
+from datamodules.core import checks
 from zoo.models.direct import DirectModel
 
 WIDTH, CLASSES = 5, 3
@@ -24,6 +28,12 @@ class Given(GraphDataModule):
 
     def read(self):
         return self.given
+
+    @cached_property
+    def spec(self):
+        # Layers must also be right on graphs that are too small to train on two classes.
+        with mock.patch.object(checks, "constant_targets", return_value=()):
+            return super().spec
 
 
 def make_graph(nodes, edges, weighted=False, sparse=False, seed=0):

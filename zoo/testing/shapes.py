@@ -26,6 +26,7 @@ def two_kinds(task: str) -> GraphDataModule:
         destination_nodes=_table("item", items, rng),
         target=target,
         task=task,
+        allow_unused=True,  # A model need not read features.
     )
 
 
