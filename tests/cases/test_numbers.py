@@ -71,6 +71,12 @@ def test_a_benchmark_on_a_rare_class_ranks_by_auroc():
     ]
 
 
+def test_a_class_too_rare_for_auroc_ranks_by_the_loss_and_never_by_accuracy():
+    options = {"seeds": 1, "trainer": {"max_epochs": 2}, "output": "b"}
+    zoo.bench(["Constant"], [rare_class(200)], **options)
+    assert pd.read_csv("b/summary.csv").metric.tolist() == ["test/loss"]
+
+
 def test_common_words_stay_words_and_few_labels_shrink_a_column():
     rng = np.random.default_rng(0)
     words = rng.random((100, 400)) < np.r_[np.full(20, 0.8), np.full(380, 0.05)]

@@ -266,6 +266,16 @@ def test_work_resumes_only_on_the_same_data(cli, first, again):
     assert "has changed" in cli(*again, expect=2).stderr
 
 
+def test_a_search_resumes_only_on_the_same_edge_features(cli):
+    edges, nodes = frames()
+    search = ["auto", "--data=TableGraph", *FILES, "--data.edge_features=amount"]
+    search += ["--minutes=0.001", "--run_dir=out"]
+    write(edges.assign(amount=np.arange(400.0)), nodes)
+    cli(*search)
+    write(edges.assign(amount=np.arange(400.0)[::-1]), nodes)
+    assert "has changed" in cli(*search, expect=2).stderr
+
+
 # New files
 
 

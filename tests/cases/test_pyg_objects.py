@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch_geometric.data import Data, HeteroData, TemporalData
 
+import zoo
 from datamodules import PyGDataset, UsageError
 from tests.graphs.support import graphs
 
@@ -19,6 +20,13 @@ def test_several_negative_numbers_are_classes():
     data = PyGDataset(ring(y=INDEX % 5 - 2))
     assert data.spec.class_names == ["-2", "-1", "0", "1", "2"]
     assert data.graph.target.tolist() == (INDEX % 5).tolist()
+
+
+def test_predictions_name_negative_classes_as_y_does():
+    y = INDEX % 5 - 2
+    data = ring(x=torch.eye(5)[y + 2], y=y)
+    run = zoo.fit(zoo.models.MLP(lr=0.1), data, trainer={"max_epochs": 10}, quiet=True)
+    assert zoo.predict(run, data).prediction.astype(int).tolist() == y.tolist()
 
 
 def test_one_hot_rows_are_classes():

@@ -7,7 +7,15 @@ import torch
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import Chameleon, Database, GraphDataModule, PyGDataset, TableGraph, UsageError
+from datamodules import (
+    Chameleon,
+    Database,
+    GraphDataModule,
+    PyGDataset,
+    Squirrel,
+    TableGraph,
+    UsageError,
+)
 from datamodules.core.graph import Graph, Split
 from tests.graphs.support import graphs, write_tables
 
@@ -197,7 +205,7 @@ def test_repeated_graphs_with_a_target_for_each_node_stay_in_one_part():
 
 
 def test_chameleon_keeps_its_duplicates_out_of_the_test(mirror):
-    assert Chameleon().variant == "filtered"
+    assert Chameleon().variant == Squirrel().variant == "filtered"
     data = Chameleon(task="regression")
     data.prepare_data()
     links = pd.DataFrame(data.graph.edges.T).groupby(0)[1].agg(frozenset)

@@ -23,6 +23,7 @@ from datamodules.batching.batch import Needs
 from datamodules.relational.tables import paths
 from tests.runs.support import epochs, read, result
 from zoo.models import GAT, GCN, GraphSAGE, Trees
+from zoo.tracking.diagnostics import diagnose
 
 SHOP = Path(__file__).parents[2] / "examples/shop"
 LAYOUT = yaml.safe_load((SHOP / "shop.yaml").read_text())["tables"]
@@ -312,6 +313,12 @@ def test_two_processes_train_the_model_of_one(cli):
     one, two = (read(f"{run}/last.ckpt")["state_dict"] for run in ("one", "two"))
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
     assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)
+
+
+def test_errors_have_no_chart_by_degree():
+    data = Database("shop/shop.yaml", "orders.returned")
+    pictures = diagnose(zoo.fit("Constant", data, quiet=True).model, data, tested=True)
+    assert "predictions" in pictures and "error_by_degree" not in pictures
 
 
 def test_vectors_are_grouped_by_a_column_of_the_targets_table(cli):

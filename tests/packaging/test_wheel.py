@@ -77,6 +77,12 @@ def test_every_requirement_has_a_pin_within_its_range():
                 assert versions[canonicalize_name(wanted.name)] in wanted.specifier, wanted
 
 
+def test_no_torch_is_allowed_in_which_a_checkpoint_can_run_code():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    [torch] = [each for each in map(Requirement, project["dependencies"]) if each.name == "torch"]
+    assert list(torch.specifier.filter(["2.9.1", "2.10.0"])) == ["2.10.0"]
+
+
 def test_everything_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
