@@ -56,8 +56,8 @@ def on_other_shapes():
 @pytest.mark.parametrize(("cls", "shape", "task"), list(on_other_shapes()))
 def test_every_model_works_on_every_shape_or_refuses_it(cls, shape, task):
     data = SHAPES[shape][0](task)
-    if cls.__name__ in REFUSING[shape]:
-        with pytest.raises(UsageError, match=cls.__name__):
+    if (name := cls.__name__) in REFUSING[shape]:
+        with pytest.raises(UsageError, match=REQUIRED.get(name, {}).get("net", name)):
             new(cls).attach(data)
     else:
         assert_keeps_the_contract(cls, data, task)

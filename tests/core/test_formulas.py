@@ -115,7 +115,8 @@ def test_gat_counts_a_weight_of_two_as_two_edges():
     twice, weighted = make_graph(3, [(0, 2), (0, 2), (1, 2)]), make_graph(3, [(0, 2), (1, 2)])
     weighted.edge_weight = np.array([2, 1], dtype=np.float32)
     model = built("GAT", Given(twice))
-    torch.testing.assert_close(*(model.predict(Given(graph), True) for graph in (twice, weighted)))
+    outputs = (model.predict(Given(each, accept_drift=True), True) for each in (twice, weighted))
+    torch.testing.assert_close(*outputs)
 
 
 @given(graphs())

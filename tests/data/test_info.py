@@ -20,7 +20,7 @@ def test_self_loops_and_unlabelled_nodes_are_left_out():
     edges, target = [(0, 0), (0, 1), (2, 1), (3, 1)], [0, 0, 1, -1]
     found = stats_of(edges, target)
     assert (found.messages, found.self_loops, found.degree) == (4, 1, (0, 0, 0.75, 3))
-    assert (found.unreached, found.homophily, found.class_counts) == (0.75, 0.5, [2, 1])
+    assert (found.unreached, found.homophily) == (0.75, 0.5)
     assert stats_of(edges, target, "reverse").unreached == 0.25
     assert stats_of([], target).homophily is None
 

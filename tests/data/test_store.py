@@ -41,6 +41,7 @@ def full_graph():
         summaries={"The target": {"range": [0.0, 1.0]}},
         edge_features=np.array([[1.5], [-2]], np.float32),
         num_sources=1,
+        bounds=np.array([0, 1, -1], np.int8),
         edge_time=np.array([3.0, 4.0]),
     )
 

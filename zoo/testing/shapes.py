@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 import datamodules
 from datamodules import GraphDataModule
+from zoo.registry import find_task
 
 #: How many nodes, rows or graphs each data set has a prediction for.
 ROWS = 60
@@ -66,4 +67,4 @@ def _table(id_column: str, rows: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def _target(rows: int, task: str) -> np.ndarray:
-    return np.arange(rows) % 3 if task == "classification" else np.sin(np.arange(rows))
+    return np.arange(rows) % 3 if find_task(task)[1].classes else np.sin(np.arange(rows))
