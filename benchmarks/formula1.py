@@ -22,12 +22,13 @@ METRICS = {"dnf": "auroc", "position": "mae"}
 PROTOCOLS: dict[str, dict[str, Any]] = {"history": {}, "frozen": {"until": "2010-01-01"}}
 MODELS = ("Trees", "GraphSAGE")
 HELD_BACK = {"dropout": 0.3, "lr": 0.001, "weight_decay": 0.001}
-#: The fanout and the model's settings where validation chose others than the defaults.
-CHOSEN: dict[tuple[str, str, str], tuple[list[int] | None, dict[str, Any]]] = {
-    ("history", "dnf", "Trees"): ([32, 4], {"random_splits": True}),
-    ("history", "position", "Trees"): (None, {"random_splits": True}),
-    ("frozen", "dnf", "GraphSAGE"): ([48, 4], HELD_BACK),
-    ("frozen", "position", "Trees"): ([48, 4], {}),
+SMOOTH = {"random_splits": True}
+#: The data's and the model's settings where validation chose others than the defaults.
+CHOSEN: dict[tuple[str, str, str], tuple[dict[str, Any], dict[str, Any]]] = {
+    ("history", "dnf", "Trees"): ({"fanout": [32, 4], "windows": False}, SMOOTH),
+    ("history", "position", "Trees"): ({}, SMOOTH),
+    ("frozen", "dnf", "GraphSAGE"): ({"fanout": [48, 4]}, HELD_BACK),
+    ("frozen", "position", "Trees"): ({"fanout": [48, 4]}, {}),
 }
 
 
@@ -58,9 +59,9 @@ def schema(folder: Path, task: str) -> dict[str, Any]:
 
 def run(folder: Path, model: str, protocol: str, task: str, seed: int) -> dict[str, Any]:
     if not (folder / "result.json").exists():
-        fanout, settings = CHOSEN.get((protocol, task, model), (None, {}))
+        flags, settings = CHOSEN.get((protocol, task, model), ({}, {}))
         data = {"schema": folder.parent / f"{task}.yaml", "target": f"labels.{task}"}
-        data |= {"split_column": "split", "fanout": fanout, **PROTOCOLS[protocol]}
+        data |= {"split_column": "split", **flags, **PROTOCOLS[protocol]}
         zoo.fit(
             {"class_path": model, **settings},
             data,
@@ -78,10 +79,11 @@ def main() -> None:
     parser.add_argument("--tables", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     args.output.mkdir(parents=True, exist_ok=True)
-    for protocol, (task, metric), model in product(args.protocols, METRICS.items(), MODELS):
+    for protocol, (task, metric), model in product(args.protocols, METRICS.items(), args.models):
         (args.output / f"{task}.yaml").write_text(yaml.dump(schema(args.tables, task)))
         results = [
             run(args.output / f"{protocol}-{task}-{model}-{seed}", model, protocol, task, seed)
