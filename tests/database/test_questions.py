@@ -65,7 +65,7 @@ def examples(data):
     return pd.DataFrame(
         {
             "id": np.array(rows.ids, int),
-            "time": pd.to_datetime(rows.shown["time"].to_pandas()),
+            "time": pd.to_datetime(rows.shown["time"].to_pandas(), format="ISO8601"),
             "label": data.dataset.target.values,
             "part": part,
         }
@@ -100,6 +100,9 @@ def with_orders(frames, orders):
         ("sum(orders.total) filter (where total > 0)", "total(max(total, 0))", "orders"),
         ("avg(orders.total)", "avg(total)", "orders"),
         ("count(orders) filter (where channel = 'web')", "total(channel = 'web')", "orders"),
+        ("count(distinct orders)", "count(*)", "orders"),
+        ("count_if(total > 30)", "total(total > 30)", "orders"),
+        ("sum(total) / count(orders) > 30", "total(total) / count(*) > 30", "orders"),
         ("sum(lines.pieces)", "total(pieces)", "orders JOIN lines USING (order_id)"),
     ],
 )
@@ -134,6 +137,52 @@ def test_no_window_reaches_into_a_later_part_or_past_the_end(seed):
     assert (last + pd.Timedelta(days=within) <= ends).all()
     training = np.sort(found.time[found.part == 0].unique())
     assert set(np.diff(training) // np.timedelta64(1, "D")) <= {every}
+
+
+def misdated(frames, date):
+    stray = frames["orders"][:1].assign(order_id=-1, date=pd.Timestamp(date))
+    return frames | {"orders": pd.concat([frames["orders"], stray])}
+
+
+@pytest.mark.parametrize("date", ["1970-01-01", "2024-04-01", "2042-01-01"])
+def test_a_stray_row_moves_no_example(date):
+    frames = shop(people=20, count=600)
+    pd.testing.assert_frame_equal(examples(ask(misdated(frames, date))), examples(ask(frames)))
+
+
+def test_a_stray_row_does_not_set_the_time_of_a_prediction(trained):
+    data = {"schema": schema(misdated(until(shop(count=12_000, days=500), 400), "2042-01-01"))}
+    with pytest.raises(UsageError, match="1 row long after the rest, which end before 2024-02-05"):
+        zoo.predict(trained, data)
+    pd.testing.assert_frame_equal(zoo.predict(trained, data, at="2024-02-05"), zoo.predict(trained))
+
+
+def test_a_table_that_goes_on_longer_does_not_hide_that_the_events_stopped():
+    frames = shop(people=20, count=900)
+    tables = schema(misdated(until(frames, 300), "1970-01-01"))["tables"]
+    tables["visits"] = tables["orders"] | {"file": frames["orders"]}
+    run = fit(Database({"tables": tables}, BUYS, for_each="customers", within="30d"))
+    with pytest.raises(UsageError, match="orders has no row since 2023-10-27"):
+        zoo.predict(run)
+
+
+def test_a_row_on_the_hour_is_in_the_window_that_starts_then():
+    hours = pd.date_range(START, periods=100, freq="h")
+    readings = pd.DataFrame({"meter": 1, "date": hours, "used": np.arange(100) + 0.5})
+    tables = {"tables": {"readings": {"file": readings, "time": "date"}}}
+    data = Database(tables, "sum(used)", for_each="meter", within="1h", test_from="2023-01-04")
+    found = examples(data)
+    assert found.label.tolist() == readings.set_index("date").used[found.time].tolist()
+
+
+@pytest.mark.parametrize("names", [("<50", ">=50"), ("0.5", "1.5")])
+def test_text_gives_classes_even_if_it_looks_like_numbers(names):
+    frames = shop(people=20, count=300)
+    data = ask(frames, "case when sum(total) < 50 then '{}' else '{}' end".format(*names))
+    assert data.dataset.target.class_names == list(names)
+    assert examples(data).label.equals(examples(ask(frames, "sum(total) >= 50")).label)
+    run = fit(data)
+    assert zoo.test(run)["test/acc"] == run.metrics["test/acc"]
 
 
 def test_only_the_known_and_active_are_asked_about():

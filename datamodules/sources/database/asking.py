@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from datamodules.batching.dataset import Dataset
 from datamodules.core.graph import Split
+from datamodules.core.wants import CLASSES
 from datamodules.errors import UsageError
 from datamodules.relational.tables import ALWAYS, ends_before
 from datamodules.sources.database.encoding import RelationalEncoding
@@ -15,15 +16,22 @@ from datamodules.sources.database.expression import ENTITY, Expression
 from datamodules.sources.database.leaks import ask_before_training
 from datamodules.sources.database.loading import RawDatabase, link, read_tables, time_of
 from datamodules.sources.database.order import Order
-from datamodules.sources.database.question import Question, entity_of_each, find_entities, span_of
+from datamodules.sources.database.question import (
+    Question,
+    entity_of_each,
+    find_entities,
+    on_the_second,
+    span_of,
+    without_strays,
+)
 from datamodules.sources.database.schema import Schema
 from datamodules.sources.database.stages import LATEST, Sight, Subjects, assemble
 from datamodules.tables.base import LabelledTables
-from datamodules.tables.columns.target import Target
+from datamodules.tables.columns.target import Target, fit_target, reuse_target
 from datamodules.tables.columns.times import shown_time
-from datamodules.tables.files.table import Table, counted
+from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.table import Column, counted
 from datamodules.tables.labels import Labels
-from datamodules.tables.raw import RawTable
 
 MAX_EXAMPLES = 50_000_000
 LAST_WINDOW = "the same as the last window"
@@ -71,9 +79,16 @@ def read_question(
         text = getattr(asked, name)
         return None if text is None else time_of(f"--data.{name}", text, tables, schema)
 
+    usual = without_strays(events.times, question.within)
+    start, end = float(usual[0]), raw.end_of(events.name, until=usual[-1])
     if asked.at is not None:
         if data.fitted is None:
             raise UsageError("--data.at is the time of a trained model's prediction. Leave it out.")
+        if asked.at == LATEST and (late := int((events.times >= end).sum())):
+            raise UsageError(
+                f"{events.name} has {counted(late, 'row')} long after the rest, which end before "
+                f"{shown_time(end, dates)}. Give the time of the prediction as --at."
+            )
         time = raw.end_of(*tables) if asked.at == LATEST else moment("at")
         assert time is not None
         subjects, labels, rival = _entities(raw, question, np.array([time])), Labels(None), None
@@ -81,8 +96,9 @@ def read_question(
             raise UsageError(f"None of {entity} was known and active on {shown_time(time, dates)}.")
         notes = [f"Predicting on {shown_time(time, dates)}, for {len(subjects.rows):,} in all"]
     else:
-        start, end = float(np.nanmin(events.times)), raw.end_of(events.name)
         given = moment("val_from"), moment("test_from")
+        if any(border is not None and border > end for border in encoding.borders or given):
+            end = raw.end_of(events.name)
         if data.refits or (data.fitted and data.fitted.origin.refitted):
             # Training runs to the end, and only the windows after that can test the model.
             encoding.borders = encoding.borders or [question.whole_until(end, dates)] * 2
@@ -91,13 +107,17 @@ def read_question(
         elif any(new not in (None, old) for new, old in zip(given, encoding.borders, strict=True)):
             raise UsageError("A trained model keeps its --data.val_from and --data.test_from.")
         parts = question.times(start, end, encoding.borders)
-        subjects = _entities(raw, question, np.concatenate(parts))
+        subjects = _entities(raw, question, on_the_second(np.concatenate(parts), dates))
         subjects, labels, rival = _labelled(data, encoding, raw, expression, owners, subjects)
         notes = _described(subjects, labels, dates)
+        if strays := int(((events.times < start) | (events.times >= end)).sum()):
+            notes.append(f"  Too far from the rest to set these times: {counted(strays, 'row')}")
 
     lengths = [question.within * factor for factor in (1 / 12, 1 / 3, 1, 2, 4)]
     lengths = [float(round(x)) or x for x in lengths] if question.within % 1 == 0 else lengths
-    subjects = subjects._replace(lengths=lengths, first=expression.columns, asked_at=asked.at)
+    subjects = subjects._replace(
+        lengths=lengths, first=expression.columns, asked_at=asked.at, end=end
+    )
     dataset = assemble(data, encoding, raw, subjects, labels, sight)
     rows, names = dataset.rows, data.fitted.class_names if data.fitted else None
     distinct, index = np.unique(subjects.times, return_inverse=True)
@@ -180,7 +200,7 @@ def _labelled(
     times, firsts = np.unique(subjects.times, return_index=True)
 
     def window(time: float, rows: np.ndarray) -> list[pa.Array]:
-        start, stop = np.searchsorted(when, [time, time + within])
+        start, stop = np.searchsorted(when, on_the_second([time, time + within], raw.dates))
         entities, values = expression.of_each(table.slice(start, stop - start))
         places = np.full(raw.target.size, len(values))
         places[entities.to_numpy()] = np.arange(len(values))
@@ -193,19 +213,16 @@ def _labelled(
     )
     kept = following.is_valid().to_numpy()
     subjects = Subjects(subjects.rows[kept], subjects.times[kept])
-    part = np.searchsorted(encoding.borders, subjects.times, side="right")
+    part = np.searchsorted(on_the_second(encoding.borders, raw.dates), subjects.times, side="right")
     split = Split(*(np.flatnonzero(part == index) for index in range(3)))
     if data.fitted is None and len(split.train) == 0:
         raise UsageError("No entity has a label before validation. Check the question's flags.")
-    target, rival = _target(data, encoding, following.filter(kept), preceding.filter(kept))
+    target, rival = _target(data, following.filter(kept), preceding.filter(kept))
     return subjects, Labels(target, split), rival
 
 
 def _target(
-    data: LabelledTables,
-    encoding: RelationalEncoding,
-    values: pa.ChunkedArray,
-    last: pa.ChunkedArray,
+    data: LabelledTables, values: pa.ChunkedArray, last: pa.ChunkedArray
 ) -> tuple[Target, np.ndarray]:
     kind = values.type
     if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
@@ -221,9 +238,13 @@ def _target(
         if not np.isfinite(numbers).all():
             raise UsageError("--data.target is not finite for some entity. Check its divisions.")
         return Target(numbers, None, []), before
-    cells = Table("the question", ["label"], [values.cast(pa.string())], np.arange(len(values)))
-    target = data.read_target(RawTable(table=cells), ["label"], encoding)
-    assert target is not None
+    if data._target_wants.values:
+        raise UsageError("--data.target gives text, and regression needs a number.")
+    cells = Column("label", values.cast(pa.string()), "the question", np.arange(len(values)))
+    if data.fitted is None:
+        target = fit_target(cells, CLASSES, Notation())
+    else:
+        target = reuse_target(cells, data.fitted.class_names, Notation())
     before = pc.index_in(last.cast(pa.string()), pa.array(target.class_names, pa.string()))
     return target, before.fill_null(-1).to_numpy().astype(np.int64)
 

@@ -27,6 +27,8 @@ _CLOSED: dict[str, str | int | float | list[str]] = {
     "python_enable_replacements": False,
     "memory_limit": "4GB",
     "threads": 1,  # Several would add floats up in a changing order.
+    "ieee_floating_point_ops": False,  # Else 0 / 0 is NaN, which exceeds every number.
+    "error_on_division_by_zero": False,
     "lock_configuration": True,
 }
 
@@ -46,13 +48,13 @@ class Expression:
         references = [node for node in nodes if node["class"] == "COLUMN_REF"]
         self.table = self._table_of([node["column_names"] for node in references], tables)
         rows, self.columns = tables[self.table], list[str]()
-        counted = [
-            id(each) for n in nodes if n.get("function_name") == "count" for each in _nodes(n)
-        ]
+        counted = {
+            id(each): n for n in nodes if n.get("function_name") == "count" for each in _nodes(n)
+        }
         for node in references:
             *qualifier, name = node["column_names"]
             if not qualifier and folded(name) == folded(self.table) and id(node) in counted:
-                node["column_names"] = [ENTITY]
+                node["column_names"], counted[id(node)]["distinct"] = [ENTITY], False
             elif (index := rows.table.find(name)) is None:
                 known = did_you_mean(name, rows.table.names or [])
                 raise self._mistake(f"{self.table} has no column {quoted(name)}. {known}")
@@ -60,7 +62,7 @@ class Expression:
                 self.columns.append(rows.table.column(index).name)
                 node["column_names"] = self.columns[-1:]
         for node in nodes:
-            if node.get("function_name") == "sum":  # That of no rows is 0.
+            if node.get("function_name") in ("sum", "count_if", "countif"):  # That of no rows is 0.
                 (zero,) = self._parsed("coalesce(0, 0)")["statements"][0]["node"]["select_list"]
                 zero["children"][0] = dict(node)
                 node.clear()

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from datamodules.core.record import Record
-from datamodules.sources.database.question import shown_span
+from datamodules.sources.database.question import shown_span, without_strays
 from datamodules.sources.database.rows import Rows
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.encoder import TableEncoder
@@ -39,7 +39,8 @@ class Feed(Record):
     @classmethod
     def of(cls, rows: Rows, encoder: TableEncoder, end: float) -> "Feed":
         times, order = _in_time(rows, end)
-        span = end - times[0]
+        usual = times[times >= without_strays(times)[0]]
+        span = end - usual[0]
         period = 30.0 if rows.dates and span >= 120 else float(span / 8)
         places = _places(times, end, period)
         amounts = {}
@@ -49,7 +50,7 @@ class Feed(Record):
                 gaps, sizes = np.array(seen).T
                 sizes = sizes[~np.isnan(sizes)] if not np.isnan(sizes).all() else np.zeros(1)
                 amounts[name] = (float(gaps.max()), float(sizes.min()), float(sizes.max()))
-        silence = float(np.diff(times, append=end).max())
+        silence = float(np.diff(usual, append=end).max())
         counts = (-np.diff(places)).tolist()
         return cls(end=end, period=period, counts=counts, silence=silence, amounts=amounts)
 
@@ -67,6 +68,8 @@ class Feed(Record):
                 f"{name} has no row since {shown_time(times[-1], dates)}, which is "
                 f"{shown_span(now - times[-1], dates)} before the time of this prediction. In "
                 f"training it was silent for at most {shown_span(self.silence, dates)}."
+                + " To predict for an earlier time, give it as --at."
+                * (not chosen)
             )
             return
         had, has = np.array(self.counts), -np.diff(_places(times, self.end, self.period))

@@ -52,11 +52,11 @@ class RawDatabase:
         """The time of the last row that any other sees."""
         return max((x.times.max(initial=BEFORE_ALL) for x in self.links), default=BEFORE_ALL)
 
-    def end_of(self, *names: str) -> float:
-        """Just after these tables' latest row. A plain date lasts all day."""
+    def end_of(self, *names: str, until: float = np.inf) -> float:
+        """Just after these tables' latest row up to `until`. A plain date lasts all day."""
         ends = [BEFORE_ALL]
         for times in (self.tables[name].times for name in names):
-            if times is not None and len(times := times[~np.isnan(times)]):
+            if times is not None and len(times := times[times <= until]):
                 step = 1.0 if (times % 1 == 0).all() else 1 / 86400
                 ends.append(float(times.max()) + step)
         return max(ends)

@@ -19,6 +19,8 @@ MAX_TIMES = 10_000
 _DAYS = {"h": 1 / 24, "d": 1.0, "w": 7.0, "y": 365.0}
 # Validation and test each take about this share of the history, and at least one window.
 _HELD_OUT = 0.1
+# At most one row in this many, at either end of a history, can be a stray.
+_STRAYS = 50
 
 
 class Question(Record):
@@ -79,6 +81,24 @@ class Question(Record):
         asks = f"will {self.target} hold" if is_comparison else f"what will {self.target} be"
         span = shown_span(self.within, dates)
         return f"For each {entity}{which}, {asks} over the next {span}?"
+
+
+def without_strays(times: np.ndarray, within: float = 0.0) -> np.ndarray:
+    """Sorted, and without the few far before or after the rest, such as a mistyped year."""
+    times = np.sort(times[~np.isnan(times)])
+    if (few := len(times) // _STRAYS) == 0 or (span := times[-few - 1] - times[few]) == 0:
+        return times
+    gaps = np.diff(times)
+    far = max(3 * gaps[few:-few].max(), within / 4, span / _STRAYS)
+    # A history often starts slowly.
+    first = np.flatnonzero(gaps[:few] > max(far, span / 2)).max(initial=-1) + 1
+    last = np.flatnonzero(gaps[-few:] > far).min(initial=few) + len(times) - few
+    return times[first:last]
+
+
+def on_the_second(times: np.ndarray | list[float], dates: bool) -> np.ndarray:
+    """Hours are inexact in days, and their sums must equal the times of rows on the hour."""
+    return np.round(np.multiply(times, 86400)) / 86400 if dates else np.asarray(times)
 
 
 def _fitting(span: float, step: float) -> int:

@@ -50,6 +50,7 @@ class Subjects(NamedTuple):
         lengths: A question's windows of time.
         first: The columns that it reads, which the windows should sum up.
         asked_at: The `at` of a trained model's prediction, as it was given.
+        end: Where the rows that it reads end. Another table may go on for longer.
     """
 
     rows: np.ndarray
@@ -57,6 +58,7 @@ class Subjects(NamedTuple):
     lengths: list[float] | None = None
     first: Sequence[str] = ()
     asked_at: str | None = None
+    end: float | None = None
 
 
 class Sight(NamedTuple):
@@ -90,7 +92,7 @@ def assemble(
         if not is_question:
             encoding.only_labels = holds_only_labels(raw, bool(encoding.tables[target].columns))
         if is_question or encoding.only_labels:
-            encoding.feeds = _feeds(raw, encoding)
+            encoding.feeds = _feeds(raw, encoding, subjects.end)
     for relation in raw.relations if encoding.only_labels else ():
         if relation["many"] and relation["child"] == list(tables).index(target):
             relation["hidden"] = True
@@ -182,10 +184,11 @@ def _fit_windows(
     layout["windows"]["terms"] = fit_terms(structure.windows.values(rows, now, now, hops=2))
 
 
-def _feeds(raw: RawDatabase, encoding: RelationalEncoding) -> dict[str, Feed]:
+def _feeds(raw: RawDatabase, encoding: RelationalEncoding, end: float | None) -> dict[str, Feed]:
     events = [name for name in reached(raw) if name in raw.timed and name != raw.target.name]
-    end = raw.end_of(*events)
-    events = [name for name in events if raw.end_of(name) > BEFORE_ALL]
+    end = raw.end_of(*events) if end is None else end
+    last = np.nextafter(end, -np.inf)
+    events = [name for name in events if raw.end_of(name, until=last) > BEFORE_ALL]
     return {name: Feed.of(raw.tables[name], encoding.tables[name], end) for name in events}
 
 
