@@ -278,6 +278,14 @@ def test_a_broken_feed_stops_the_prediction(trained, damage, at, cause):
         zoo.predict(trained, {"schema": broken}, at=at)
 
 
+def test_a_test_on_later_files_needs_the_whole_history(trained):
+    frames = until(shop(count=12_000, days=500), 430)
+    assert zoo.test(trained, {"schema": schema(frames)})["test/auroc"] > 0.8
+    recent = with_orders(frames, frames["orders"].query("date >= '2023-12-01'"))
+    with pytest.raises(UsageError, match="whole history"):
+        zoo.test(trained, {"schema": schema(recent)})
+
+
 @pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize("day", [401, 407, 430, 490])
 def test_a_healthy_feed_passes(trained, day, busy):

@@ -72,15 +72,9 @@ class Feed(Record):
                 * (not chosen)
             )
             return
-        had, has = np.array(self.counts), -np.diff(_places(times, self.end, self.period))
-        passed = self.end - self.period * np.arange(len(had)) <= now
-        if (lost := passed & _fewer(has, _KEPT_SHARE * had)).any():
-            yield (
-                f"{name} has {has[lost].sum():,} rows in periods where training had "
-                f"{had[lost].sum():,}. Supply its whole history, since the model holds none."
-            )
+        yield from self.lost_history(name, times, now)
         latest, *before = -np.diff(_places(times, now, self.period))[:7]
-        usual = min(_LEAST_RATE, 0.9 * _worst_drop(had)) * min(before)
+        usual = min(_LEAST_RATE, 0.9 * _worst_drop(np.array(self.counts))) * min(before)
         if now > self.end + self.period / 2 and _fewer(latest, usual):
             yield (
                 f"{name} has {latest:,} rows in {recently}, and at least {min(before):,} in each "
@@ -98,6 +92,16 @@ class Feed(Record):
                         f"{least:,.4g} to {greatest:,.4g} in training. Check its unit."
                     )
                     break
+
+    def lost_history(self, name: str, times: np.ndarray, now: float) -> Iterator[str]:
+        """Of a table's sorted times, in training's periods before `now`."""
+        had, has = np.array(self.counts), -np.diff(_places(times, self.end, self.period))
+        passed = self.end - self.period * np.arange(len(had)) <= now
+        if (lost := passed & _fewer(has, _KEPT_SHARE * had)).any():
+            yield (
+                f"{name} has {has[lost].sum():,} rows in periods where training had "
+                f"{had[lost].sum():,}. Supply its whole history, since the model holds none."
+            )
 
 
 def _in_time(rows: Rows, end: float) -> tuple[np.ndarray, np.ndarray]:

@@ -86,10 +86,11 @@ def _is_grid(rows: Rows) -> bool:
     return len(np.unique(np.searchsorted(times, rows.times) + len(times) * linked)) == rows.size
 
 
-def hidden_rows(raw: RawDatabase) -> Iterator[str]:
+def hidden_rows(raw: RawDatabase, is_question: bool) -> Iterator[str]:
     for name in reached(raw):
         rows = raw.tables[name]
         if rows.times is not None and (unknown := int(np.isnan(rows.times).sum())):
-            alone = ", and such a row itself sees only tables without a time" * (rows is raw.target)
+            alone = ", and such a row itself sees only tables without a time"
+            alone *= rows is raw.target and not is_question
             count = counted(unknown, "row")
             yield f"{name} has {count} without a time. No other row sees one{alone}."

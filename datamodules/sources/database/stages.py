@@ -196,12 +196,18 @@ def _feed_faults(
     raw: RawDatabase, encoding: RelationalEncoding, subjects: Subjects, labels: Labels
 ) -> list[str]:
     """For the moment of a question's prediction, or else for the latest row without a label."""
-    times = subjects.times
+    times, feeds = subjects.times, encoding.feeds.items()
+    if subjects.end is not None and subjects.asked_at is None:
+        # A question's test, whose scores would suffer from missing history too.
+        known = {name: np.sort(raw.appear[name]) for name in encoding.feeds}
+        return [
+            f for name, feed in feeds for f in feed.lost_history(name, known[name], subjects.end)
+        ]
     if labels.target is not None:
         times = np.delete(times, labels.target.labelled)
     if len(times) == 0 or raw.end < np.inf or (now := float(times.max())) <= BEFORE_ALL:
         return []
-    feeds, chosen = encoding.feeds.items(), subjects.asked_at != LATEST
+    chosen = subjects.asked_at != LATEST
     return [fault for name, feed in feeds for fault in feed.faults(raw.tables[name], now, chosen)]
 
 
@@ -224,7 +230,7 @@ def _dataset(
             encoding.tables[name].summaries(rows).items() if len(rows.table) else ()
         ):
             report.summaries[drift.column_name(f"{name}.{column}")] = summary
-    report.warnings += hidden_rows(raw)
+    report.warnings += hidden_rows(raw, encoding.question is not None)
     if raw.end < np.inf:
         report.notes.append(
             f"Hidden: the other tables' rows from {shown_time(raw.end, raw.dates)} on"
