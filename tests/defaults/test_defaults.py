@@ -150,6 +150,7 @@ def test_a_long_tailed_target_is_learnt_through_a_log_link(cli):
     data.y = data.x[:, 1].clone()
     assert not built(data, log_target=False)[1].spec.log_target
     fit = ["fit", "--model=MLP", *tables(data), "--trainer.max_epochs=40", "--run_dir=r"]
+    fit.append("--data.features=[a,b]")
     assert "a loss for long-tailed amounts" in cli(*fit).stdout
     assert yaml.safe_load(Path("r/config.yaml").read_text())["data"]["init_args"]["log_target"]
     cli("predict", "--ckpt_path=r", "--output=p.csv")

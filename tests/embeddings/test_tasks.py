@@ -50,12 +50,12 @@ def test_link_metrics_match_scikit_learn_where_a_sigmoid_saturates():
 def test_the_probe_learns_nothing_from_test_labels():
     classes = np.arange(90) % 3
     vectors, parts = np.eye(3)[classes], Split(*np.split(np.arange(90), [15, 30]))
-    graph = Graph(np.zeros((2, 0)), vectors, classes)
-    assert linear_probe(vectors, graph, parts, "test") == {"probe_acc": 1}
+    target = Graph(np.zeros((2, 0)), vectors, classes).labels
+    assert linear_probe(vectors, target, parts, "test") == {"probe_acc": 1}
     classes[30:] = (classes[30:] + 1) % 3
-    assert linear_probe(vectors, graph, parts, "test") == {"probe_acc": 0}
+    assert linear_probe(vectors, target, parts, "test") == {"probe_acc": 0}
     classes[:15] = 0
-    assert not can_probe(graph, parts, "test")
+    assert not can_probe(target, parts, "test")
 
 
 def test_numbers_get_a_regression_probe():
@@ -63,7 +63,7 @@ def test_numbers_get_a_regression_probe():
     target = vectors @ [100, 200, 400]
     target[::7] = np.nan
     parts = Split(*np.split(np.arange(90), 3))
-    found = linear_probe(vectors, Graph(np.zeros((2, 0)), vectors, target), parts, "test")
+    found = linear_probe(vectors, Graph(np.zeros((2, 0)), vectors, target).labels, parts, "test")
     assert found["probe_r2"] > 0.999 and found["probe_mse"] < 1
 
 

@@ -199,6 +199,7 @@ def test_another_method_leaves_a_files_arguments_behind(cli, option, value, othe
 def test_a_run_from_before_the_option_does_not_resume_with_another_loss(cli):
     cli(*FIT, *epochs(1), "--run_dir", "run")
     saved = read("run/last.ckpt")
+    saved["upgraded_from"] = saved["config"]["upgraded_from"] = 1
     del saved["hyper_parameters"]["embedding_loss"]
     del saved["config"]["model"]["init_args"]["embedding_loss"]
     torch.save(saved, "run/last.ckpt")

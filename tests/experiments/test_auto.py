@@ -126,7 +126,7 @@ def test_a_large_graph_is_sampled_from_python(monkeypatch):
     run = zoo.auto(Synthetic(200), run_dir="run", trainer={"max_epochs": 2})
     assert "fanout:\n    - 10\n    - 5" in Path("run/candidates/graphsage/config.yaml").read_text()
     assert run.leaderboard["model"][0] == "Blend" and run.metrics["test/acc"] > 0.5
-    assert run.model.predict(Synthetic(50, seed=1)).shape == (50,)
+    assert run.model.predict(Synthetic(50, seed=1, accept_drift=True)).shape == (50,)
 
 
 @pytest.mark.parametrize(
