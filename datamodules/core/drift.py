@@ -35,7 +35,8 @@ def of_numbers(values: np.ndarray, dates: bool = False) -> Summary:
     """
     values = values[spread_out(len(values))].astype(np.float64)
     known = np.sort(values[np.isfinite(values)])
-    summary: Summary = {"count": len(known), "missing": 1 - len(known) / max(len(values), 1)}
+    missing = 1 - len(known) / len(values) if len(values) else 0.0
+    summary: Summary = {"count": len(known), "missing": missing}
     if len(known):
         summary |= {"range": _quantiles(known, [0, 0.05, 0.5, 0.95, 1]), "dates": dates}
     if not dates and len(sizes := np.log(abs(known[known != 0]))) >= _ENOUGH:
@@ -85,7 +86,8 @@ def _of_features(features: Features) -> dict[str, Summary]:
     height, width = features.shape
     rows = features[spread_out(height, min(SAMPLE, 1 + 2**19 // max(width, 1)))]
     if width > _MAX_COLUMNS:
-        return {"x": of_numbers(rows[rows != 0] if isinstance(rows, np.ndarray) else rows.data)}
+        filled = rows[rows != 0] if isinstance(rows, np.ndarray) else rows.data
+        return {"x": of_numbers(filled if len(filled) else np.full(height and 1, np.nan))}
     rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
     return {feature_name(index): of_numbers(column) for index, column in enumerate(rows.T)}
 

@@ -336,7 +336,7 @@ def test_an_exported_file_takes_them(tmp_path, suffix, weighted):
 def test_a_new_graph_is_checked_for_them():
     data = pyg_data(featured(make_graph(40, 100)))
     model = built("GATv2", PyGDataset(data))
-    with pytest.raises(UsageError, match="Edge column . of edge_attr: the values .* are far"):
+    with pytest.raises(UsageError, match=r"Edge column . of edge_attr: the values .* are far"):
         model.predict(Data(data.x, data.edge_index, 1000 * data.edge_attr))
     for rows, has in ((None, "none"), (data.edge_attr[:, 0], "1")):
         with pytest.raises(

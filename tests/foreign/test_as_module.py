@@ -37,7 +37,7 @@ def explainer(module):
 @given(graph=graphs())
 def test_it_takes_any_graph_as_listed(direction, graph):
     model = built("GCN", Given(make_graph(20, 50), direction, scaling="l2"))
-    expected = model.predict(Given(graph), True)
+    expected = model.predict(Given(graph, accept_drift=True), True)
     actual = model.as_module()(*tensors(graph)).softmax(1)
     torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-6)
 

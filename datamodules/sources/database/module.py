@@ -50,6 +50,7 @@ class Database(LabelledTables):
         at: The time for which a trained model answers its question. `zoo predict` takes `latest`,
             which is just after the latest row.
         windows: Give a new model exact totals of all earlier rows, in several windows of time.
+            By default it gets them unless it is trained with a `lag`.
     """
 
     path_arguments = ("schema",)
@@ -69,7 +70,7 @@ class Database(LabelledTables):
         val_from: str | float | None = None,
         test_from: str | float | None = None,
         at: str | float | None = None,
-        windows: bool = True,
+        windows: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if schema is None:

@@ -65,7 +65,7 @@ class Sight(NamedTuple):
     """What a new model sees of the past, as the flags of these names say."""
 
     lag: float | None = None
-    windows: bool = True
+    windows: bool | None = None
 
 
 def assemble(
@@ -116,7 +116,8 @@ def assemble(
         ranks,
     )
     structure = Relational(related)
-    if data.fitted is None and sight.windows:
+    # Windows of stale tables are mostly empty, and mislead.
+    if data.fitted is None and (not layout["lag"] if sight.windows is None else sight.windows):
         _fit_windows(structure, raw, encoding, encoded, seen, subjects, train)
     dataset = _dataset(raw, labels, encoding, encoded, structure, subjects)
     if data.fitted is None and layout["lag"]:
