@@ -62,7 +62,7 @@ def test_a_sound_model_passes():
         (
             TakesAnObject,
             {"kind": lambda: "sum"},
-            "classification: a checkpoint gives other outputs",
+            "classification: .*kind was a Python object",
         ),
         (CachesItsGraph, {}, "batching"),
         (WastesAParameter, {}, "unused gets no gradient"),

@@ -133,9 +133,9 @@ def test_a_run_that_is_kept_leaves_no_graph_on_the_device(copies):
 def test_a_search_leaves_no_candidates_graph_on_the_device(command, cli, copies, monkeypatch):
     alive, assemble = [], runs.assemble
 
-    def counting(*args):
+    def counting(*args, **kwargs):
         alive.append(sum(each() is not None for each in copies))
-        return assemble(*args)
+        return assemble(*args, **kwargs)
 
     monkeypatch.setattr(runs, "assemble", counting)
     cli(*command.split(), "--data", "KarateClub", *epochs(1))

@@ -85,15 +85,14 @@ def test_a_fault_of_the_data_is_said_before_training_and_recorded(cli):
     cli(*FIT, "--model=MLP", *epochs(20))
     table.assign(a=1000 * table.a).to_csv("grams.csv", index=False)
     new = ["--ckpt_path=run", "--data.nodes=grams.csv"]
-    assert "'a'" in cli("predict", *new, "--output=p.csv").stderr
-    cli("test", *new, "--output=again.json")
+    assert "'a'" in cli("predict", *new, "--output=p.csv", expect=2).stderr
+    cli("test", *new, "--data.accept_drift=true", "--output=again.json")
     assert "'a'" in json.loads(Path("again.json").read_text())["warnings"][0]
 
     graph = Data(torch.rand(40, 2), torch.tensor([[0], [1]]), y=torch.arange(40) % 2)
     graph.train_mask = graph.val_mask = graph.test_mask = torch.ones(40, dtype=torch.bool)
-    with pytest.warns(UserWarning, match="overlap"):
-        run = zoo.fit("MLP", graph, trainer={"max_epochs": 1}, quiet=True)
-    assert "overlap" in result(run.dir)["warnings"][0]
+    with pytest.raises(zoo.UsageError, match="overlap"):
+        zoo.fit("MLP", graph, trainer={"max_epochs": 1}, quiet=True)
 
 
 @pytest.mark.parametrize("adapt", [False, True])

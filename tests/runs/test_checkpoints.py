@@ -32,7 +32,7 @@ def test_a_checkpoint_alone_gives_the_runs_scores(cli, trained, command, stage):
     cli(command, "--ckpt_path", "alone.ckpt", "--output", "scores/out.json")
     scored, expected = json.loads(Path("scores/out.json").read_text()), result(trained)
     assert scored["metrics"] == {k: v for k, v in expected["metrics"].items() if stage in k}
-    assert scored.keys() == expected.keys() - {"seconds"}
+    assert scored.keys() == expected.keys() - {"seconds", "trained_on"}
     assert sorted(path.name for path in Path().iterdir()) == ["alone.ckpt", "scores"]
 
 

@@ -111,7 +111,11 @@ class Logged(Linear):
 
 
 def scale_of(spec: GraphSpec) -> Linear:
-    return (Linear if not spec.log_target else LogLink if spec.target_range else Logged)(spec)
+    if spec.log_target and not spec.target_range:
+        return Logged(spec)
+    # Far from zero a logarithm is as good as a line, and would lose the amounts' last digits.
+    is_far = spec.target_mean > FAR_FROM_ZERO * spec.target_std
+    return (LogLink if spec.log_target and not is_far else Linear)(spec)
 
 
 def deviance(expected: Tensor, true: Tensor) -> Tensor:
