@@ -1,6 +1,7 @@
 """Pictures of a model's errors, as plain values that `zoo.tracking.figures` draws."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,7 +11,41 @@ MAX_POINTS = 3_000
 #: Beyond this many classes, the rarest are merged.
 MAX_CLASSES = 20
 
-Picture = dict[str, Any]
+
+class Picture(TypedDict, total=False):
+    """Its `kind` says which of the other keys it has."""
+
+    kind: str
+    scope: str
+    x_label: str
+    y_label: str
+    legend: str
+    names: list[str]
+    values: list[Any]
+    #: For each bin, or for each name a list.
+    counts: list[Any]
+    # Errors and their sizes.
+    true: list[float]
+    real: list[float]
+    predicted: list[float]
+    stated: list[float]
+    observed: list[float]
+    errors: list[float]
+    edges: list[float]
+    bins: list[str]
+    # Curves and rankings.
+    curves: list[Any]
+    lines: Mapping[str, Any]
+    best_epoch: int | None
+    methods: list[Any]
+    # Nodes, and what drove their predictions.
+    parts: list[Any]
+    points: list[list[float]]
+    classes: list[int]
+    log: bool
+    node: str
+    links: list[list[int]]
+    raises: list[bool | None]
 
 
 def scatter(true: np.ndarray, predicted: np.ndarray) -> Picture:

@@ -110,7 +110,7 @@ class CollectionShape(Shape):
     ) -> dict[str, Picture]:
         sampler = data.sampler
         assert isinstance(sampler, CollectionSampler)
-        by_size = {"kind": "size", "x_label": "nodes in the graph"}
+        by_size: Picture = {"kind": "size", "x_label": "nodes in the graph"}
         pictures = draw(sampler.graphs.sizes(rows)).items()
         return {
             name: each | by_size if each["kind"] == "degree" else each for name, each in pictures

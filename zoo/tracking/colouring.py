@@ -15,7 +15,7 @@ def colouring(data: GraphDataModule, nodes: np.ndarray, tested: bool = True) -> 
     """
     rows, whole = data.dataset.rows, data.dataset.target
     if whole is None:
-        kinds = {"names": list(rows.kinds), "classes": rows.kind_numbers[nodes].tolist()}
+        kinds: Picture = {"names": list(rows.kinds), "classes": rows.kind_numbers[nodes].tolist()}
         return kinds | {"legend": "kind"} if rows.kinds else {}
     name, single = next(iter(whole.each().items()))
     several, target = whole.kind.several, single.values[nodes]

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-Picture = dict[str, Any]
+from zoo.outputs.pictures import Picture
 
 _COLOURS = ["#3b6fd4", "#f08c2e", "#2fa37c", "#d9485f", "#8b62c9"]
 _COLOURS += ["#a3714f", "#e377c2", "#22b2cc", "#b5b52a", "#4a5568"]
@@ -111,9 +111,9 @@ def _reliability(axes: Axes, picture: Picture) -> None:
     stated, observed = picture["stated"], picture["observed"]
     axes.axline((0, 0), slope=1, color="#4b5563", linewidth=1, linestyle="--")
     axes.plot(stated, observed, marker="o", markersize=5, clip_on=False)
-    for count, *point in zip(picture.get("counts", ()), stated, observed, strict=False):
+    for count, x, y in zip(picture.get("counts", ()), stated, observed, strict=False):
         place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 7}
-        axes.annotate(f"n={count}", tuple(point), (0, 6), **place)
+        axes.annotate(f"n={count}", (x, y), (0, 6), **place)
     axes.set(xlabel=_short(picture["x_label"], 40), ylabel=picture["y_label"])
     axes.set(xlim=(0, 1.02), ylim=(0, 1.06))
 
@@ -148,8 +148,8 @@ def _gains(axes: Axes, picture: Picture) -> None:
 
 def _totals(axes: Axes, picture: Picture) -> None:
     groups = np.arange(len(picture["real"])) + 1
-    for shift, name, colour in ((-0.2, "predicted", _COLOURS[0]), (0.2, "real", _COLOURS[-1])):
-        axes.bar(groups + shift, picture[name], 0.4, label=name, color=colour)
+    axes.bar(groups - 0.2, picture["predicted"], 0.4, label="predicted", color=_COLOURS[0])
+    axes.bar(groups + 0.2, picture["real"], 0.4, label="real", color=_COLOURS[-1])
     axes.set(xlabel="tenth, from the highest prediction down", xticks=groups)
     axes.set(ylabel=_short(picture["y_label"], 40))
     axes.yaxis.set_major_formatter("{x:,.10g}")

@@ -152,6 +152,6 @@ def of_relational(
         return None
     names = [table["name"] for table in related.schema["tables"]]
     group, names = merge_rare(np.array(tables), names, MAX_COLOURS)
-    colours = {"names": names, "classes": group[tables].tolist(), "legend": "table"}
+    colours: Picture = {"names": names, "classes": group[tables].tolist(), "legend": "table"}
     scope = f"around {len(parts)} of {count:,} rows"
     return {"kind": "linked_rows", "scope": scope, "parts": parts, **colours}
