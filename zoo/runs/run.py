@@ -94,6 +94,7 @@ def train(
             check_resumable(settled, model, datamodule, resumed)
         carried = refitting.carried_calibration(config, datamodule.spec) if config.refit else None
         model.calibrates = config.calibrate and carried is None
+        model.is_compared |= compared
         checkpointer.evaluation_digest = datamodule.evaluation_digest
         checkpointer.inputs = present_inputs(config)
         speaks = trainer.is_global_zero and not quiet
