@@ -121,6 +121,12 @@ def test_frames_show_their_notes_and_must_be_given_again(cli, capsys):
     assert resumed.result["epochs"] == 3 and resumed.dir == run.dir
 
 
+def test_a_notebook_is_refused_several_devices(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel.kernelapp", sys)
+    with pytest.raises(zoo.UsageError, match="not a notebook"):
+        zoo.fit("MLP", "KarateClub", trainer={"accelerator": "cpu", "devices": 2})
+
+
 def test_a_notebook_gets_the_progress_bar(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
     zoo.fit("MLP", "KarateClub", trainer={"max_epochs": 2})

@@ -25,7 +25,8 @@ _saves: list[Callable[[], None]] = []
 
 
 def check_strategy(trainer: Trainer) -> None:
-    if trainer.world_size > 1 and "ipykernel" in sys.modules:
+    # A script may import ipykernel too, but only a running kernel imports its app.
+    if trainer.world_size > 1 and "ipykernel.kernelapp" in sys.modules:
         raise UsageError("Several devices need a script or the command line, not a notebook.")
     known = isinstance(strategy := trainer.strategy, SingleDeviceStrategy | DDPStrategy)
     if not known or (strategy.launcher and not internals.launches_scripts(strategy.launcher)):
