@@ -128,7 +128,7 @@ def test_a_notebook_is_refused_several_devices(monkeypatch):
 
 
 def test_a_notebook_gets_the_progress_bar(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setitem(sys.modules, "ipykernel.kernelapp", sys)
     zoo.fit("MLP", "KarateClub", trainer={"max_epochs": 2})
     assert "0/2" in capsys.readouterr().err
 

@@ -26,7 +26,7 @@ class Progress(Callback):
         self._bar: tqdm | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        if trainer.is_global_zero and (sys.stderr.isatty() or "ipykernel.kernelapp" in sys.modules):
             self._bar = tqdm(
                 total=max(trainer.max_epochs or 0, 0) or None,
                 initial=trainer.current_epoch,
