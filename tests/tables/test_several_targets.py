@@ -216,8 +216,8 @@ def test_a_data_object_with_several_columns(y, task, expected):
 
 def test_a_graph_may_state_its_kind():
     arrays = np.zeros((2, 0), int), np.ones((2, 1)), np.array([7, -3])
-    assert Graph(*arrays).kind is TargetKind.CLASSES
-    counts = Graph(*arrays, target_kind=TargetKind.VALUES)
+    assert Graph(*arrays).labels.kind is TargetKind.CLASSES
+    counts = Graph(*arrays, target_kind=TargetKind.VALUES).labels
     assert (counts.kind, counts.labelled.all()) == (TargetKind.VALUES, True)
 
 

@@ -42,7 +42,7 @@ def test_a_model_learns_from_text_and_reads_new_text_alike(cli):
     nodes[:20].assign(review=nodes.review.str.upper()).to_csv("few.csv", index=False)
     data = ["--data", "TableGraph", "--data.edges", "edges.csv", "--data.nodes", "nodes.csv"]
     data += ["--data.target", "y", "--data.text", "review"]
-    cli("fit", "--model", "MLP", *data, "--run_dir", "run", "--trainer.max_epochs", 25)
+    cli("fit", "--model", "MLP", *data, "--run_dir", "run")
     assert json.loads(Path("run/result.json").read_text())["metrics"]["test/acc"] > 0.9
     cli("predict", "--ckpt_path", "run", "--output", "all.csv")
     cli("predict", "--ckpt_path", "run", "--data.nodes", "few.csv", "--output", "out.csv")
