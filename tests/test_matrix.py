@@ -85,11 +85,11 @@ REFUSED = {
         "A file takes one feature matrix and its edges, and this model reads tables and times.",
     ),
     ("linked tables", "inductive"): (
-        "time decides what a row sees",
+        "inductive does not apply to .* linked tables",
         "Training never sees later rows, so there is nothing more to hide.",
     ),
     ("many graphs", "inductive"): (
-        "whole training graphs",
+        "inductive does not apply",
         "No edge joins a training graph to a held-out one, so there is nothing more to hide.",
     ),
 }
