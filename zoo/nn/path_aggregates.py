@@ -78,7 +78,7 @@ class PathAggregates(nn.Module):
 
 def _chosen(x: Tensor | SparseRows, columns: list[int]) -> Tensor:
     if isinstance(x, Tensor):
-        return x[:, columns]
+        return x.index_select(1, torch.tensor(columns, dtype=torch.long).to(x.device))
     # Every other feature goes to a spare column.
     places = x.cols.new_full((x.width,), len(columns), dtype=torch.long)
     places[columns] = torch.arange(len(columns), device=places.device)
