@@ -1,5 +1,6 @@
-"""Workbooks, graph files and sparse matrices, each read by the library that knows the format."""
+"""Workbooks, graph files, N-Triples and sparse matrices, each read by a library that knows it."""
 
+import codecs
 import datetime
 import re
 import warnings
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 NETWORKS = {".graphml": "GraphML", ".gml": "GML", ".gexf": "GEXF"}
 #: Each format's name, and the number of its first row.
 MATRICES = {".mtx": ("Matrix Market", 1), ".npz": ("a matrix from scipy.sparse.save_npz", 0)}
+#: The columns that N-Triples give.
+TRIPLE = ("head", "relation", "tail")
 
 
 def format_suffix(path: Path) -> str:
@@ -122,6 +125,24 @@ def _named_by_labels(graph: "networkx.Graph") -> "networkx.Graph":
     for _, attributes in graph.nodes(data=True):
         del attributes["label"]
     return networkx.relabel_nodes(graph, labels)
+
+
+def read_ntriples(path: Path) -> pa.Table:
+    """An IRI loses its angle brackets. A literal keeps its quotes and its type, so it is no IRI."""
+    try:
+        import pyoxigraph as rdf
+    except ImportError:
+        raise UsageError(f"{path} needs an extra: pip install 'gnn-zoo[rdf]'.") from None
+
+    with _reading(path, "N-Triples"), pa.input_stream(path) as file:
+        content = file.read().removeprefix(codecs.BOM_UTF8)
+        # Published files have IRIs that break the standard, and here they are only names.
+        terms = [
+            term.value if isinstance(term, rdf.NamedNode) else str(term)
+            for quad in rdf.parse(content, rdf.RdfFormat.N_TRIPLES, lenient=True)
+            for term in quad.triple
+        ]
+    return pa.table({name: pa.array(terms[i::3], pa.string()) for i, name in enumerate(TRIPLE)})
 
 
 def read_matrix(path: Path) -> tuple[pa.Table, pa.Table]:

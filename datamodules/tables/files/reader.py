@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.files.formats import read_sheet
+from datamodules.tables.files.formats import format_suffix, read_ntriples, read_sheet
 from datamodules.tables.files.layout import SPACES, decimal_mark, survey, table_from_cells, words
 from datamodules.tables.files.limits import check_width
 from datamodules.tables.files.table import Table, quoted, tidy
@@ -94,6 +94,8 @@ def _read(source: Any, role: str, dialect: Dialect) -> Table:
         raise UsageError(f"{path} is not CSV, TSV, Parquet or .xlsx. Save it as one of those.")
     if suffix in (".xlsx", ".xlsm"):
         return table_from_cells(*read_sheet(path, role, dialect.decimal or "."))
+    if format_suffix(path) == ".nt":
+        return typed_table(str(path), read_ntriples(path))
     try:
         if suffix in (".parquet", ".pq"):
             with connect() as connection:
