@@ -19,13 +19,14 @@ from datamodules.batching.sampler import Sampler
 from datamodules.batching.structure import Training
 from datamodules.core import checks
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.edge_types import with_types
 from datamodules.core.graph import Graph, Split
 from datamodules.core.spec import GraphSpec, Origin
 from datamodules.core.splits import fold_split, random_split
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
-from datamodules.fitting import check_edge_features, check_fits, check_floor, checked_task, fit_spec
+from datamodules.fitting import check_edges, check_fits, check_floor, checked_task, fit_spec
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
 from datamodules.provenance import Provenance, key_of
@@ -109,8 +110,7 @@ class GraphDataModule(DataOptions):
 
     def serve(self, needs: Needs) -> None:
         """Cut this view's batches to a model's needs."""
-        if needs.edge_features:
-            check_edge_features(self.spec, self.dataset)
+        check_edges(self.spec, self.dataset, needs)
         if needs != self.needs:
             vars(self).pop("examples", None)
         self.needs = needs
@@ -123,7 +123,8 @@ class GraphDataModule(DataOptions):
     @cached_property
     def _read(self) -> Graph | Dataset:
         self._check_task_is_known()
-        return mapped.cached_graph(self._key, gathering()(self.read))
+        read = mapped.cached_graph(self._key, gathering()(self.read))
+        return with_types(read, self.fitted, self.accept_drift) if isinstance(read, Graph) else read
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from datamodules.batching.batch import Needs
 from datamodules.batching.dataset import Dataset
 from datamodules.batching.structure import Training
 from datamodules.collection.structure import Collection
@@ -99,9 +100,15 @@ def check_floor(fitted: GraphSpec, amounts: np.ndarray) -> None:
             )
 
 
-def check_edge_features(spec: GraphSpec, data: Dataset) -> None:
-    """Refuse data that lacks the edge features which a trained model reads."""
-    if (width := data.structure.num_edge_features) != spec.num_edge_features:
+def check_edges(spec: GraphSpec, data: Dataset, needs: Needs) -> None:
+    """Refuse data that lacks the edge features or types which a trained model reads."""
+    if needs.edge_types and not data.structure.relation_names:
+        raise UsageError(
+            "The model reads the edges' relations, and this graph has none. Give them as in "
+            "training: by --data.relation_column, or as edge_type."
+        )
+    width = data.structure.num_edge_features
+    if needs.edge_features and width != spec.num_edge_features:
         names = spec.edge_columns or ["edge_attr"]
         raise UsageError(
             f"The model reads {spec.num_edge_features} edge features, from "

@@ -32,11 +32,12 @@ class Needs:
         walks: The `p` and `q` of the random walks that it learns from, if walks define it.
         whole_graph: Whether it is right on the whole graph only, in evaluation too.
         degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
-        edge_features: Whether it reads `Block.listed`.
+        edge_features: Whether it reads the `edge_attr` of `Block.listed`.
         walk_steps: How many return probabilities of random walks follow the features.
         examples: The class path of the `Examples` that it learns from, if not the task's own.
         common_neighbours: Whether it reads `Batch.common`. A training step's links then pass no
             messages in that step.
+        edge_types: Whether it reads the `edge_type` of `Block.listed`.
     """
 
     hops: int
@@ -53,6 +54,11 @@ class Needs:
     walk_steps: int = 0
     examples: str = ""
     common_neighbours: bool = False
+    edge_types: bool = False
+
+    @property
+    def listed(self) -> bool:
+        return self.edge_features or self.edge_types
 
     @property
     def prunable(self) -> bool:
@@ -173,12 +179,14 @@ class Block(Movable):
         listed: The block of the same nodes with the edges as they were listed: parallel ones are
             apart, even in an undirected graph, and each has its own weight and features.
         edge_attr: In a `listed` block, each edge's scaled features.
+        edge_type: In a `listed` block, the type of each message, below `spec.num_edge_types`.
         members: In a batch of whole graphs, the block that leads from the nodes to their graphs.
     """
 
     listed: "Block | None" = None
     members: "Block | None" = None
     edge_attr: Tensor | None = None
+    edge_type: Tensor | None = None
 
     def __init__(
         self,
@@ -208,6 +216,7 @@ class Block(Movable):
         kept.members = self.members
         kept.weight = None if self.weight is None else self.weight[places]
         kept.edge_attr = None if self.edge_attr is None else self.edge_attr[places]
+        kept.edge_type = None if self.edge_type is None else self.edge_type[places]
         return kept
 
     @cached_property

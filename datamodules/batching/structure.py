@@ -113,6 +113,11 @@ class Structure(ABC):
     def num_edge_features(self) -> int:
         return 0
 
+    @property
+    def relation_names(self) -> list[str]:
+        """Empty unless the edges have types."""
+        return []
+
     def links(self, rows: Rows) -> Adjacency:
         """The edges that join one row to another."""
         return Adjacency.without_edges(len(rows))

@@ -110,5 +110,9 @@ class CollectionSampler(Sampler):
             scaled = apply_scaling(self.spec.edge_scaling, union.edge_features)
             union = replace(union, edge_features=scaled)
         return NetworkSampler(
-            adjacency, features, unscaled(), None, EdgeFeatures.of(union, unscaled())
+            adjacency,
+            features,
+            unscaled(),
+            None,
+            EdgeFeatures.of(union, unscaled(), self.spec.direction),
         )

@@ -20,7 +20,7 @@ class Adjacency:
 
     `indptr` is int64, `cols` int32, and `weight` float32 or `None` for all ones.
 
-    In a graph with edge features, entry `e` stands for the edges `listed[slice(*spans[e])]`, which
+    With edge features or types, entry `e` stands for the edges `listed[slice(*spans[e])]`, which
     are numbered as they were read. There are several where an undirected graph merged them.
     """
 

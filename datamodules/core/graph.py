@@ -1,6 +1,6 @@
 """A graph as a data set reads it, before direction, scaling and batching."""
 
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
 MAX_EDGE_FEATURES = 1024
+_PER_EDGE = ("edge_weight", "edge_features", "edge_time", "edge_type")
 
 
 class Split(NamedTuple):
@@ -62,6 +63,11 @@ class Graph:
         edge_features: One dense row per edge.
         shown: Columns that say more about each row than its id, for the tables of results.
         bounds: For each amount in `target`, 1 if the truth is at least that, -1 if at most, or 0.
+        edge_type: The number of each edge's relation, from 0.
+        relation_names: The name of each of those numbers, by which a trained model knows them in
+            other data. By default the numbers themselves.
+        inverse_types: For each type of message, that of the opposite one. By default it is found
+            from the edges. See `edge_types`.
     """
 
     edges: np.ndarray
@@ -87,10 +93,19 @@ class Graph:
     edge_time: np.ndarray | None = None
     shown: "dict[str, pyarrow.Array]" = field(default_factory=dict)
     bounds: np.ndarray | None = None
+    edge_type: np.ndarray | None = None
+    relation_names: list[str] | None = None
+    inverse_types: list[int] | None = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:
             self.target = target_kind.stored(self.target)
+
+    def with_edges(self, which: np.ndarray) -> "Graph":
+        """With only the edges that these numbers, or this mask, choose."""
+        held = {name: getattr(self, name) for name in _PER_EDGE}
+        taken = {name: each[which] for name, each in held.items() if each is not None}
+        return replace(self, edges=self.edges[:, which], **taken)
 
     @property
     def num_nodes(self) -> int:

@@ -227,6 +227,8 @@ class GraphSpec:
         packed: Of a collection, the graphs' own columns. The features and edges above are then
             those within the graphs.
         origin: Which data the model saw.
+        relation_names: The name of each relation, if the edges have types.
+        inverse_types: For each type of message, that of the opposite one. See `edge_types`.
     """
 
     task: str
@@ -253,6 +255,8 @@ class GraphSpec:
     schema: RelationalSpec = field(default_factory=RelationalSpec)
     packed: CollectionSpec = field(default_factory=CollectionSpec)
     origin: Origin = Origin()
+    relation_names: list[str] = field(default_factory=list)
+    inverse_types: list[int] = field(default_factory=list)
 
     @staticmethod
     def of(stored: Mapping[str, object]) -> "GraphSpec":
@@ -281,6 +285,12 @@ class GraphSpec:
         """The names of the columns behind the edge features, where the reader has stored them."""
         plans = self.preprocessing.get("edge_features")
         return [plan["name"] for plan in plans] if isinstance(plans, list) else []
+
+    @property
+    def num_edge_types(self) -> int:
+        """How many types of message there are: the relations, then any inverses. Untyped, one."""
+        types = self.inverse_types if self.direction == "undirected" else self.relation_names
+        return len(types) or 1
 
     @property
     def num_classes(self) -> int:

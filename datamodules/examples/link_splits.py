@@ -1,7 +1,5 @@
 """Which links are held out for validation and test: at random, per source, or the latest."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from datamodules.core.adjacency import Adjacency
@@ -58,12 +56,4 @@ def first_times(graph: Graph, links: np.ndarray) -> np.ndarray:
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
     """Built anew, since a later repeat of an early link must not add to its weight or features."""
     assert graph.edge_time is not None
-    early = np.flatnonzero(graph.edge_time < border)
-    weight, features = (
-        None if each is None else each[early] for each in (graph.edge_weight, graph.edge_features)
-    )
-    then = replace(graph, edges=graph.edges[:, early], edge_weight=weight, edge_features=features)
-    adjacency = adjacency_of(then, direction)
-    if adjacency.listed is None:
-        return adjacency
-    return replace(adjacency, listed=early[adjacency.listed].astype(adjacency.listed.dtype))
+    return adjacency_of(graph, direction, only=np.flatnonzero(graph.edge_time < border))

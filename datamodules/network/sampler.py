@@ -24,25 +24,36 @@ from datamodules.batching.sampler import (
 from datamodules.core import kernels
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph
+from datamodules.core.parallel_edges import upward_types
 from datamodules.core.scaling import apply_scaling
 from datamodules.core.spec import Scaling
 from datamodules.core.tamed_scaling import tame_degrees
 
 
 class EdgeFeatures(NamedTuple):
-    """Each edge's unscaled features and its weight, in the order of reading."""
+    """Each edge's unscaled features, its weight and its type, in the order of reading.
 
-    values: np.ndarray
+    In an undirected graph the `types` are those of `upward_types`, and `inverses` turns them round.
+    """
+
+    values: np.ndarray | None
     weight: np.ndarray | None
     scaling: Scaling
+    types: np.ndarray | None = None
+    inverses: np.ndarray | None = None
 
     @classmethod
-    def of(cls, graph: Graph, scaling: Scaling) -> "EdgeFeatures | None":
-        values = graph.edge_features
-        return None if values is None else cls(values, graph.edge_weight, scaling)
+    def of(cls, graph: Graph, scaling: Scaling, direction: str) -> "EdgeFeatures | None":
+        values, types = graph.edge_features, upward_types(graph, direction)
+        if types is None:
+            return None if values is None else cls(values, graph.edge_weight, scaling)
+        inverses = np.array(graph.inverse_types) if direction == "undirected" else None
+        return cls(values, graph.edge_weight, scaling, types, inverses)
 
-    def listed(self, block: Block, adjacency: Adjacency, entries: np.ndarray) -> Block:
-        """`block.listed`, for a block that holds these entries of the adjacency."""
+    def listed(
+        self, block: Block, adjacency: Adjacency, entries: np.ndarray, to: np.ndarray, needs: Needs
+    ) -> Block:
+        """`block.listed`, for a block that holds these entries and leads `to` these nodes."""
         assert block.indptr is not None
         edges, counts = adjacency.listed_edges(entries)
         listed = Block(block.indptr, block.cols, block.num_dst, block.num_src)
@@ -52,8 +63,15 @@ class EdgeFeatures(NamedTuple):
             listed.cols = as_tensor(np.repeat(block.cols.numpy(), counts))
         if self.weight is not None:
             listed.weight = as_tensor(self.weight[edges].astype(np.float32, copy=False))
-        rows = apply_scaling(self.scaling, self.values.take(edges, axis=0))
-        listed.edge_attr = as_tensor(rows.astype(np.float32, copy=False))
+        if needs.edge_features and self.values is not None:
+            rows = apply_scaling(self.scaling, self.values.take(edges, axis=0))
+            listed.edge_attr = as_tensor(rows.astype(np.float32, copy=False))
+        if needs.edge_types and self.types is not None:
+            types = self.types[edges].astype(np.int64)
+            if self.inverses is not None:
+                downward = adjacency.cols[entries] > np.repeat(to, np.diff(block.indptr.numpy()))
+                types = np.where(np.repeat(downward, counts), self.inverses[types], types)
+            listed.edge_type = as_tensor(types)
         return listed
 
 
@@ -169,14 +187,15 @@ class NetworkSampler(Sampler):
                 if adjacency.weight is not None:
                     block.weight = as_tensor(adjacency.weight[chosen])
                 found.append(block)
-                entries += [chosen] * needs.edge_features
+                entries += [chosen] * needs.listed
             for block, adjacency in zip(found, self._sides(needs), strict=True):
                 block.num_src = len(nodes)
                 if needs.degrees:
                     block.degrees = as_tensor(adjacency.degrees.take(nodes, axis=0))
-                if needs.edge_features:
+                if needs.listed:
                     assert self.edges is not None
-                    block.listed = self.edges.listed(block, adjacency, entries.pop(0))
+                    held = entries.pop(0)
+                    block.listed = self.edges.listed(block, adjacency, held, destinations, needs)
             found[0].reverse = found[1] if needs.both_directions else None
             blocks.append(found[0])
         local[nodes] = -1
@@ -221,7 +240,7 @@ class NetworkSampler(Sampler):
         cost = np.ones(len(nodes), dtype=np.int64)
         for side in self._sides(needs):
             bounds = side.indptr
-            if needs.edge_features and side.spans is not None:
+            if needs.listed and side.spans is not None:
                 bounds = np.append(0, np.cumsum(np.diff(side.spans)))[bounds]
             cost += np.diff(bounds)[nodes]
         return stretches(cost, size)

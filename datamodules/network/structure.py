@@ -11,7 +11,7 @@ from datamodules.batching.sampler import Sampler
 from datamodules.batching.structure import Structure, Training
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph
-from datamodules.core.parallel_edges import adjacency_of
+from datamodules.core.parallel_edges import adjacency_of, upward_types
 from datamodules.core.rows import Rows
 from datamodules.core.scaling import columnwise, fit_scaling
 from datamodules.core.spec import GraphSpec, Profile
@@ -47,14 +47,16 @@ class Network(Structure):
     @cached_property
     def adjacency(self) -> Adjacency:
         """All edges, in the chosen direction."""
-        key = self.key and f"{self.key} {self.direction}"
-        return mapped.cached_adjacency(key, lambda: adjacency_of(self.graph, self.direction))
+        key, graph = self.key and f"{self.key} {self.direction}", self.graph
+        if key and graph.edge_type is not None:
+            key += f" {graph.relation_names} {graph.inverse_types}"
+        return mapped.cached_adjacency(key, lambda: adjacency_of(graph, self.direction))
 
     def links(self, rows: Rows) -> Adjacency:
         return self.adjacency
 
     def sampler(self, rows: Rows, spec: GraphSpec) -> NetworkSampler:
-        edges = EdgeFeatures.of(self.graph, spec.edge_scaling)
+        edges = EdgeFeatures.of(self.graph, spec.edge_scaling, self.direction)
         return NetworkSampler(self.adjacency, rows.features, spec.scaling, None, edges)
 
     def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> Sampler:
@@ -67,6 +69,8 @@ class Network(Structure):
         yield from (adjacency.indptr, adjacency.cols, adjacency.weight, adjacency.spans)
         if graph.edge_features is not None:
             yield graph.edge_features[adjacency.listed]
+        if (types := upward_types(graph, self.direction)) is not None:
+            yield from (types[adjacency.listed], np.array(self.relation_names))
         if graph.edge_time is not None:
             order = np.lexsort((graph.edge_time, *graph.edges))
             yield from (graph.edges[:, order], graph.edge_time[order])
@@ -84,10 +88,16 @@ class Network(Structure):
     def num_edge_features(self) -> int:
         return self.graph.num_edge_features
 
+    @property
+    def relation_names(self) -> list[str]:
+        return self.graph.relation_names or []
+
     def fit(self, spec: GraphSpec, rows: Rows, training: Training) -> GraphSpec:
         visible, edges = training.visible, self.graph.edge_features
         seen = rows.features if visible is None else self._among(visible)
         spec = replace(spec, scaling=fit_scaling(training.scaling, seen, training.rows))
+        inverses = self.graph.inverse_types or []
+        spec = replace(spec, relation_names=self.relation_names, inverse_types=inverses)
         if edges is not None and (method := columnwise(training.scaling)) != "none":
             spec = replace(spec, edge_scaling=fit_scaling(method, edges, training.edges()))
         return replace(spec, profile=spec.profile and spec.profile | self._profile(training))
@@ -139,4 +149,4 @@ class Network(Structure):
         weights = "; repeats add up, and the heavier direction counts"
         apart = "; a model that reads edge features merges only equal, opposite ones"
         note += weights if adjacency.weight is not None else ""
-        return [note + (apart if adjacency.spans is not None else "")]
+        return [note + (apart if self.num_edge_features else "")]

@@ -238,7 +238,7 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[NetworkSa
     graph.edge_weight = weight
     if width := spec.num_edge_features:
         graph.edge_features = rng.uniform(-1, 1, (len(edges[0]), width)).astype(np.float32)
-    of_edges = EdgeFeatures.of(graph, unscaled())
+    of_edges = EdgeFeatures.of(graph, unscaled(), direction)
     sampler = NetworkSampler(
         adjacency_of(graph, direction), graph.features, unscaled(), None, of_edges
     )
