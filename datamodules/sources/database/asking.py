@@ -1,5 +1,6 @@
 """From a question to its examples: each entity at each time, with a label from the next window."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ from datamodules.batching.dataset import Dataset
 from datamodules.core.graph import Split
 from datamodules.core.wants import CLASSES
 from datamodules.errors import UsageError
-from datamodules.relational.tables import ALWAYS, ends_before
 from datamodules.sources.database.encoding import RelationalEncoding
 from datamodules.sources.database.expression import ENTITY, Expression
 from datamodules.sources.database.leaks import ask_before_training
 from datamodules.sources.database.loading import RawDatabase, link, read_tables, time_of
 from datamodules.sources.database.order import Order
+from datamodules.sources.database.presence import Presence
 from datamodules.sources.database.question import (
     Question,
     entity_of_each,
@@ -25,7 +26,7 @@ from datamodules.sources.database.question import (
     without_strays,
 )
 from datamodules.sources.database.schema import Schema
-from datamodules.sources.database.stages import LATEST, Sight, Subjects, assemble
+from datamodules.sources.database.stages import LATEST, Sight, Subjects, assemble, check_tables
 from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.target import Target, fit_target, reuse_target
 from datamodules.tables.columns.times import shown_time
@@ -62,6 +63,7 @@ def read_question(
     dates = all(rows.dates for rows in tables.values() if rows.times is not None)
     question = encoding.question = _question(asked, encoding.question, dates)
     entity, via = find_entities(question.for_each, tables)
+    check_tables(data, encoding, tables)
     if tables[entity].ids is None:
         raise UsageError(f"--data.for_each needs the `id` of {entity}.")
     whom = f"of the {entity}" if entity in schema.tables else entity
@@ -153,31 +155,15 @@ def _question(asked: Asked, trained: Question | None, dates: bool) -> Question:
 
 def _entities(raw: RawDatabase, question: Question, times: np.ndarray) -> Subjects:
     """Those that were known at each time, and active."""
-    own, place = raw.target, list(raw.tables).index(raw.target.name)
+    own = raw.target
     everyone = raw.in_order(own.name, np.arange(own.size))
     if own.size * len(times) > MAX_EXAMPLES:
         raise UsageError(
             f"{own.size:,} of {own.name} at {len(times):,} times would be over "
             f"{MAX_EXAMPLES:,} examples. Lengthen --data.every."
         )
-    pointing = [
-        (links, raw.is_daily(links))
-        for relation, links in zip(raw.relations, raw.links, strict=True)
-        if relation["parent"] == place and relation["many"] and (links.times > ALWAYS).any()
-    ]
-    born = np.full(own.size, np.nan) if own.times is None else own.times[everyone]
-    born = np.where((born % 1 == 0) & raw.dates, np.nextafter(born + 1, -np.inf), born)
-    chosen = []
-    for time in times:
-        met, active = np.zeros((2, own.size), bool)
-        for links, daily in pointing:
-            end = ends_before(links, everyone, np.full(own.size, np.floor(time) if daily else time))
-            met |= end > links.indptr[everyone]
-            if question.active:
-                since = np.full(own.size, time - question.active)
-                active |= end > ends_before(links, everyone, since)
-        known = np.where(np.isnan(born), met, born < time)
-        chosen.append(everyone[known & active if question.active else known])
+    among = partial(Presence(raw, own).among, own, raw.links, everyone)
+    chosen = [everyone[among(time, question.active)] for time in times]
     return Subjects(np.concatenate([everyone[:0], *chosen]), times.repeat(list(map(len, chosen))))
 
 

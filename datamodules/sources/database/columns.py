@@ -24,7 +24,6 @@ from datamodules.tables.labels import Labels
 
 # More new rows past `until` than this share show that time has moved on.
 _FEW_LATER_ROWS = 0.01
-_LATEST_ROWS = Sight(windows=False)
 
 
 def read_relational(
@@ -33,8 +32,8 @@ def read_relational(
     schema: Schema,
     target: str,
     columns: list[str],
+    sight: Sight,
     until: str | None = None,
-    sight: Sight = _LATEST_ROWS,
 ) -> Dataset:
     """`columns` are the targets in the table named `target`."""
     data.check_honoured([Relational])

@@ -161,7 +161,7 @@ class Database(LabelledTables):
             else:
                 table, names = self._target_table(schema), (self.target or "").split(",")
                 columns = [name.strip().removeprefix(f"{table}.") for name in names if name]
-                dataset = read_relational(self, encoding, schema, table, columns, self.until, sight)
+                dataset = read_relational(self, encoding, schema, table, columns, sight, self.until)
         except UsageError as error:
             raise UsageError(_in_the_schema(str(error))) from None
         dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))

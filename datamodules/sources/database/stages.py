@@ -77,7 +77,6 @@ def assemble(
     sight: Sight,
 ) -> Dataset:
     """Fits what a trained model does not bring, and encodes the tables."""
-    check_tables(data, encoding, raw.tables)
     tables, target, is_question = raw.tables, raw.target.name, encoding.question is not None
     ranks = np.arange(len(subjects.rows)) if is_question else raw.ranks[target]
     if data.fitted is None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from datamodules.errors import UsageError, check_choice
 from datamodules.network.structure import Network
 from datamodules.relational.structure import Relational
 from datamodules.sources.database.columns import read_relational
+from datamodules.sources.database.stages import Sight
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.sources.table_graph import relational, stages
 from datamodules.sources.table_graph.checks import unused_columns
@@ -244,16 +246,17 @@ class TableGraph(LabelledTables):
         choice = self._choice(raw.nodes)
         if self.fitted is None:
             relational.check_names(raw, choice)
+        read_rows = partial(read_relational, self, encoding, sight=Sight(windows=False))
         if encoding.on_edges:
             schema, table = relational.with_edges_as_rows(raw, choice), relational.EDGES
-            read = read_relational(self, encoding, schema, table, column_names(self.edge_target))
+            read = read_rows(schema, table, column_names(self.edge_target))
             ends = schema.tables[table].source.columns[:2]
             read.rows.shown = dict(zip(("source", "destination"), ends, strict=True))
         else:
             kind = next((k for k in raw.kinds if k.name == encoding.target_kind), None)
             table = f"{kind.name}s" if kind else relational.NODES
             schema = relational.with_timed_nodes(raw, choice, table, self.time_column)
-            read = read_relational(self, encoding, schema, table, column_names(self.target))
+            read = read_rows(schema, table, column_names(self.target))
             read.rows.input_order = kind.input_order if kind else raw.numbering.input_order
         read.report.notes[:0], read.report.warnings[:0] = raw.notes, raw.warnings
         return read
