@@ -35,7 +35,7 @@ CLASSES = Wants("classification", classes=True)
 VALUES = Wants("regression", values=True)
 PAIRS = Wants("embedding", "datamodules.examples.pairs:SimilarPairs", pairs=True)
 LINKS = Wants("link", "datamodules.examples.links:HeldOutLinks", pairs=True, links=True)
-RANKS = replace(LINKS, examples="datamodules.examples.links:RankedLinks", negatives=8)
+RANKS = replace(LINKS, examples="datamodules.examples.ranked_links:RankedLinks", negatives=8)
 LABELS = Wants("classification", classes=True, several=True)
 OUTPUTS = Wants("regression", values=True, several=True)
 BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}

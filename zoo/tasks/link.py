@@ -1,11 +1,7 @@
 """Link prediction."""
 
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
@@ -18,49 +14,24 @@ from datamodules.errors import UsageError
 from datamodules.examples.links import HeldOutLinks
 from zoo.decoders import Decoder
 from zoo.decoders.dot import Dot
-from zoo.outputs.ranks import popular_for_newcomers
 from zoo.tasks.base import Metric
-from zoo.tasks.lists import NAMES, lists_of
-from zoo.tasks.pairs import PairTask
+from zoo.tasks.lists import NAMES, ListTask
 
 
-class Link(PairTask):
+class Link(ListTask):
     wants = LINKS
     monitor = "val/auroc"
     curves: tuple[str, ...] = ("auroc",)
     headlines: tuple[str, ...] = ("auroc",)
-    table_options = ("pairs", "top_k")
     pair_names = ("held-out links", "non-links")
     #: Otherwise all candidates are ranked only with two kinds of node, or for `--monitor`.
     always_ranks = False
-    recall = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="recall@10",
-        about="share of a node's held-out links in its top 10",
-    )
-    ndcg = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="ndcg@10",
-        about="like recall@10, but higher places count more",
-    )
-    mrr = Metric(higher_is_better=True, about="mean of 1 / rank: how near the top links come")
-    hits = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="hits@100",
-        about="share of held-out links that rank in the top 100",
-    )
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
-        self._remarks: dict[str, str] = {}
-        self._newcomers: dict[str, int] = {}
         self._sampled = False
         #: Makes the decoder for vectors of a width. Only the default can do without knowing it.
         self.make_decoder: Callable[[int], Decoder] = Dot
-        self.decoder: Decoder = Dot(0)
 
     def meet_encoder(self, needs: Needs, width: int) -> Needs:
         self.decoder = self.make_decoder(width)
@@ -108,38 +79,12 @@ class Link(PairTask):
         asked = self.always_ranks or self.monitor.partition("/")[2] in NAMES
         if self._sampled or not isinstance(links, HeldOutLinks) or not (asked or links.two_kinds):
             return {}
-        return self.measure_lists(embed, links, stage)
-
-    def measure_lists(
-        self, embed: Callable[[], Tensor], links: HeldOutLinks, stage: str
-    ) -> dict[str, float]:
-        """The metrics of each node's list of all candidates."""
-        if not self.decoder.ranks_all:
-            raise UsageError(
-                "This --model.link_decoder is too slow to rank all nodes in every epoch. For "
-                "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
-            )
-        lists = lists_of(links, stage)
-        self._remarks[""] = "The popularity rows rank the candidates by their links in training."
-        if len(lists.nodes) < lists.num_eligible:
-            self._remarks[stage] = (
-                f"The {stage} rankings are those of a fixed sample: {len(lists.nodes):,} of "
-                f"{lists.num_eligible:,} nodes."
-            )
-        score: Callable[[np.ndarray], Tensor] = partial(
-            self.decoder.of_candidates, embed(), candidates=lists.candidates, graph=links.adjacency
-        )
-        if self.knows_only_links and (new := int((lists.degrees[lists.nodes] == 0).sum())):
-            score = popular_for_newcomers(score, lists.degrees, lists.candidates)
-            self._newcomers[stage] = new
-            self._remarks["new"] = "Newcomers have no link in training, and get the popular list."
-        with torch.no_grad():
-            return lists.measure(score) | lists.baseline
+        return self.measure_lists(embed, data, stage)
 
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         linked = data.examples.evaluation(stage).target > 0
         counts = {"links": int(linked.sum()), "non-links": int((~linked).sum())}
-        return counts | ({"newcomers": self._newcomers[stage]} if stage in self._newcomers else {})
+        return counts | self.list_counts(stage)
 
     def remarks(self) -> list[str]:
         if self._sampled:
@@ -147,13 +92,7 @@ class Link(PairTask):
                 "mrr and hits@100 rank each held-out link among all the sampled non-links of its "
                 "split; hits@100 needs 100 of them."
             ]
-        return list(self._remarks.values())
-
-    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
-
-        pairs, top_k = options.get("pairs"), options.get("top_k")
-        return link_table(self.decoder, predictions, data, pairs, top_k, self.knows_only_links)
+        return super().remarks()
 
 
 def among_non_links(scores: Tensor, target: Tensor) -> dict[str, float]:

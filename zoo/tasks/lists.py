@@ -1,16 +1,25 @@
 """How high each node's held-out links stand in its list of all candidates."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from datamodules.base import GraphDataModule
+from datamodules.core.spec import GraphSpec
+from datamodules.errors import UsageError
 from datamodules.examples.links import HeldOutLinks
 from datamodules.network.bipartite import end_ranges
-from zoo.outputs.ranks import candidate_scores, entries, ranks_of
+from zoo.decoders import Decoder
+from zoo.decoders.dot import Dot
+from zoo.outputs.ranks import candidate_scores, entries, popular_for_newcomers, ranks_of
+from zoo.tasks.base import Metric
+from zoo.tasks.pairs import PairTask
 
 NAMES = ("recall@10", "ndcg@10", "mrr", "hits@100")
 #: Before a metric's name, it stands for the baseline that lists the most linked candidates first.
@@ -72,3 +81,74 @@ def lists_of(links: HeldOutLinks, stage: str) -> Lists:
     if stage not in stages:
         stages[stage] = Lists(links, stage)
     return stages[stage]
+
+
+class ListTask(PairTask):
+    """The part of the link tasks that makes and scores each node's list."""
+
+    table_options = ("pairs", "top_k")
+    recall = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="recall@10",
+        about="share of a node's held-out links in its top 10",
+    )
+    ndcg = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="ndcg@10",
+        about="like recall@10, but higher places count more",
+    )
+    mrr = Metric(higher_is_better=True, about="mean of 1 / rank: how near the top links come")
+    hits = Metric(
+        higher_is_better=True,
+        percent=True,
+        name="hits@100",
+        about="share of held-out links that rank in the top 100",
+    )
+
+    def __init__(self, spec: GraphSpec) -> None:
+        super().__init__(spec)
+        self.decoder: Decoder = Dot(0)
+        self._remarks: dict[str, str] = {}
+        self._newcomers: dict[str, int] = {}
+
+    def measure_lists(
+        self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
+    ) -> dict[str, float]:
+        """The metrics of each node's list of all candidates."""
+        if not self.decoder.ranks_all:
+            raise UsageError(
+                "This --model.link_decoder is too slow to rank all nodes in every epoch. For "
+                "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
+            )
+        links = data.examples
+        assert isinstance(links, HeldOutLinks)
+        lists = lists_of(links, stage)
+        self._remarks[""] = "The popularity rows rank the candidates by their links in training."
+        if len(lists.nodes) < lists.num_eligible:
+            self._remarks[stage] = (
+                f"The {stage} rankings are those of a fixed sample: {len(lists.nodes):,} of "
+                f"{lists.num_eligible:,} nodes."
+            )
+        score: Callable[[np.ndarray], Tensor] = partial(
+            self.decoder.of_candidates, embed(), candidates=lists.candidates, graph=links.adjacency
+        )
+        if self.knows_only_links and (new := int((lists.degrees[lists.nodes] == 0).sum())):
+            score = popular_for_newcomers(score, lists.degrees, lists.candidates)
+            self._newcomers[stage] = new
+            self._remarks["new"] = "Newcomers have no link in training, and get the popular list."
+        with torch.no_grad():
+            return lists.measure(score) | lists.baseline
+
+    def list_counts(self, stage: str) -> dict[str, int]:
+        return {"newcomers": self._newcomers[stage]} if stage in self._newcomers else {}
+
+    def remarks(self) -> list[str]:
+        return list(self._remarks.values())
+
+    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
+
+        pairs, top_k = options.get("pairs"), options.get("top_k")
+        return link_table(self.decoder, predictions, data, pairs, top_k, self.knows_only_links)
