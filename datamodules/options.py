@@ -103,6 +103,8 @@ class DataOptions(PairOptions):
     splits: ClassVar[tuple[str, ...]] = ("random",)
     #: The arguments that name files, which a run stores as absolute paths.
     path_arguments: ClassVar[tuple[str, ...]] = ()
+    #: The class path of the `Intake` for requests, if the reader has one of its own.
+    intake: str | None = None
     #: The default of `adapt`.
     adapts_by_default: ClassVar[bool] = True
     #: The shapes that its data can have.

@@ -26,6 +26,7 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "GraphModule": "zoo.module",
+    "Predictor": "zoo.api.predictor",
     "Run": "zoo.runs.finished",
     "UsageError": "datamodules.errors",
     "auto": "zoo.api.auto",

@@ -1,15 +1,35 @@
 """A trained model and its data. Whatever predicts, embeds or explains does so through one."""
 
+import copy
+import threading
 import warnings
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from numbers import Integral, Real
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_range
 from zoo.base.steps import Steps
+from zoo.outputs.tables import reported_parts
+
+if TYPE_CHECKING:
+    from datamodules.tables.intake import Intake, Limits, Scene
+
+_RANGES: dict[str, tuple[Any, dict[str, float]]] = {
+    "top_k": (Integral, {"at_least": 1}),
+    "threshold": (Real, {"at_least": 0, "at_most": 1}),
+    "coverage": (Real, {"above": 0, "below": 1}),
+}
 
 
 class Predictor:
@@ -70,3 +90,74 @@ class Predictor:
         )
         with model.evaluating():
             return model.answer(loader.batch.to(model.device, model.dtype), embed)
+
+
+class Responder(Predictor):
+    """Answers requests about a few rows, from any thread. It keeps the model in evaluation mode.
+
+    Args:
+        precision: Gives the context in which the model runs.
+    """
+
+    def __init__(
+        self,
+        model: Steps,
+        data: GraphDataModule,
+        limits: "Limits",
+        precision: Callable[[], AbstractContextManager] = nullcontext,
+    ) -> None:
+        super().__init__(model.eval(), data)
+        self._precision = precision
+        # A user's model may keep state while it runs.
+        self._running = threading.Lock()
+        intake = resolve_name(data.intake or model.data_shape.intake)
+        self.intake: Intake = intake(data, model.encoder.needs, limits)
+        self._parts = np.append(reported_parts(data), -1)  # The last serves newcomers.
+        self._everyone = torch.empty(0)
+        if self.intake.computes_once:
+            with precision():
+                self._everyone = self._all_rows(embed=False)
+
+    def answer(self, request: Mapping[str, Any]) -> pa.Table:
+        """The rows of `zoo predict` that the request is about. `None` stands for not given."""
+        inputs = {name: value for name, value in request.items() if value is not None}
+        options = {name: inputs.pop(name) for name in _RANGES if name in inputs}
+        check_ranges(options)
+        self.model.task.check_options(**options)
+        intake = self.intake
+        ids = intake.texts(inputs.pop("ids"), "ids") if "ids" in inputs else None
+        takes = ", ".join(f"--{name}" for name in ("ids", *intake.keywords))
+        for name in sorted(inputs.keys() - set(intake.keywords)):
+            raise UsageError(f"This model's data takes no {name!r}. It takes {takes}.")
+        if ids is None and not inputs:
+            raise UsageError(f"Say what to predict for. This model's data takes {takes}.")
+        scene = intake.scene(ids, inputs)
+        with torch.no_grad():
+            return self.model.task.table(self._view(scene), self._predictions(scene), **options)
+
+    def _predictions(self, scene: "Scene") -> Tensor:
+        model, needs = self.model, self.model.encoder.needs
+        if scene.sampler is None:
+            return self._everyone[scene.scored]
+        whole = scene.sampler.whole(needs) if needs.whole_graph else None
+        graph = whole or scene.sampler.exact(scene.scored, needs, in_parts=False)
+        batch = Batch(graph, None, torch.empty(0))
+        with self._running, self._precision():
+            predictions = model.answer(batch.to(model.device, model.dtype), embed=False)
+        return predictions[scene.scored] if whole else predictions
+
+    def _view(self, scene: "Scene") -> GraphDataModule:
+        """The data as if it had only the scene's rows, so that any task can make its table."""
+        known = np.full(len(scene.scored), -1) if scene.known is None else scene.known
+        view, rows = copy.copy(self.data), replace(scene.rows, part=self._parts[known])
+        view.dataset = replace(self.data.dataset, rows=rows)
+        return view
+
+
+def check_ranges(options: Mapping[str, Any]) -> None:
+    """Of the options of `zoo predict` that are numbers."""
+    for name, (kind, bounds) in _RANGES.items():
+        if not isinstance(value := options.get(name), kind | None) or isinstance(value, bool):
+            wanted = "whole number" if kind is Integral else "number"
+            raise UsageError(f"--{name} takes a {wanted}, and not {value!r:.60}.")
+        check_range(f"--{name}", value, **bounds)

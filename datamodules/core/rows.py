@@ -1,6 +1,6 @@
 """The things to predict, whatever they are: nodes, a table's rows, or whole graphs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ class Rows:
         predicted_kind: The kind that has the target.
         id_name: What tables of results call the ids, if that is the user's own name for them.
         keys: The text that identifies each row across files, if the ids do not.
+        part: In the rows of a request, the number of each one's part of the split, or -1.
     """
 
     features: Features
@@ -40,6 +41,7 @@ class Rows:
     predicted_kind: str | None = None
     keys: pa.Array | None = None
     id_name: str | None = None
+    part: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.features.shape[0]
@@ -71,6 +73,19 @@ class Rows:
     def predicted(self) -> range:
         """The rows of which a model has learnt to predict the target."""
         return self.kinds.get(self.predicted_kind or "", range(len(self)))
+
+    def taking(self, rows: np.ndarray, order: np.ndarray | None = None) -> "Rows":
+        """What names these sorted rows in a table, which lists them in `order`."""
+        return replace(
+            self,
+            features=np.empty((len(rows), 0)),
+            ids=pa.array(rows) if self.ids is None else self.ids.take(rows),
+            input_order=order,
+            shown={name: column.take(rows) for name, column in self.shown.items()},
+            blank=None if self.blank is None else self.blank[rows],
+            kinds={k: range(*rows.searchsorted([r.start, r.stop])) for k, r in self.kinds.items()},
+            keys=None,
+        )
 
     def identified(self, noun: str) -> dict[str, pa.Array]:
         """The columns that say which row a result is about."""

@@ -1,6 +1,7 @@
 """`zoo.predict`."""
 
 import os
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,7 @@ def predict(
     *,
     output: str | os.PathLike | None = None,
     table: str | None = None,
+    nodes: Sequence[str | int] | None = None,
     at: str | float | date | None = None,
     threshold: float | None = None,
     coverage: float | None = None,
@@ -39,6 +41,7 @@ def predict(
         data: Another graph, as `zoo.fit` takes it. A mapping changes only the settings it names.
         output: A .csv or .parquet file to write as well, or a database's file or URL.
         table: The table to write, if `output` is a database.
+        nodes: The ids to predict for. By default all. For many such calls, use `zoo.Predictor`.
         at: For a question, the time of the prediction. By default just after the latest row.
         threshold: The least probability at which the positive class is predicted.
         coverage: The share of true values that a regression's intervals hold.
@@ -52,7 +55,6 @@ def predict(
         if isinstance(pairs, pd.DataFrame):
             frame, pairs = pairs, Path(folder, "pairs.parquet")
             frame.rename(columns=str).to_parquet(pairs, index=False)
-        scores = prediction_table(
-            flags, output, table, threshold=threshold, coverage=coverage, pairs=pairs, top_k=top_k
-        )
+        options = {"threshold": threshold, "coverage": coverage, "pairs": pairs, "top_k": top_k}
+        scores = prediction_table(flags, output, table, nodes, **options)
     return pd.DataFrame() if scores is None else scores.to_pandas()

@@ -14,6 +14,8 @@ def main(args: list[str]) -> None:
     add("--threshold", type=float, metavar="P", help="the positive class's least probability")
     add("--coverage", type=float, metavar="P", help="the share of true values that intervals hold")
     add("--at", metavar="DATE", help="a question's time; by default just after the latest row")
+    about = "the ids to predict for; by default all"
+    add("--nodes", "--graphs", nargs="+", action="extend", metavar="ID", help=about)
     links = parser.add_mutually_exclusive_group().add_argument
     links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
     links("--top_k", type=int, metavar="K", help="link models: list each node's K best new links")

@@ -30,7 +30,7 @@ _PHRASES = re.compile(
 @contextmanager
 def in_python() -> Iterator[None]:
     """Word the errors, warnings and notes of a block, or of a decorated function, for Python."""
-    token, show = _IN_PYTHON.set(True), warnings.showwarning
+    show = warnings.showwarning
 
     def show_worded(message: Any, category: type[Warning], *where: Any) -> None:
         text = worded(str(message))
@@ -38,13 +38,22 @@ def in_python() -> Iterator[None]:
 
     warnings.showwarning = show_worded  # type: ignore[assignment]
     try:
-        with escaping():
+        with errors_in_python(), escaping():
             yield
+    finally:
+        warnings.showwarning = show
+
+
+@contextmanager
+def errors_in_python() -> Iterator[None]:
+    """The part of `in_python` that changes nothing for other threads."""
+    token = _IN_PYTHON.set(True)
+    try:
+        yield
     except (UsageError, RunFailed, Interrupted) as error:
         error.args = (worded(scrubbed(str(error))),)
         raise
     finally:
-        warnings.showwarning = show
         _IN_PYTHON.reset(token)
 
 

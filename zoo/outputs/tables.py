@@ -13,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Split
 from zoo.outputs.destinations import check_writable
 from zoo.storage.atomic import replacing
 
@@ -35,17 +36,23 @@ def node_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Ta
     return pa.table(ordered)
 
 
-def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
-    """`node_table`, ending with each node's part of the split."""
-    parts, rows = datamodule.parts, datamodule.dataset.rows
-    part = np.full(len(rows), -1, np.int8)
+def reported_parts(datamodule: GraphDataModule) -> np.ndarray:
+    """The number of each row's part of the split, or -1."""
+    parts, part = datamodule.parts, np.full(len(datamodule.dataset.rows), -1, np.int8)
     # On new files every labelled node counts as a test node, which is no split worth reporting.
     # Nor is one that was drawn anew, for a model that has no record of its own.
     recorded = datamodule.spec.origin.trained is not None or datamodule.dataset.split is not None
     if (len(parts.train) or len(parts.val)) and (recorded or datamodule.is_as_trained):
         for index, nodes in enumerate(parts):
             part[nodes] = index
-    split = pa.array(parts._fields).take(pa.array(part, mask=part < 0))
+    return part
+
+
+def prediction_table(datamodule: GraphDataModule, columns: Mapping[str, Any]) -> pa.Table:
+    """`node_table`, ending with each node's part of the split."""
+    rows = datamodule.dataset.rows
+    part = reported_parts(datamodule) if rows.part is None else rows.part
+    split = pa.array(Split._fields).take(pa.array(part, mask=part < 0))
     answers = datamodule.dataset.report.question and datamodule.dataset.target is None
     table = node_table(datamodule, columns if answers else {**columns, "split": split})
     # Of two kinds of node, the model has learnt about only the one that has the target.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from torch import Tensor
 
@@ -14,13 +14,16 @@ from zoo.config.resolved import Config
 from zoo.config.settings import settings_of
 from zoo.module import GraphModule
 from zoo.outputs.destinations import check_spares
-from zoo.predictor import Predictor
+from zoo.predictor import Predictor, Responder
 from zoo.runs import devices, display, result, score_warnings
 from zoo.runs.assembly import assemble
 from zoo.runs.inputs import present_inputs, stored_inputs
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.folders import own_files
 from zoo.storage.records import Checkpoint, Metrics
+
+if TYPE_CHECKING:
+    from datamodules.tables.intake import Limits
 
 
 class Restored(Predictor):
@@ -40,6 +43,12 @@ class Restored(Predictor):
     def metrics(self, stage: str) -> Metrics:
         """Those of `val` or `test`, or none for an empty split."""
         return result.evaluate(self.trainer, self.model, self.data, stage, self.seed)
+
+    def responder(self, limits: "Limits") -> Responder:
+        """For requests, which this process answers alone. The model stays on its device."""
+        plugin = self.trainer.precision_plugin
+        plugin.convert_module(self.model).to(self.trainer.strategy.root_device)
+        return Responder(self.model, self.data, limits, plugin.forward_context)
 
     def _all_rows(self, embed: bool) -> Tensor:
         self.model.predicts_vectors = embed

@@ -60,6 +60,7 @@ class Shape(ABC):
         options: Those of a model's `shape_options` that it honours. Any other is refused.
         run_defaults: `max_epochs` and `patience` of networks, where an epoch has many steps.
         explainer: The class path of its `Explainer`.
+        intake: That of its `Intake`, unless the data module names another.
         sketch: The path of the function that draws its data.
         plain_rows: How many rows a plain module or an exported file gives for one graph.
     """
@@ -67,6 +68,7 @@ class Shape(ABC):
     options: ClassVar[frozenset[str]] = frozenset()
     run_defaults: ClassVar[Mapping[str, int]] = {}
     explainer: ClassVar[str]
+    intake: ClassVar[str] = "datamodules.tables.intake:Intake"
     sketch: ClassVar[str]
     plain_rows: ClassVar[str] = "nodes"
 

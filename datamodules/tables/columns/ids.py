@@ -40,9 +40,9 @@ def find_ids(text: pa.Array, ids: pa.Array) -> np.ndarray:
     """As `find_words`, and `64` is `064` unless `ids` tell such numbers apart."""
     found = find_words(text, ids)
     if (missed := found < 0).any() and matches(others := text.filter(missed), r"^\d").any():
-        bare = _without_zeros(ids)
+        bare = without_zeros(ids)
         if pc.count_distinct(bare).as_py() == len(ids):
-            found[missed] = positions(_without_zeros(others), bare)
+            found[missed] = positions(without_zeros(others), bare)
     return found
 
 
@@ -61,7 +61,7 @@ def padded_alike(one: Column, other: Column) -> tuple[Column, Column]:
     return (padded, bare) if zeros[0] else (bare, padded)
 
 
-def _without_zeros(ids: pa.Array) -> pa.Array:
+def without_zeros(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(plain(ids), r"^0+(\d+)$", r"\1")
 
 

@@ -1,0 +1,138 @@
+"""How loaded data takes a request in, at a cost that does not grow with the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Needs
+from datamodules.batching.sampler import Sampler
+from datamodules.core.rows import Rows
+from datamodules.errors import UsageError
+from datamodules.tables.files.reader import Dialect, read_table
+from datamodules.tables.files.table import Table, quoted
+from datamodules.tables.id_index import IdIndex
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Attributes:
+    rows: The most ids, or rows of one table, in a request.
+    neighbourhood: The most edges or linked rows that the answer may depend on.
+    """
+
+    rows: int = 10_000
+    neighbourhood: int = 2_000_000
+
+    def check_rows(self, count: int, name: str) -> None:
+        if count > self.rows:
+            raise UsageError(
+                f"The request has {count:,} {name}, and the limit is {self.rows:,}. Send fewer at "
+                "a time, or raise --max_rows."
+            )
+
+
+class Scene(NamedTuple):
+    """What a request is about.
+
+    Attributes:
+        sampler: Cuts the batch. `None` takes the `scored` rows from what was computed once.
+        scored: The distinct rows of the sampler to compute.
+        rows: Names those, and its `input_order` is that of the answer.
+        known: The number that each has in the data, or -1. `None` if all are new.
+    """
+
+    sampler: Sampler | None
+    scored: np.ndarray
+    rows: Rows
+    known: np.ndarray | None = None
+
+
+class Intake:
+    """Takes known ids. A subclass takes what is new to its data. No request may change it.
+
+    Attributes:
+        keywords: What a request may hold besides `ids`.
+        computes_once: Whether all known rows are best computed when the data is loaded.
+        notes: Sentences on what requests cost, if that is not their neighbourhood.
+    """
+
+    keywords: tuple[str, ...] = ()
+    computes_once = False
+
+    def __init__(self, data: GraphDataModule, needs: Needs, limits: Limits) -> None:
+        self.data, self.needs, self.limits = data, needs, limits
+        self.rows, self.noun = data.dataset.rows, data.dataset.structure.unit
+        self.notes: list[str] = []
+        own = None if self.rows.ids is None else self.rows.own_ids
+        #: One for each kind of row.
+        self.indexes = [
+            IdIndex(own and own[kind.start : kind.stop], len(kind)) for kind in self.rows.ranges
+        ]
+
+    def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
+        """For these ids, or else for what is new. `inputs` are among the `keywords`."""
+        assert ids is not None
+        return self.known(self.find(ids), self.data.sampler)
+
+    def inputs(self) -> dict[str, Any]:
+        """For `ids` and each keyword that matters to this model, an example that works."""
+        rows = np.array(self.rows.predicted[:2])
+        return {"ids": self.rows.taking(rows).own_ids.cast(pa.string()).to_pylist()}
+
+    def date(self) -> str | None:
+        """How recent the data is: here, when the latest of its files was written."""
+        times = [file.stat().st_mtime for file in self.data.input_files() if file.exists()]
+        return datetime.fromtimestamp(int(max(times)), UTC).isoformat() if times else None
+
+    def find(self, ids: list[str]) -> np.ndarray:
+        """The rows with these ids, among those that the model predicts for."""
+        kind = self.rows.ranges.index(self.rows.predicted) if self.rows.predicted_kind else 0
+        return self.indexes[kind].require(ids, self.noun) + self.rows.ranges[kind].start
+
+    def known(self, rows: np.ndarray, sampler: Sampler | None) -> Scene:
+        """For these rows of the data, in this order and with any repeats."""
+        distinct, order = np.unique(rows, return_inverse=True)
+        return Scene(sampler, distinct, self.rows.taking(distinct, order), distinct)
+
+    def table(self, given: Any, name: str) -> Table:
+        """A data frame, a mapping of columns or a list of rows. A request names no file."""
+        if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
+            self.limits.check_rows(len(given), f"rows of {name}")
+            given = pd.DataFrame(list(given), dtype=object)
+        elif isinstance(given, Mapping) or hasattr(given, "__array__"):
+            try:
+                given = given.to_pandas() if hasattr(given, "to_pandas") else pd.DataFrame(given)
+            except (ValueError, TypeError) as error:
+                raise UsageError(f"--{name} is no table: {error}.") from None
+        if not isinstance(given, pd.DataFrame):
+            raise UsageError(
+                f"--{name} takes a data frame, or a list with a mapping for each row, and not "
+                f"{quoted(given)}."
+            )
+        self.limits.check_rows(len(given), f"rows of {name}")
+        table = read_table(given, name, Dialect())
+        if len(table) < len(given):
+            row = np.setdiff1d(np.arange(len(given)) + 1, table.rows)[0]
+            raise UsageError(f"Row {row} of {table.origin} is empty, or holds totals. Remove it.")
+        return table
+
+    def texts(self, given: Any, name: str) -> list[str]:
+        """Ids or the like, as a file would spell them. One may stand alone."""
+        given = given.tolist() if hasattr(given, "tolist") else given
+        given = [given] if isinstance(given, str | int) else given
+        if not isinstance(given, list | tuple | range) or not len(given):
+            raise UsageError(f"--{name} takes a list that is not empty, and not {quoted(given)}.")
+        self.limits.check_rows(len(given), name)
+        texts = []
+        for each in given:
+            each = each.item() if isinstance(each, np.generic) else each
+            if not isinstance(each, str | int | float):
+                raise UsageError(f"--{name} holds text or numbers, and not {quoted(each)}.")
+            texts.append(str(each).strip().encode(errors="replace").decode())
+        return texts
