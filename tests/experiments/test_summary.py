@@ -55,7 +55,7 @@ def test_names_stay_text_in_every_format(tmp_path):
     assert read_csv(tmp_path / "summary.csv")["method"][0] == "'=a_b|<i>&50%$"
     markdown = (tmp_path / "summary.md").read_text(encoding="utf-8")
     assert r"| =a\_b\|\<i\>\&50%\$ | 4 | 81.8 ± 2.8 |" in markdown
-    latex = (tmp_path / "summary.tex").read_text(encoding="ascii")
+    latex = (tmp_path / "details.tex").read_text(encoding="ascii")
     assert r"=a\_b\textbar{}\textless{}i\textgreater{}\&50\%\$ & 4 & 81.8 $\pm$ 2.8" in latex
     assert "\n{[}x{]} & " in latex
 
@@ -64,3 +64,15 @@ def test_results_survive_a_round_trip(tmp_path):
     runs = runs_of({"NA": A, "007": [None, 1 / 3]}, error='a "quote",\nand a line')
     results.write_results(runs, tmp_path)
     pd.testing.assert_frame_equal(results.read_runs(tmp_path / "results.csv"), runs)
+
+
+def test_latex_is_one_table_across_data_sets_with_the_best_in_bold(tmp_path):
+    first = runs_of({"A": [0.8, 0.9], "B": [0.5, 0.7], "C": [0.85, 0.85]})
+    second = runs_of({"A": [3.0, 5.0], "B": [1.0, 2.0]}, data="Other", task="regression")
+    runs = pd.concat([first, second.rename(columns={"test/acc": "test/mse"})], ignore_index=True)
+    results.write_summary(runs, tmp_path)
+    latex = (tmp_path / "summary.tex").read_text()
+    assert latex.count(r"\begin{tabular}") == 1
+    assert r"A & \textbf{85.0 $\pm$ 7.1} & 4.000 $\pm$ 1.414 \\" in latex
+    assert r"B & 60.0 $\pm$ 14.1 & \textbf{1.500 $\pm$ 0.707} \\" in latex
+    assert r"C & \textbf{85.0 $\pm$ 0.0} & -- \\" in latex

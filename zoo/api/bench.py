@@ -11,7 +11,8 @@ from zoo.api.keywords import as_flags, output_folder
 from zoo.config.python_messages import in_python
 from zoo.config.unknown_flags import offering
 from zoo.experiments import results
-from zoo.experiments.bench import Benchmark, Choice
+from zoo.experiments.bench import Benchmark
+from zoo.experiments.entries import Choice
 from zoo.experiments.workers import places
 from zoo.runs.library_noise import without_noise
 
@@ -25,6 +26,7 @@ def bench(
     *,
     recipes: Sequence[str] = (),
     configs: Sequence[str | os.PathLike] = (),
+    grid: Mapping[str, Sequence[Any]] | str | os.PathLike | None = None,
     seeds: int | None = None,
     splits: int | None = None,
     metric: str | None = None,
@@ -43,6 +45,7 @@ def bench(
         datasets: Likewise, of what it takes as its data.
         recipes: Names from `zoo list recipes`, each with its own model and data.
         configs: Files, such as a study's best.yaml.
+        grid: Values to cross with them all, such as `{"model.aggregator": ["mean", "max"]}`.
         seeds: Runs of each method, with the seeds from 0. By default 5.
         splits: In place of `seeds`, run split i with seed i for each i below this.
         metric: What ranks the tables, such as test/auroc.
@@ -60,6 +63,7 @@ def bench(
         datasets=_choices("data", datasets),
         recipes=_listed(recipes),
         configs=[os.fspath(path) for path in _listed(configs)],
+        grid=grid,
         seeds=seeds,
         splits=splits,
         validation_only=validation_only,

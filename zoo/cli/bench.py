@@ -12,6 +12,9 @@ def main(args: list[str]) -> None:
     parser.add_argument(
         "--configs", nargs="+", default=[], metavar="FILE", help="such as zoo tune's best.yaml"
     )
+    parser.add_argument(
+        "--grid", metavar="YAML", help="values to cross, as '{model.aggregator: [mean, max]}'"
+    )
     repeats = parser.add_mutually_exclusive_group()
     repeats.add_argument("--seeds", type=int, metavar="N", help="seeds 0 to N-1 (default: 5)")
     repeats.add_argument("--splits", type=int, metavar="N", help="split i with seed i, for i < N")

@@ -1,14 +1,12 @@
 """Methods × data sets × seeds, through the same `train` as `zoo fit`."""
 
-import re
 import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib import metadata
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,9 @@ from zoo import registry
 from zoo.config.flags import Flag, flag_names, split
 from zoo.config.objects import storable
 from zoo.config.python_messages import worded
-from zoo.config.resolved import Config
 from zoo.errors import RunFailed
 from zoo.experiments import render, results
+from zoo.experiments.entries import Choice, Entry, entries_of
 from zoo.experiments.results import Row
 from zoo.experiments.resuming import (
     as_begun,
@@ -31,7 +29,7 @@ from zoo.experiments.resuming import (
     differences,
     objects_digest,
 )
-from zoo.experiments.runner import configure, refuse_shared_weights, run_once
+from zoo.experiments.runner import refuse_shared_weights, run_once
 from zoo.experiments.summary import SETTING, headline
 from zoo.experiments.workers import Failure, halting, spread
 from zoo.storage.checkpoint import admit_tasks
@@ -42,31 +40,9 @@ from zoo.storage.records import FORMAT_VERSION, BenchPlan, FailedRun, Result, wi
 from zoo.tracking.experiment import Experiment
 
 DEFAULT_SEEDS = 5
-#: The flags that choose a model or a data set, with what the tables call it, if not its name.
-Choice = tuple[str, Sequence[str | Flag]]
 _REPORTED = ["headline", "data", "variant", "task", "split", "split_index", "direction"]
 _REPORTED += ["epochs", "best_epoch", "seconds", "device", "evaluation_digest"]
 _FAILURE = "failure.json"
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One method on one data set. `recipe` names a recipe or config file, if there is one."""
-
-    config: Config
-    recipe: str
-    #: The caller's own names for the `model` and the `data`.
-    labels: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def names(self) -> dict[str, str]:
-        return {"model": self.config.method, "data": self.config.data.name} | self.labels
-
-    @property
-    def name(self) -> str:
-        """Its folder under `runs`."""
-        text = self.recipe.removesuffix(".yaml") or "-".join(self.names.values())
-        return re.sub(r"[^\w.-]+", "-", text).strip(".-").lower()[-120:]
 
 
 class NeedsScores(Callback):
@@ -113,7 +89,7 @@ class Cell:
         if self.folder.exists():
             shutil.rmtree(self.folder)
         config = self.entry.config.derive(self.own)
-        experiment = Experiment("bench", self.output.resolve().name, self.entry.recipe)
+        experiment = Experiment("bench", self.output.resolve().name, self.entry.method)
         options = {"test": self.test, "compared": True, "callbacks": [NeedsScores(self.test)]}
         run_once(config, self.seed, self.folder, device, experiment=experiment, **options)
 
@@ -127,8 +103,7 @@ class Cell:
 
     def row(self) -> Row | None:
         """Its row of results.csv, or `None` while it has neither finished nor failed."""
-        row: Row = {**self.entry.names, "recipe": self.entry.recipe, "seed": self.seed}
-        row["run"] = self.folder.relative_to(self.output).as_posix()
+        row: Row = {"seed": self.seed, "run": self.folder.relative_to(self.output).as_posix()}
         if self.done:
             result = read_record(Result, self.folder / "result.json")
             if result["resumed"]:
@@ -141,10 +116,11 @@ class Cell:
             reported = {name: result.get(name) for name in _REPORTED}
             if registry.TASKS.load(result["task"]).wants.links and result["split"] != "time":
                 reported["split"] = "random"  # Of the links, whatever divides the nodes.
-            return row | reported | self.entry.labels | {"status": "ok"} | with_rules(result)
+            return row | self.entry.in_results(reported | {"status": "ok"}) | with_rules(result)
         if (self.folder / _FAILURE).exists():
             message = read_record(FailedRun, self.folder / _FAILURE)["message"]
-            return row | {"split_index": self.split_index, "status": "failed", "error": message}
+            failed = {"split_index": self.split_index, "status": "failed", "error": message}
+            return row | self.entry.in_results(failed)
         return None
 
 
@@ -172,21 +148,13 @@ class Benchmark:
         configs: Sequence[str],
         seeds: int | None,
         splits: int | None,
+        grid: Any = None,
         same_weights: bool = False,
         **options: Any,
     ) -> "Benchmark":
         """Check every entry's settings before any run."""
         _check_request(flag_names(flags), seeds, splits)
-        if bool(models) != bool(datasets):
-            raise UsageError("--models and --datasets go together. A recipe names its own.")
-        entries = []
-        for (graph, data), (method, model) in product(datasets, models):
-            labels = {kind: name for kind, name in (("model", method), ("data", graph)) if name}
-            entries.append(Entry(configure([*model, *data, *flags]), "", labels))
-        entries += [Entry(configure([f"--recipe={n}", *flags]), n.lower()) for n in recipes]
-        entries += [Entry(configure([f"--config={path}", *flags]), path) for path in configs]
-        if not entries:
-            raise UsageError("Give --models and --datasets, or --recipes, or --configs.")
+        entries = entries_of(flags, models, datasets, recipes, configs, grid)
         count = splits or seeds or DEFAULT_SEEDS
         for entry in entries if count > 1 and not same_weights else ():
             refuse_shared_weights(entry.config)
@@ -294,7 +262,8 @@ class Benchmark:
         for change in filter(None, changes):
             raise UsageError(
                 f"{self.output} holds a benchmark with other settings: {change}. Repeat its "
-                "command, which may gain methods, data sets and seeds, or choose another --output."
+                "command, which may gain methods, data sets, values of its grid and seeds, or "
+                "choose another --output."
             )
         for entry in entries:
             self._check_data(entry)

@@ -1,7 +1,7 @@
 """A benchmark's statistics as tables of text, for the terminal, Markdown, LaTeX and HTML."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -29,6 +29,14 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+    #: The row and the column of each cell to set in bold.
+    bold: frozenset[tuple[int, int]] = frozenset()
+
+    def cells(self, escape: Callable[[str], Any], bold: Callable[[Any], Any]) -> Iterator[list]:
+        """The header and then each row, in some format."""
+        for row, texts in enumerate([self.header, *self.rows], start=-1):
+            escaped = enumerate(map(escape, texts))
+            yield [bold(cell) if (row, column) in self.bold else cell for column, cell in escaped]
 
 
 def number(value: float, metric: Metric, sign: str = "") -> str:
@@ -62,15 +70,45 @@ def describe(setting: Mapping[str, Any]) -> str:
 def tables(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
     """For each setting, its ranking and then its paired comparisons."""
     found = []
-    for key, methods in summary.groupby(SETTING, sort=False):
-        setting, name = dict(zip(SETTING, key, strict=True)), methods["metric"].iloc[0]
+    for setting, methods, metric in _settings(summary):
         title = describe(setting)
-        metric = task_class(setting["task"]).metric(name) if name else Metric(True, name="score")
         found.append(_ranking(title, methods, metric))
-        pairs = comparisons[(comparisons[SETTING] == list(key)).all(axis="columns")]
+        pairs = comparisons[(comparisons[SETTING] == list(setting.values())).all(axis="columns")]
         if len(pairs):
             found.append(_pairs(f"{title}: paired differences", pairs, metric))
     return found
+
+
+def overview(summary: pd.DataFrame) -> Table:
+    """A row for each method and a column for each setting, with each column's best in bold."""
+    names, settings = sorted(set(summary["method"])), list(_settings(summary))
+    data = [setting["data"] for setting, _, _ in settings]
+    table, bold = Table("", ["method"], [[name] for name in names]), set()
+    for column, (setting, methods, metric) in enumerate(settings, start=1):
+        alone = data.count(setting["data"]) == 1
+        table.header.append(
+            f"{setting['data'] if alone else describe(setting)}: {with_unit(metric)}"
+        )
+        own = {row.method: row for row in methods.itertuples() if row.n}
+        best = number(methods["mean"].iloc[0], metric)
+        for place, cells in enumerate(table.rows):
+            if (row := own.get(cells[0])) is None:
+                cells.append(MISSING)
+                continue
+            cells.append(mean_and_sd(row.mean, row.sd, metric))
+            cells[-1] += f" ({row.failed} failed)" if row.failed else ""
+            bold |= {(place, column)} if number(row.mean, metric) == best else set()
+    described = "; ".join(describe(setting) for setting, _, _ in settings)
+    title = f"Mean ± standard deviation over {summary['n'].max()} runs. {described}."
+    return table._replace(title=title, bold=frozenset(bold))
+
+
+def _settings(summary: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame, Metric]]:
+    """Each setting, its methods from the best to the worst, and what ranks them."""
+    for key, methods in summary.groupby(SETTING, sort=False):
+        setting, name = dict(zip(SETTING, key, strict=True)), methods["metric"].iloc[0]
+        metric = task_class(setting["task"]).metric(name) if name else Metric(True, name="score")
+        yield setting, methods, metric
 
 
 def _ranking(title: str, methods: pd.DataFrame, metric: Metric) -> Table:
@@ -115,10 +153,11 @@ def _plain(value: float, spec: str) -> str:
 
 def show(table: Table) -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD)
-    for position, name in enumerate(table.header):
-        grid.add_column(Text(name), justify="right" if position else "left", overflow="fold")
-    for row in table.rows:
-        grid.add_row(*map(Text, row))
+    header, *rows = table.cells(Text, lambda cell: Text.assemble(cell, style="bold"))
+    for position, name in enumerate(header):
+        grid.add_column(name, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
     console = rich.console.Console()
     if not console.is_terminal:
         console.width = 200
@@ -130,7 +169,7 @@ def escape_markdown(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    header, *rows = ([escape_markdown(cell) for cell in r] for r in [table.header, *table.rows])
+    header, *rows = table.cells(escape_markdown, "**{}**".format)
     rule = ["---"] + ["---:"] * (len(header) - 1)
     lines = [f"| {' | '.join(row)} |" for row in [header, rule, *rows]]
     return "\n".join([f"### {escape_markdown(table.title)}", "", *lines, ""])
@@ -138,10 +177,8 @@ def markdown(table: Table) -> str:
 
 def latex(table: Table) -> str:
     """A `table` environment that needs the booktabs package."""
-    header, *rows = (
-        " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
-        for row in [table.header, *table.rows]
-    )
+    cells = table.cells(lambda cell: cell.translate(_LATEX), r"\textbf{{{}}}".format)
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{table.title.translate(_LATEX)}}}"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header]
     lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]

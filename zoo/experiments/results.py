@@ -16,7 +16,7 @@ from zoo.storage.atomic import refresh, write_text
 Row = dict[str, Any]
 
 RESULTS = "results.csv"
-#: A column per metric follows these.
+#: A column for each option of a grid follows these, and then one for each metric.
 COLUMNS = ["model", "data", "seed", "recipe", "variant", "task", "split", "split_index"]
 COLUMNS += ["direction", "epochs", "best_epoch", "seconds", "device", "status", "error", "run"]
 COLUMNS += ["headline"]
@@ -27,7 +27,8 @@ _TEXT = [name for name in COLUMNS if name not in (*_COUNTS, "seconds")]
 def as_frame(rows: list[Row]) -> pd.DataFrame:
     frame = pd.DataFrame(rows)
     metrics = sorted(name for name in frame.columns if "/" in name)
-    return _typed(frame.reindex(columns=COLUMNS + metrics))
+    options = [name for name in frame.columns if name.startswith("grid.")]
+    return _typed(frame.reindex(columns=COLUMNS + options + metrics))
 
 
 def read_runs(path: Path) -> pd.DataFrame:
@@ -61,8 +62,11 @@ def write_summary(
     tables = render.tables(summary, comparisons)
     write_frame(summary, folder / "summary.csv")
     write_frame(comparisons, folder / "comparisons.csv")
+    overview = render.overview(summary)
+    write_text(folder / "summary.tex", render.latex(overview))
+    write_text(folder / "details.tex", "\n".join(map(render.latex, tables)))
+    tables += [overview] if len(overview.header) > 2 else []
     write_text(folder / "summary.md", "\n".join(map(render.markdown, tables)))
-    write_text(folder / "summary.tex", "\n".join(map(render.latex, tables)))
     return tables
 
 

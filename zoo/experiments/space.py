@@ -1,7 +1,7 @@
 """What `zoo tune` may vary: the model's `search_space`, under the user's overrides."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +27,17 @@ _HELD_FIXED = {"task", "name", "variant", "target", "val_size", "test_size", "sp
 _HELD_FIXED |= {"split_index", "split_seed", "split_column"}
 
 
-def read_overrides(given: Any) -> Space:
-    """`--space`: a mapping, its YAML, or a file that holds that."""
+def read_overrides(given: Any, flag: str = "space", bare: Collection[str] = ()) -> Space:
+    """A mapping, its YAML, or a file that holds that. Names in `bare` are not the model's."""
     if given is None:
         return {}
     overrides = None if is_object(given) else json.loads(json.dumps(plain(given)))
     if isinstance(text := overrides, str):
         is_file = text.lower().endswith((".yaml", ".yml", ".json"))
-        overrides = read_yaml(Path(text)) if is_file else yaml_value("space", text)
+        overrides = read_yaml(Path(text)) if is_file else yaml_value(flag, text)
     if not isinstance(overrides, dict):
-        raise UsageError("--space takes a .yaml file or a mapping, like '{hidden: [16, 64]}'.")
-    return {_qualified(str(name)): values for name, values in overrides.items()}
+        raise UsageError(f"--{flag} takes a .yaml file or a mapping, like '{{hidden: [16, 64]}}'.")
+    return {_qualified(str(name), bare): values for name, values in overrides.items()}
 
 
 def merge(declared: Mapping[str, Any], overrides: Space, fixed: Iterable[str]) -> Space:
@@ -78,8 +78,8 @@ def extremes(space: Space) -> Iterable[FlagValues]:
         yield {name: values[position % len(values)] for name, values in lists.items()}
 
 
-def _qualified(name: str) -> str:
-    return canonical(name) if "." in name or name == "patience" else f"model.{name}"
+def _qualified(name: str, bare: Collection[str] = ()) -> str:
+    return canonical(name) if "." in name or name in ("patience", *bare) else f"model.{name}"
 
 
 def _checked(name: str, values: Any) -> Any:

@@ -13,7 +13,7 @@ LOCK = ".lock"
 #: What training writes, in the order in which a new set replaces an old one.
 RUN_FILES = ("best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", "result.json")
 _OF_A_RUN = (*RUN_FILES, "diagnostics.json", "failure.json", "report.html")
-_SUMMARIES = ("summary.csv", "summary.md", "summary.tex", "comparisons.csv")
+_SUMMARIES = ("summary.csv", "summary.md", "summary.tex", "details.tex", "comparisons.csv")
 
 
 class Kind(NamedTuple):
