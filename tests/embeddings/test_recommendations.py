@@ -276,7 +276,6 @@ def test_predictions_are_for_the_kind_that_has_the_target(cli):
     assert set(why.node_id) == {1} and set(why.index[why.kind == "neighbour"]) == viewers
     # Were values taken from the other kind of node, this would change too.
     assert why.importance["kind of node"] == 0 < why.importance["minutes"]
-    assert "cannot do ranking. Use `zoo bench`" in cli("auto", *DATA, expect=2).stderr
 
 
 def test_bench_and_tune_rank_by_a_ranking_metric(cli):

@@ -136,7 +136,7 @@ def test_a_large_graph_is_sampled_from_python(monkeypatch):
         ("--model.hidden 8", "chooses the model"),
         ("--minutes 0", "--minutes must be above 0"),
         ("--metric test/acc", "test split"),
-        ("--data.task link", "predicts a target"),
+        ("--data.task link --metric loss", "cannot be compared"),
         ("--data.val_size 0", "nothing to choose on"),
         ("--run_dir .", "other files"),
     ],

@@ -15,11 +15,11 @@ from zoo.runs.finished import Run
 
 
 class AutoRun(Run):
-    """A run whose model is the blend that `zoo.auto` chose."""
+    """A run whose model is the one that `zoo.auto` chose."""
 
     @property
     def leaderboard(self) -> pd.DataFrame:
-        """The blend, and then every candidate from the best on validation down."""
+        """What was kept, and then every candidate from the best on validation down."""
         return pd.read_csv(self.dir / LEADERBOARD)
 
 
@@ -33,7 +33,7 @@ def auto(
     run_dir: str | os.PathLike | None = None,
     **settings: Any,
 ) -> AutoRun:
-    """Try baselines and GNNs on validation, blend the best, and test the blend, as `zoo auto` does.
+    """Try baselines and GNNs on validation, and test the best or their blend, as `zoo auto` does.
 
     Args:
         data: Whatever `zoo.fit` takes as its data.

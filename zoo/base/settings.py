@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 import torch
 from lightning.pytorch import LightningModule
 
+from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
+from zoo.shapes.base import Trial
 from zoo.storage.arguments import Record
 from zoo.storage.records import Arguments
 from zoo.tasks.base import Task
@@ -63,6 +65,12 @@ class Settings(LightningModule):
     def method_name(cls, name: str, settings: Arguments) -> str:
         """What tables call the model that is registered as `name`, given these settings."""
         return name
+
+    @classmethod
+    def trials(cls, data: GraphDataModule) -> list[Trial]:
+        """What `zoo auto` tries of a built-in model on this data, besides the usual networks."""
+        suits = cls.preferred_task == data.spec.task
+        return [Trial(cls.__name__, cls.__name__, {})] if suits else []
 
     def remember(self, **arguments: Any) -> None:
         """Keep other plain values for constructor arguments than those that were given."""

@@ -13,7 +13,7 @@ def main(args: list[str]) -> None:
     parser = Parser(
         "zoo auto",
         usage="zoo auto --data NAME [--data.OPTION VALUE ...] [--minutes N] [--run_dir DIR]",
-        description="Try baselines and GNNs on validation, blend the best, and test the blend.",
+        description="Try baselines and GNNs on validation, and test the best or their blend.",
         epilog="It takes the --data, --trainer, --seed_everything and --wandb flags of `zoo fit`. "
         "Repeat the command to resume, or to go on with more minutes.",
     )

@@ -42,7 +42,7 @@ class APPNP(MLP):
     """
 
     citation = "Gasteiger, Bojchevski and Günnemann, 2019"
-    _blind_to_edges = False
+    _blind_to_edges = is_baseline = False
     search_space: ClassVar[SearchSpace] = MLP.search_space | {
         "steps": [2, 5, 10, 20],
         "alpha": {"low": 0.05, "high": 0.5},

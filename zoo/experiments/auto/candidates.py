@@ -4,9 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from datamodules.base import GraphDataModule
+from datamodules.core.wants import LINKS
 from zoo.models.trees import MAX_OUTPUTS
+from zoo.registry import MODELS
 from zoo.shapes import shape_of
+from zoo.shapes.base import Trial
 from zoo.shapes.network import LARGE
+from zoo.tasks import Task
 from zoo.values import Values
 
 #: How a large graph is sampled, unless the user says. Short epochs let the clock stop them.
@@ -20,8 +24,9 @@ class Candidate:
 
     Attributes:
         first_epochs: What it gets before it must lead to get more.
-        uses_graph: Whether it sees anything but each node's own columns.
-        is_random: Whether another seed gives another model.
+        uses_graph: Whether it sees anything but each node's own columns. In a task on pairs of
+            nodes, whether it is more than a simple rival.
+        is_random: Whether another seed gives a blend another member.
     """
 
     name: str
@@ -40,14 +45,18 @@ def is_large(data: GraphDataModule) -> bool:
     return one_batch and len(data.dataset.rows) + len(data.adjacency.cols) > LARGE
 
 
-def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
+def shortlist(data: GraphDataModule, task: Task) -> list[Candidate]:
     """In the order of their first turns, so that a short budget still tries what matters most."""
+    entries = (MODELS.load(MODELS.own_name(entry.name)) for entry in MODELS.built_in)
+    declared = [trial for model in entries for trial in model.trials(data)]
+    if task.wants.pairs:
+        return _for_pairs(data, task, declared)
     once: dict[str, Any] = {"first_epochs": 1, "max_epochs": 1, "is_random": False}
     boosted: dict[str, Any] = {"patience": 8, "max_epochs": 200}
     shape = shape_of(data.spec)
     paced: Any = shape.pace(data)
     hops = max(2, len(data.fanout or ()))
-    first, *networks = (Candidate(*each, **paced) for each in shape.networks(data))
+    first, *networks = (Candidate(*each, **paced) for each in [*declared, *shape.networks(data)])
     alone = not data.dataset.rows.featureless
     candidates = [
         Candidate("Constant", "Constant", uses_graph=False, **once),
@@ -61,6 +70,38 @@ def shortlist(data: GraphDataModule, outputs: int) -> list[Candidate]:
     return [
         each
         for each in candidates
-        if (each.model != "Trees" or outputs <= MAX_OUTPUTS)
+        if (each.model != "Trees" or (task.out_width or 0) <= MAX_OUTPUTS)
         and (alone or each.name not in ("Trees, columns alone", "MLP"))
     ]
+
+
+def _pair_networks(data: GraphDataModule) -> list[Trial]:
+    """Those that prefer no task of their own."""
+    rows, sage = data.dataset.rows, Trial("GraphSAGE", "GraphSAGE", {})
+    if data.wants.links and data.wants.examples != LINKS.examples:
+        return [] if rows.featureless else [sage]
+    found = [] if rows.featureless else [Trial("MLP", "MLP", {})]
+    if not data.wants.links:
+        smooth: Values = {"embedding_loss": "cca", "layers": 1, "steps": 10, "lr": 0.002}
+        found += [Trial("GCN, cca", "GCN", {"embedding_loss": "cca"}), Trial("GCN", "GCN", {})]
+        found += [] if data.fanout else [Trial("APPNP, cca", "APPNP", smooth)]
+        return [*found, sage, Trial("GCN, dgi", "GCN", {"embedding_loss": "dgi"})]
+    found += [Trial("DeepWalk", "DeepWalk", {}), sage, Trial("GCN", "GCN", {})]
+    if data.direction == "undirected" and not rows.kinds:
+        found.append(Trial("GCN, ncn", "GCN", {"link_decoder": "ncn"}))
+    found += [Trial("GATv2", "GATv2", {})] * bool(data.spec.num_edge_features)
+    return [*found, Trial("LightGCN", "LightGCN", {})]
+
+
+def _for_pairs(data: GraphDataModule, task: Task, declared: list[Trial]) -> list[Candidate]:
+    """The simple rivals first, and each model at its own pace."""
+    shape, found = shape_of(data.spec), []
+    for trial in [*declared, *_pair_networks(data)]:
+        model = MODELS.load(MODELS.own_name(trial.model))(**trial.settings)
+        model.task = task
+        epochs, patience = map(model.run_default, ("max_epochs", "patience"))
+        pace: Any = {"first_epochs": -(-epochs // 10), "patience": patience, "max_epochs": epochs}
+        pace |= shape.pace(data) if epochs > 1 else {}
+        simple = model.is_baseline or trial.model == "DeepWalk"
+        found.append(Candidate(*trial, **pace, uses_graph=not simple, is_random=False))
+    return sorted(found, key=lambda each: (each.uses_graph, each.max_epochs > 1))

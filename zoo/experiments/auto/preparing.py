@@ -12,6 +12,7 @@ from zoo.config.resolved import Config, resolve
 from zoo.experiments.auto.candidates import SAMPLING, is_large
 from zoo.experiments.runner import takes_one_device
 from zoo.registry import MODELS
+from zoo.tasks import Metric, Task
 
 
 def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
@@ -29,14 +30,26 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
     if config.trainer["devices"] == "auto":
         config = config.derive({"trainer.devices": 1})
     data = config.build("data")
-    task = data.task or data.usual_task
-    if data.wants.pairs or task != data.task:
-        raise UsageError(f"zoo auto predicts a target, so it cannot do {task}. Use `zoo bench`.")
+    if data.usual_task and not data.task:
+        # Or each candidate would take the task that it prefers.
+        config = config.derive({"data.task": data.usual_task})
+        data = config.build("data")
     data.prepare_data()
     if data.fanout is None and is_large(data):
         config = config.derive({k: v for k, v in SAMPLING.items() if config.given.get(k) is None})
         data = config.build("data")
     return config, data
+
+
+def choosing_metric(task: Task, data: GraphDataModule, asked: str | None) -> Metric:
+    """What ranks the candidates."""
+    name = task.validation_key("--metric", asked or task.monitor)
+    if task.wants.pairs and name == "val/loss":
+        # Each objective has a loss of its own.
+        name = f"val/{task.headline(data)}"
+        if asked or name == "val/loss":
+            raise UsageError("These models' losses cannot be compared. Choose another --metric.")
+    return task.metric(name)
 
 
 def is_same(data: GraphDataModule, recorded: str | list[str | int]) -> bool:

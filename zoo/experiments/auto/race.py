@@ -2,10 +2,13 @@
 
 import math
 import shutil
+import signal
 import sys
+import threading
 import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
@@ -26,34 +29,80 @@ from zoo.runs.run import train
 from zoo.storage.checkpoint import is_whole
 from zoo.storage.json_files import read_record
 from zoo.storage.records import AutoEntrant, FlagValues, Result
-from zoo.tasks import Metric
+from zoo.tasks import Metric, Task
 from zoo.tasks.labels import Labels
 
 #: Closing scores each member of the blend about this many times, and takes some seconds more.
 _CLOSING_PASSES, _CLOSING_SECONDS = 8, 3.0
 #: A first turn may take this many even shares of the time that is left.
 _FIRST_SHARES = 2.0
+#: A first turn that cannot stop between steps is abandoned this long after the time is up.
+_GRACE_SECONDS = 10.0
+#: Where nothing is blended, a candidate ends once this many turns like its last would not win.
+_CATCHING_UP = 4
 
 
 class Deadline(Callback):
     """Ends training at a time. Lightning validates once more, so the turn is not lost."""
 
     def __init__(self, at: float) -> None:
-        self.at, self.reached = at, False
+        self.at, self.reached, self.validating = at, False, 0.0
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if time.monotonic() >= self.at:
             self.reached = trainer.should_stop = True
 
+    def on_validation_start(self, *_: Any) -> None:
+        self._started = time.monotonic()
+
+    def on_validation_end(self, *_: Any) -> None:
+        self.validating = time.monotonic() - self._started
+
+
+class OutOfTime(BaseException):
+    """No `Exception`, so that a library does not take it for a failure of its own."""
+
+
+@contextmanager
+def _abandoned_after(seconds: float) -> Iterator[None]:
+    """Only the main thread gets signals, and Windows has no timer."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if seconds > 1e8 or not (in_main and hasattr(signal, "setitimer")):
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        raise OutOfTime
+
+    handler = signal.signal(signal.SIGALRM, stop)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        with suppress(OutOfTime):
+            yield
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+
 
 class Race:
-    """`config` holds the data and the user's other flags, and `validation` its labels."""
+    """`config` holds the data and the user's other flags, and `view` is a model's view of it.
+
+    Attributes:
+        validation: The labels to blend on. Models of pairs of nodes are not blended.
+    """
 
     def __init__(
-        self, config: Config, data: GraphDataModule, validation: Labels, metric: Metric, home: Path
+        self,
+        config: Config,
+        data: GraphDataModule,
+        view: GraphDataModule,
+        task: Task,
+        metric: Metric,
+        home: Path,
     ) -> None:
-        self.config, self.data, self.validation = config, data, validation
+        self.config, self.data, self.view, self.task = config, data, view, task
         self.metric, self.home = metric, home
+        self.validation = None if task.wants.pairs else Labels(task, view, "val")
         self.entrants: list[Entrant] = []
         self._scores: dict[str, Tensor] = {}
         self._pass_seconds: dict[str, float] = {}
@@ -107,19 +156,28 @@ class Race:
         left = end - time.monotonic() - _CLOSING_SECONDS - _CLOSING_PASSES * sum(slowest)
         entrant = next_turn(self.entrants)
         # However short the budget, the constant and one model that learns get a turn.
-        if entrant is None or (left <= 1 + 3 * max(slowest, default=0) and len(self.standing) > 1):
+        can_close = len(self.standing) > (self.validation is not None)
+        if entrant is None or (left <= 1 + 3 * max(slowest, default=0) and can_close):
             return None
         if entrant not in self.entrants:
             self.entrants.append(entrant)
         waiting = sum(not (each.epochs or each.finished) for each in self.entrants)
         started = time.monotonic()
         deadline = Deadline(started + left * min(1, _FIRST_SHARES / (1 + waiting)))
-        self._attempt(entrant, deadline, entrant.next_epochs)
+        limit = left + _GRACE_SECONDS if can_close and not entrant.epochs else math.inf
+        before = entrant.score
+        with _abandoned_after(limit):
+            self._attempt(entrant, deadline, entrant.next_epochs)
+        if self.validation is None and before is not None and entrant.score is not None:
+            hope = entrant.score + _CATCHING_UP * (entrant.score - before)
+            leaders = (each.score or 0 for each in self.standing[:1])
+            entrant.finished |= entrant.candidate.uses_graph and hope < max(leaders)
         entrant.seconds += time.monotonic() - started
         return entrant
 
     def scores(self, entrant: Entrant) -> Tensor:
         """The raw scores of its kept weights on the validation nodes."""
+        assert self.validation is not None
         if entrant.name not in self._scores:
             started = time.monotonic()
             self._scores[entrant.name] = self.outputs(entrant, self.validation)
@@ -144,27 +202,35 @@ class Race:
         if isinstance(outcome, Failure):
             entrant.error, entrant.score, entrant.finished = outcome.message, None, True
 
-    def _train(self, turn: tuple[Entrant, Deadline, int], _device: str | None) -> None:
-        entrant, deadline, epochs = turn
+    def config_of(self, entrant: Entrant, epochs: int) -> Config:
+        """Trains it up to this many epochs in its own folder, from where it has come."""
         candidate, folder, given = entrant.candidate, self.home / entrant.folder, self.config.given
-        limit = given.get("trainer.max_epochs")
-        limit = min(candidate.max_epochs, self.config.trainer["max_epochs"] if limit else math.inf)
         patience = candidate.patience if self.config.patience is None else self.config.patience
-        if not (resumes := is_whole(folder)):
-            shutil.rmtree(folder, ignore_errors=True)
+        # A probe reads labels, and would take longer than the epoch.
+        monitor = self.task.monitor if "/probe_" in self.metric.name else self.metric.name
         changes = _flags_of(candidate) | {
             "model": MODELS.own_name(candidate.model),
             "seed_everything": self.config.seed_everything + entrant.repeat,
-            "monitor": self.metric.name,
+            "monitor": monitor,
             "patience": patience,
-            "trainer.max_epochs": min(epochs, limit),
+            "trainer.max_epochs": epochs,
             "run_dir": str(folder),
-            "ckpt_path": str(folder) if resumes else None,
+            "ckpt_path": str(folder) if is_whole(folder) else None,
             "wandb": None,
         }
-        if self.validation.data.fanout and "trainer.limit_train_batches" not in given:
+        if self.view.fanout and "trainer.limit_train_batches" not in given:
             changes["trainer.limit_train_batches"] = STEPS_PER_EPOCH
-        config = self.config.derive(changes)
+        return self.config.derive(changes)
+
+    def _train(self, turn: tuple[Entrant, Deadline, int], _device: str | None) -> None:
+        entrant, deadline, epochs = turn
+        limit = entrant.candidate.max_epochs
+        if self.config.given.get("trainer.max_epochs"):
+            limit = min(limit, self.config.trainer["max_epochs"])
+        if not is_whole(folder := self.home / entrant.folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        config = self.config_of(entrant, min(epochs, limit))
+        patience = config.patience
         # A weak candidate is no news. The closing run says what is wrong with the data.
         with warnings.catch_warnings(action="ignore"):
             run = train(
@@ -185,12 +251,14 @@ class Race:
         cut_short = entrant.epochs < config.trainer["max_epochs"] and not deadline.reached
         entrant.finished = bool(stale or cut_short or entrant.epochs >= limit)
         self._scores.pop(entrant.name, None)
-        self.scores(entrant)
+        self._pass_seconds[entrant.name] = deadline.validating
+        if self.validation is not None:
+            self.scores(entrant)
 
     def report(self, entrant: Entrant, spent: float, budget: float) -> None:
         clock = f"[{spent:3.0f}/{budget:.0f} s] {entrant.name}: "
         if entrant.score is None:
-            line = f"failed: {entrant.error}"
+            line = f"failed: {entrant.error}" if entrant.error else "ran out of time"
         else:
             value = entrant.score if self.metric.higher_is_better else -entrant.score
             line = f"{self.metric.name} {value:.4f}"

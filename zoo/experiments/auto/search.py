@@ -10,30 +10,26 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from torch import Tensor
 
 from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag, Keyword
 from zoo.errors import Interrupted, RunFailed
 from zoo.experiments import render
 from zoo.experiments.auto import verdict
-from zoo.experiments.auto.blending import best_of, blend_weights, gain, mixed
 from zoo.experiments.auto.candidates import shortlist
-from zoo.experiments.auto.preparing import is_same, read_data
+from zoo.experiments.auto.closing import keep_blend, keep_winner
+from zoo.experiments.auto.preparing import choosing_metric, is_same, read_data
 from zoo.experiments.auto.race import Race
 from zoo.experiments.auto.schedule import Entrant, next_turn
 from zoo.experiments.results import write_frame
 from zoo.models.constant import Constant
-from zoo.registry import MODELS
 from zoo.runs import display, score_warnings
-from zoo.runs.run import train
 from zoo.storage.checkpoint import is_whole
 from zoo.storage.folders import RUN_FILES, SEARCH, claiming
 from zoo.storage.json_files import read_record, write_record
-from zoo.storage.records import FORMAT_VERSION, AutoState, FlagValues, GraphGain, Result
+from zoo.storage.records import FORMAT_VERSION, AutoState, Result
 from zoo.storage.upgrade import assumed_arguments
-from zoo.tasks.labels import Labels
-from zoo.tasks.rivals import rule_scores
+from zoo.tasks.methods import task_for
 
 STATE = SEARCH.marker
 
@@ -57,14 +53,16 @@ class Search:
             config, self.data = read_data([*flags, *kept])
         self.config = config
         model = Constant()
-        self.view, self.task = model.attach(self.data), model.task
-        self.metric = self.task.metric(
-            self.task.validation_key("--metric", metric or config.monitor or self.task.monitor)
-        )
-        validation = Labels(self.task, self.view, "val")
-        if len(validation.nodes) == 0:
+        if self.data.wants.pairs:
+            self.view = self.data.view()
+            model.task = task_for(self.view.spec, None)
+        else:
+            self.view = model.attach(self.data)
+        self.task = model.task
+        self.metric = choosing_metric(self.task, self.view, metric or config.monitor)
+        if len(self.view.examples.evaluation("val").nodes) == 0:
             raise UsageError("The validation split is empty, so there is nothing to choose on.")
-        self.race = Race(self.config, self.data, validation, self.metric, home)
+        self.race = Race(self.config, self.data, self.view, self.task, self.metric, home)
         self.state: AutoState = {
             "format_version": FORMAT_VERSION,
             "metric": self.metric.name,
@@ -82,7 +80,7 @@ class Search:
             self._resume()
             display.show_notes(self.view)
             score_warnings.show(self.view.warnings)
-            self.race.enter(shortlist(self.view, self.task.out_width or 0), self.state["entrants"])
+            self.race.enter(shortlist(self.view, self.task), self.state["entrants"])
             damaged = self.race.damaged()
             extended = self.budget > self.state["budget"] and next_turn(self.race.entrants)
             if damaged or extended or not self._is_closed():
@@ -102,7 +100,7 @@ class Search:
         self.race.report(entrant, self._spent, self.budget)
 
     def _is_closed(self) -> bool:
-        """Whether the folder holds a whole blend, with its verdict."""
+        """Whether the folder holds a whole model, with its verdict."""
         files = (self.home / name for name in (*RUN_FILES, verdict.LEADERBOARD))
         if not (self.state.get("closed", True) and all(file.exists() for file in files)):
             return False
@@ -151,71 +149,23 @@ class Search:
         write_record(self.state, self.home / STATE)
 
     def _close(self) -> None:
-        race, validation = self.race, self.race.validation
-        standing = {entrant.name: entrant for entrant in race.standing}
-        if len(standing) < 2 or "Constant" not in standing:
+        race = self.race
+        names = {entrant.name for entrant in race.standing}
+        if not names or (race.validation and (len(names) < 2 or "Constant" not in names)):
             failed = next(entrant for entrant in race.entrants if entrant.error)
             if not (self.home / "best.ckpt").exists():
                 (self.home / STATE).unlink()
             raise RunFailed(f"No model could be trained. {failed.name}: {failed.error}")
-        scores = {name: race.scores(entrant) for name, entrant in standing.items()}
-        alone = {name: scores[name] for name in scores if not standing[name].candidate.uses_graph}
-        weights, rival = (
-            blend_weights(validation, self.metric, scores["Constant"], each)
-            for each in (scores, alone)
-        )
-        name = self._telling_metric()
-        simple = self._simple("val", scores, rival)
-        against = best_of(validation, self.task.metric(name), simple)
-        # Everything is chosen. From here on the test labels are read.
-        members = [
-            {
-                "model": standing[name].candidate.model,
-                "settings": race.model_of(standing[name]).constructor_arguments,
-                "weight": weight,
-                "run": str((self.home / standing[name].folder).absolute()),
-            }
-            for name, weight in weights.items()
-        ]
-        # An earlier blend stays until the new one is complete.
+        # An earlier model stays until the new one is complete.
         new = self.home / ".closing"
         shutil.rmtree(new, ignore_errors=True)
-        changes: FlagValues = {"model": MODELS.own_name("Blend"), "model.members": members}
-        changes |= {"monitor": self.metric.name, "run_dir": str(new), "trainer.max_epochs": 1}
-        config = self.config.derive(changes)
-        result = train(config, data=self.data, quiet=True, managed=True, logs=self.home).result
-
-        stage = "test" if len(self.view.examples.evaluation("test").nodes) else "val"
-        labels = Labels(self.task, self.view, stage)
-        outputs = {n: race.outputs(standing[n], labels) for n in {"Constant", *weights, *rival}}
-        metric = self.task.metric(f"{stage}/{name}")
-        ours = mixed(outputs["Constant"], outputs, weights)
-        added = gain(labels, metric, ours, self._simple(stage, outputs, rival)[against])
-        if len(alone) > 1 or self.view.dataset.rows.featureless:
-            without = (
-                f'from "{against}"' if against in self.view.dataset.rivals else f"from {against}"
-            )
-            text = verdict.sentence(
-                added, metric, without, len(labels.nodes), self.data.dataset.structure.unit
-            )
-        else:
-            text = "The time ran out before a model of the columns alone was tried."
+        result, weights = (keep_blend if race.validation else keep_winner)(race, new)
         if untried := [each.name for each in race.entrants if not (each.epochs or each.error)]:
             warnings.warn(
                 f"The time ran out before {'; '.join(untried)}. To try them, repeat the command "
                 "with more --minutes.",
                 stacklevel=1,
             )
-        with_it, without_it, low, high = (None if pd.isna(value) else value for value in added)
-        result["graph_gain"] = GraphGain(
-            metric=metric.name,
-            with_it=with_it,
-            without=without_it,
-            low=low,
-            high=high,
-            sentence=text,
-            rival=against,
-        )
         result["seconds"] = round(self._spent, 3)
         write_record(result, new / "result.json")
         for name in RUN_FILES:
@@ -224,19 +174,6 @@ class Search:
         write_frame(verdict.leaderboard(race, weights, result), self.home / verdict.LEADERBOARD)
         self.state["closed"] = True
         self._save()
-
-    def _simple(
-        self, stage: str, scores: dict[str, Tensor], alone: dict[str, float]
-    ) -> dict[str, Tensor]:
-        """The scores of each rival without the graph. `alone` are the weights of their blend."""
-        constant = scores["Constant"]
-        columns = {"the columns alone": mixed(constant, scores, alone)} if alone else {}
-        return columns | {"a constant": constant} | rule_scores(self.task, self.view, stage)
-
-    def _telling_metric(self) -> str:
-        """A loss means little to a reader, so the task's main metric stands in for it."""
-        name = self.metric.name.partition("/")[2]
-        return self.task.headline(self.view) if self.metric.measure is None else name
 
     def _show(self, board: pd.DataFrame, result: Result) -> None:
         print()

@@ -1,4 +1,4 @@
-"""How a search closes: its leaderboard, and what the graph added."""
+"""How a search closes: its leaderboard, and what it gained over the simple rivals."""
 
 import math
 from typing import Any
@@ -16,9 +16,10 @@ LEADERBOARD = "leaderboard.csv"
 
 
 def leaderboard(race: Race, weights: dict[str, float], result: Result) -> pd.DataFrame:
-    """The blend, which alone has test scores, the candidates from the best down, and any rule."""
+    """What was kept, which alone has test scores, the candidates from the best down, any rule."""
     total = sum(weights.values()) or 1
-    rows = [{"model": "Blend", "status": "kept", "run": ".", **result["metrics"]}]
+    kept: Row = {"status": "kept", "run": ".", **result["metrics"]}
+    rows = [{"model": "Blend"} | kept] if race.validation else []
     for entrant in race.standing + [each for each in race.entrants if each.score is None]:
         row: Row = {"model": entrant.name, "status": "not tried", "error": entrant.error}
         if entrant.error:
@@ -27,7 +28,7 @@ def leaderboard(race: Race, weights: dict[str, float], result: Result) -> pd.Dat
             row |= {"status": "finished" if entrant.finished else "stopped", "run": entrant.folder}
             row |= {"share": weights.get(entrant.name, 0) / total, "epochs": entrant.epochs}
             row |= {"seconds": round(entrant.seconds, 1), **race.result_of(entrant)["metrics"]}
-        rows.append(row)
+        rows.append(row if rows else row | kept)
     for rule, own in result.get("baselines", {}).items():
         validated = {name: value for name, value in own.items() if name.startswith("val/")}
         rows.append({"model": rule, "status": "baseline", **validated})
@@ -53,7 +54,28 @@ def as_table(board: pd.DataFrame, metric: Metric) -> render.Table:
         for row in board.to_dict("records")
     ]
     header = ["model", render.with_unit(metric), "share of blend", "epochs", "seconds", "status"]
+    if board["model"][0] != "Blend":
+        header, *rows = (row[:2] + row[3:] for row in (header, *rows))
     return render.Table("Leaderboard", header, rows)
+
+
+def winner_sentence(winner: str, metric: Metric, own: float, rivals: dict[str, float]) -> str:
+    """`rivals` are the simplest one's score, and then any stronger one's."""
+    stage, _, name = metric.name.partition("/")
+    ours, *theirs = (
+        render.number(v, metric) + "%" * metric.percent for v in (own, *rivals.values())
+    )
+    roles = ("the simplest rival", "the strongest simple one")
+    listed = [f"{v} from {n} ({role})" for v, n, role in zip(theirs, rivals, roles, strict=False)]
+    against = f", against {' and '.join(listed)}" if listed else ""
+    sign = 1 if metric.higher_is_better else -1
+    doubt = " So it is no better than a simple rival." * any(
+        sign * value >= sign * own for value in rivals.values()
+    )
+    split = "test" if stage == "test" else "validation"
+    return (
+        f"{winner} was the best model on validation. Its {split} {name} is {ours}{against}.{doubt}"
+    )
 
 
 def sentence(gain: Gain, metric: Metric, rival: str, count: int, noun: str = "node") -> str:
