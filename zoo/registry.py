@@ -186,6 +186,7 @@ MODELS = Registry(
         "GAT": "zoo.models.gat:GAT",
         "GATv2": "zoo.models.gatv2:GATv2",
         "GIN": "zoo.models.gin:GIN",
+        "GPS": "zoo.models.gps:GPS",
         "APPNP": "zoo.models.appnp:APPNP",
         "LightGCN": "zoo.models.lightgcn:LightGCN",
         "GRAND": "zoo.models.grand:GRAND",

@@ -28,7 +28,7 @@ TIED_TO_ONE_GRAPH = {"AdjacencyMLP", "LabelPropagation"}
 REFUSING = {
     "two kinds of node": set(),
     # The others have no layer that can be repeated for each link.
-    "linked tables": TIED_TO_ONE_GRAPH | {"APPNP", "GCNII", "GRAND", "Module"},
+    "linked tables": TIED_TO_ONE_GRAPH | {"APPNP", "GCNII", "GPS", "GRAND", "Module"},
     "many graphs": TIED_TO_ONE_GRAPH,
 }
 
@@ -41,6 +41,10 @@ def new(cls, **options):
 @pytest.mark.parametrize("fanout", [None, [3, 2]], ids=["whole", "sampled"])
 @pytest.mark.parametrize(("cls", "task"), [(cls, task) for cls in CLASSES for task in cls.tasks])
 def test_every_model_does_every_task_it_supports(cls, task, fanout):
+    if fanout and cls.__name__ == "GPS":
+        with pytest.raises(UsageError, match="cannot be sampled"):
+            quiet_trainer().fit(new(cls), datamodule=Synthetic(ROWS, task=task, fanout=fanout))
+        return
     assert_keeps_the_contract(cls, Synthetic(ROWS, task=task, fanout=fanout), task)
 
 
