@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from datamodules.batching.sampler import Sampler
 from datamodules.core import identities
@@ -121,6 +122,14 @@ class Structure(ABC):
     def links(self, rows: Rows) -> Adjacency:
         """The edges that join one row to another."""
         return Adjacency.without_edges(len(rows))
+
+    def pair_columns(self, first: pa.Array, second: pa.Array) -> dict[str, pa.Array]:
+        """The columns that say which pair a result is about, from the ids of its ends."""
+        return {"source": first, "target": second}
+
+    def examples(self, rows: Rows) -> pa.Table | None:
+        """The id, label and split of every example, if those are not the labelled rows."""
+        return None
 
     def facts(self, target: Target | None, scaling: str) -> list[tuple[str, str]]:
         """What `zoo info` says of it beside the reader's notes, each with a label."""

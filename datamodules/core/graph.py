@@ -68,6 +68,7 @@ class Graph:
             other data. By default the numbers themselves.
         inverse_types: For each type of message, that of the opposite one. By default it is found
             from the edges. See `edge_types`.
+        item_names: With two kinds of node, what a reader calls each of the second.
     """
 
     edges: np.ndarray
@@ -96,6 +97,7 @@ class Graph:
     edge_type: np.ndarray | None = None
     relation_names: list[str] | None = None
     inverse_types: list[int] | None = None
+    item_names: "pyarrow.Array | None" = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:

@@ -111,7 +111,7 @@ def _flatten(item: Graph | Adjacency | Arrays) -> tuple[dict[str, Any], dict[str
         elif name == "parts":
             described[name] = ("parts", [isinstance(part, np.ndarray) for part in value])
             arrays |= {f"{name}.{i}": part for i, part in enumerate(value)}
-        elif name == "node_ids" and value is not None:
+        elif name in ("node_ids", "item_names") and value is not None:
             described[name], arrays[name] = ("arrow", None), value
         else:
             described[name] = ("plain", value)

@@ -123,7 +123,7 @@ def assemble(
         lagging = f"Lag: training rows see the other tables up to {layout['lag']:,.6g} earlier"
         dataset.report.notes.append(lagging)
     elif data.fitted is not None:
-        dataset.report.doubts += _feed_faults(raw, encoding, subjects, labels)
+        dataset.report.doubts += feed_faults(raw, encoding, subjects, labels)
     return dataset
 
 
@@ -192,7 +192,7 @@ def _feeds(raw: RawDatabase, encoding: RelationalEncoding, end: float | None) ->
     return {name: Feed.of(raw.tables[name], encoding.tables[name], end) for name in events}
 
 
-def _feed_faults(
+def feed_faults(
     raw: RawDatabase, encoding: RelationalEncoding, subjects: Subjects, labels: Labels
 ) -> list[str]:
     """For the moment of a question's prediction, or else for the latest row without a label."""
@@ -211,14 +211,12 @@ def _feed_faults(
     return [fault for name, feed in feeds for fault in feed.faults(raw.tables[name], now, chosen)]
 
 
-def _dataset(
+def report_of(
     raw: RawDatabase,
-    labels: Labels,
     encoding: RelationalEncoding,
     encoded: dict[str, EncodedTable],
-    structure: Relational,
     subjects: Subjects,
-) -> Dataset:
+) -> Report:
     target, report = raw.target.name, Report()
     for name, rows in raw.tables.items():
         report.notes += [*rows.describe(), *encoded[name].notes]
@@ -241,7 +239,19 @@ def _dataset(
         )
     if unused := [name for name in raw.tables if name not in reached(raw)]:
         report.notes.append(f"Not used, since no links lead there: {', '.join(unused)}")
-    (features, sources, _), ids = encoded[target], raw.target.ids
+    return report
+
+
+def _dataset(
+    raw: RawDatabase,
+    labels: Labels,
+    encoding: RelationalEncoding,
+    encoded: dict[str, EncodedTable],
+    structure: Relational,
+    subjects: Subjects,
+) -> Dataset:
+    report = report_of(raw, encoding, encoded, subjects)
+    (features, sources, _), ids = encoded[raw.target.name], raw.target.ids
     if encoding.question is not None and ids is not None:
         features, ids = features[subjects.rows], ids.take(subjects.rows)
     graph = Graph(

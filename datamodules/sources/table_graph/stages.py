@@ -17,6 +17,7 @@ from datamodules.sources.table_graph.features import NodeEncoder, Training
 from datamodules.sources.table_graph.membership import RawGraphs
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import LabelledTables
+from datamodules.tables.columns.names import names_of
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.encoder import TableEncoder
 from datamodules.tables.files.table import positions, quoted
@@ -125,6 +126,7 @@ def encode(raw: RawGraph, labels: Labels, encoding: GraphEncoding, directed: boo
     graph.feature_sources, graph.features_from_edges = encoded.sources, bool(encoder.structure)
     graph.notes = [*raw.notes, *_node_notes(raw), *encoded.notes]
     graph.summaries = encoder.graph_summaries(raw)
+    graph.item_names = names_of(raw.kinds[1]) if raw.kinds else None
     graph = labels.given_to(graph)
     if raw.edges.table is not None:
         _encode_edges(raw.edges, TableEncoder(columns=encoding.edge_features), graph)
