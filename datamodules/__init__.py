@@ -26,6 +26,7 @@ _HOMES = {
     "Synthetic": "datasets.synthetic",
     "TableGraph": "sources.table_graph.module",
     "Tolokers": "datasets.heterophilous",
+    "Triples": "sources.triples.module",
     "UsageError": "errors",
     "WikipediaNetwork": "datasets.wikipedia",
 }

@@ -24,7 +24,7 @@ def key_of(*parts: np.ndarray) -> str:
 
 @dataclass(eq=False)
 class Provenance:
-    """An item is a row's number, or for a link a row of two.
+    """An item is a row's number, for a link a row of two, and for a triple those and a relation.
 
     Attributes:
         fitted: The trained model's spec, if there is one.
@@ -180,6 +180,9 @@ class Provenance:
         return self.fitted is not None and self.fitted.origin.digest == self.digest
 
     def _hashes(self, items: np.ndarray) -> np.ndarray:
+        if items.shape[1:] == (3,):
+            heads, tails = self._of_rows[:, items[:, 0]], self._of_rows[:, items[:, 1]]
+            return mixed(heads + mixed(tails + items[:, 2].astype(np.uint64)))
         hashes = self._of_rows[:, items]
         return hashes if items.ndim == 1 else mixed(hashes.sum(axis=2))
 

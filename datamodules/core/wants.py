@@ -19,6 +19,7 @@ class Wants:
         links: Whether the split holds out edges, and not nodes.
         several: Whether each node has several targets.
         negatives: The default of that option.
+        triples: Whether a link has a direction and a relation.
     """
 
     family: str = ""
@@ -29,6 +30,7 @@ class Wants:
     links: bool = False
     several: bool = False
     negatives: int = 1
+    triples: bool = False
 
 
 CLASSES = Wants("classification", classes=True)
@@ -36,10 +38,13 @@ VALUES = Wants("regression", values=True)
 PAIRS = Wants("embedding", "datamodules.examples.pairs:SimilarPairs", pairs=True)
 LINKS = Wants("link", "datamodules.examples.links:HeldOutLinks", pairs=True, links=True)
 RANKS = replace(LINKS, examples="datamodules.examples.ranked_links:RankedLinks", negatives=8)
+TRIPLES = replace(
+    LINKS, examples="datamodules.examples.triples:HeldOutTriples", negatives=2048, triples=True
+)
 LABELS = Wants("classification", classes=True, several=True)
 OUTPUTS = Wants("regression", values=True, several=True)
 BUILT_IN = {wants.family: wants for wants in (CLASSES, VALUES, PAIRS, LINKS)}
-BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS}
+BUILT_IN |= {"multilabel": LABELS, "multioutput": OUTPUTS, "ranking": RANKS, "completion": TRIPLES}
 
 
 #: Gives a task's proper name and its wants.

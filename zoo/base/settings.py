@@ -42,6 +42,7 @@ class Settings(LightningModule):
         "embedding": {"max_epochs": 100, "patience": 20},
         "link": {"max_epochs": 500, "patience": 100},
         "ranking": {"max_epochs": 200, "patience": 20},
+        "completion": {"max_epochs": 100, "patience": 10},
         "cca": {"max_epochs": 20},
         "ncn": {"max_epochs": 100, "patience": 30},
     }

@@ -71,7 +71,7 @@ def _describe(data: "GraphDataModule") -> list[tuple[str, str]]:
         *structure.facts(target, data.scaling),
     ]
     if data.wants.links:
-        held = (int(data.examples.evaluation(stage).target.sum()) for stage in ("val", "test"))
+        held = map(len, data.examples.split(data.parts)[1:])
         rows.append(("split", "{:,} validation and {:,} test links held out".format(*held)))
     elif labelled:
         sizes = "{:,} train, {:,} validation, {:,} test".format(*map(len, data.parts))

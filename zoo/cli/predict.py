@@ -16,9 +16,10 @@ def main(args: list[str]) -> None:
     add("--at", metavar="DATE", help="a question's time; by default just after the latest row")
     about = "the ids to predict for; by default all"
     add("--nodes", "--graphs", nargs="+", action="extend", metavar="ID", help=about)
-    links = parser.add_mutually_exclusive_group().add_argument
-    links("--pairs", type=Path, metavar="FILE", help="link models: score these pairs of node ids")
-    links("--top_k", type=int, metavar="K", help="link models: list each node's K best new links")
+    about = "link models: score these pairs of node ids, or score and complete these triples"
+    add("--pairs", type=Path, metavar="FILE", help=about)
+    about = "link models: list each node's K best new links, or each triple's K best ends"
+    add("--top_k", type=int, metavar="K", help=about)
     options, rest = parser.parse_known_args(args)
     load_libraries()
 

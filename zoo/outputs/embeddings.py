@@ -25,6 +25,21 @@ def vector_columns(vectors: np.ndarray) -> dict[str, np.ndarray]:
     return {f"z{index}": column for index, column in enumerate(vectors.T)}
 
 
+def with_others(nodes: pa.Table, others: dict[str, tuple[list[str], torch.Tensor]]) -> pa.Table:
+    """The table of nodes, with rows below for any other vectors, which a `kind` tells apart."""
+    if not others:
+        return nodes
+    key = nodes.column_names[0]
+    nodes = nodes.set_column(0, key, nodes[key].cast(pa.string()))
+    if "kind" not in nodes.column_names:
+        nodes = nodes.add_column(1, "kind", pa.repeat("entity", len(nodes)))
+    parts = [nodes]
+    for kind, (names, vectors) in others.items():
+        columns = vector_columns(vectors.float().cpu().numpy())
+        parts.append(pa.table({key: names, "kind": [kind] * len(names), **columns}))
+    return pa.concat_tables(parts, promote_options="default")
+
+
 def find_communities(vectors: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     """Each node's community by k-means on unit vectors, numbered from the largest down."""
     if count > len(vectors):

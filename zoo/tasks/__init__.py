@@ -2,6 +2,7 @@
 
 from zoo.tasks.base import Metric, Task
 from zoo.tasks.classification import Classification
+from zoo.tasks.completion import Completion
 from zoo.tasks.embedding import Embedding
 from zoo.tasks.link import Link
 from zoo.tasks.multilabel import MultiLabel
@@ -12,6 +13,7 @@ from zoo.tasks.views import Views
 
 __all__ = [
     "Classification",
+    "Completion",
     "Embedding",
     "Link",
     "Metric",

@@ -8,6 +8,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo.registry import KINDS, TASKS
 from zoo.tasks.base import Task
+from zoo.tasks.completion import Completion
 from zoo.tasks.embedding import Embedding
 from zoo.tasks.link import Link
 
@@ -78,7 +79,7 @@ class DecoderChoice(Method):
 
     def task(self, spec: GraphSpec) -> Task:
         task = TASKS.load(spec.task)(spec)
-        if not isinstance(task, Link):
+        if not isinstance(task, Link | Completion):
             raise UsageError(f"{self.flag} {self.name} needs --data.task link, not {spec.task}.")
         task.make_decoder = self.make
         return task

@@ -28,6 +28,8 @@ from datamodules.tables.files.text import ENCODINGS, decoded
 from datamodules.tables.files.totals import without_totals
 
 _BLOCK = 2**18
+#: The roles of tables that have several columns of ids, and none that names the row.
+_OF_LINKS = ("edges", "triples")
 
 # DuckDB's own guesses lose data silently: `007` becomes 7, `#` cuts a cell short, and a long last
 # row skips all before it. So does leaving strict mode, in which `"5" disk` becomes `5 dis`.
@@ -81,7 +83,7 @@ def existing_file(path: str | os.PathLike[str], flag: str) -> Path:
 
 
 def read_table(source: Any, role: str, dialect: Dialect) -> Table:
-    """The `role` (edges or nodes) table, from a path or anything that Arrow takes as a table."""
+    """The `role` (such as edges) table, from a path or anything that Arrow takes as a table."""
     return replace(without_totals(_read(source, role, dialect)), role=role)
 
 
@@ -127,7 +129,7 @@ def _read_text(
         first = next(blocks, "")
         if first[:100].count("\0") > 10:  # UTF-16 without its mark, or no text at all.
             raise UnicodeError
-        delimiter, width, top = survey(str(path), first, dialect.delimiter, role == "edges")
+        delimiter, width, top = survey(str(path), first, dialect.delimiter, role in _OF_LINKS)
         check_width(str(path), width)
         copy, end = Path(folder, "table.csv"), next(re.finditer(r"\r\n?|\n", top + "\n"))[0]
         with copy.open("w", encoding="utf-8", newline="") as file:
@@ -189,7 +191,7 @@ def _to_arrow(source: Any, role: str) -> pa.Table:
         return pa.table(source)
     index = source.index
     holds_ids = index.name is not None or not pd.api.types.is_numeric_dtype(index)
-    if role != "edges" and holds_ids and index.name not in source.columns:
+    if role not in _OF_LINKS and holds_ids and index.name not in source.columns:
         source = source.reset_index()
     columns = []
     for _, values in source.items():

@@ -1,0 +1,134 @@
+"""The completion task's examples. A triple is a row of head, tail and relation.
+
+So is a query, which asks for its tail. To ask for a head, it is turned round and takes the inverse
+relation, whose number follows those of all relations.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.examples import Items
+from datamodules.core.graph import Graph, Split
+from datamodules.core.parallel_edges import adjacency_of
+from datamodules.errors import UsageError
+from datamodules.examples.link_splits import held_out_counts
+from datamodules.examples.pairs import NodePairs
+
+PARTS = Split._fields
+
+
+@dataclass
+class KnowledgeGraph(Graph):
+    """Attributes:
+    given: For `val` or `test`, its triples, which are no edges. Any other part is drawn from those.
+    unseen: How many more it has, whose entities or relation are not in the graph.
+    """
+
+    given: dict[str, np.ndarray] = field(default_factory=dict)
+    unseen: dict[str, int] = field(default_factory=dict)
+
+
+def distinct(triples: np.ndarray, priority: np.ndarray | None = None) -> np.ndarray:
+    """The place of each different triple, in sorted order. Of repeats, the lowest `priority`."""
+    order = np.lexsort([*([] if priority is None else [priority]), *triples.T])
+    return order[np.diff(triples[order], axis=0, prepend=-1).any(axis=1)]
+
+
+class HeldOutTriples(NodePairs):
+    """An item is a query's two entities, then any sampled ones. Its target is its relation.
+
+    Attributes:
+        edges: The graph's edges as triples, with those that are drawn for validation or the test.
+        sampled: Whether a step ranks against sampled entities, and not against all.
+    """
+
+    sampled_batch_size = unsampled_batch_size = 512
+
+    def __init__(self, data: GraphDataModule) -> None:
+        if data.inductive or data.pairs or data.rank_against != "all" or data.split != "random":
+            raise UsageError(
+                "Completion takes no --data.inductive, --data.pairs or --data.rank_against, and "
+                "draws its split at random. To give a split, use --data Triples."
+            )
+        super().__init__(data)
+        graph = data.graph
+        given, self.unseen = getattr(graph, "given", {}), getattr(graph, "unseen", {})
+        self.num_relations = len(graph.relation_names or "-")
+        types = np.zeros_like(graph.edges[0]) if graph.edge_type is None else graph.edge_type
+        self.edges = np.column_stack([*graph.edges, types]).astype(np.int64)
+        part = self._drawn([stage not in given for stage in PARTS[1:]])
+        if len(held := np.flatnonzero(part)):
+            part[held[~data.provenance.may_score(self.edges[held], part[held])]] = 0
+            self.adjacency = adjacency_of(graph, data.direction, np.flatnonzero(part == 0))
+        drawn = (self.edges[part == number] for number in range(3))
+        self.parts = Split(*(each[distinct(each)] for each in drawn))
+        for stage, own in given.items():
+            new = data.provenance.may_score(own, np.full(len(own), PARTS.index(stage)))
+            self.parts = self.parts._replace(**{stage: own[new]})
+        self.known = np.concatenate([self.edges, *given.values()])
+        self.sampled = data.negatives < self.num_nodes or data.fanout is not None
+        if not self.sampled:
+            self.whole_graph_share = 0.0
+        elif data.needs and not data.needs.hops:
+            self.whole_graph_share = np.inf  # A step then costs the same on a graph of any size.
+
+    def _drawn(self, wanted: list[bool]) -> np.ndarray:
+        """Each edge's part. Every entity and relation keeps a triple in training."""
+        data, edges = self.data, self.edges
+        if data.provenance.holds_nothing_out or not any(wanted):
+            return np.zeros(len(edges), np.int8)
+        # An edge that the graph lists again, or turned round as a mirror, would give itself away.
+        turned = edges[:, [1, 0, 2]]
+        turned[:, 2] = np.array(data.graph.inverse_types or [0])[edges[:, 2]]
+        is_first = (edges[:, 2] < turned[:, 2]) | (
+            (edges[:, 2] == turned[:, 2]) & (edges[:, 0] < edges[:, 1])
+        )
+        either = np.where(is_first[:, None], edges, turned)
+        facts, fact_of = np.unique(either, axis=0, return_inverse=True)
+        sizes = np.multiply((data.val_size, data.test_size), wanted)
+        num_val, num_test = held_out_counts(*sizes, len(facts))
+        order = np.random.default_rng(data.split_seed + data.split_index).permutation(len(facts))
+        named = facts[order] + [0, 0, self.num_nodes]
+        spare = np.delete(order, np.unique(named, return_index=True)[1] // 3)
+        if len(spare) < num_val + num_test:
+            raise UsageError(
+                f"Each entity and relation keeps a triple for training, which leaves "
+                f"{len(spare):,} to hold out, and not {num_val + num_test:,}. Lower "
+                "--data.val_size and --data.test_size."
+            )
+        part = np.zeros(len(facts), np.int8)
+        part[spare[len(spare) - num_val - num_test :]] = np.repeat([1, 2], [num_val, num_test])
+        return part[fact_of.ravel()]
+
+    def split(self, rows: Split) -> Split:
+        return self.parts
+
+    def queries(self, triples: np.ndarray) -> np.ndarray:
+        """Those for the tails, and then those for the heads."""
+        return np.concatenate([triples, triples[:, [1, 0, 2]] + [0, 0, self.num_relations]])
+
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """The queries of training."""
+        return self.queries(self.parts.train)
+
+    @property
+    def num_units(self) -> int:
+        return len(self.trained)
+
+    @cached_property
+    def batch_size(self) -> int:
+        return self.data.batch_size or self.sampled_batch_size
+
+    def draw(self, units: np.ndarray, rng: np.random.Generator) -> Items:
+        queries = self.trained[units]
+        each = -(-self.data.negatives // len(units)) * self.sampled
+        others = self.random_nodes(len(units) * each, rng).reshape(len(units), each)
+        return Items(np.hstack([queries[:, :2], others]), queries[:, 2:])
+
+    def evaluation(self, stage: str) -> Items:
+        triples = getattr(self.parts, stage)
+        return Items(triples[:, :2], triples[:, 2:])

@@ -1,0 +1,1 @@
+"""Knowledge graphs from tables of triples."""

@@ -1,0 +1,110 @@
+"""What `zoo predict` writes for triples: the scores of whole ones, and the best ends of others."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from datamodules.errors import UsageError
+from datamodules.examples.triples import PARTS, HeldOutTriples
+from datamodules.sources.triples.layout import named_places
+from datamodules.tables.columns.ids import find_ids
+from datamodules.tables.files.formats import TRIPLE
+from datamodules.tables.files.reader import Dialect, existing_file, read_table
+from datamodules.tables.files.table import Table, among, as_mask, quoted
+from zoo.decoders import TripleDecoder
+from zoo.decoders.base import CHUNK_VALUES
+from zoo.outputs.links import DEFAULT_TOP_K, MAX_ROWS
+from zoo.outputs.triples import Answers, scorer
+
+_FORM = "Give each row a head, a relation and a tail, of which one end may be empty."
+
+
+@torch.no_grad()
+def completion_table(
+    decoder: TripleDecoder, vectors: Tensor, triples: HeldOutTriples, source: Any, top_k: int | None
+) -> pa.Table:
+    """A row for each whole triple of `source`, and `top_k` for each with an empty end."""
+    data, count = triples.data, min(top_k or DEFAULT_TOP_K, len(vectors))
+    rows = data.dataset.rows
+    ids = rows.own_ids.cast(pa.string()) if rows.ids is None else rows.ids
+    names = pa.array(data.spec.relation_names or ["link"])
+    asked = _read(source, getattr(data, "dialect", Dialect()), ids, names)
+    is_open = (asked < 0).any(axis=1)
+    if is_open.sum() * count > MAX_ROWS:
+        raise UsageError(f"The answers exceed the limit of {MAX_ROWS:,} rows. Lower --top_k.")
+    # Each query has a row of `count` places, and a whole triple fills only its first.
+    scores = np.full((len(asked), count), -np.inf, vectors.numpy().dtype)
+    ends = np.zeros(scores.shape, np.int64)
+    queries = triples.queries(asked)[np.arange(len(asked)) + len(asked) * (asked[:, 0] < 0)]
+    score, places = scorer(decoder, vectors), np.flatnonzero(is_open)
+    for some, known in Answers(triples.queries(triples.edges), len(ids)).blocks(queries[places]):
+        block, (mine, places) = score(some), np.split(places, [len(some)])
+        block[known] = -torch.inf
+        scores[mine], ends[mine] = block.topk(count)
+    for mine in torch.from_numpy(np.flatnonzero(~is_open)).split(CHUNK_VALUES // decoder.width):
+        whole, device = torch.from_numpy(asked)[mine], decoder.relations.device
+        heads, tails = vectors[whole[:, :2]].to(device).unbind(1)
+        found = decoder.score_pairs(decoder.ask(heads, whole[:, 2].to(device)), tails)
+        scores[mine.numpy(), 0] = found.flatten().cpu()
+    row, rank = np.nonzero(scores != -np.inf)
+    answered, was_given = np.where(asked[row] < 0, ends[row, rank, None], asked[row]), ~is_open[row]
+    texts = ids.take(answered[:, 0]), names.take(answered[:, 2]), ids.take(answered[:, 1])
+    return pa.table(
+        dict(zip(TRIPLE, texts, strict=True))
+        | {"predicted": pa.array(np.where(asked[row, 0] < 0, "head", "tail"), mask=was_given)}
+        | {"rank": pa.array(rank + 1, mask=was_given), "score": scores[row, rank]}
+        | {"split": _parts(answered, triples)}
+    )
+
+
+def _parts(answered: np.ndarray, triples: HeldOutTriples) -> pa.Array:
+    """The part that each triple stands in, if any."""
+    known = np.concatenate(triples.parts)
+    fact = np.unique(np.concatenate([known, answered]), axis=0, return_inverse=True)[1].ravel()
+    part = np.full(len(fact), -1)
+    part[fact[: len(known)]] = np.repeat(range(3), list(map(len, triples.parts)))
+    part = part[fact[len(known) :]]
+    return pa.array(PARTS).take(pa.array(part, mask=part < 0))
+
+
+def _read(source: Any, dialect: Dialect, ids: pa.Array, names: pa.Array) -> np.ndarray:
+    """Rows of head, tail and relation, with -1 for the end that is asked for."""
+    if isinstance(source, str | os.PathLike):
+        existing_file(source, "--pairs")
+    try:
+        table, places = _laid_out(read_table(source, "triples", Dialect()), names)
+    except UsageError:
+        table, places = _laid_out(read_table(source, "triples", dialect), names)
+    asked = np.full((len(table), 3), -1)
+    for side, place in zip((0, 2, 1), places, strict=True):
+        if place is not None:
+            column, known = table.column(place), names if side == 2 else ids
+            asked[:, side] = find_ids(column.text, known)
+            empty = (as_mask(column.values.is_null()) | among(column.text, ["?"])) & (side < 2)
+            noun = "relation" if side == 2 else "entity"
+            column.refuse((asked[:, side] < 0) & ~empty, f"is no {noun} of the training triples.")
+    assert places[1] is not None
+    table.column(places[1]).refuse((asked[:, :2] < 0).all(axis=1), f"has neither end. {_FORM}")
+    return asked
+
+
+def _laid_out(table: Table, names: pa.Array) -> tuple[Table, list[int | None]]:
+    """The table without its header, and the places of its head, relation and tail."""
+    for title in table.titles:
+        if among(names, title).any():  # A first row with an empty end looks like a title.
+            raise UsageError(f"{table.origin} needs the header head,relation,tail.")
+    if table.names is None and not among(names, table.row(0)).any():
+        table = table.with_header() if named_places(table.row(0))[1] is not None else table
+    places = named_places(table.names or ())
+    if places[1] is not None and (None not in places or len(table.columns) == 2):
+        return table, places
+    if len(table.columns) == 2:  # A column that is empty throughout is not read.
+        asks_head = among(table.column(0).text, names).all()
+        return table, [None, 0, 1] if asks_head else [0, 1, None]
+    if len(table.columns) != 3:
+        raise UsageError(f"{table.origin} starts with {quoted(table.row(0))}. {_FORM}")
+    return table, [0, 1, 2]

@@ -1,0 +1,176 @@
+"""Completing a knowledge graph: rank every entity as the missing end of a triple."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch, Needs
+from datamodules.core.spec import GraphSpec
+from datamodules.core.wants import TRIPLES
+from datamodules.errors import UsageError
+from datamodules.examples.triples import HeldOutTriples
+from zoo.decoders import Decoder, TripleDecoder
+from zoo.decoders.triples import DistMult
+from zoo.outputs.triples import Answers, Scorer, filtered_ranks, scorer
+from zoo.tasks.base import Metric, Task
+
+#: Past this many scores, each epoch ranks a fixed sample of the validation triples.
+MAX_VALIDATION_SCORES = 2**30
+MIN_SAMPLE = 1000
+_answers: WeakKeyDictionary[HeldOutTriples, Answers] = WeakKeyDictionary()
+
+
+def _hits(places: int) -> Metric:
+    about = f"share of answers in the top {places}" if places > 1 else "share of answers on top"
+    return Metric(higher_is_better=True, percent=True, name=f"hits@{places}", about=about)
+
+
+class Completion(Task):
+    """Cross entropy over all entities or sampled ones, for both ends (Lacroix et al., 2018)."""
+
+    wants = TRIPLES
+    monitor = "val/mrr"
+    curves = headlines = ("mrr",)
+    table_options = ("pairs", "top_k")
+    why_not_plain = TripleDecoder.why_not_plain
+    #: The weight of the decoder's `sizes` in the training loss.
+    penalty = 0.0
+    mrr = Metric(higher_is_better=True, about="mean of 1 / rank: how near the top answers come")
+    hits_1, hits_3, hits_10 = _hits(1), _hits(3), _hits(10)
+
+    def __init__(self, spec: GraphSpec) -> None:
+        super().__init__(spec)
+        self.make_decoder: Callable[[int], Decoder] = DistMult
+        self._remarks: dict[str, str] = {}
+
+    def meet_encoder(self, needs: Needs, width: int) -> Needs:
+        if not isinstance(decoder := self.make_decoder(width), TripleDecoder):
+            raise UsageError(
+                f"The decoder {type(decoder).__name__} reads no relation. Use distmult, complex, "
+                "rotate, transe, or one that extends zoo.decoders.TripleDecoder."
+            )
+        self.decoder = decoder
+        return decoder.meet_encoder(needs, self.spec, self.wants)
+
+    def follow(self, data: GraphDataModule) -> None:
+        if (data.graph.relation_names or []) != self.spec.relation_names:
+            raise UsageError("The model completes triples, and this graph has no relations.")
+        self.decoder.follow(data)
+
+    def scores(self, output: Tensor, batch: Batch) -> Tensor:
+        """In training, each answer's log-probability less its penalty. Otherwise its logit."""
+        decoder, index, relations = self.decoder, batch.index, batch.target[:, 0]
+        assert index is not None
+        device = decoder.relations.device
+        output, index, relations = output.to(device), index.to(device), relations.to(device)
+        heads, tails = index[:, 0], index[:, 1]
+        if self.training and index.shape[1] > 2:
+            scores, sizes = self._among_sampled(output, index, relations)
+        else:
+            queries = decoder.ask(output.index_select(0, heads), relations)
+            if not self.training:
+                return decoder.score_pairs(queries, output.index_select(0, tails)).flatten()
+            logits = decoder.score_all(queries, output).to(output.dtype)
+            scores = logits.log_softmax(1).gather(1, tails[:, None])[:, 0]
+            sizes = decoder.sizes(output)[index[:, :2]].sum(1)
+        sizes = sizes + decoder.sizes(decoder.relation_vectors())[relations]
+        return scores - self.penalty * sizes
+
+    def _among_sampled(
+        self, output: Tensor, index: Tensor, relations: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """All queries share the sampled entities, each of which stands for several others.
+
+        A query's own head is always a rival: it is the likeliest mistake, and is seldom drawn.
+        """
+        decoder, count, drawn = self.decoder, len(index), index[:, 2:].T.flatten()
+        ends, others = output.index_select(0, index.T.flatten()).split([2 * count, len(drawn)])
+        heads, tails = ends.chunk(2)
+        queries = decoder.ask(heads, relations)
+        own, loop = (decoder.score_pairs(queries, end).flatten() for end in (tails, heads))
+        least = torch.finfo(output.dtype).min
+        logits = decoder.score_all(queries, others).to(output.dtype)
+        rest = logits.masked_fill(drawn == index[:, 1:2], least).logsumexp(1)
+        rest = rest + math.log(self.spec.num_nodes / len(drawn))
+        loop = loop.to(output.dtype).masked_fill(index[:, 0] == index[:, 1], least)
+        scores = torch.stack([own, loop, rest], 1).log_softmax(1)[:, 0]
+        return scores, decoder.sizes(ends).view(2, count).sum(0)
+
+    def losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        return -scores  # In evaluation, `measure_vectors` has the loss over all entities.
+
+    def measure_vectors(
+        self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
+    ) -> dict[str, float]:
+        with torch.no_grad():
+            return self._ranked(scorer(self.decoder, embed()), _triples(data), stage)
+
+    def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
+        triples = _triples(data)
+        if len(getattr(triples.parts, stage)) == 0:
+            return {}
+        _, answers, relations = triples.trained.T
+        shape = 2 * triples.num_relations, triples.num_nodes
+        counts = scipy.sparse.csr_array((np.ones(len(answers), "f"), (relations, answers)), shape)
+        found = self._ranked(lambda q: torch.from_numpy(counts[q[:, 2]].toarray()), triples, stage)
+        del found["loss"]
+        return {"the commonest answers to the relation": found}
+
+    def _ranked(self, score: Scorer, triples: HeldOutTriples, stage: str) -> dict[str, float]:
+        held, unseen = getattr(triples.parts, stage), triples.unseen.get(stage, 0)
+        share = len(held) / (len(held) + unseen)
+        if unseen:
+            self._remarks["unseen"] = (
+                "An unseen triple has an entity or a relation that training lacks. It is one of "
+                "the triples, and counts as a miss at both ends."
+            )
+        most = max(MIN_SAMPLE, MAX_VALIDATION_SCORES // (2 * triples.num_nodes))
+        if stage == "val" and len(held) > most:
+            self._remarks[stage] = f"The val ranks are those of a fixed sample of {most:,} triples."
+            held = np.random.default_rng(0).choice(held, most, replace=False)
+        if triples not in _answers:
+            _answers[triples] = Answers(triples.queries(triples.known), triples.num_nodes)
+        ranks, losses = filtered_ranks(score, triples.queries(held), _answers[triples])
+        gains = {"mrr": 1 / ranks} | {f"hits@{places}": ranks <= places for places in (1, 3, 10)}
+        found = {name: float(share * each.mean()) for name, each in gains.items()}
+        return {"loss": float(losses.mean())} | found
+
+    def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
+        unseen = int((triples := _triples(data)).unseen.get(stage, 0))
+        return {"triples": len(getattr(triples.parts, stage)) + unseen, "unseen triples": unseen}
+
+    def remarks(self) -> list[str]:
+        protocol = (
+            "Each triple's head and its tail are ranked among all entities of training. Ranks are "
+            "filtered: other true answers, from any split, are left out. Ties get their mean rank."
+        )
+        return [protocol, *self._remarks.values()]
+
+    def other_vectors(self) -> dict[str, tuple[list[str], Tensor]]:
+        names, vectors = self.spec.relation_names or ["link"], self.decoder.relation_vectors()
+        along, against = vectors.detach().chunk(2)
+        return {"relation": (names, along), "inverse relation": (names, against)}
+
+    def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        from zoo.outputs.completions import completion_table  # It brings DuckDB.
+
+        if (pairs := options.get("pairs")) is None:
+            raise UsageError(
+                "This model completes triples. Give --pairs a table of head, relation and tail, "
+                "in which one end may be empty."
+            )
+        vectors, triples = predictions.detach().cpu(), _triples(data)
+        return completion_table(self.decoder, vectors, triples, pairs, options.get("top_k"))
+
+
+def _triples(data: GraphDataModule) -> HeldOutTriples:
+    assert isinstance(data.examples, HeldOutTriples)
+    return data.examples
