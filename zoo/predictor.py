@@ -131,6 +131,11 @@ class Responder(Predictor):
             raise UsageError(f"This model's data takes no {name!r}. It takes {takes}.")
         if ids is None and not inputs:
             raise UsageError(f"Say what to predict for. This model's data takes {takes}.")
+        if inputs and not self.model.takes_newcomers:
+            raise UsageError(
+                f"{self.model.shown_name} has weights for each node of the graph it was trained "
+                "on, so nothing can join that. Ask for known --ids, or train a GraphSAGE."
+            )
         scene = intake.scene(ids, inputs)
         with torch.no_grad():
             return self.model.task.table(self._view(scene), self._predictions(scene), **options)

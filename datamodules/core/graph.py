@@ -109,6 +109,13 @@ class Graph:
         taken = {name: each[which] for name, each in held.items() if each is not None}
         return replace(self, edges=self.edges[:, which], **taken)
 
+    def with_more_edges(self, other: "Graph") -> "Graph":
+        """`other` must say as much of its edges as this does."""
+        held = [name for name in ("edges", *_PER_EDGE) if getattr(self, name) is not None]
+        parts = {name: (getattr(self, name), getattr(other, name)) for name in held}
+        both: Any = {name: np.concatenate(two, int(name == "edges")) for name, two in parts.items()}
+        return replace(self, **both)
+
     @property
     def num_nodes(self) -> int:
         return self.features.shape[0]

@@ -60,18 +60,23 @@ def hashes(texts: np.ndarray) -> np.ndarray:
 
 
 def degree_profile(
-    edges: np.ndarray, num_nodes: int, directed: bool, visible: np.ndarray | None = None
+    edges: np.ndarray,
+    num_nodes: int,
+    directed: bool,
+    visible: np.ndarray | None = None,
+    counts: np.ndarray | None = None,
 ) -> np.ndarray:
     """Each node's log degree, and the mean, spread, least and greatest of its neighbours'.
 
     None depends on ids or on the graph's size, so they mean the same on another graph.
-    With `visible`, only the edges between those nodes count.
+    With `visible`, only the edges between those nodes count. In a part of a graph, `counts` has
+    the number of neighbours of each node that lacks some of its edges here, and -1 for the others.
     """
     if visible is not None:
         edges = edges[:, np.isin(edges, visible).all(0)]
     adjacency = Adjacency.build(edges, num_nodes, None, "undirected")
     degree = np.diff(adjacency.indptr)
-    own = np.log1p(degree)
+    own = np.log1p(degree if counts is None else np.where(counts < 0, degree, counts))
     theirs = own[adjacency.cols]
     joined = degree > 0
     starts = adjacency.indptr[:-1][joined]

@@ -116,6 +116,10 @@ class TableEncoder(Record):
         encoded.notes += [f"  {count:,} more: {role}" for role, count in rest.items()]
         return encoded
 
+    def example(self) -> dict[str, object]:
+        """A typical cell for each column, of the type that the column holds."""
+        return {column.name: _typical(column) for column in self.columns}
+
     def summaries(self, raw: RawTable) -> dict[str, Summary]:
         """What each feature column holds, by its name."""
         found: dict[str, Summary] = {}
@@ -140,3 +144,16 @@ def _fitted(column: Column, kind: str | None, train: np.ndarray, notation: Notat
         case "vector":
             return VectorColumn.fit(column, train)
     return NumberColumn.fit(column, train, notation, kind)
+
+
+def _typical(column: AnyColumn) -> object:
+    match column:
+        case CategoryColumn():
+            return next(iter(column.categories), None)
+        case TextColumn():
+            return " ".join(column.words[:3])
+        case VectorColumn():
+            return [entry.fill for entry in column.entries]
+    if column.kind == "date":
+        return str(np.datetime64(int(column.fill), "D"))
+    return bool(column.fill) if column.kind == "boolean" else column.fill

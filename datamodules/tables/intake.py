@@ -1,5 +1,6 @@
 """How loaded data takes a request in, at a cost that does not grow with the data."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from datamodules.batching.batch import Needs
 from datamodules.batching.sampler import Sampler
 from datamodules.core.rows import Rows
 from datamodules.errors import UsageError
+from datamodules.fitting import check_edges, check_fits
 from datamodules.tables.files.reader import Dialect, read_table
 from datamodules.tables.files.table import Table, quoted
 from datamodules.tables.id_index import IdIndex
@@ -34,6 +36,13 @@ class Limits:
             raise UsageError(
                 f"The request has {count:,} {name}, and the limit is {self.rows:,}. Send fewer at "
                 "a time, or raise --max_rows."
+            )
+
+    def check_neighbourhood(self, count: int) -> None:
+        if count > self.neighbourhood:
+            raise UsageError(
+                f"The answer depends on at least {count:,} edges or linked rows, and the limit is "
+                f"{self.neighbourhood:,}. Ask for fewer at a time, or raise --max_neighbourhood."
             )
 
 
@@ -59,16 +68,20 @@ class Intake:
     Attributes:
         keywords: What a request may hold besides `ids`.
         computes_once: Whether all known rows are best computed when the data is loaded.
+        predicted_kind: The number of the kind of row that requests are about.
         notes: Sentences on what requests cost, if that is not their neighbourhood.
     """
 
     keywords: tuple[str, ...] = ()
-    computes_once = False
 
     def __init__(self, data: GraphDataModule, needs: Needs, limits: Limits) -> None:
         self.data, self.needs, self.limits = data, needs, limits
         self.rows, self.noun = data.dataset.rows, data.dataset.structure.unit
+        self.computes_once = needs.whole_graph or needs.adjacency_rows
         self.notes: list[str] = []
+        kind = self.rows.predicted_kind
+        self.predicted_kind = list(self.rows.kinds).index(kind) if kind else 0
+        self._cached = data._cached_names()
         own = None if self.rows.ids is None else self.rows.own_ids
         #: One for each kind of row.
         self.indexes = [
@@ -78,7 +91,7 @@ class Intake:
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
         """For these ids, or else for what is new. `inputs` are among the `keywords`."""
         assert ids is not None
-        return self.known(self.find(ids), self.data.sampler)
+        return self.known(self.find(ids), None if self.computes_once else self.data.sampler)
 
     def inputs(self) -> dict[str, Any]:
         """For `ids` and each keyword that matters to this model, an example that works."""
@@ -92,7 +105,7 @@ class Intake:
 
     def find(self, ids: list[str]) -> np.ndarray:
         """The rows with these ids, among those that the model predicts for."""
-        kind = self.rows.ranges.index(self.rows.predicted) if self.rows.predicted_kind else 0
+        kind = self.predicted_kind
         return self.indexes[kind].require(ids, self.noun) + self.rows.ranges[kind].start
 
     def known(self, rows: np.ndarray, sampler: Sampler | None) -> Scene:
@@ -100,7 +113,19 @@ class Intake:
         distinct, order = np.unique(rows, return_inverse=True)
         return Scene(sampler, distinct, self.rows.taking(distinct, order), distinct)
 
-    def table(self, given: Any, name: str) -> Table:
+    def read_apart(self, ids: list[str] | None, **sources: Any) -> Scene:
+        """For rows that depend on no known one: what the reader makes of these arguments."""
+        if ids is not None:
+            raise UsageError("Ask for known --ids and for new graphs in separate requests.")
+        data, spec = copy.copy(self.data), self.data.spec
+        for name in self._cached:
+            vars(data).pop(name, None)
+        vars(data).update(sources)
+        check_fits(spec, read := data.dataset)
+        check_edges(spec, read, self.needs)
+        return Scene(read.structure.sampler(read.rows, spec), np.arange(len(read.rows)), read.rows)
+
+    def frame(self, given: Any, name: str) -> pd.DataFrame:
         """A data frame, a mapping of columns or a list of rows. A request names no file."""
         if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
             self.limits.check_rows(len(given), f"rows of {name}")
@@ -116,7 +141,11 @@ class Intake:
                 f"{quoted(given)}."
             )
         self.limits.check_rows(len(given), f"rows of {name}")
-        table = read_table(given, name, Dialect())
+        return given
+
+    def table(self, given: Any, name: str) -> Table:
+        """The `frame`, with none of its rows left out."""
+        table = read_table(given := self.frame(given, name), name, Dialect())
         if len(table) < len(given):
             row = np.setdiff1d(np.arange(len(given)) + 1, table.rows)[0]
             raise UsageError(f"Row {row} of {table.origin} is empty, or holds totals. Remove it.")

@@ -51,6 +51,11 @@ class Building(Settings):
         """What messages call the model."""
         return self.method_name(type(self).__name__, self.settings)
 
+    @property
+    def takes_newcomers(self) -> bool:
+        """Whether it still runs once nodes or edges have joined the graph of training."""
+        return self.inductive
+
     def note_shape_options(self, **options: object) -> None:
         """Note those of these `shape_options` that are set."""
         self.shape_options |= {name for name, value in options.items() if value}

@@ -53,7 +53,7 @@ class Spreading(Offset):
     def place(self, nodes: Rows) -> int:
         """Find the training nodes among `nodes`, and count them."""
         rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(nodes))
-        self.rows = torch.from_numpy(rows)
+        self.rows = torch.from_numpy(np.append(rows, -1))  # A newcomer's number is -1.
         return int(np.count_nonzero(rows >= 0))
 
     def has_its_edges(self, data: GraphDataModule) -> bool:
@@ -91,7 +91,7 @@ class LabelPropagation(DirectModel):
 
     is_baseline = True
     citation = "Zhou et al., 2003"
-    inductive = False
+    inductive, takes_newcomers = False, True
     search_space: ClassVar[SearchSpace] = {
         "steps": [2, 5, 10, 20, 50],
         "alpha": {"low": 0.3, "high": 0.99},

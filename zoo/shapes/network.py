@@ -30,6 +30,7 @@ LARGE = 3_000_000
 class NetworkShape(Shape):
     options = frozenset({"consistency", "degree_features"})
     explainer = "zoo.explanations.importance:Explainer"
+    intake = "datamodules.sources.network_intake:NetworkIntake"
     sketch = "zoo.tracking.sketch:of_network"
 
     def encoder(self, model: Model, spec: GraphSpec, out_width: int | None) -> Encoder:

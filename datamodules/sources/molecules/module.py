@@ -61,6 +61,7 @@ class Molecules(LabelledTables):
     splits = ("random", "column", "kfold", "scaffold")
     path_arguments = ("file",)
     shapes = (Collection,)
+    intake = f"{__package__}.intake:MoleculeIntake"
 
     def __init__(
         self,
@@ -105,7 +106,7 @@ class Molecules(LabelledTables):
         refusal = "The model was not trained on molecules. Give it data like its own."
         encoding = self._encoding(MoleculeEncoding, chemistry.VERSION, {"smiles"}, refusal)
         table = self._table()
-        index = self._smiles_index(table, encoding.smiles)
+        index = self.smiles_index(table, encoding.smiles)
         column, taken = table.column(index), {index: "SMILES"}
         ids = self._ids(table, taken)
         smiles, targets = column.text.combine_chunks(), column_names(self.target, table)
@@ -170,8 +171,9 @@ class Molecules(LabelledTables):
             raise UsageError(f"{table.origin} is empty below its header. It needs a molecule.")
         return table
 
-    def _smiles_index(self, table: Table, remembered: str | None) -> int:
-        if self.smiles is not None:
+    def smiles_index(self, table: Table, remembered: str | None, named: bool = True) -> int:
+        """Without `named`, the table need not have the column that the argument names."""
+        if named and self.smiles is not None:
             return table.require(self.smiles, "--data.smiles")
         for name in (remembered, "smiles"):
             if (index := table.find(name)) is not None:

@@ -60,6 +60,10 @@ class PyGDataset(GraphDataModule):
     def brings_own_inputs(self) -> bool:
         return not (isinstance(self.name, str) or hasattr(self.name, "download"))
 
+    @property
+    def intake(self) -> str | None:  # type: ignore[override]
+        return f"{__package__}.intake:GraphListIntake" if self.spec.packed else None
+
     def read(self) -> Graph | Dataset:
         from torch_geometric.data.data import BaseData
 

@@ -150,5 +150,5 @@ def with_kinds(tokens: Tokens, kinds: list[NodeKind]) -> Tokens:
         )
     ids = tokens.ids
     for kind, found in zip(kinds, (of_source, of_destination), strict=True):
-        ids = pc.if_else(found >= 0, with_kind(kind.ids.take(found.clip(0)), kind.name), ids)
+        ids = pc.coalesce(with_kind(kind.ids.take(pa.array(found, mask=found < 0)), kind.name), ids)
     return replace(tokens, ids=ids)

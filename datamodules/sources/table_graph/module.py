@@ -186,6 +186,13 @@ class TableGraph(LabelledTables):
     def brings_own_inputs(self) -> bool:
         return True
 
+    @property
+    def intake(self) -> str | None:  # type: ignore[override]
+        if self._is_relational or hasattr(self.edges, "edge_index"):
+            return None
+        apart = self.graph_column and not self.wants.links
+        return f"{__package__}.intake:{'GraphsIntake' if apart else 'TableIntake'}"
+
     def read(self) -> Graph | Dataset:
         if hasattr(self.edges, "edge_index"):
             return self._from_pyg()

@@ -41,7 +41,7 @@ class VectorColumn(ColumnEncoder):
                 f"{column.origin}, column {quoted(column.name)} cannot be a feature ({reason}). "
                 "Give each node as many numbers, or pass token lists as --data.tokens."
             )
-        values = _vectors(column, int(_lengths(column).max()))[train]
+        values = vectors_of(column, int(_lengths(column).max()))[train]
         entries = [Standardiser.of(entry, gaps=False) for entry in values.T]
         gaps = bool(np.isnan(values).any())
         return cls(name=column.name, kind="vector", entries=entries, gaps=gaps)
@@ -51,7 +51,7 @@ class VectorColumn(ColumnEncoder):
         return len(self.entries)
 
     def encode(self, column: Column, notation: Notation) -> tuple[np.ndarray, str]:
-        values = _vectors(column, self.width)
+        values = vectors_of(column, self.width)
         gaps = np.isnan(values).any(1, keepdims=True)
         blocks = [*map(Standardiser.standardised, self.entries, values.T), *[gaps] * self.gaps]
         role = f"vector, {self.width:,} long"
@@ -61,10 +61,10 @@ class VectorColumn(ColumnEncoder):
 
     def summary(self, column: Column, notation: Notation) -> Summary:
         few = replace(column, values=column.values[: 1 + 2**19 // self.width])
-        return drift.of_numbers(_vectors(few, self.width).ravel())
+        return drift.of_numbers(vectors_of(few, self.width).ravel())
 
 
-def _vectors(column: Column, width: int) -> np.ndarray:
+def vectors_of(column: Column, width: int) -> np.ndarray:
     """A row for each cell, of NaN if the cell or its list is empty."""
     count, wanted = len(column.values), f"is not a list of {width:,} numbers, as in training."
     check_memory(24 * count * width, f"Column {quoted(column.name)}", "Shorten its vectors.")
