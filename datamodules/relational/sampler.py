@@ -1,6 +1,6 @@
 """Batches of linked tables: each row to predict gets its own tree of strictly earlier rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -96,13 +96,9 @@ class RelationalSampler(Sampler):
         key: Sequence[int] = (),
         reused: bool = False,
     ) -> RelationalBatch:
-        assert seeds.times is not None
-        nodes, now = np.array(seeds.rows, dtype=np.int64), seeds.times
         ways = paths(self.schema, needs.hops, seeds.table)
-        reached = [_Reached(nodes, now, now - self._lags(seeds, key), _no_ages(len(nodes)), None)]
-        for path in ways[1:]:
-            room = MAX_BATCH_ROWS - sum(len(each.rows) for each in reached)
-            reached.append(self._follow(reached[path.parent], path, room))
+        reached = self.reach(seeds, needs.hops, _check_batch, key)
+        nodes, now = reached[0].rows, reached[0].now
         tables, index_of = [], dict[int, np.ndarray]()
         for number, features in enumerate(self.tables.features):
             own = {n: reached[n].rows for n, path in enumerate(ways) if path.table == number}
@@ -121,10 +117,27 @@ class RelationalSampler(Sampler):
         summaries = Subgraph(as_tensor(nodes), as_tensor(self.windows.scaled(windows)), [])
         return RelationalBatch(Subgraph(summaries.nodes, x, []), tables, branches, summaries)
 
+    def reach(
+        self, seeds: Seeds, hops: int, check: Callable[[int], None], key: Sequence[int] = ()
+    ) -> list[_Reached]:
+        """The rows at the end of each path. `check` gets their number so far, before they exist."""
+        assert seeds.times is not None
+        nodes, now = np.array(seeds.rows, dtype=np.int64), seeds.times
+        reached = [_Reached(nodes, now, now - self._lags(seeds, key), _no_ages(len(nodes)), None)]
+        for path in paths(self.schema, hops, seeds.table)[1:]:
+            ends, sizes = self._visible(path.relation, reached[path.parent])
+            if (most := self.schema["fanout"][: path.depth][-1]) > 0:
+                sizes = sizes.clip(max=most)
+            check(sum(len(each.rows) for each in reached) + int(sizes.sum()))
+            reached.append(self._follow(reached[path.parent], path, ends, sizes))
+        return reached
+
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         """Stretches whose trees are about a cache's worth, to judge by a few of them."""
+        if len(nodes) == 1:
+            return iter([slice(1)])
         few = self.seeds(nodes[:: -(-len(nodes) // 64)])
-        total = sum(len(branch.index) for branch in self.sample(few, needs).branches)
+        total = sum(len(each.rows) for each in self.reach(few, needs.hops, _check_batch))
         step = max(1, min(size, _CHUNK_ROWS) * len(few.rows) // total)
         return (slice(start, start + step) for start in range(0, len(nodes), step))
 
@@ -141,18 +154,10 @@ class RelationalSampler(Sampler):
         ends = self.tables.visible(relation, owners.rows, owners.now, owners.known)
         return ends, ends - self.tables.links[relation].indptr[owners.rows]
 
-    def _follow(self, parents: _Reached, path: Path, room: int) -> _Reached:
-        links, (ends, sizes) = (
-            self.tables.links[path.relation],
-            self._visible(path.relation, parents),
-        )
-        if (most := self.schema["fanout"][: path.depth][-1]) > 0:
-            sizes = sizes.clip(max=most)
-        if (total := int(sizes.sum())) > room:
-            raise UsageError(
-                f"A batch would hold over {MAX_BATCH_ROWS:,} linked rows. "
-                "Lower --data.fanout, --data.batch_size or --model.layers."
-            )
+    def _follow(
+        self, parents: _Reached, path: Path, ends: np.ndarray, sizes: np.ndarray
+    ) -> _Reached:
+        links, total = self.tables.links[path.relation], int(sizes.sum())
         if total == 0:
             # A spare row that nothing hears spares every layer the case of no rows.
             never = np.full(1, ALWAYS)
@@ -173,6 +178,14 @@ class RelationalSampler(Sampler):
         counts = (self._visible(each, reached)[1] for each in counted_relations(self.schema, table))
         columns = [reached.ages, *(np.log1p(count) / 2 for count in counts)]
         return as_tensor(np.column_stack(columns).astype(np.float32))
+
+
+def _check_batch(count: int) -> None:
+    if count > MAX_BATCH_ROWS:
+        raise UsageError(
+            f"A batch would hold over {MAX_BATCH_ROWS:,} linked rows. "
+            "Lower --data.fanout, --data.batch_size or --model.layers."
+        )
 
 
 def age_terms(age: np.ndarray) -> list[np.ndarray]:

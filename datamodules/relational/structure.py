@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Relational(Structure):
     )
 
     tables: RelatedTables
+    #: For a trained model, what the reader needs to add a request's rows.
+    source: Any = None
 
     @cached_property
     def windows(self) -> Windows:

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ def _ends(
     return ends
 
 
+@singledispatch
 def ends_before(links: Links, owners: np.ndarray, times: np.ndarray) -> np.ndarray:
     return _ends(frozen(links.indptr), frozen(links.times), frozen(owners), frozen(times))
 

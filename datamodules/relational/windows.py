@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.core.compiling import kernel
+from datamodules.core.graph import Features
 from datamodules.core.kernels import frozen
 from datamodules.core.spec import History, Measure, RelationalSpec
-from datamodules.relational.tables import RelatedTables, ends_before
+from datamodules.relational.tables import Links, RelatedTables, ends_before
 
 
 class Window(NamedTuple):
@@ -107,13 +108,8 @@ class Windows:
             yield counts[-1] / (oldest + lengths[0])
         if not history["measures"]:
             return
-        totals = self._running_totals(history)
-
-        def before(places: np.ndarray) -> np.ndarray:
-            return np.where((places > first)[:, None], totals[places], 0).T
-
-        whole, width = before(end), len(history["measures"])
-        within = [whole - before(start) for start in starts]
+        whole, width = self.sums(history, first, end), len(history["measures"])
+        within = [whole - self.sums(history, first, start) for start in starts]
         gaps = iter(range(width, len(whole)))
         for index, measure in enumerate(history["measures"]):
             sums, filled = [each[index] for each in within], counts
@@ -125,24 +121,31 @@ class Windows:
             if lengths:
                 yield from (means[len(lengths) // 2] - means[-1], sums[-1] / (oldest + lengths[0]))
 
-    def _running_totals(self, history: History) -> np.ndarray:
-        """Row `n + 1` has the measures, and then their gaps, summed up to link `n` of its owner."""
+    def sums(self, history: History, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """The measures, and then their gaps, over each owner's links from its `first` to `end`."""
         if (relation := history["relation"]) not in self._totals:
-            measures, links = history["measures"], self.tables.links[relation]
             table = self.tables.features[self.tables.schema["relations"][relation]["child"]]
-            gapped = [index for index, each in enumerate(measures) if each["gap"] >= 0]
-            chosen = table[
-                :, [m["feature"] for m in measures] + [measures[n]["gap"] for n in gapped]
-            ]
-            chosen = chosen if isinstance(chosen, np.ndarray) else chosen.toarray()
-            totals = np.zeros((len(links.rows) + 1, chosen.shape[1]))
-            totals[1:] = chosen[links.rows]
-            for index, each in enumerate(measures):
-                totals[1:, index] = _without_noise(totals[1:, index], each)
-            totals[:, gapped] *= 1 - totals[:, len(measures) :]
-            _accumulate(frozen(links.indptr), totals)
-            self._totals[relation] = totals
-        return self._totals[relation]
+            self._totals[relation] = running_totals(history, table, self.tables.links[relation])
+        return within_owner(self._totals[relation], first, end)
+
+
+def running_totals(history: History, table: Features, links: Links) -> np.ndarray:
+    """Row `n + 1` has the measures, and then their gaps, summed up to link `n` of its owner."""
+    measures = history["measures"]
+    gapped = [index for index, each in enumerate(measures) if each["gap"] >= 0]
+    chosen = table[:, [m["feature"] for m in measures] + [measures[n]["gap"] for n in gapped]]
+    chosen = chosen if isinstance(chosen, np.ndarray) else chosen.toarray()
+    totals = np.zeros((len(links.rows) + 1, chosen.shape[1]))
+    totals[1:] = chosen[links.rows]
+    for index, each in enumerate(measures):
+        totals[1:, index] = _without_noise(totals[1:, index], each)
+    totals[:, gapped] *= 1 - totals[:, len(measures) :]
+    _accumulate(frozen(links.indptr), totals)
+    return totals
+
+
+def within_owner(totals: np.ndarray, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+    return np.where((end > first)[:, None], totals[end], 0).T
 
 
 def fit_terms(values: np.ndarray) -> list[list[float]]:

@@ -26,6 +26,7 @@ from zoo.values import Values
 class RelationalShape(Shape):
     run_defaults: ClassVar[Mapping[str, int]] = {"max_epochs": 50, "patience": 8}
     explainer = "zoo.explanations.relational:RelationalExplainer"
+    intake = "datamodules.sources.database.intake:DatabaseIntake"
     sketch = "zoo.tracking.sketch:of_relational"
 
     @property

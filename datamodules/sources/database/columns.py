@@ -95,9 +95,9 @@ def _horizons(
         encoding.horizon, encoding.beyond = end, raw.count_from(end)
     elif until == ALL and encoding.horizon is not None and raw.target.times is None:
         # Ages count from where they did in training, so that a new row moves no other's.
-        end = encoding.horizon
+        end, raw.cap = encoding.horizon, np.nextafter(encoding.horizon, -np.inf)
         for links in raw.links:
-            np.minimum(links.times, np.nextafter(end, -np.inf), out=links.times)
+            np.minimum(links.times, raw.cap, out=links.times)
     doubts = []
     if until is not None and end == encoding.horizon:
         later = raw.count_from(end) - encoding.beyond

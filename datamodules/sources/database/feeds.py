@@ -63,14 +63,8 @@ class Feed(Record):
                 f"The rows of {name} end on {shown_time(now, dates)}, and those of training went "
                 f"on until {shown_time(self.end, dates)}. If that is meant, give the time as --at."
             )
-        if len(times) and now - times[-1] > max(2 * self.silence, self.period / 4):
-            yield (
-                f"{name} has no row since {shown_time(times[-1], dates)}, which is "
-                f"{shown_span(now - times[-1], dates)} before the time of this prediction. In "
-                f"training it was silent for at most {shown_span(self.silence, dates)}."
-                + " To predict for an earlier time, give it as --at."
-                * (not chosen)
-            )
+        if len(times) and (silence := self.silent(rows, times[-1], now)):
+            yield silence + " To predict for an earlier time, give it as --at." * (not chosen)
             return
         yield from self.lost_history(name, times, now)
         latest, *before = -np.diff(_places(times, now, self.period))[:7]
@@ -92,6 +86,16 @@ class Feed(Record):
                         f"{least:,.4g} to {greatest:,.4g} in training. Check its unit."
                     )
                     break
+
+    def silent(self, rows: Rows, last: float, now: float) -> str:
+        """A sentence, if the time from the `last` row until `now` is unlike any in training."""
+        if now - last <= max(2 * self.silence, self.period / 4):
+            return ""
+        return (
+            f"{rows.name} has no row since {shown_time(last, rows.dates)}, which is "
+            f"{shown_span(now - last, rows.dates)} before the time of this prediction. In "
+            f"training it was silent for at most {shown_span(self.silence, rows.dates)}."
+        )
 
     def lost_history(self, name: str, times: np.ndarray, now: float) -> Iterator[str]:
         """Of a table's sorted times, in training's periods before `now`."""

@@ -1,5 +1,6 @@
 """The first stage of relational data: from a schema to tables with their links and times."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from datamodules.relational.tables import BEFORE_ALL, Links
 from datamodules.sources.database.order import Order
 from datamodules.sources.database.relations import relate, visible_times
 from datamodules.sources.database.rows import Rows, read_rows
-from datamodules.sources.database.schema import Schema
+from datamodules.sources.database.schema import Edges, Schema
 from datamodules.sources.database.times import settle_times
 from datamodules.tables.columns.times import read_times
 from datamodules.tables.columns.values import Notation
@@ -29,6 +30,7 @@ class RawDatabase:
     appear: When each row of each table appears, or NaN if it never does.
     links: Each relation's links.
     ranks: For each table, each row's place in an order that its file does not decide.
+    cap: The time that any later link has been given in place of its own.
     """
 
     tables: dict[str, Rows]
@@ -38,6 +40,9 @@ class RawDatabase:
     relations: list[Relation]
     links: list[Links]
     ranks: dict[str, np.ndarray]
+    order: Order | None
+    edges: tuple[Edges, ...]
+    cap: float = np.inf
 
     @property
     def timed(self) -> dict[str, str]:
@@ -54,12 +59,8 @@ class RawDatabase:
 
     def end_of(self, *names: str, until: float = np.inf) -> float:
         """Just after these tables' latest row up to `until`. A plain date lasts all day."""
-        ends = [BEFORE_ALL]
-        for times in (self.tables[name].times for name in names):
-            if times is not None and len(times := times[times <= until]):
-                step = 1.0 if (times % 1 == 0).all() else 1 / 86400
-                ends.append(float(times.max()) + step)
-        return max(ends)
+        times = (self.tables[name].times for name in names)
+        return end_after(each[each <= until] for each in times if each is not None)
 
     def is_daily(self, links: Links) -> bool:
         return self.dates and bool((np.floor(links.times) == links.times).all())
@@ -71,6 +72,12 @@ class RawDatabase:
         """How many rows of the other tables are from this time or later."""
         others = (rows for rows in self.tables.values() if rows is not self.target)
         return sum(int((rows.times >= time).sum()) for rows in others if rows.times is not None)
+
+
+def end_after(tables: Iterable[np.ndarray]) -> float:
+    """Just after the latest of some tables' times."""
+    ends = (x.max() + (1.0 if (x % 1 == 0).all() else 1 / 86400) for x in tables if len(x))
+    return float(max(ends, default=BEFORE_ALL))
 
 
 def read_tables(schema: Schema, as_dates: bool = False) -> dict[str, Rows]:
@@ -90,7 +97,9 @@ def link(
     }
     relations, links = relate(tables, schema.edges, appear, end, order)
     ranks = order.ranks if order else {name: np.arange(rows.size) for name, rows in tables.items()}
-    return RawDatabase(tables, tables[target], end, appear, relations, links, ranks)
+    return RawDatabase(
+        tables, tables[target], end, appear, relations, links, ranks, order, schema.edges
+    )
 
 
 def _timed(tables: dict[str, Rows]) -> dict[str, str]:

@@ -21,7 +21,7 @@ class Order:
 
     def __init__(self, tables: dict[str, Rows], target: str, unseen: Collection[str]) -> None:
         """`unseen` are the columns of the table `target` that no model may depend on."""
-        self.tables = tables
+        self.tables, self.target, self.unseen = tables, target, unseen
         self.ranks: dict[str, np.ndarray] = {}
         for name, rows in sorted(tables.items(), key=lambda item: item[1].ids is None):
             left_out = sorted(unseen) if name == target and rows.ids is None else []
@@ -31,6 +31,10 @@ class Order:
     def _ranked(self, rows: Rows, unseen: Collection[str]) -> Arrays:
         order = self._by_content(rows, unseen) if rows.ids is None else _by_id(rows.ids)
         return Arrays([_places(order)])
+
+    def ties(self, name: str, rows: np.ndarray, undated: bool) -> list[np.ndarray]:
+        """The keys that order links of one time to these rows, the last first."""
+        return [self.ranks[name][rows], *([self.shuffled(name)[rows]] if undated else [])]
 
     def shuffled(self, name: str) -> np.ndarray:
         """Keys in no order, which other rows do not change."""

@@ -1,6 +1,7 @@
 """Turns links into relations that each lead one way, and hold only what is ever visible."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,19 @@ def visible_times(rows: Rows, until: float) -> np.ndarray:
     return rows.times if until == np.inf else np.where(rows.times < until, rows.times, np.nan)
 
 
+class OneWay(NamedTuple):
+    """The links of one relation: each of its `owners` sees the row `found` from the time `when`."""
+
+    relation: Relation
+    owners: np.ndarray
+    found: np.ndarray
+    when: np.ndarray
+
+    @property
+    def is_undated(self) -> bool:
+        return self.relation["many"] and len(self.when) > 0 and not (self.when > ALWAYS).any()
+
+
 def relate(
     tables: dict[str, Rows],
     edges: tuple[Edges, ...],
@@ -26,12 +40,26 @@ def relate(
     until: float,
     order: Order | None,
 ) -> tuple[list[Relation], list[Links]]:
-    """Each link gives a relation along it, and then one against it.
+    """Links of one time stand in this `order`, or else in that of their files."""
+    names, relations, links = list(tables), [], []
+    for way in one_way_links(tables.values(), edges, tables, times, until):
+        parent, child = names[way.relation["parent"]], names[way.relation["child"]]
+        ties = order and order.ties(child, way.found, way.is_undated)
+        links.append(Links.build(way.owners, way.found, way.when, tables[parent].size, ties))
+        relations.append(way.relation)
+    return relations, links
 
-    Links of one time stand in this `order`, or else in that of their files.
-    """
-    names, relations, links = list(tables), list[Relation](), []
-    for each, many, appears in sorted(_all_links(tables, edges), key=lambda link: link[0].name):
+
+def one_way_links(
+    linking: Iterable[Rows],
+    edges: tuple[Edges, ...],
+    tables: dict[str, Rows],
+    times: dict[str, np.ndarray],
+    until: float,
+) -> Iterator[OneWay]:
+    """Each column of links, and each kind of edge, gives a relation along it and one against it."""
+    names, links = list(tables), sorted(_all_links(linking, edges, tables), key=lambda x: x[0].name)
+    for number, (each, many, appears) in enumerate(links):
         own = None if each.times is None else np.where(each.times < until, each.times, np.nan)
         sides = (each.source, each.destination)
         for side in (0, 1):
@@ -39,31 +67,21 @@ def relate(
             when = times[child][found] if own is None else np.maximum(own, times[child][found])
             if side and appears is not None:
                 when = np.where(np.isnan(when), np.nan, np.minimum(when, appears))
-            ties = None
-            if order is not None:
-                undated = not (when > ALWAYS).any() and len(found) > 0 and (many or side)
-                ties = [
-                    order.ranks[child][found],
-                    *([order.shuffled(child)[found]] if undated else []),
-                ]
-            links.append(Links.build(each.ends[side], found, when, tables[parent].size, ties))
-            relations.append(
-                {
-                    "name": f"{each.name}{', reversed' * side}",
-                    "parent": names.index(parent),
-                    "child": names.index(child),
-                    "many": many or bool(side),
-                    "back": len(relations) + 1 - 2 * side,
-                }
-            )
-    return relations, links
+            relation: Relation = {
+                "name": f"{each.name}{', reversed' * side}",
+                "parent": names.index(parent),
+                "child": names.index(child),
+                "many": many or bool(side),
+                "back": 2 * number + 1 - side,
+            }
+            yield OneWay(relation, each.ends[side], found, when)
 
 
 def _all_links(
-    tables: dict[str, Rows], edges: tuple[Edges, ...]
+    linking: Iterable[Rows], edges: tuple[Edges, ...], tables: dict[str, Rows]
 ) -> Iterator[tuple[Edges, bool, np.ndarray | None]]:
     """With whether one source may have several, and when the row that it links to first sees it."""
-    for name, rows in tables.items():
+    for rows in linking:
         for column, linked in rows.links.items():
             own, appears = np.flatnonzero(linked >= 0).astype(np.int32), None
             if rows.schema.joins:
@@ -72,6 +90,6 @@ def _all_links(
                 appears = np.max(others, axis=0)[own]
             elif rows.schema.is_part and column == rows.schema.time_from:
                 appears = np.full(len(own), ALWAYS)
-            ends = np.stack([own, linked[own]])
+            name, ends = rows.name, np.stack([own + rows.first, linked[own]])
             yield Edges(f"{name}.{column}", name, rows.schema.links[column], ends), False, appears
     yield from ((each, True, None) for each in edges)

@@ -32,6 +32,8 @@ class Rows(RawTable):
         own_times: Of rows that join two others, the times in their own column.
         strays: For each column of links, the share of its cells that name no row.
         stamp: Of a table from large files, text that changes with any of them or the schema.
+        calendar: How the numbers in its column of times spell dates, if they do.
+        first: The number of its first row, if these rows follow others.
     """
 
     name: str
@@ -45,6 +47,8 @@ class Rows(RawTable):
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     stamp: str | None = None
+    calendar: str = ""
+    first: int = 0
 
     def key(self, name: str, role: str) -> Column:
         """The column of an id, a link or a time. One column may be several of those."""
@@ -71,7 +75,7 @@ def read_rows(schema: Schema) -> dict[str, Rows]:
     """With the times of their own columns only. `times.settle_times` does the rest."""
     stamp = _stamp(schema)
     tables = fetch({name: (each.source, each.dialect) for name, each in schema.tables.items()})
-    found = {name: _unresolved(name, each, tables[name]) for name, each in schema.tables.items()}
+    found = {name: unresolved(name, each, tables[name]) for name, each in schema.tables.items()}
     stored = cached_arrays(stamp, lambda: _resolved(found))
     parts = iter(stored.parts)
     for rows, (values, habits) in zip(found.values(), stored.plain, strict=True):
@@ -117,12 +121,12 @@ def _resolved(found: dict[str, Rows]) -> Arrays:
 
 
 def read_table_of(name: str, schema: TableSchema) -> Rows:
-    rows = _unresolved(name, schema, fetch({name: (schema.source, schema.dialect)})[name])
+    rows = unresolved(name, schema, fetch({name: (schema.source, schema.dialect)})[name])
     _read_id_and_time(rows)
     return rows
 
 
-def _unresolved(name: str, schema: TableSchema, table: Table) -> Rows:
+def unresolved(name: str, schema: TableSchema, table: Table) -> Rows:
     if table.names is not None and len(table) == 0:
         raise UsageError(f"{table.origin} is empty. It needs at least one row.")
     table = with_rows(table, schema.header)

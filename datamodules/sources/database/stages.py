@@ -61,6 +61,14 @@ class Subjects(NamedTuple):
     end: float | None = None
 
 
+class Source(NamedTuple):
+    """What a data set was made of."""
+
+    raw: RawDatabase
+    encoding: RelationalEncoding
+    subjects: Subjects
+
+
 class Sight(NamedTuple):
     """What a new model sees of the past, as the flags of these names say."""
 
@@ -114,7 +122,7 @@ def assemble(
         [has_moment and raw.is_daily(links) for links in raw.links],
         ranks,
     )
-    structure = Relational(related)
+    structure = Relational(related, data.fitted and Source(raw, encoding, subjects))
     # Windows of stale tables are mostly empty, and mislead.
     if data.fitted is None and (not layout["lag"] if sight.windows is None else sight.windows):
         _fit_windows(structure, raw, encoding, encoded, seen, subjects, train)

@@ -28,14 +28,18 @@ def settle_times(tables: dict[str, Rows], as_dates: bool = False) -> None:
                     "cannot be compared. Write both alike, or give the numbers a `date_format`."
                 )
     for rows in tables.values():
-        _borrow_time(rows, tables)
-        if rows.schema.joins:
-            _time_of_later_end(rows, tables)
+        take_linked_times(rows, tables)
+
+
+def take_linked_times(rows: Rows, tables: dict[str, Rows]) -> None:
+    _borrow_time(rows, tables)
+    if rows.schema.joins:
+        _time_of_later_end(rows, tables)
 
 
 def _to_dates(rows: Rows, calendar: str) -> None:
     assert rows.times is not None
-    rows.times, rows.dates = days_of(rows.times, calendar), True
+    rows.times, rows.dates, rows.calendar = days_of(rows.times, calendar), True, calendar
     rows.notes.append(f"  its times are {calendar}")
 
 

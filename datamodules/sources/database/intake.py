@@ -1,0 +1,200 @@
+"""Requests about linked tables: known rows, a question at another time, and new rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Needs
+from datamodules.core.rows import Rows
+from datamodules.errors import UsageError, check_choice
+from datamodules.relational.growth import GrownWindows, Inserted
+from datamodules.relational.sampler import RelationalSampler
+from datamodules.relational.tables import BEFORE_ALL
+from datamodules.sources.database.encoding import encode_table
+from datamodules.sources.database.loading import end_after, time_of
+from datamodules.sources.database.new_links import grown_links
+from datamodules.sources.database.new_rows import Known, NewRows
+from datamodules.sources.database.presence import Presence
+from datamodules.sources.database.schema import Schema
+from datamodules.sources.database.stages import LATEST, Source
+from datamodules.tables.columns.times import shown_time
+from datamodules.tables.files.table import Table, quoted
+from datamodules.tables.id_index import all_found
+from datamodules.tables.intake import Intake, Limits, Scene
+
+
+class DatabaseIntake(Intake):
+    """`rows` maps tables to their new rows, and `nodes` are those of the table to predict."""
+
+    keywords: tuple[str, ...] = ("rows", "nodes")
+
+    def __init__(self, data: GraphDataModule, needs: Needs, limits: Limits) -> None:
+        super().__init__(data, needs, limits)
+        structure: Any = data.dataset.structure
+        # The data of training, which a run may still hold, has not kept its tables.
+        source: Source = structure.source or data.read().structure.source  # type: ignore[union-attr]
+        (self.raw, self.encoding, self.subjects), self.windows = source, structure.windows
+        raw, encoders = self.raw, self.encoding.tables
+        self.tables = {name: Known(rows, encoders[name], raw) for name, rows in raw.tables.items()}
+        self.target, self.presence = raw.target.name, Presence(raw, raw.target)
+        self.now = float(self.subjects.times.max())
+        if self.encoding.question:
+            self.keywords += ("at",)
+        else:
+            self.tables[self.target].index = self.indexes[0]
+
+    def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
+        raw, old = self.raw, self.windows.tables
+        new = NewRows(raw, self.tables, given := self._given(inputs))
+        if ids is None:
+            asked = self._concerned(new, given)
+        else:
+            asked = all_found(new.find(self.target, ids), ids, f"row of {self.target} with the id")
+        rows, order = np.unique(asked, return_inverse=True)
+        links, features = grown_links(new, old.schema["fanout"]), list[Any](old.features)
+        for name, each in new.tables.items():
+            place, encoded = (
+                list(raw.tables).index(name),
+                encode_table(each, self.encoding.tables[name]),
+            )
+            features[place] = Inserted(features[place], encoded.features)
+        times = self._times(new, links, rows, inputs.get("at"))
+        tables = replace(
+            old, features=features, links=links, subjects=rows, times=times, ranks=rows
+        )
+        named = Rows(np.empty((len(rows), 0)), ids=new.ids(self.target, rows), input_order=order)
+        named.id_name, named.shown = self.rows.id_name, self._shown(new, rows, times)
+        sampler = RelationalSampler(GrownWindows(self.windows, tables), named.features)
+        scored = np.arange(len(rows))
+        sampler.reach(sampler.seeds(scored), self.needs.hops, self.limits.check_neighbourhood)
+        known = None if self.encoding.question else np.where(rows < raw.target.size, rows, -1)
+        return Scene(sampler, scored, named, known)
+
+    def inputs(self) -> dict[str, Any]:
+        found = super().inputs() | {"rows": self._examples()}
+        if self.encoding.question:
+            found["at"] = shown_time(self.now, self.raw.dates)
+        return found
+
+    def date(self) -> str | None:
+        """That of the latest row."""
+        if not (times := [each.last[0] for each in self.tables.values() if len(each.last)]):
+            return super().date()
+        return shown_time(max(times), self.raw.dates).replace(" ", "T")
+
+    def _given(self, inputs: Mapping[str, Any]) -> dict[str, Table]:
+        frames = inputs.get("rows", {})
+        if not isinstance(frames, Mapping):
+            raise UsageError(f"--rows maps tables to their new rows, as {{{self.target!r}: ...}}.")
+        frames = {check_choice("A table of --rows", n, self.tables): x for n, x in frames.items()}
+        if (
+            "nodes" in inputs
+            and frames.setdefault(self.target, inputs["nodes"]) is not inputs["nodes"]
+        ):
+            raise UsageError(
+                f"Give the new rows of {self.target} as --nodes or in --rows, not both."
+            )
+        return {name: self.table(frame, name) for name, frame in frames.items() if _has_rows(frame)}
+
+    def _concerned(self, new: NewRows, given: dict[str, Table]) -> np.ndarray:
+        """The new rows of the table to predict, or else the rows of it that new rows link to."""
+        if self.target in given:
+            return self.raw.target.size + np.arange(len(given[self.target]))
+        links = (
+            (rows, *link) for rows in new.tables.values() for link in rows.schema.links.items()
+        )
+        linked = [rows.links[column] for rows, column, other in links if other == self.target]
+        found = pd.unique(np.concatenate([[-1], *linked]))[1:]
+        if len(found) == 0:
+            raise UsageError(f"Say which rows of {self.target} to predict for, as --ids.")
+        return found
+
+    def _times(self, new: NewRows, links: list[Any], rows: np.ndarray, at: object) -> np.ndarray:
+        """The time that each of these rows of the table to predict sees up to."""
+        raw, question, own = self.raw, self.encoding.question, new.whole[self.target]
+        last = {name: each.last for name, each in self.tables.items()}
+        for name, each in new.tables.items():
+            last[name] = np.append(last[name], [] if each.times is None else each.times)
+            last[name] = last[name][~np.isnan(last[name])]
+        if question:
+            times = np.full(len(rows), now := self._moment(at, end_after(last.values())))
+            if not (present := self.presence.among(own, links, rows, now, question.active)).all():
+                raise UsageError(
+                    f"{quoted(new.ids(self.target, rows[~present])[0])} was not "
+                    f"{'active' if question.active else 'known'} on {shown_time(now, raw.dates)}, "
+                    "so the question is not about it."
+                )
+        elif own.times is not None:
+            times = np.nan_to_num(own.times[rows], nan=BEFORE_ALL)
+        else:
+            grown = (x.new.times for x, y in zip(links, raw.links, strict=True) if x is not y)
+            latest = max((x.max() for x in grown if raw.end == raw.cap == np.inf), default=-np.inf)
+            times = np.full(len(rows), max(self.now, np.nextafter(latest, np.inf)))
+        for name, feed in self.encoding.feeds.items() if times.max() > self.now else ():
+            stale = feed.silent(raw.tables[name], last[name].max(), times.max())
+            if stale and raw.end == np.inf and not self.data.accept_drift:
+                raise UsageError(f"{stale} Load newer data, or pass --data.accept_drift true.")
+        return times
+
+    def _moment(self, at: object, end: float) -> float:
+        """`end` is just after the latest row, old or new."""
+        if at not in (None, LATEST):
+            return time_of("--at", str(at), self.raw.tables, Schema({}))
+        if at is None and self.subjects.asked_at != LATEST:
+            return self.now
+        periods, dates = [feed.period for feed in self.encoding.feeds.values()], self.raw.dates
+        if at is None and end > self.now + max(periods, default=np.inf):
+            raise UsageError(
+                f"The new rows go on long after the rest, which end before "
+                f"{shown_time(self.now, dates)}. Give the time of the prediction as --at."
+            )
+        return end
+
+    def _shown(self, new: NewRows, rows: np.ndarray, times: np.ndarray) -> dict[str, pa.Array]:
+        if self.encoding.question:
+            return {"time": pa.array([shown_time(times[0], self.raw.dates)] * len(rows))}
+        size, shown = self.raw.target.size, {}
+        for name, cells in self.rows.shown.items():
+            shown[name] = pa.array(cells.take(rows[rows < size]).to_pylist(), cells.type)
+            if len(later := rows[rows >= size] - size):
+                own = new.tables[self.target]
+                added = own.key(name if own.has(name) else f"({name})", "").text.take(later)
+                shown[name] = pa.concat_arrays([shown[name], *added.chunks])
+        return shown
+
+    def _examples(self) -> dict[str, pd.DataFrame]:
+        """A recent row of each table, with a new id, and linked to the other examples."""
+        found, new_ids = {}, {}
+        for name, known in self.tables.items():
+            rows, kinds = known.rows, {c.name: c.kind for c in self.encoding.tables[name].columns}
+            if known.grows or rows.schema.id in (*rows.schema.composites, *known.links):
+                continue
+            earlier = np.zeros(1) if rows.times is None else rows.times + self.raw.dates
+            row = np.where(earlier <= self.now, earlier, -np.inf).argmax(keepdims=True)
+            found[name] = frame = pd.DataFrame()
+            for column in map(rows.table.taking(row).column, known.needed):
+                cells = column.values if kinds.get(column.name) == "vector" else column.text
+                is_amount = kinds.get(column.name) == "numeric"
+                frame[column.name] = (
+                    rows.notation.numbers(column) if is_amount else cells.to_pylist()
+                )
+            if rows.schema.id is not None:
+                free = (x for x in map("new-{}".format, count(1)) if known.index.find([x])[0] < 0)
+                frame[rows.key(rows.schema.id, "").name] = new_ids[name] = next(free)
+        for name, frame in found.items():
+            rows = self.raw.tables[name]
+            for column, other in self.tables[name].links.items():
+                if other in new_ids and other != name and column not in rows.schema.composites:
+                    frame[rows.key(column, "").name] = new_ids[other]
+        return found
+
+
+def _has_rows(frame: Any) -> bool:
+    """A new customer may have no orders."""
+    return not isinstance(frame, list | tuple | pd.DataFrame) or len(frame) > 0
