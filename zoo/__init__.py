@@ -37,6 +37,7 @@ _HOMES = {
     "predict": "zoo.api.predict",
     "register": "zoo.registry",
     "report": "zoo.api.report",
+    "serve": "zoo.api.serve",
     "test": "zoo.api.scoring",
     "tune": "zoo.api.tune",
 }

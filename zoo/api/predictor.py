@@ -1,19 +1,17 @@
 """`zoo.Predictor`."""
 
 import os
-import re
 from datetime import date
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from datamodules.errors import UsageError, check_range
 from datamodules.tables.intake import Limits
 from zoo.api.keywords import checkpoint_flags
 from zoo.config.python_messages import errors_in_python, in_python, worded
 from zoo.runs.library_noise import without_noise
-from zoo.runs.restored import restore
+from zoo.runs.restored import load_responder
 
 
 class Predictor:
@@ -44,14 +42,10 @@ class Predictor:
         safe: bool = True,
         **settings: Any,
     ) -> None:
-        check_range("--max_rows", max_rows, at_least=1)
-        check_range("--max_neighbourhood", max_neighbourhood, at_least=1)
         flags = checkpoint_flags(run, data, at, safe=safe, **settings)
-        if not re.fullmatch(r"1|\[\d+\]", str(dict(flags).get("trainer.devices", 1))):
-            raise UsageError("A predictor runs on one device. Leave --trainer.devices out.")
         #: `rows` and `neighbourhood`, past which a request is refused.
         self.limits = Limits(max_rows, max_neighbourhood)
-        self._responder = restore(flags, predicts=True).responder(self.limits)
+        self._responder = load_responder(flags, self.limits)
         #: How recent the data is, in ISO 8601, if that is known.
         self.date = self._responder.intake.date()
         #: Sentences on what requests cost, where that is more than their neighbourhood.

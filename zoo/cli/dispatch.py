@@ -22,6 +22,7 @@ COMMANDS = {
     "validate": "Score a checkpoint on the validation split",
     "test": "Score a checkpoint on the test split",
     "predict": "Write a checkpoint's predictions to a table",
+    "serve": "Answer requests for a checkpoint's predictions over HTTP",
     "explain": "Show which columns and neighbours drive a checkpoint's predictions",
     "embed": "Write node vectors, communities or pooled vectors to a table",
     "export": "Write a checkpoint as a torch.export or ONNX model",

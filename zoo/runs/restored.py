@@ -1,5 +1,6 @@
 """The `Predictor` of a checkpoint, on the devices and in the precision that the flags name."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from torch import Tensor
 
 from datamodules.batching.batch import leaving_devices
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_range
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions
 from zoo.config.resolved import Config
@@ -83,3 +84,12 @@ def restore(args: Sequence[str | Flag], *outputs: Path | None, predicts: bool = 
         display.show_notes(predictor.data)
         score_warnings.show(predictor.data.warnings)
     return predictor
+
+
+def load_responder(args: Sequence[str | Flag], limits: "Limits") -> Responder:
+    """For `zoo.Predictor` and the server."""
+    check_range("--max_rows", limits.rows, at_least=1)
+    check_range("--max_neighbourhood", limits.neighbourhood, at_least=1)
+    if not re.fullmatch(r"1|\[\d+\]", str(dict(split(args)).get("trainer.devices", 1))):
+        raise UsageError("A predictor runs on one device. Leave --trainer.devices out.")
+    return restore(args, predicts=True).responder(limits)
