@@ -191,6 +191,10 @@ MODELS = Registry(
         "LightGCN": "zoo.models.lightgcn:LightGCN",
         "GRAND": "zoo.models.grand:GRAND",
         "GCNII": "zoo.models.gcnii:GCNII",
+        "DistMult": "zoo.models.triples:DistMult",
+        "ComplEx": "zoo.models.triples:ComplEx",
+        "RotatE": "zoo.models.triples:RotatE",
+        "TransE": "zoo.models.triples:TransE",
         "Constant": "zoo.models.constant:Constant",
         "LabelPropagation": "zoo.models.label_propagation:LabelPropagation",
         "Trees": "zoo.models.trees:Trees",
@@ -218,6 +222,7 @@ DATA = Registry(
         "Synthetic": "datamodules.datasets.synthetic:Synthetic",
         "TableGraph": "datamodules.sources.table_graph.module:TableGraph",
         "Database": "datamodules.sources.database.module:Database",
+        "Triples": "datamodules.sources.triples.module:Triples",
         "Molecules": "datamodules.sources.molecules.module:Molecules",
         "PyGDataset": "datamodules.sources.pyg.module:PyGDataset",
     },
@@ -271,6 +276,7 @@ TASKS = Registry(
         "embedding": "zoo.tasks.embedding:Embedding",
         "link": "zoo.tasks.link:Link",
         "ranking": "zoo.tasks.ranking:Ranking",
+        "completion": "zoo.tasks.completion:Completion",
     },
 )
 OBJECTIVES = Registry(
@@ -287,7 +293,14 @@ DECODERS = Registry(
     "decoder",
     "zoo.decoders",
     "zoo.decoders.base:Decoder",
-    {"dot": "zoo.decoders.dot:Dot", "ncn": "zoo.decoders.ncn:NCN"},
+    {
+        "dot": "zoo.decoders.dot:Dot",
+        "ncn": "zoo.decoders.ncn:NCN",
+        "distmult": "zoo.decoders.triples:DistMult",
+        "complex": "zoo.decoders.triples:ComplEx",
+        "rotate": "zoo.decoders.triples:RotatE",
+        "transe": "zoo.decoders.triples:TransE",
+    },
 )
 KINDS = {"model": MODELS, "data": DATA, "aggregator": AGGREGATORS, "task": TASKS}
 KINDS |= {"objective": OBJECTIVES, "decoder": DECODERS}

@@ -93,7 +93,7 @@ class Building(Settings):
         self.spec = spec
 
     def _introduce_encoder(self) -> None:
-        if self._task_method is not None:
+        if self._task_method is not None or self.task.wants.triples:
             self.encoder.needs = self.task.meet_encoder(self.encoder.needs, self.encoder.out_width)
 
     def _settle_arguments(self, spec: GraphSpec) -> None:

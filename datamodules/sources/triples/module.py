@@ -70,6 +70,10 @@ class Triples(GraphDataModule):
     def idle_options(cls, shapes: Sequence[type[Structure]] | None = None) -> set[str]:
         return (super().idle_options([Structure]) | Structure.options) - _OPTIONS
 
+    @property
+    def notes(self) -> list[str]:
+        return self.dataset.report.notes  # Triples of one pair are not merged, as edges are.
+
     def read(self) -> KnowledgeGraph:
         if not self.wants.triples:
             raise UsageError(
@@ -116,7 +120,7 @@ class Triples(GraphDataModule):
         if len(graph.given[stage]) == 0:
             raise UsageError(
                 f"No {stage} triple can be scored: each stands in an earlier part, or has an "
-                f"entity or a relation that training lacks. Check --data.{stage} and --data.columns."
+                f"entity or relation that training lacks. Check --data.{stage} and --data.columns."
             )
         if getattr(self, f"{stage}_size") != self.default(f"{stage}_size"):
             raise UsageError(f"The {stage} triples are given. Leave --data.{stage}_size out.")
