@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from datamodules.core.spec import GraphSpec
-from datamodules.errors import check_range
+from datamodules.errors import UsageError, check_range
 from zoo.base.steps import Steps
+from zoo.nn.foreign import copy_of
+from zoo.nn.mixture import Ensemble
+from zoo.nn.region import Region
 from zoo.predictor import Predictor
 from zoo.shapes.pooling import Pooling
 from zoo.storage.arguments import recording
 from zoo.storage.constructing import lightning_keywords
 from zoo.storage.named_code import admit, named_task
 from zoo.storage.providers import stamp
-from zoo.storage.records import Arguments, Checkpoint
+from zoo.storage.records import Arguments, Checkpoint, Member
 from zoo.storage.signing import is_own, signature
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
@@ -87,8 +90,8 @@ class GraphModule(Steps):
             DecoderChoice(link_decoder, link_decoder_args),
         )
         self.spec: GraphSpec | None = None
-        #: Whether `Trainer.predict` returns embeddings, and not predictions.
-        self.predicts_vectors = False
+        #: What is known of each member, if the encoder is an ensemble's.
+        self.members_trained: list[Member] = []
         #: Whether `Trainer.validate` calibrates the task, as a run has it do for the kept weights.
         self.calibrates = False
         self._training_losses: list[Tensor] = []
@@ -111,6 +114,10 @@ class GraphModule(Steps):
         checkpoint["graph_spec"] = asdict(self.spec)
         if self.task.calibration:
             checkpoint["calibration"] = self.task.calibration
+        if self.region is not None:
+            checkpoint["region"] = self.region._asdict()
+        if self.members_trained:
+            checkpoint["members"] = self.members_trained
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
@@ -138,6 +145,12 @@ class GraphModule(Steps):
             self._introduce_encoder()
             self.task.to(self.device, self.dtype).train(self.training)
         self.task.calibration = checkpoint.get("calibration", {})
+        self.region = Region(**checkpoint["region"]) if "region" in checkpoint else None
+        if members := checkpoint.get("members"):
+            one: Any = self.encoder.members[0] if self.members_trained else self.encoder  # type: ignore[index]
+            self.encoder, self.members_trained = Ensemble([copy_of(one) for _ in members]), members
+        elif members is not None and not self.learns:
+            raise UsageError("This ensemble's training has not ended. Resume it with `zoo fit`.")
         if earlier not in (None, spec) and internals.trainer_of(self) is not None:
             self.attach(self._datamodule())
 

@@ -19,7 +19,7 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.errors import UsageError, check_range
-from zoo.base.steps import Steps
+from zoo.base.steps import Output, Steps
 from zoo.outputs.tables import reported_parts
 
 if TYPE_CHECKING:
@@ -63,25 +63,25 @@ class Predictor:
 
     def vectors(self) -> Tensor:
         """Each item's embedding, on the CPU."""
-        return self._all_rows(embed=True)
+        return self._all_rows("vectors")
 
     def predict(self, probabilities: bool = False, threshold: float | None = None) -> Tensor:
         """Each item's class number (or class probabilities), value, or vector, on the CPU."""
         task, options = self.model.task, {} if threshold is None else {"threshold": threshold}
         task.check_options(**options)
-        predictions = self._all_rows(embed=False)
+        predictions = self._all_rows("predictions")
         return predictions if probabilities else task.decide(predictions, **options)
 
     def table(self, **options: object) -> pa.Table | None:
         """What `zoo predict` writes, with the task's `table_options`, in the first process."""
         self.model.task.check_options(**options)
-        predictions = self._all_rows(embed=False)
+        rows = self._all_rows("table")
         if not self.is_first:
             return None
         with self.model.evaluating():
-            return self.model.task.table(self.data, predictions, **options)
+            return self.model.task.table_of(self.data, rows, **options)
 
-    def _all_rows(self, embed: bool) -> Tensor:
+    def _all_rows(self, wanted: Output) -> Tensor:
         model, data = self.model, self.data
         assert data.needs is not None
         layerwise = data.fanout is not None
@@ -89,7 +89,7 @@ class Predictor:
             data.sampler, model.encoder.needs, layerwise, Share(0, 1)
         )
         with model.evaluating():
-            return model.answer(loader.batch.to(model.device, model.dtype), embed)
+            return model.answer(loader.batch.to(model.device, model.dtype), wanted)
 
 
 class Responder(Predictor):
@@ -116,7 +116,7 @@ class Responder(Predictor):
         self._everyone = torch.empty(0)
         if self.intake.computes_once:
             with precision():
-                self._everyone = self._all_rows(embed=False)
+                self._everyone = self._all_rows("table")
 
     def answer(self, request: Mapping[str, Any]) -> pa.Table:
         """The rows of `zoo predict` that the request is about. `None` stands for not given."""
@@ -138,7 +138,7 @@ class Responder(Predictor):
             )
         scene = intake.scene(ids, inputs)
         with torch.no_grad():
-            return self.model.task.table(self._view(scene), self._predictions(scene), **options)
+            return self.model.task.table_of(self._view(scene), self._predictions(scene), **options)
 
     def _predictions(self, scene: "Scene") -> Tensor:
         model, needs = self.model, self.model.encoder.needs
@@ -148,7 +148,7 @@ class Responder(Predictor):
         graph = whole or scene.sampler.exact(scene.scored, needs, in_parts=False)
         batch = Batch(graph, None, torch.empty(0))
         with self._running, self._precision():
-            predictions = model.answer(batch.to(model.device, model.dtype), embed=False)
+            predictions = model.answer(batch.to(model.device, model.dtype), "table")
         return predictions[scene.scored] if whole else predictions
 
     def _view(self, scene: "Scene") -> GraphDataModule:

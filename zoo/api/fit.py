@@ -26,7 +26,8 @@ def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings:
         quiet: Show no notes, progress or scores.
         settings: Any other flag of `zoo fit`: `trainer={"max_epochs": 50}`, `seed_everything`,
             `run_dir`, `patience`, `monitor`, `recipe`, `config`, `ckpt_path`, `safe` and so on.
-            `refit=run` trains that run's model anew on every labelled example.
+            `refit=run` trains that run's model anew on every labelled example, and
+            `ensemble=5` averages five seeds.
 
     Example:
         >>> run = zoo.fit("GCN", "Cora", trainer={"max_epochs": 50})

@@ -33,6 +33,8 @@ class Building(Settings):
     pools_itself: ClassVar[bool] = False
     #: Whether it is a baseline, which is there to show what the inputs that it leaves out add.
     is_baseline: ClassVar[bool] = False
+    #: Whether another seed gives another model.
+    has_seed: ClassVar[bool] = True
     #: Whether it is one of several models that a benchmark or a search compares.
     is_compared = False
     #: Whether it is being trained, or is about to be.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from datamodules.batching.sampler import Layerwise, Sampler
 from datamodules.core.checks import oversized_inputs
 from datamodules.errors import UsageError
 from zoo.base.building import Building
+from zoo.nn import Encoder
+from zoo.nn.mixture import Ensemble
+from zoo.nn.region import Inputs, Region
 from zoo.training import accumulation, internals, optimizers
 from zoo.training.distributed import (
     collect_rows,
@@ -24,13 +27,18 @@ from zoo.training.distributed import (
 )
 from zoo.training.layerwise import layer_by_layer
 
+Output = Literal["predictions", "vectors", "table"]
+
 
 class NonFiniteLoss(RuntimeError):
     """Training has diverged."""
 
 
 class Steps(Building):
-    predicts_vectors: bool
+    #: What `Trainer.predict` returns.
+    predicts: Output = "predictions"
+    #: Where the inputs of the training items lie, if intervals widen with the distance from it.
+    region: Region | None = None
     calibrates: bool
     _training_losses: list[Tensor]
     _watched: set[str]
@@ -44,6 +52,7 @@ class Steps(Building):
             self.train()
         # Any other calibration was fitted to weights that are about to change.
         self.task.calibration = self.task.uncalibrated(self._datamodule().in_use)
+        self.region = None
         if self.spec and not (data := self._datamodule().in_use).is_as_trained:
             self.spec = replace(self.spec, origin=data.origin())
         # An epoch measures only what is drawn, or what a callback or the scheduler watches.
@@ -70,11 +79,44 @@ class Steps(Building):
 
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         """The encoder's output, in at least single precision."""
+        return self.output_of(self.encoder, batch, embed)
+
+    def output_of(self, encoder: Encoder, batch: Batch, embed: bool = False) -> Tensor:
+        """The same of any encoder that reads this model's batches."""
         if isinstance(batch.graph, Layerwise):
-            output = layer_by_layer(self.encoder, batch.graph, self.device, self.dtype, embed)
+            output = layer_by_layer(encoder, batch.graph, self.device, self.dtype, embed)
         else:
-            output = self.encoder(batch.graph, embed)
+            output = encoder(batch.graph, embed)
         return output if output.dtype == torch.float64 else output.float()
+
+    @property
+    def has_doubt(self) -> bool:
+        """Whether it can tell for each item how sure it is."""
+        return self.region is not None or isinstance(self.encoder, Ensemble)
+
+    def with_doubt(self, batch: Batch) -> Tensor:
+        """Each output, then the item's distance from training, then each member's output.
+
+        These lie along a third axis. The distance is 0 where it is not known.
+        """
+        if isinstance(self.encoder, Ensemble):
+            members: Any = self.encoder.members
+            each = torch.stack([self.output_of(member, batch) for member in members], -1)
+            output = each.mean(-1)
+        else:
+            output = self(batch)
+            each = output[..., None][..., :0]
+        distance = torch.zeros_like(output)
+        if self.region is not None:
+            distance += self.output_of(Inputs(self.encoder.needs, self.region), batch).to(output)
+        return torch.cat([output[..., None], distance[..., None], each], -1)
+
+    def scores(self, batch: Batch) -> Tensor:
+        """The items' scores in an evaluation. Amounts come with any doubt, for their intervals."""
+        if not (self.has_doubt and self.task.wants.values):
+            return self.task.scores(self.task.run_encoder(self, batch).to(self.device), batch)
+        parts = self.with_doubt(batch).to(self.device).unbind(-1)
+        return torch.stack([self.task.scores(part, batch) for part in parts], -1)
 
     def outputs_of(self, sampler: Sampler, nodes: np.ndarray, embed: bool = False) -> Tensor:
         """The exact raw outputs of some sorted nodes, as in evaluation, on the CPU."""
@@ -169,9 +211,8 @@ class Steps(Building):
 
     def _evaluate(self, stage: str, batch: Batch) -> None:
         """A stage is one batch per process, so its metrics are complete here."""
-        scores = self.task.scores(self.task.run_encoder(self, batch).to(self.device), batch)
         scores, target, weight = gather_rows(
-            self.trainer.world_size, batch, scores, batch.target, batch.weight
+            self.trainer.world_size, batch, self.scores(batch), batch.target, batch.weight
         )
         fitting = self.trainer.state.fn == "fit"
         task, data = self.task, self._datamodule().in_use
@@ -180,11 +221,11 @@ class Steps(Building):
             wanted = not fitting or task.calibration_changes(names)
             if self.calibrates and stage == "val" and wanted:
                 task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
-            losses = task.losses(scores, target)
+            losses = task.losses(task.bare(scores), target)
             loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
             metrics = {"loss": self._finite("validation", loss) if fitting else loss}
             metrics |= task.measure(scores, target, names)
-            metrics |= {} if fitting else task.totals(scores, target)
+            metrics |= {} if fitting else task.totals(task.bare(scores), target)
             if set(names) - metrics.keys():
                 metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
         metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
@@ -205,11 +246,13 @@ class Steps(Building):
         rows = np.arange(len(data.dataset.rows))
         return self.outputs_of(data.scoring_sampler, rows, embed=not data.wants.links)
 
-    def answer(self, batch: Batch, embed: bool) -> Tensor:
-        """The batch's embeddings or predictions, on the CPU."""
-        output = self(batch, embed)
-        return (output if embed else self.task.predictions(output)).cpu()
+    def answer(self, batch: Batch, wanted: Output) -> Tensor:
+        """A row for each item, on the CPU. Those for a `table` go to `Task.table_of`."""
+        if wanted == "table" and self.has_doubt:
+            return self.with_doubt(batch).cpu()
+        output = self(batch, wanted == "vectors")
+        return (output if wanted == "vectors" else self.task.predictions(output)).cpu()
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        rows = self.answer(batch, self.predicts_vectors)
+        rows = self.answer(batch, self.predicts)
         return collect_rows(self.trainer.world_size, batch, rows)

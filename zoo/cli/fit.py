@@ -32,6 +32,7 @@ Train a model, stop early on validation, and test the best epoch.
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
   --refit RUN           train RUN's model anew on every labelled example, for its kept epochs
+  --ensemble N          train N seeds on one split, and predict their mean and its `std`
   --safe false          build the classes, callbacks and loggers that someone else's run names
 
 examples:

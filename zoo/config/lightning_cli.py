@@ -51,6 +51,7 @@ class RunOptions:
     calibrate: bool = True
     coverage: float | None = None
     refit: str | None = None
+    ensemble: int = 1
 
 
 class _Parser(LightningArgumentParser):

@@ -11,7 +11,7 @@ import yaml
 from jsonargparse import Namespace
 
 from datamodules.base import GraphDataModule
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_range
 from datamodules.storage.addresses import absolute
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
@@ -26,7 +26,9 @@ from zoo.storage.folders import STUDY
 from zoo.storage.named_code import admit
 from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint, FlagValues, StoredConfig
 
+MAX_MEMBERS = 100
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
+_SHOWN_IF_SET = ("refit", "ensemble")
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Config(RunOptions):
             safe=settings.safe,
             _parsed=parsed,
         )
+        check_range("--ensemble", config.ensemble, at_least=1, at_most=MAX_MEMBERS)
         for kind in CLASSES:
             config.build(kind, in_place=True)  # Constructors check the ranges.
         return config
@@ -161,8 +164,9 @@ class Config(RunOptions):
     def stored(self) -> StoredConfig:
         """A copy, laid out as in config.yaml."""
         content = {option.name: getattr(self, option.name) for option in fields(RunOptions)}
-        if self.refit is None:
-            del content["refit"]
+        for name in _SHOWN_IF_SET:
+            if content[name] == getattr(RunOptions, name):
+                del content[name]
         for kind, part in (("model", self.model), ("data", self.data)):
             entry = CLASSES[kind].entry_of(part.cls)
             content[kind] = {"class_path": entry.name, "init_args": dict(part.arguments)}
@@ -214,10 +218,10 @@ def _refit(run: Path, flags: list[Flag], safe: bool) -> Config:
     flags = [flag for flag in flags if flag.key != "refit"]
     settings = settings_of(chosen, flags, safe)
     settings.safe = safe
-    config, before = Config.of(settings), by_flag(chosen["config"])
+    config, before = Config.of(settings), {"ensemble": None} | by_flag(chosen["config"])
     now, files = by_flag(config.stored()), [f"data.{n}" for n in config.data.cls.path_arguments]
     for key in sorted({flag.key for flag in flags} & before.keys() - {*files, *settings.objects}):
-        if key.partition(".")[0] in CLASSES and now.get(key) != before[key]:
+        if key.partition(".")[0] in (*CLASSES, "ensemble") and now.get(key) != before[key]:
             raise UsageError(
                 f"A refit keeps the model and data settings of {run}. Leave --{key} out."
             )

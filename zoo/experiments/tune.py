@@ -205,7 +205,7 @@ class Search:
                     experiment=experiment,
                 )
             finally:
-                for checkpoint in folder.glob("*.ckpt"):
+                for checkpoint in folder.rglob("*.ckpt"):
                     checkpoint.unlink()
             if seed == 0:
                 trial.set_user_attr("trained_on", result["trained_on"])

@@ -32,6 +32,7 @@ class DirectModel(GraphModule):
     search_space: ClassVar[SearchSpace] = {}
     run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 1}}
     pools_itself = True
+    has_seed = False
     encoder: Offset
 
     def __init__(self) -> None:

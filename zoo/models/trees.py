@@ -15,6 +15,7 @@ from zoo.models.direct import DirectModel
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
+from zoo.ops.backends import widened
 from zoo.tasks.labels import Labels
 from zoo.values import Defaults, SearchSpace
 
@@ -107,6 +108,7 @@ class Trees(DirectModel):
         random_splits: Try one random threshold for each column, and not all. It smooths the trees.
     """
 
+    has_seed = True
     citation = "Ke et al., 2017"
     run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 100, "patience": 8}}
     search_space: ClassVar[SearchSpace] = {
@@ -134,6 +136,8 @@ class Trees(DirectModel):
         check_range("--model.column_share", column_share, above=0, at_most=1)
         self.remember(lr=lr)
         self._validated: _Validated | None = None
+        #: In training, the table and its binned form, unless no column can split it.
+        self._rows: tuple[np.ndarray, lightgbm.Dataset] | None = None
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Forest:
         assert out_width is not None
@@ -161,12 +165,11 @@ class Trees(DirectModel):
             last = _Validated(request, super().forward(batch, embed=True))
         scores = forest.scores(last.table, last.scores, last.groves)
         self._validated = _Validated(request, last.table, scores, len(forest.groves))
-        return scores.to(forest.offset.dtype).to(torch.promote_types(self.dtype, torch.float32))
+        return widened(scores.to(forest.offset.dtype))
 
     def on_train_end(self) -> None:
         super().on_train_end()
-        self._labels = self._validated = None
-        self._table, self._binned = np.zeros(0), lightgbm.Dataset(np.zeros(0))
+        self._labels = self._validated = self._rows = None
 
     def begin_learning(self, labels: Labels) -> None:
         forest, sampler = self.encoder, labels.sampler
@@ -195,24 +198,24 @@ class Trees(DirectModel):
             "num_threads": _threads(),
             "verbosity": -1,
         }
-        self._table = table.numpy()
-        self._binned = lightgbm.Dataset(self._table, np.zeros(count), params=self._options)
-        self._can_split = bool(np.ptp(self._table, axis=0).any())
+        rows = table.numpy()
+        binned = lightgbm.Dataset(rows, np.zeros(count), params=self._options)
+        self._rows = (rows, binned) if np.ptp(rows, axis=0).any() else None
 
     def learn(self, labels: Labels) -> Tensor:
-        forest = self.encoder
-        if not self._can_split:
+        if self._rows is None:
             return self._scores  # LightGBM refuses a table whose rows are all alike.
+        forest, (table, binned) = self.encoder, self._rows
 
         def slopes(leaves: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
             first, second = labels.slopes(self._scores + forest.moves(leaves), forest.basis)
             return first.squeeze(1).numpy(), second.squeeze(1).numpy()
 
         seed = self.trainer.strategy.broadcast(int(torch.randint(2**31 - 1, ())))
-        growing = lightgbm.Booster(self._options | {"seed": seed}, self._binned)
+        growing = lightgbm.Booster(self._options | {"seed": seed}, binned)
         for _ in range(ROUNDS_PER_EPOCH):
             growing.update(fobj=slopes)
         text = growing.model_to_string()
         grove = forest.groves[text] = lightgbm.Booster(model_str=text)
-        self._scores += forest.moves(grove.predict(self._table, num_threads=_threads()))
+        self._scores += forest.moves(grove.predict(table, num_threads=_threads()))
         return self._scores

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Needs, SparseRows, Subgraph
@@ -32,20 +34,37 @@ class Mixture(Offset):
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         count = _last_hops(graph, 0).nodes.shape[0]
 
-        def scores_of(member: Encoder) -> Tensor:
+        def run(member: Encoder, embed: bool) -> Tensor:
             unwanted = len(self.needs.degree_inputs) - len(member.needs.degree_inputs)
             return member(_without_last_columns(_last_hops(graph, member.needs.hops), unwanted))
 
-        return self.mix(scores_of, count)
+        return self.mix(run, count, embed)
 
-    def mix(self, scores_of: Callable[[Encoder], Tensor], count: int) -> Tensor:
-        """The mixture's scores of `count` nodes, given a way to get a member's."""
+    def mix(self, run: Callable[[Any, bool], Tensor], count: int, embed: bool) -> Tensor:
+        """The mixture's output for `count` nodes, given a way to get a member's."""
         offset = widened(self.offset)
         total = offset.expand(count, -1)
         for member, weight in zip(self.members, self.weights, strict=True):
             if weight:
-                total = total + weight * (scores_of(member).to(offset) - offset)  # type: ignore[arg-type]
+                total = total + weight * (run(member, False).to(offset) - offset)
         return total
+
+
+class Ensemble(Mixture):
+    """The mean of encoders that differ only in their weights. Its embeddings are all theirs."""
+
+    def __init__(self, members: Sequence[Encoder]) -> None:
+        first = members[0]
+        super().__init__(first.out_width, members, [1 / len(members)] * len(members))
+        self.needs, self.foreign, self.why_whole = first.needs, first.foreign, first.why_whole
+        self.tied_to_nodes = first.tied_to_nodes
+
+    def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
+        return self.mix(lambda member, embed: member(graph, embed), 0, embed)
+
+    def mix(self, run: Callable[[Any, bool], Tensor], count: int, embed: bool) -> Tensor:
+        outputs = [widened(run(member, embed)) for member in self.members]
+        return torch.cat(outputs, 1) if embed else torch.stack(outputs, -1).mean(-1)
 
 
 def _without_last_columns(graph: Subgraph, count: int) -> Subgraph:

@@ -65,6 +65,7 @@ def assemble(
     processes.check_strategy(trainer)
     internals.leave_signals_alone(trainer)
     internals.print_profile(trainer)
+    model.learns = learns
     if checkpoint is not None:
         _check_learnt(config, checkpoint["graph_spec"])
         load_weights(model, checkpoint)
@@ -72,7 +73,6 @@ def assemble(
             model.float()
     elif model.spec is not None:
         _check_fine_tuning(config, model, datamodule)
-    model.learns = learns
     datamodule = processes.attach(trainer, model, datamodule)
     if config.monitor is not None:
         model.task.monitor = model.task.validation_key("--monitor", config.monitor)

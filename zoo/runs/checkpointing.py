@@ -164,6 +164,14 @@ class Checkpointer(Checkpoint):
         now = time.monotonic()
         self._write_due = now + max(WRITE_SECONDS, 20 * (now - started))
 
+    def adopt(self, model: GraphModule, history: list[dict[str, float]], epoch: int) -> None:
+        """Take weights that were trained elsewhere. With no `history`, they are yet to be."""
+        self._model, self.record = model, Record(history, epoch if history else None)
+        selection = {"best_epoch": self.record.best_epoch, "best_score": None}
+        kept = {"state_dict": model.state_dict(), "epoch": epoch, "selection": selection}
+        kept |= {"members": [], "best": None}
+        self.latest = kept | {"epoch": len(history) - 1, "best": kept}
+
     def write_calibration(self) -> None:
         """Add the model's calibration to the checkpoints that hold the kept weights."""
         if self.folder and (kept := self.kept) and self._model.task.calibration:

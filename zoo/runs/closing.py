@@ -3,13 +3,17 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
 from datamodules.batching.examples import Items
 from datamodules.batching.loaders import EvaluationLoader, Share
+from datamodules.batching.sampler import Layerwise
 from zoo.module import GraphModule
+from zoo.nn.region import Inputs, Region
 from zoo.outputs.pictures import sample
 from zoo.tasks import Task
 from zoo.training.distributed import gather_rows
@@ -30,7 +34,9 @@ def training_scores(
         return {}
     scores, target = training_sample(trainer, model, data)
     with torch.no_grad():
-        metrics = task.measure(scores, target, task.metrics) | task.totals(scores, target)
+        metrics = task.measure(scores, target, task.metrics) | task.totals(
+            task.bare(scores), target
+        )
     values = {f"train/{name}": float(value) for name, value in metrics.items()}
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
@@ -50,11 +56,21 @@ def training_sample(
         batch = batch.to(device, model.dtype)
         with torch.no_grad():
             with trainer.precision_plugin.test_step_context():
-                scores = model.task.scores(model.to(device).eval()(batch).to(device), batch)
+                scores = model.to(device).eval().scores(batch)
             scores, target = gather_rows(trainer.world_size, batch, scores, batch.target)
     finally:
         model.to(home)
     return scores.cpu(), target.cpu()
+
+
+def training_region(model: GraphModule, data: GraphDataModule) -> Region | None:
+    """Where the inputs of the training items lie, or those of a sample of them."""
+    rows, needs = data.examples.evaluation("train").nodes, model.encoder.needs
+    if not needs.features or needs.adjacency_rows:
+        return None
+    rows = np.unique(rows[sample(len(rows), MAX_TRAINING_ITEMS)])
+    request = Layerwise(data.scoring_sampler, rows)
+    return Region.of(model.output_of(Inputs(needs), Batch(request, None, torch.empty(0))).float())
 
 
 def counts(task: Task, data: GraphDataModule, metrics: Iterable[str]) -> dict[str, dict[str, int]]:

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from datamodules.base import GraphDataModule
 from zoo.config.python_messages import worded
 from zoo.module import GraphModule
-from zoo.storage.records import Result
+from zoo.storage.records import Member, Result
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -78,6 +78,11 @@ def _digits(value: float) -> str:
     return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
+def show_member(number: int, member: Member, monitor: str) -> None:
+    score = "" if member["score"] is None else f", {monitor} {_digits(member['score'])}"
+    print(f"Member {number}: kept epoch {member['best_epoch']}{score}", flush=True)
+
+
 def show_kept(result: Result, by_monitor: bool) -> None:
     """How long training took, and whose weights the scores are of."""
     epochs, seconds = result["epochs"], result["seconds"]
@@ -86,6 +91,9 @@ def show_kept(result: Result, by_monitor: bool) -> None:
             f"Refitted on every labelled example, for {epochs} epoch{'s' * (epochs > 1)} in "
             f"{seconds:.1f} s.\nNothing is held out, so quote the scores of {run}, and not these.\n"
         )
+        return
+    if members := result.get("members"):
+        print(f"Trained {len(members)} members in {seconds:.1f} s. Their mean is scored here.\n")
         return
     if epochs == 1:
         print(f"Trained 1 epoch in {seconds:.1f} s.\n")

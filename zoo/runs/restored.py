@@ -9,6 +9,7 @@ from torch import Tensor
 
 from datamodules.batching.batch import leaving_devices
 from datamodules.errors import UsageError, check_range
+from zoo.base.steps import Output
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions
 from zoo.config.resolved import Config
@@ -51,8 +52,8 @@ class Restored(Predictor):
         plugin.convert_module(self.model).to(self.trainer.strategy.root_device)
         return Responder(self.model, self.data, limits, plugin.forward_context)
 
-    def _all_rows(self, embed: bool) -> Tensor:
-        self.model.predicts_vectors = embed
+    def _all_rows(self, wanted: Output) -> Tensor:
+        self.model.predicts = wanted
         with leaving_devices():
             batches = self.trainer.predict(self.model, datamodule=self.data)
         return cast(list[Tensor], batches)[0]

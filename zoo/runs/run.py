@@ -23,7 +23,17 @@ from zoo.base.steps import NonFiniteLoss
 from zoo.config.resolved import Config
 from zoo.config.settings import Settings
 from zoo.errors import Interrupted, RunFailed, broken_job
-from zoo.runs import closing, devices, display, processes, refitting, score_warnings, signals
+from zoo.nn.mixture import Ensemble
+from zoo.runs import (
+    closing,
+    devices,
+    display,
+    ensembling,
+    processes,
+    refitting,
+    score_warnings,
+    signals,
+)
 from zoo.runs import result as results
 from zoo.runs.assembly import Parts, assemble
 from zoo.runs.checkpointing import Checkpointer
@@ -34,7 +44,7 @@ from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.json_files import write_record
-from zoo.storage.records import Checkpoint, Metrics, Result
+from zoo.storage.records import Checkpoint, Member, Metrics, Result
 from zoo.tasks.calibration import Calibration
 from zoo.tasks.rivals import rule_metrics
 from zoo.tracking.experiment import Experiment
@@ -75,20 +85,24 @@ def train(
     """
     started = time.monotonic()
     resumed = checkpoints.read(config.ckpt_path) if config.ckpt_path else None
-    if resumed is not None and not resumed.get("optimizer_states"):
+    if resumed is not None and not (resumed.get("optimizer_states") or "members" in resumed):
         raise UsageError(f"{config.ckpt_path} holds weights only, so training cannot resume.")
     run_id = resumed["run"]["id"] if resumed and "run" in resumed else uuid.uuid4().hex
     checkpointer = Checkpointer(run_id, resumed and dict(resumed))
     with_bar = not quiet and config.trainer.get("enable_progress_bar") is not False
-    callbacks = [*callbacks, *([display.Progress()] if with_bar else []), checkpointer]
+    own, bar = list(callbacks), [display.Progress()] * with_bar
 
     with without_noise(), signals.handling(), leaving_devices():
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config.derive({"trainer.logger": False} if "logger" in config.trainer else {})
-        data = (data or config.build("data")).for_refit() if config.refit else data
+        data = data or config.build("data")
+        data = data.for_refit() if config.refit else data
+        in_place &= config.ensemble == 1  # Each member starts from the instance as it is now.
+        callbacks = [*own, *bar, checkpointer] if config.ensemble == 1 else [checkpointer]
         model, datamodule, trainer = parts = assemble(
             unlogged, resumed, callbacks, data, in_place, learns=True
         )
+        ensembling.check(config, model, resumed)
         settled = checkpointer.config = config.as_run(model, datamodule)
         if resumed is not None:
             check_resumable(settled, model, datamodule, resumed)
@@ -107,10 +121,10 @@ def train(
             asked = copy.deepcopy(settled["trainer"].get("logger"))
             loggers = tracker.loggers(asked, resumed is not None)
             if "logger" in config.objects("trainer"):
-                own = config.build("trainer", in_place).logger
+                more = config.build("trainer", in_place).logger
             else:
-                own = _make_loggers(asked, logs or run_dir)
-            trainer.loggers = [*loggers, *(own if isinstance(own, list | tuple) else [own])]
+                more = _make_loggers(asked, logs or run_dir)
+            trainer.loggers = [*loggers, *(more if isinstance(more, list | tuple) else [more])]
             with refusing_together(trainer.world_size):
                 if trainer.is_global_zero:
                     tracker.begin(trainer)
@@ -119,9 +133,18 @@ def train(
             faults = datamodule.warnings
             if trainer.is_global_zero:
                 score_warnings.show(faults)
-            if data and config.refit:
+            if config.refit:
                 refitting.refit_members(parts, config, partial(train, data=data))
-            _fit(parts, checkpointer, run_dir)
+            if config.ensemble == 1:
+                _fit(parts, checkpointer, run_dir)
+            else:
+                one = partial(train, data=data, test=False, quiet=True, managed=True)
+                members = (
+                    # A study prunes by one curve.
+                    one(each, callbacks=bar + own * (index == 0), compared=compared)
+                    for index, each in enumerate(ensembling.configs(config, run_dir, resumed))
+                )
+                _join(parts, checkpointer, run_dir, members, speaks)
             result = _score(parts, checkpointer, test, carried)
             model.calibrates = model.learns = False
             with _writing(run_dir):
@@ -144,6 +167,7 @@ def train(
         score_warnings.show(doubts)
     finished = Run(run_dir)
     finished.result, finished.model = result, model.eval()
+    finished.epoch_rows = checkpointer.record.history
     return finished
 
 
@@ -219,8 +243,7 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         stop.hold()
         with _writing(run_dir):
             checkpointer.write(finished=failure is None)
-    resume = f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
-    resume = resume if checkpointer.latest else ""
+    resume = _resume(run_dir) if checkpointer.latest else ""
     broken, alone = broken_job(failure), trainer.world_size == 1
     if isinstance(failure, KeyboardInterrupt) or (stop.signal and (broken or alone)):
         number = stop.signal or getattr(failure, "signal", 2)
@@ -237,6 +260,35 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
         raise failure
 
 
+def _join(
+    parts: Parts, checkpointer: Checkpointer, run_dir: Path, members: Iterable[Run], speaks: bool
+) -> None:
+    """Make the model the mean of the members. The first one's curves stand for all."""
+    model, done, records = parts.model, list[Run](), list[Member]()
+    if not (checkpointer.folder and checkpointer.folder.resumed):
+        with _writing(run_dir):
+            checkpointer.adopt(model, [], -1)
+            checkpointer.write()  # So that the folder can be resumed from now on.
+    try:
+        for member in members:
+            done.append(member)
+            records.append(ensembling.described(member))
+            if speaks:
+                display.show_member(len(done), records[-1], model.task.monitor)
+    except KeyboardInterrupt as stop:
+        raise Interrupted(getattr(stop, "signal", 2), f"Interrupted. {_resume(run_dir)}") from None
+    model.spec, model.encoder = done[0].model.spec, Ensemble([each.model.encoder for each in done])
+    model.members_trained = records
+    model.task.calibration, model.region = model.task.uncalibrated(parts.datamodule), None
+    with _writing(run_dir):
+        checkpointer.adopt(model, done[0].epoch_rows, records[0]["best_epoch"])
+        checkpointer.write(finished=True)
+
+
+def _resume(run_dir: Path) -> str:
+    return f"Resume with: zoo fit --ckpt_path {shlex.quote(str(run_dir / 'last.ckpt'))}"
+
+
 def _score(
     parts: Parts, checkpointer: Checkpointer, test: bool, carried: Calibration | None
 ) -> Result:
@@ -249,7 +301,8 @@ def _score(
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.
         model.load_state_dict(kept["state_dict"])
-    epochs = trainer.current_epoch
+    members = model.members_trained
+    epochs = members[0]["epochs"] if members else trainer.current_epoch
     best_epoch = trainer.strategy.broadcast(kept["epoch"] if kept else None)
     row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
     metrics: Metrics = {name: row[name] for name in row if name.startswith("train/")}
@@ -257,6 +310,8 @@ def _score(
         sample = partial(closing.training_sample, trainer, model, datamodule)
         amounts = torch.tensor(datamodule.examples.evaluation("train").target)
         model.task.begin_calibration(sample, amounts)
+    if model.task.wants.values and (model.calibrates or carried):
+        model.region = closing.training_region(model, datamodule)
     stages = ["val", "test"] if test else ["val"]
     if carried is not None:
         model.task.calibration, stages = carried, []
@@ -276,4 +331,5 @@ def _score(
         "resumed": checkpointer.is_resumed,
         "trained_on": (model.spec or datamodule.spec).origin.key,
         "warnings": [],
+        **({"members": members} if members else {}),  # type: ignore[typeddict-item]
     }

@@ -43,6 +43,7 @@ class Identity(Versioned):
     keep: Literal["best", "last"]
     calibrate: NotRequired[bool]
     coverage: NotRequired[float | None]
+    ensemble: NotRequired[int]
     model: StoredClass
     data: StoredClass
     trainer: Arguments
@@ -85,6 +86,15 @@ class RunState(TypedDict):
     inputs: NotRequired[list[str]]
 
 
+class Member(TypedDict):
+    """One of an ensemble's models. `score` is the validation metric that chose its epoch."""
+
+    seed: int
+    epochs: int
+    best_epoch: int
+    score: float | None
+
+
 class Checkpoint(Stamp):
     """One that a plain Trainer wrote has no `config` and no `run`."""
 
@@ -94,6 +104,9 @@ class Checkpoint(Stamp):
     config: NotRequired[StoredConfig]
     run: NotRequired[RunState]
     calibration: NotRequired[Arguments]
+    region: NotRequired[Arguments]
+    #: Of an ensemble, and empty until all have been trained.
+    members: NotRequired[list[Member]]
     epoch: NotRequired[int]
     signature: NotRequired[str]
     #: Whether this user made it. `read` decides that, whatever the file says.
@@ -152,6 +165,7 @@ class Result(Description):
     seconds: NotRequired[float]
     warnings: list[str]
     graph_gain: NotRequired[GraphGain]
+    members: NotRequired[list[Member]]
     #: The run that this one is a refit of, which has the held-out scores.
     refit: NotRequired[str]
 

@@ -38,7 +38,7 @@ class Linear:
         """In a unit that makes the errors of large and of small predictions alike."""
         return (predicted - true).abs()
 
-    def ends(self, predicted: Tensor, error: float) -> tuple[Tensor, Tensor]:
+    def ends(self, predicted: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the greatest amount within this error."""
         return (predicted - error).clamp(min=self.floor), predicted + error
 
@@ -82,7 +82,7 @@ class LogLink(Linear):
     def errors(self, predicted: Tensor, true: Tensor) -> Tensor:
         return deviance(predicted, true).sqrt() / 2
 
-    def ends(self, predicted: Tensor, error: float) -> tuple[Tensor, Tensor]:
+    def ends(self, predicted: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
         root, reach = predicted.sqrt(), error * predicted**0.25
         return (root - reach).clamp(min=0).square(), (root + reach).square()
 
@@ -105,7 +105,7 @@ class Logged(Linear):
     def errors(self, predicted: Tensor, true: Tensor) -> Tensor:
         return super().errors(predicted.log1p(), true.clamp(min=0).log1p())
 
-    def ends(self, predicted: Tensor, error: float) -> tuple[Tensor, Tensor]:
+    def ends(self, predicted: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = super().ends(predicted.log1p(), error)
         return lower.expm1().clamp(min=0), upper.expm1()
 

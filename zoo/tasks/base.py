@@ -141,6 +141,10 @@ class Task(nn.Module):
         """One row per item."""
         return output if batch.index is None else output.index_select(0, batch.index)
 
+    def bare(self, scores: Tensor) -> Tensor:
+        """Without the doubt that amounts may come with, in calibration and for its metrics."""
+        return scores[..., 0] if self.wants.values and scores.ndim == 3 else scores
+
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         """One number per item."""
         raise NotImplementedError
@@ -150,7 +154,7 @@ class Task(nn.Module):
     ) -> dict[str, Tensor | float]:
         """Those of the named metrics that these items define."""
         values = {
-            name: metric.measure(self, scores, target)
+            name: metric.measure(self, scores if metric.calibrated else self.bare(scores), target)
             for name, metric in self.metrics.items()
             if metric.measure and name in names
         }
@@ -224,6 +228,18 @@ class Task(nn.Module):
         raise UsageError(
             f"This {self.spec.task} model predicts nothing. Use `zoo embed` for its vectors."
         )
+
+    def table_of(self, data: GraphDataModule, rows: Tensor, **options: Any) -> pa.Table:
+        """`table`, from predictions or from what a model's `with_doubt` gave."""
+        if rows.ndim < 3:
+            return self.table(data, rows, **options)
+        return self.table(data, self.predictions(rows[..., 0]), doubt=rows, **options)
+
+    def deviations(self, doubt: Tensor | None) -> Tensor | None:
+        """The standard deviation of each prediction over the members, if there are members."""
+        if doubt is None or doubt.shape[-1] == 2:
+            return None
+        return torch.stack([self.predictions(each) for each in doubt[..., 2:].unbind(-1)]).std(0)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         """Where the model errs on these items, whose nodes have these degrees."""

@@ -19,6 +19,8 @@ WEIGHTS_REMARK = (
 _MAX_SCORES = 2**21
 # How far below the best score a class counts whose probability is exactly 0.
 _IMPOSSIBLE = -30.0
+# Members share their data and their blind spots, so their variance understates that of the error.
+_DISPUTE = 9.0
 
 
 class Calibration(TypedDict, total=False):
@@ -35,6 +37,8 @@ class Calibration(TypedDict, total=False):
     coverage: float
     count: int
     errors: list[float]
+    #: The errors' root mean square. With it, each of `errors` is divided by its `widening`.
+    usual_error: float
     #: Multiplies long-tailed amounts, so that they add up.
     balance: float
     #: Of several amounts, each one's own.
@@ -76,6 +80,20 @@ def calibration_error(confidence: Tensor, right: Tensor) -> Tensor:
     confidence = confidence.cpu().double()
     ranges = (15 * confidence).nan_to_num().long().clamp(max=14)
     return ranges.bincount(confidence - right.cpu().double()).abs().sum() / len(right)
+
+
+def widening(distance: Tensor, gaps: Tensor | None, usual_error: float) -> Tensor:
+    """How large an item's error is likely to be, against that of a familiar, undisputed one.
+
+    Dividing errors by it normalises conformal prediction (Papadopoulos et al., 2008): whatever
+    its form, the intervals keep their coverage.
+
+    Args:
+        distance: From the training items, of which nine in ten lie within 1.
+        gaps: Each member's from their mean, in the unit of `usual_error`.
+    """
+    disputed = 0.0 if gaps is None or not usual_error else gaps.square().mean(1) / usual_error**2
+    return (distance.clamp(min=1) + _DISPUTE * disputed).sqrt()
 
 
 def fit_errors(errors: np.ndarray) -> Calibration:

@@ -206,9 +206,12 @@ class Classification(Task):
         return [f"The prediction is {name!r} where its {kind} is at least {threshold:g}."]
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        deviations = self.deviations(options.pop("doubt", None))
         names, chosen = self.spec.class_names or [], self.decide(predictions, **options).numpy()
         columns = {"prediction": pa.array(names, pa.string()).take(chosen)}
         columns |= {f"prob_{name}": predictions[:, index] for index, name in enumerate(names)}
+        if deviations is not None:
+            columns["std"] = deviations[np.arange(len(chosen)), chosen]
         return prediction_table(data, columns)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:

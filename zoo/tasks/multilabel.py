@@ -157,12 +157,14 @@ class MultiLabel(SeveralTargets):
         ]
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        deviations = self.deviations(options.pop("doubt", None))
         columns, chosen = {}, self.decide(predictions, **options).numpy()
         for index, target in enumerate(self.spec.targets):
             name, classes = target["name"], target["classes"]
             event = name if says_yes_or_no(classes) else f"{name}={classes[target['positive']]}"
             columns[f"prediction_{name}"] = pa.array(classes, pa.string()).take(chosen[:, index])
             columns[f"prob_{event}"] = predictions[:, index]
+            columns |= {} if deviations is None else {f"std_{name}": deviations[:, index]}
         return prediction_table(data, columns)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:

@@ -150,12 +150,12 @@ class MultiOutput(SeveralTargets):
         return torch.stack([each.cpu() if each.is_mps else each for each in values], dim=1)
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        columns = {}
+        columns, doubt = {}, options.get("doubt")
         for index, (name, values) in enumerate(zip(self.names, predictions.T, strict=True)):
-            ends = self._calibrated(index).intervals(values, options.get("coverage"))
-            columns[f"prediction_{name}"] = values
-            columns |= {f"{end}_{name}": bound for end, bound in ends.items()}
+            own = None if doubt is None else doubt[:, index, None]
+            single = self._calibrated(index).columns(values, options.get("coverage"), own)
+            columns |= {f"{kind}_{name}": column for kind, column in single.items()}
         return prediction_table(data, columns)
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
-        return self._pictures("R²", partial(self._single, "r2"), scores, target, degrees)
+        return self._pictures("R²", partial(self._single, "r2"), self.bare(scores), target, degrees)

@@ -17,7 +17,7 @@ from zoo.outputs.pictures import Picture, by_degree, interval_coverage, scatter
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.amounts import Logged, balance, deviance, scale_of
 from zoo.tasks.base import Metric, Task
-from zoo.tasks.calibration import Calibration, error_bound, errors_needed, fit_errors
+from zoo.tasks.calibration import Calibration, error_bound, errors_needed, fit_errors, widening
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -138,11 +138,22 @@ class Regression(Task):
 
     @Metric(higher_is_better=False, calibrated=True, about="mean width of the intervals")
     def interval_width(self, scores: Tensor, target: Tensor) -> Tensor | None:
-        ends = self.intervals(self.predictions(scores.cpu()))
+        ends = self.intervals(self.predictions(scores.cpu()), doubt=scores)
         return (ends["upper"] - ends["lower"]).mean() if ends else None
 
     def _errors(self, scores: Tensor, target: Tensor) -> np.ndarray:
-        return self.scale.errors(*self._exact(scores, target)).numpy()
+        errors = self.scale.errors(*self._exact(scores, target))
+        return (errors / self._widening(scores, self.calibration)).numpy()
+
+    def _widening(self, doubt: Tensor | None, fitted: Calibration) -> Tensor:
+        """How many times wider each item's interval is than that of a familiar one."""
+        if doubt is None or doubt.ndim < 3 or "usual_error" not in fitted:
+            return torch.ones((), dtype=torch.float64)
+        doubt, gaps = doubt.cpu().double(), None
+        if doubt.shape[-1] > 2:
+            mean, members = self.scale.values(doubt[:, 0, :1]), self.scale.values(doubt[:, 0, 2:])
+            gaps = self.scale.errors(mean, members)
+        return widening(doubt[:, 0, 1], gaps, fitted["usual_error"])
 
     def _covered(self, scores: Tensor, target: Tensor, level: float) -> float | None:
         scores, target = _measured(scores, target)
@@ -167,13 +178,19 @@ class Regression(Task):
             factor = balance(predicted, true)
             fitted["balance"], predicted = factor * self.calibration["balance"], factor * predicted
         errors = self.scale.errors(predicted, true)
+        if scores.ndim == 3:
+            fitted["usual_error"] = float(errors.square().mean().sqrt())
+            errors = errors / self._widening(scores, fitted)
         return fitted | fit_errors(_measured(errors, target.cpu())[0].numpy())
 
-    def intervals(self, predictions: Tensor, level: float | None = None) -> dict[str, Tensor]:
+    def intervals(
+        self, predictions: Tensor, level: float | None = None, doubt: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """`lower` and `upper`, or nothing if the calibration cannot vouch for this level."""
         if (bound := error_bound(self.calibration, level or self.level)) is None:
             return {}
-        lower, upper = self.scale.ends(predictions, bound)
+        reach = (bound * self._widening(doubt, self.calibration)).to(predictions)
+        lower, upper = self.scale.ends(predictions, reach)
         return {"lower": lower.minimum(predictions), "upper": upper.maximum(predictions)}
 
     def constant(self, target: Tensor) -> Tensor:
@@ -210,12 +227,18 @@ class Regression(Task):
         return [self._about_intervals(coverage)]
 
     def predictions(self, output: Tensor) -> Tensor:
-        values = self.scale.values(output[:, 0])
+        values = self.scale.values(self.bare(output)[:, 0])
         return values * self.calibration["balance"] if "balance" in self.calibration else values
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        ends = self.intervals(predictions, options.get("coverage"))
-        return prediction_table(data, {"prediction": predictions, **ends})
+        columns = self.columns(predictions, options.get("coverage"), options.get("doubt"))
+        return prediction_table(data, columns)
+
+    def columns(
+        self, predictions: Tensor, level: float | None, doubt: Tensor | None
+    ) -> dict[str, Tensor]:
+        columns = {"prediction": predictions, **self.intervals(predictions, level, doubt)}
+        return columns if (std := self.deviations(doubt)) is None else columns | {"std": std}
 
     def pictures(self, scores: Tensor, target: Tensor, degrees: np.ndarray) -> dict[str, Picture]:
         true, predicted = _amounts(target).numpy(), self.predictions(scores).double().numpy()

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
-from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.examples import Items
 from datamodules.batching.loaders import EvaluationLoader, Share
+from datamodules.batching.sampler import Layerwise
 from zoo.module import GraphModule
 from zoo.outputs.pictures import MAX_POINTS, Picture, sample
 from zoo.tracking.colouring import colouring
@@ -39,7 +39,7 @@ def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[st
     if not tested:
         nodes = np.setdiff1d(nodes, data.parts.test)
     shown = nodes[sample(len(nodes), MAX_POINTS)]
-    vectors = _outputs(model, data, shown, embed=True).double().numpy()
+    vectors = model.outputs_of(data.scoring_sampler, shown, embed=True).double().numpy()
     pictures["embedding"] = _projection(vectors, data, shown)
     pictures["embedding"]["scope"] = _scope(len(shown), len(data.dataset.rows), "", rows)
     return {name: pictures[name] for name in (*NAMES, *pictures) if name in pictures}
@@ -69,8 +69,10 @@ def _score(model: GraphModule, data: GraphDataModule, items: Items) -> dict[str,
     if (needs := model.encoder.needs).common_neighbours:
         batch = EvaluationLoader(data.scoring_sampler, items, needs, True, Share(0, 1)).batch
         nodes = batch.graph.nodes
+    batch.graph = Layerwise(data.scoring_sampler, nodes)
     with model.evaluating():
-        scores = model.task.scores(_outputs(model, data, nodes, embed=False), batch)
+        amounts = model.task.wants.values  # Their intervals need the model's doubt too.
+        scores = model.scores(batch).cpu() if amounts else model.task.scores(model(batch), batch)
     task = copy.copy(model.task)
     task.spec = replace(task.spec, class_names=data.class_titles())
     return model.data_shape.error_pictures(
@@ -92,8 +94,3 @@ def _projection(vectors: np.ndarray, data: GraphDataModule, nodes: np.ndarray) -
 def _scope(count: int, total: int, stage: str, noun: str) -> str:
     share = f"{count:,}" if count == total else f"{count:,} of {total:,}"
     return " ".join(filter(None, [share, "validation" if stage == "val" else stage, noun]))
-
-
-def _outputs(model: GraphModule, data: GraphDataModule, nodes: np.ndarray, embed: bool) -> Tensor:
-    """Outputs or embeddings of sorted `nodes`, without the edges that the task holds out."""
-    return model.outputs_of(data.scoring_sampler, nodes, embed)

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -66,8 +65,11 @@ def layer_by_layer(
 ) -> Tensor:
     """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`."""
     if isinstance(encoder, Mixture):
-        run = partial(layer_by_layer, request=request, device=device, dtype=dtype, embed=False)
-        return encoder.mix(run, len(request.nodes)).cpu()
+
+        def run(member: Encoder, embed: bool) -> Tensor:
+            return layer_by_layer(member, request, device, dtype, embed)
+
+        return encoder.mix(run, len(request.nodes), embed).cpu()
     sampler, needs, depth = request.sampler, encoder.needs, encoder.depth(embed)
     if not isinstance(sampler, NetworkSampler):
         return _in_batches(encoder, request, widest(encoder), device, dtype, embed)

@@ -25,6 +25,8 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
         if name == "--refit":
             raise UsageError("--refit does not apply here. It is for `zoo fit`.")
     config = resolve([*flags, f"--model={MODELS.own_name('Constant')}"])
+    if config.ensemble > 1:
+        raise UsageError("zoo auto blends models of its own choice. Leave --ensemble out.")
     if not takes_one_device(config.trainer):
         raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
     if config.trainer["devices"] == "auto":

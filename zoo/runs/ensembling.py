@@ -1,0 +1,66 @@
+"""An ensemble's members, which train as runs of their own inside its folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch import nn
+
+from datamodules.errors import UsageError
+from zoo.config.resolved import Config
+from zoo.module import GraphModule
+from zoo.runs.finished import Run
+from zoo.storage import checkpoint as checkpoints
+from zoo.storage.records import Checkpoint, FlagValues, Member
+
+MEMBERS = "members"
+#: Apart by this much, the ensembles of two seeds share no member.
+_SEEDS_APART = 1000
+
+
+def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> None:
+    """Refuse what cannot be an ensemble, and a resumed run that would become one or cease to."""
+    if resumed is not None and ("members" in resumed) != (config.ensemble > 1):
+        raise UsageError("A resumed run stays one model, or an ensemble. Leave --ensemble out.")
+    if config.ensemble == 1:
+        return
+    if model.task.wants.pairs:
+        raise UsageError(
+            f"--ensemble averages the predictions of a target, and {model.task.spec.task} has "
+            "none: each seed's vectors lie in a space of their own. Leave it out."
+        )
+    net = config.given.get("model.net")
+    if not model.has_seed or isinstance(net, nn.Module) or "@" in str(net):
+        raise UsageError(
+            f"Every seed of {model.shown_name} would start alike, so it makes no ensemble. "
+            "Leave --ensemble out, or give the class of a model that draws its weights."
+        )
+
+
+def configs(config: Config, run_dir: Path, resumed: Checkpoint | None) -> Iterator[Config]:
+    """Each member's, which goes on from where an earlier attempt left it."""
+    earlier = config.ckpt_path.parent / MEMBERS if config.ckpt_path else None
+    chosen = checkpoints.read(checkpoints.locate(config.refit)) if config.refit else None
+    epochs = [each["best_epoch"] + 1 for each in chosen.get("members", [])] if chosen else []
+    for index in range(config.ensemble):
+        folder = run_dir / MEMBERS / str(index)
+        changes: FlagValues = {"ensemble": 1, "run_dir": str(folder), "wandb": None}
+        changes["seed_everything"] = (_SEEDS_APART * config.seed_everything + index) % 2**32
+        changes |= {"trainer.max_epochs": epochs[index]} if index < len(epochs) else {}
+        last = earlier / str(index) / "last.ckpt" if earlier else None
+        if not (last and last.exists()):
+            if resumed is not None and index < len(resumed["members"]):
+                raise UsageError(f"An ensemble resumes from its members, and {last} is missing.")
+            if resumed is not None:
+                (folder / "best.ckpt").unlink(missing_ok=True)  # A kill may have left it alone.
+            last = None
+        yield config.derive(changes | {"ckpt_path": str(last) if last else None})
+
+
+def described(member: Run) -> Member:
+    result = member.result
+    return {
+        "seed": result["seed"],
+        "epochs": result["epochs"],
+        "best_epoch": result["best_epoch"] or 0,
+        "score": result["metrics"].get(result["monitor"]),
+    }
