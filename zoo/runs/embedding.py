@@ -51,7 +51,9 @@ def embed(predictor: Predictor, grouping: Grouping, compare: bool = False) -> Em
         metrics = embeddings.community_metrics(data, found)
         groups = pa.array(found) if groups is None else groups
     if not (grouping.pool or group_by):
-        return Embedded(tables.node_table(data, columns), None, metrics)
+        others = predictor.model.task.other_vectors()
+        table = embeddings.with_others(tables.node_table(data, columns), others)
+        return Embedded(table, None, metrics)
     groups = pa.repeat("all", len(vectors)) if groups is None else groups
     table, pooled = embeddings.pool(vectors, groups, grouping.pool or "mean")
     for name, column in embeddings.vector_columns(pooled).items():

@@ -170,6 +170,10 @@ class Task(nn.Module):
         """The metrics without a method of their own, which need every node's vector."""
         return {}
 
+    def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
+        """The same metrics of simple rules, by what each predicts."""
+        return {}
+
     def uncalibrated(self, data: GraphDataModule) -> Calibration:
         """What holds without validation: it takes the class weights out of the probabilities."""
         return {}
@@ -198,6 +202,10 @@ class Task(nn.Module):
     def scores_of(self, answers: Tensor) -> Tensor | None:
         """The uncalibrated output that predicts just these targets, for a baseline."""
         return None
+
+    def other_vectors(self) -> dict[str, tuple[list[str], Tensor]]:
+        """By their kind, the names and the vectors of what it has learnt besides the nodes."""
+        return {}
 
     def remarks(self) -> list[str]:
         """Lines on how to read the metrics."""

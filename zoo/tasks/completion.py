@@ -111,7 +111,7 @@ class Completion(Task):
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
         with torch.no_grad():
-            return self._ranked(scorer(self.decoder, embed()), _triples(data), stage)
+            return self.ranked(scorer(self.decoder, embed()), _triples(data), stage)
 
     def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
         triples = _triples(data)
@@ -120,11 +120,12 @@ class Completion(Task):
         _, answers, relations = triples.trained.T
         shape = 2 * triples.num_relations, triples.num_nodes
         counts = scipy.sparse.csr_array((np.ones(len(answers), "f"), (relations, answers)), shape)
-        found = self._ranked(lambda q: torch.from_numpy(counts[q[:, 2]].toarray()), triples, stage)
+        found = self.ranked(lambda q: torch.from_numpy(counts[q[:, 2]].toarray()), triples, stage)
         del found["loss"]
         return {"the commonest answers to the relation": found}
 
-    def _ranked(self, score: Scorer, triples: HeldOutTriples, stage: str) -> dict[str, float]:
+    def ranked(self, score: Scorer, triples: HeldOutTriples, stage: str) -> dict[str, float]:
+        """The metrics of any way to score."""
         held, unseen = getattr(triples.parts, stage), triples.unseen.get(stage, 0)
         share = len(held) / (len(held) + unseen)
         if unseen:
