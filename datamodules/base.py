@@ -183,7 +183,7 @@ class GraphDataModule(DataOptions):
         """Identifies which of this graph's nodes or links are trained on."""
         if self.wants.links:
             order = "time" if self.split == "time" else self.split_seed + self.split_index
-            return f"{order} {self.val_size:g} {self.test_size:g}"
+            return f"{order} {self.val_size:g} {self.test_size:g}{' repeats' * self.repeats}"
         return key_of(self.parts.train)
 
     @property
@@ -282,6 +282,10 @@ class GraphDataModule(DataOptions):
     @cached_property
     def examples(self) -> Examples:
         return resolve_name((self.needs and self.needs.examples) or self.wants.examples)(self)
+
+    @cached_property
+    def rounds(self) -> Any:
+        return resolve_name("datamodules.examples.rounds:Rounds")(self)
 
     @cached_property
     def weight_of_class(self) -> np.ndarray | None:

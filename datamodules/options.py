@@ -21,7 +21,7 @@ from datamodules.network.structure import Network
 from datamodules.storage.addresses import SqlTable
 
 #: The options whose defaults follow the task.
-_BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives")
+_BY_TASK = ("direction", "scaling", "val_size", "test_size", "negatives", "repeats")
 
 
 class PairOptions(LightningDataModule):
@@ -40,6 +40,7 @@ class PairOptions(LightningDataModule):
             for ranking.
         rank_against: What mrr and hits@100 rank a held-out link against: all nodes, or the
             sampled non-links that auroc reads, which all links share as in OGB.
+        repeats: Count and offer the items that a user has had before. It needs times.
     """
 
     def __init__(
@@ -53,8 +54,10 @@ class PairOptions(LightningDataModule):
         hops: int = 2,
         negatives: int | None = None,
         rank_against: str = "all",
+        repeats: bool | None = None,
     ) -> None:
         super().__init__()
+        self.repeats = bool(repeats)
         self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops = p, q, hops
@@ -162,7 +165,10 @@ class DataOptions(PairOptions):
         self._check_ranges()
         if (negatives := kwargs.get("negatives")) is None:
             self.negatives = self.default("negatives")
-        given = zip(_BY_TASK, (direction, scaling, val_size, test_size, negatives), strict=True)
+        if (repeats := kwargs.get("repeats")) is None:
+            self.repeats = self.default("repeats")
+        by_task = direction, scaling, val_size, test_size, negatives, repeats
+        given = zip(_BY_TASK, by_task, strict=True)
         self._defaulted = [option for option, value in given if value is None]
         self._split_given = bool(split)
         self.check_honoured(self.shapes)
@@ -212,6 +218,7 @@ class DataOptions(PairOptions):
             "scaling": "tamed" if self.adapts else "none",
             "split": self.splits[0],
             "negatives": self.wants.negatives,
+            "repeats": False,
             "val_size": 0.05 if self.wants.links else 0.2,
             "test_size": 0.1 if self.wants.links else 0.2,
         }[option]

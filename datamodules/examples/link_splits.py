@@ -40,17 +40,15 @@ def per_source(sources: np.ndarray, count: int, rng: np.random.Generator) -> np.
     return order[np.argsort(np.where(rank > 0, place, 0), kind="stable")[len(order) - count :]]
 
 
-def first_times(graph: Graph, links: np.ndarray) -> np.ndarray:
-    """When each link first arose. `links` has the lesser node first, sorted by the greater."""
+def link_events(graph: Graph, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge's row of `links`, and its time. Links run from the lesser node, by the greater."""
     if graph.edge_time is None:
         raise UsageError("--data.split time needs the edges' times. Check --data.time_column.")
     lesser, greater = np.sort(graph.edges, axis=0).astype(np.int64)
     real = lesser != greater
     keys = links[:, 1].astype(np.int64) * graph.num_nodes + links[:, 0]
     link = np.searchsorted(keys, (greater * graph.num_nodes + lesser)[real])
-    times = np.full(len(links), np.inf)
-    np.minimum.at(times, link, graph.edge_time[real])
-    return times
+    return link, graph.edge_time[real]
 
 
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:

@@ -14,8 +14,8 @@ from datamodules.core.splits import time_borders
 from datamodules.errors import UsageError
 from datamodules.examples.link_splits import (
     adjacency_before,
-    first_times,
     held_out_counts,
+    link_events,
     per_source,
 )
 from datamodules.examples.non_links import Unlinked
@@ -49,19 +49,33 @@ class HeldOutLinks(NodePairs):
         whole = undirected_adjacency(data)
         links = whole.edges().T
         links = links[links[:, 0] < links[:, 1]]
-        num_val, num_test = held_out_counts(data.val_size, data.test_size, len(links))
+        total = data.graph.edges.shape[1] if data.repeats else len(links)
+        num_val, num_test = held_out_counts(data.val_size, data.test_size, total)
         rng = np.random.default_rng(data.split_seed + data.split_index)
+        #: The part of the split, from 0, in which each link first arose. Set only with repeats.
+        self._first_part: np.ndarray | None = None
+        if data.repeats and data.split != "time":
+            raise UsageError(
+                "--data.repeats needs a split by time, which tells a repeat from its first time. "
+                "Give --data.time_column, or leave the option out."
+            )
         if data.provenance.holds_nothing_out:
             chosen, num_val = np.zeros(0, np.int64), 0
         elif data.split == "time":
-            chosen, num_val = self._hide_latest(links, num_val, num_test)
+            chosen, num_val = self._hide_latest(links)
         else:
             chosen, num_val = self._hide_at_random(links, num_val, num_test, rng)
         trained = self.sees(*links.T)
-        trained[chosen] = False
+        again = np.zeros(len(chosen), bool)
+        if self._first_part is not None:
+            again = self._first_part[chosen] <= (np.arange(len(chosen)) >= num_val)
+        trained[chosen[~again]] = False
         self._training_links = links[trained]
         # A time decides what is hidden, also where the model has seen it.
-        new = self._are_new(links[chosen], num_val)
+        # Having seen a repeated link is no fault, unless first ones show that the border moved.
+        new = np.ones(len(chosen), bool)
+        if not self._are_new(links[chosen[~again]], int(np.sum(~again[:num_val]))).all():
+            new = self._are_new(links[chosen], num_val)
         chosen, num_val = chosen[new], int(new[:num_val].sum())
         held = links[chosen]
         if self.two_kinds:
@@ -93,19 +107,23 @@ class HeldOutLinks(NodePairs):
         """Whether each may be scored in its part, given what a trained model has seen."""
         return self.data.provenance.may_score(held, 1 + (np.arange(len(held)) >= num_val))
 
-    def _hide_latest(
-        self, links: np.ndarray, num_val: int, num_test: int
-    ) -> tuple[np.ndarray, int]:
+    def _hide_latest(self, links: np.ndarray) -> tuple[np.ndarray, int]:
         """The validation links and then the test links, and how many the former are."""
-        graph = self.data.graph
-        times = first_times(graph, links)
-        val_from, test_from = self.borders = time_borders(times, num_val, num_test)
-        val = np.flatnonzero((times >= val_from) & (times < test_from))
-        self.adjacency = adjacency_before(graph, val_from, self.data.direction)
+        data, first = self.data, np.full(len(links), np.inf)
+        link, times = link_events(data.graph, links)
+        np.minimum.at(first, link, times)
+        if not data.repeats:
+            link, times = np.arange(len(links)), first
+        self.borders = time_borders(times, data.val_size, data.test_size)
+        if data.repeats:
+            self._first_part = np.searchsorted(self.borders, first, "right")
+        part = np.searchsorted(self.borders, times, "right")
+        val, test = (np.unique(link[part == each]) for each in (1, 2))
+        self.adjacency = adjacency_before(data.graph, self.borders[0], data.direction)
         # A node that has no edge yet may be known only from a later one.
-        present = np.unique(self.adjacency.edges())
+        present = np.flatnonzero(np.bincount(self.adjacency.edges().ravel()))
         self.pool = present if self.pool is None else np.intersect1d(present, self.pool)
-        return np.concatenate([val, np.flatnonzero(times >= test_from)]), len(val)
+        return np.concatenate([val, test]), len(val)
 
     def _other_destinations(
         self, whole: Adjacency, sources: np.ndarray, rng: np.random.Generator

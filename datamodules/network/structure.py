@@ -30,7 +30,7 @@ class Network(Structure):
     shape, title = "network", "one graph"
     options = (
         Structure.options
-        | {"direction", "fanout", "inductive", "negatives", "rank_against"}
+        | {"direction", "fanout", "inductive", "negatives", "rank_against", "repeats"}
         | {"pairs", "walk_length", "walks_per_node", "window", "p", "q", "hops"}
     )
 

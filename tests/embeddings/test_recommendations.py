@@ -18,7 +18,7 @@ from datamodules.examples.non_links import Unlinked
 from tests.core.graphs import quiet_trainer
 from zoo.models import GCN, GraphSAGE, LightGCN
 from zoo.outputs import ranks
-from zoo.tasks import lists
+from zoo.tasks import list_metrics, list_rules
 
 FILMS = Path(__file__).parents[2] / "examples" / "films"
 VIEWS = pd.read_csv(FILMS / "views.csv")
@@ -70,16 +70,19 @@ def reference(scores, data, stage):
 )
 def test_metrics_and_baseline_match_sorted_lists_and_pygs_lightgcn(make, monkeypatch):
     monkeypatch.setattr(ranks, "CHUNK_SCORES", 1000)
+    monkeypatch.setattr(list_rules, "half_lives", lambda rounds: [np.inf])
     torch.manual_seed(0)
     model, given, trainer = LightGCN(hidden=8).double(), make(), quiet_trainer(precision="64-true")
     data = model.attach(given)
     peer = PyGLightGCN(data.graph.num_nodes, 8, 3).double()
     peer.embedding.weight.data = model.encoder.vectors.weight.data
-    trained = torch.from_numpy(np.unique(np.sort(data.examples.links), axis=0).T).long()
-    edges = torch.cat([trained, trained.flip(0)], 1)
-    vectors = peer.get_embedding(edges).detach().numpy()
-    popularity = np.tile(np.bincount(edges[0], minlength=len(vectors)), (len(vectors), 1))
+    links = np.unique(np.sort(data.examples.links), axis=0)
     for stage, run in (("val", trainer.validate), ("test", trainer.test)):
+        if stage == "test" and data.split == "time":
+            links = np.vstack([links, links_of(data, "val")])
+        edges = torch.from_numpy(np.vstack([links, links[:, ::-1]]).T).long()
+        vectors = peer.get_embedding(edges).detach().numpy()
+        popularity = np.tile(np.bincount(edges[0], minlength=len(vectors)), (len(vectors), 1))
         (found,) = run(model, datamodule=given, verbose=False)
         for prefix, scores in (("", vectors @ vectors.T), ("popularity_", popularity)):
             for name, value in reference(scores, data, stage).items():
@@ -114,13 +117,13 @@ def test_the_defaults_follow_the_task_and_the_graphs_size():
 
 
 def test_equal_and_undefined_scores_earn_no_top_rank():
-    scores = torch.tensor([[1.0, 1, 1, 1], [0, torch.nan, 2, 1]])
+    scores = np.array([[1.0, 1, 1, 1], [0, np.nan, 2, 1]])
     assert ranks.ranks_of(scores, np.array([0, 0, 1]), np.array([0, 3, 1])).tolist() == [1, 4, 4]
 
 
 def test_a_large_graph_is_ranked_for_a_sample_and_says_so(monkeypatch):
-    monkeypatch.setattr(lists, "MAX_SCORES", {"val": 0})
-    monkeypatch.setattr(lists, "MIN_SAMPLE", 20)
+    monkeypatch.setitem(list_metrics.MAX_SCORES, "val", 0)
+    monkeypatch.setattr(list_metrics, "MIN_SAMPLE", 20)
     model = LightGCN()
     quiet_trainer().validate(model, datamodule=films(), verbose=False)
     assert "fixed sample: 20 of" in model.task.remarks()[1]

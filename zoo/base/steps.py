@@ -1,8 +1,9 @@
 """The one place with step logic: training, evaluation and prediction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.batching.sampler import Layerwise, Sampler
+from datamodules.core.adjacency import Adjacency
 from datamodules.core.checks import oversized_inputs
 from datamodules.errors import UsageError
 from zoo.base.building import Building
@@ -227,9 +229,13 @@ class Steps(Building):
             metrics |= task.measure(scores, target, names)
             metrics |= {} if fitting else task.totals(task.bare(scores), target)
             if set(names) - metrics.keys():
-                metrics |= task.measure_vectors(lambda: self._scored_vectors(data), data, stage)
-        metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in metrics.items()}
-        if fitting:
+                metrics |= task.measure_vectors(partial(self._scored_vectors, data), data, stage)
+        self._log_stage(stage, metrics)
+
+    def _log_stage(self, stage: str, values: Mapping[str, Tensor | float]) -> None:
+        task, data = self.task, self._datamodule().in_use
+        metrics = {f"{stage}/{name}": torch.as_tensor(value) for name, value in values.items()}
+        if self.trainer.state.fn == "fit":
             task.calibration = task.uncalibrated(data)
             if task.monitor not in metrics:
                 raise UsageError(
@@ -242,9 +248,10 @@ class Steps(Building):
         else:
             self.log_dict(metrics, batch_size=1)
 
-    def _scored_vectors(self, data: GraphDataModule) -> Tensor:
-        rows = np.arange(len(data.dataset.rows))
-        return self.outputs_of(data.scoring_sampler, rows, embed=not data.wants.links)
+    def _scored_vectors(self, data: GraphDataModule, edges: Adjacency | None = None) -> Tensor:
+        sampler: Any = data.scoring_sampler
+        sampler = sampler if edges is None else sampler.with_adjacency(edges)
+        return self.outputs_of(sampler, np.arange(len(data.dataset.rows)), not data.wants.links)
 
     def answer(self, batch: Batch, wanted: Output) -> Tensor:
         """A row for each item, on the CPU. Those for a `table` go to `Task.table_of`."""

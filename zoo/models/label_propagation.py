@@ -1,19 +1,16 @@
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Block, Subgraph
-from datamodules.batching.walks import has_edges
-from datamodules.core.drift import spread_out
 from datamodules.core.rows import Rows
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.direct import DirectModel
+from zoo.models.known_nodes import has_most_of, keys_of, places, sampled_edges
 from zoo.models.stacked import MAX_LAYERS
 from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
@@ -23,7 +20,6 @@ from zoo.values import SearchSpace
 
 # Keeps the loss finite where no label of a node's true class has reached it.
 _LEAST_SHARE = 1e-3
-_SAMPLED_EDGES = 2_000
 
 
 class Spreading(Offset):
@@ -52,16 +48,8 @@ class Spreading(Offset):
 
     def place(self, nodes: Rows) -> int:
         """Find the training nodes among `nodes`, and count them."""
-        rows = pd.Index(self.known["keys"].numpy()).get_indexer(_keys(nodes))
-        self.rows = torch.from_numpy(np.append(rows, -1))  # A newcomer's number is -1.
-        return int(np.count_nonzero(rows >= 0))
-
-    def has_its_edges(self, data: GraphDataModule) -> bool:
-        """Whether most of the sampled edges between nodes that are still here are here too."""
-        keys = self.known.get("edges", torch.zeros(0).long()).numpy().ravel()
-        pairs = pd.Index(_keys(data.dataset.rows)).get_indexer(keys).reshape(-1, 2)
-        pairs = pairs[(pairs >= 0).all(axis=1)]
-        return 2 * int(has_edges(data.adjacency, pairs).sum()) > len(pairs)
+        self.rows = places(keys_of(nodes), self.known["keys"])
+        return int((self.rows >= 0).sum())
 
     def begin(self, graph: Subgraph) -> State:
         rows = self.rows[graph.nodes.cpu()]
@@ -121,7 +109,8 @@ class LabelPropagation(DirectModel):
                 "LabelPropagation spreads the labels of its training nodes, and this is another "
                 "graph, which has none of them."
             )
-        if not (data.accept_drift or self.encoder.has_its_edges(data)):
+        edges = self.encoder.known.get("edges", torch.zeros(0).long())
+        if not (data.accept_drift or has_most_of(data, edges)):
             raise UsageError(
                 f"LabelPropagation would spread the labels of {found:,} training nodes with the "
                 "same ids, but the edges do not show that these are the same nodes. If they are, "
@@ -138,19 +127,11 @@ class LabelPropagation(DirectModel):
             # Newton's step from the constant. For a squared error it is the labels' mean.
             first, mass = labels.slopes(encoder.offset.float(), torch.eye(encoder.out_width))
             total = -first
-        keys, adjacency = torch.from_numpy(_keys(nodes)), labels.data.adjacency
-        edges = adjacency.edges().T[spread_out(len(adjacency.cols), _SAMPLED_EDGES)]
+        keys = keys_of(nodes)
+        edges = sampled_edges(labels.data, keys)
         seeds = torch.cat([total, mass], 1)
-        encoder.known = {"keys": keys[labels.nodes], "seeds": seeds, "edges": keys[edges]}
+        encoder.known = {"keys": keys[labels.nodes], "seeds": seeds, "edges": edges}
         encoder.place(nodes)
 
     def learn(self, labels: Labels) -> Tensor:
         return self.outputs_of(labels.sampler, labels.nodes)
-
-
-def _keys(nodes: Rows) -> np.ndarray:
-    """Hashes of the ids, so that a checkpoint holds tensors and no list of names."""
-    if nodes.ids is None:
-        return np.arange(len(nodes))
-    ids = nodes.ids.to_numpy(zero_copy_only=False)
-    return pd.util.hash_array(ids, categorize=False).view(np.int64)

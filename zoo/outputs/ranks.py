@@ -1,31 +1,69 @@
-"""Scores every candidate for a node's next link, a few nodes at a time."""
+"""Scores every item for some users, a few users at a time."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.compiling import kernel
+from datamodules.core.histories import Histories, Round
+from zoo.ops import threads
 
+#: Gives a new array, with a row of all items' scores for each history.
+Scorer: TypeAlias = Callable[[Histories], np.ndarray]
 #: Scores held at once.
-CHUNK_SCORES = 2**23
+CHUNK_SCORES = 2**22
 
 
-def candidate_scores(
-    score: Callable[[np.ndarray], Tensor], nodes: np.ndarray, candidates: range, known: Adjacency
-) -> Iterator[tuple[slice, Tensor]]:
-    """Stretches of `nodes`, with their `score` for each candidate, or -inf for no new link."""
-    height = max(1, CHUNK_SCORES // len(candidates))
-    for start in range(0, len(nodes), height):
-        some = nodes[start : start + height]
-        scores = score(some)
-        owners, linked = entries(known, some)
-        scores.numpy()[owners, linked - candidates.start] = -np.inf
-        if candidates.start == 0:
-            scores.numpy()[np.arange(len(some)), some] = -np.inf
-        yield slice(start, start + height), scores
+def offered_scores(
+    score: Scorer, moment: Round, asked: Histories
+) -> Iterator[tuple[Histories, np.ndarray]]:
+    """Stretches of `asked`, with their scores, which are -inf for what their lists leave out."""
+    height = max(1, CHUNK_SCORES // asked.num_items)
+    for start in range(0, max(len(asked), 1), height):
+        some = asked.take(np.arange(start, min(start + height, len(asked))))
+        yield some, moment.bar(score(some), some)
+
+
+def best_items(
+    score: Scorer, moment: Round, asked: Histories, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `top`, for each of these histories."""
+    parts = [top(scores, count) for _, scores in offered_scores(score, moment, asked)]
+    best, items = map(np.concatenate, zip(*parts, strict=True))
+    return best, items
+
+
+def top(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best scores and their columns, in the order of `ranks_of`, padded with -inf."""
+    best = np.full((len(scores), min(count, scores.shape[1])), -np.inf, scores.dtype)
+    columns = np.zeros(best.shape, np.int32)
+    threads.run(_top, threads.parts_for(scores.size), scores, best, columns)
+    return best, columns
+
+
+@kernel()
+def _top(part: int, parts: int, scores: np.ndarray, best: np.ndarray, columns: np.ndarray) -> None:
+    for r in range(part, len(scores), parts):
+        keep_best(scores[r], best[r], columns[r])
+
+
+@kernel()
+def keep_best(row: np.ndarray, best: np.ndarray, columns: np.ndarray) -> None:
+    """Inserts the entries of `row` that exceed the last of the falling `best`."""
+    for start in range(0, len(row), 64):
+        block, least, above = row[start : start + 64], best[-1], 0
+        # Most blocks hold nothing, which this loop finds with vector instructions.
+        for j in range(len(block)):
+            above += block[j] > least
+        for j in range(len(block) if above else 0):
+            if block[j] > best[-1]:
+                place = len(best) - 1
+                while place > 0 and best[place - 1] < block[j]:
+                    best[place], columns[place] = best[place - 1], columns[place - 1]
+                    place -= 1
+                best[place], columns[place] = block[j], start + j
 
 
 def entries(adjacency: Adjacency, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,10 +75,10 @@ def entries(adjacency: Adjacency, nodes: np.ndarray) -> tuple[np.ndarray, np.nda
     return owners, adjacency.cols[np.arange(len(owners)) + shifts[owners]]
 
 
-def ranks_of(scores: Tensor, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def ranks_of(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Each entry's place in its row, from 1. Of equal scores, the earlier column comes first."""
     ranks = np.empty(len(rows), np.int64)
-    _count_ahead(scores.numpy(), rows, columns.astype(np.int64), ranks)
+    _count_ahead(scores, rows, columns.astype(np.int64), ranks)
     return ranks
 
 
@@ -58,17 +96,3 @@ def _count_ahead(
         for j in range(len(later)):
             behind += later[j] <= own
         ranks[i] = len(row) - behind
-
-
-def popular_for_newcomers(
-    score: Callable[[np.ndarray], Tensor], degrees: np.ndarray, candidates: range
-) -> Callable[[np.ndarray], Tensor]:
-    """`score`, except that a node without a link scores each candidate by its number of links."""
-
-    def scores_of(nodes: np.ndarray) -> Tensor:
-        scores = score(nodes)
-        if len(new := np.flatnonzero(degrees[nodes] == 0)):
-            scores[new] = torch.from_numpy(degrees[candidates.start : candidates.stop]).to(scores)
-        return scores
-
-    return scores_of

@@ -62,6 +62,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.at": None,
         "data.all_new": False,
         "data.allow_unused": True,
+        "data.repeats": False,
     },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.

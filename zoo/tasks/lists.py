@@ -1,9 +1,8 @@
-"""How high each node's held-out links stand in its list of all candidates."""
+"""The part of the link tasks that makes and scores each node's list."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -11,144 +10,172 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
+from datamodules.core.adjacency import Adjacency
+from datamodules.core.histories import Histories, Round
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.examples.links import HeldOutLinks
-from datamodules.network.bipartite import end_ranges
 from zoo.decoders import Decoder
 from zoo.decoders.dot import Dot
-from zoo.outputs.ranks import candidate_scores, entries, popular_for_newcomers, ranks_of
+from zoo.ops.backends import widened
+from zoo.outputs.ranks import Scorer
 from zoo.tasks.base import Metric
+from zoo.tasks.list_metrics import measure, sampled_users
+from zoo.tasks.list_rules import chosen_history, chosen_trend, from_history, popular
 from zoo.tasks.pairs import PairTask
 
-NAMES = ("recall@10", "ndcg@10", "mrr", "hits@100")
-#: Before a metric's name, it stands for the baseline that lists the most linked candidates first.
+NAMES = ("recall@10", "ndcg@10", "map@10", "mrr", "hits@100", "coverage@10")
+#: Before a metric's name, it stands for the baseline that lists what is popular now.
 BASELINE = "popularity_"
-#: Past this many scores, a stage ranks for a sample of the nodes. Validation runs every epoch.
-MAX_SCORES = {"val": 2**30, "test": 2**33}
-MIN_SAMPLE = 1000
-_GAINS = 1 / np.log2(np.arange(10) + 2)
+#: For `top_k`, even a slow decoder runs on every pair of nodes, so their number is limited.
+MAX_DECODED_NODES = 10_000
 
 
-class Lists:
-    """The lists of one stage.
-
-    Attributes:
-        nodes: Those whose lists are scored.
-        num_eligible: How many nodes have a held-out link.
-    """
-
-    def __init__(self, links: HeldOutLinks, stage: str) -> None:
-        self.degrees = np.diff(links.known_before("val").indptr)
-        self.wanted, self.known = links.held_out(stage), links.known_before(stage)
-        starts, self.candidates = end_ranges(links.data.graph)
-        self.nodes = np.flatnonzero(np.diff(self.wanted.indptr)[: len(starts)])
-        self.num_eligible = len(self.nodes)
-        if len(self.nodes) > (most := max(MIN_SAMPLE, MAX_SCORES[stage] // len(self.candidates))):
-            rng = np.random.default_rng(links.data.split_seed)
-            self.nodes = np.sort(rng.choice(self.nodes, most, replace=False))
-
-    def measure(self, score: Callable[[np.ndarray], Tensor]) -> dict[str, float]:
-        """`score` gives some nodes' rows of scores, with a column for each candidate."""
-        parts = []
-        for rows, scores in candidate_scores(score, self.nodes, self.candidates, self.known):
-            owners, wanted = entries(self.wanted, self.nodes[rows])
-            parts.append(ranks_of(scores, owners, wanted - self.candidates.start))
-        ranks, sizes = np.concatenate(parts), np.diff(self.wanted.indptr)[self.nodes]
-        starts = np.cumsum(sizes) - sizes
-        gains = np.where(ranks <= 10, 1 / np.log2(ranks + 1), 0)
-        values = (
-            np.add.reduceat(ranks <= 10, starts, dtype=float) / sizes,
-            np.add.reduceat(gains, starts) / np.cumsum(_GAINS)[sizes.clip(max=10) - 1],
-            1 / np.minimum.reduceat(ranks, starts),
-            ranks <= 100,
-        )
-        return {name: float(each.mean()) for name, each in zip(NAMES, values, strict=True)}
-
-    @cached_property
-    def baseline(self) -> dict[str, float]:
-        degrees = torch.from_numpy(self.degrees[self.candidates]).float()
-        found = self.measure(lambda nodes: degrees.repeat(len(nodes), 1))
-        return {BASELINE + name: value for name, value in found.items()}
-
-
-_made: WeakKeyDictionary[HeldOutLinks, dict[str, Lists]] = WeakKeyDictionary()
-
-
-def lists_of(links: HeldOutLinks, stage: str) -> Lists:
-    """Made once for each split, and never kept on a model, which may be copied or pickled."""
-    stages = _made.setdefault(links, {})
-    if stage not in stages:
-        stages[stage] = Lists(links, stage)
-    return stages[stage]
+def _share(name: str, about: str) -> Metric:
+    return Metric(higher_is_better=True, percent=True, name=name, about=about)
 
 
 class ListTask(PairTask):
-    """The part of the link tasks that makes and scores each node's list."""
+    """Attributes:
+    recommender: The scorer of a round, for a model that has no vectors to decode.
+    """
 
     table_options = ("pairs", "top_k")
-    recall = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="recall@10",
-        about="share of a node's held-out links in its top 10",
-    )
-    ndcg = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="ndcg@10",
-        about="like recall@10, but higher places count more",
-    )
+    always_ranks = False
+    recall = _share("recall@10", "share of a node's held-out links in its top 10")
+    ndcg = _share("ndcg@10", "like recall@10, but higher places count more")
+    map = _share("map@10", "mean precision at the hits in the top 10")
     mrr = Metric(higher_is_better=True, about="mean of 1 / rank: how near the top links come")
-    hits = Metric(
-        higher_is_better=True,
-        percent=True,
-        name="hits@100",
-        about="share of held-out links that rank in the top 100",
-    )
+    hits = _share("hits@100", "share of held-out links that rank in the top 100")
+    coverage = _share("coverage@10", "share of the catalogue that is in someone's top 10")
 
     def __init__(self, spec: GraphSpec) -> None:
         super().__init__(spec)
         self.decoder: Decoder = Dot(0)
+        self.recommender: Callable[[Round], Scorer] | None = None
         self._remarks: dict[str, str] = {}
-        self._newcomers: dict[str, int] = {}
+        self._counts: dict[str, dict[str, int]] = {}
 
     def measure_lists(
-        self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
+        self, embed: Callable[..., Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
-        """The metrics of each node's list of all candidates."""
+        """The metrics of each user's list of all items. `embed` may be given other edges."""
         if not self.decoder.ranks_all:
             raise UsageError(
                 "This --model.link_decoder is too slow to rank all nodes in every epoch. For "
                 "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
             )
-        links = data.examples
-        assert isinstance(links, HeldOutLinks)
-        lists = lists_of(links, stage)
-        self._remarks[""] = "The popularity rows rank the candidates by their links in training."
-        if len(lists.nodes) < lists.num_eligible:
+
+        def scorer(moment: Round) -> Scorer:
+            if self.recommender:
+                return self.recommender(moment)
+            edges = data.rounds.adjacency(moment)
+            vectors = embed(edges) if edges else embed()
+            return self.of_vectors(vectors, edges or data.examples.adjacency, data, moment)
+
+        rounds, known = data.rounds(stage), _known(data)
+        self._note(data, stage, known[np.concatenate(sampled_users(rounds, stage))])
+        baseline = rounds[0].once(_popular_metrics, data, stage)
+        shown = {BASELINE + name: baseline[name] for name in NAMES if name != "coverage@10"}
+        return measure(scorer, rounds, stage, known) | shown
+
+    def _note(self, data: GraphDataModule, stage: str, known: np.ndarray) -> None:
+        self._counts[stage] = {"known users": int(known.sum()), "newcomers": int(np.sum(~known))}
+        trend = chosen_trend(data.rounds.for_choosing())[0]["trend"]
+        recent = f", with a half-life of {trend:,g} (days, for dates)" * (trend < np.inf)
+        self._remarks[""] = f"The popularity rows rank the items by their users so far{recent}."
+        if not known.all():
+            self._remarks["new"] = "Newcomers are the users who have no link in training."
+        if len(known) < (total := sum(len(each.users) for each in data.rounds(stage))):
             self._remarks[stage] = (
-                f"The {stage} rankings are those of a fixed sample: {len(lists.nodes):,} of "
-                f"{lists.num_eligible:,} nodes."
+                f"The {stage} rankings are those of a fixed sample: {len(known):,} of "
+                f"{total:,} nodes."
             )
-        score: Callable[[np.ndarray], Tensor] = partial(
-            self.decoder.of_candidates, embed(), candidates=lists.candidates, graph=links.adjacency
-        )
-        if self.knows_only_links and (new := int((lists.degrees[lists.nodes] == 0).sum())):
-            score = popular_for_newcomers(score, lists.degrees, lists.candidates)
-            self._newcomers[stage] = new
-            self._remarks["new"] = "Newcomers have no link in training, and get the popular list."
-        with torch.no_grad():
-            return lists.measure(score) | lists.baseline
+
+    def of_vectors(
+        self, vectors: Tensor, edges: Adjacency, data: GraphDataModule, moment: Round
+    ) -> Scorer:
+        """The decoder's scores, or the popular list where the model knows nothing of a user."""
+
+        @torch.no_grad()
+        def score(some: Histories) -> np.ndarray:
+            rows = self.decoder.of_candidates(vectors, some.users, data.rounds.items, edges).numpy()
+            if len(blank := self._blank(vectors, some)):
+                rows[blank] = _fallback(data, moment)(some.take(blank))
+            return rows
+
+        return score
+
+    def _blank(self, vectors: Tensor, some: Histories) -> np.ndarray:
+        unknown = (some.sizes == 0) | ~vectors[some.users].numpy().any(axis=1)
+        return np.flatnonzero(unknown & (self.knows_only_links or self.always_ranks))
+
+    def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
+        """Of the popular list and, with repeats, the user's own, the better on validation."""
+        if stage not in self._counts:
+            return {}
+        rounds, choosing = data.rounds(stage), data.rounds.for_choosing()
+        if data.repeats and (own := chosen_history(choosing))[1] > chosen_trend(choosing)[1]:
+            scorer = partial(from_history, settings=own[0])
+            return {"what the user had before": measure(scorer, rounds, stage, _known(data))}
+        return {"what is popular now": rounds[0].once(_popular_metrics, data, stage)}
+
+    def note_choices(self, choices: str) -> None:
+        if choices:
+            self._remarks["choices"] = f"The model's settings: {choices}."
 
     def list_counts(self, stage: str) -> dict[str, int]:
-        return {"newcomers": self._newcomers[stage]} if stage in self._newcomers else {}
+        return self._counts.get(stage, {})
 
     def remarks(self) -> list[str]:
         return list(self._remarks.values())
 
+    def scorer(self, data: GraphDataModule, predictions: Tensor) -> Scorer:
+        """That of `zoo predict`, given every node's vector."""
+        (moment,) = data.rounds("predict")
+        if self.recommender:
+            return self.recommender(moment)
+        return self.of_vectors(widened(predictions.detach().cpu()), data.adjacency, data, moment)
+
+    @torch.no_grad()
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        from zoo.outputs.links import link_table  # It brings DuckDB, which training does not need.
+        from zoo.outputs import links  # It brings DuckDB, which training does not need.
 
         pairs, top_k = options.get("pairs"), options.get("top_k")
-        return link_table(self.decoder, predictions, data, pairs, top_k, self.knows_only_links)
+        if pairs is not None and top_k is not None:
+            raise UsageError("Give either --pairs or --top_k, not both.")
+        score = self.scorer(data, predictions)
+        if pairs is None:
+            if not self.decoder.ranks_all and len(predictions) > MAX_DECODED_NODES:
+                raise UsageError(
+                    f"This model's decoder can list new links for at most {MAX_DECODED_NODES:,} "
+                    f"nodes, and the graph has {len(predictions):,}. Score chosen pairs with "
+                    "--pairs."
+                )
+            return links.list_table(score, data, top_k)
+
+        def of_pairs(found: np.ndarray) -> np.ndarray:
+            if self.recommender:
+                return links.scores_of_pairs(score, data, found)
+            vectors = widened(predictions.detach().cpu())
+            scores = self.decoder.of_pairs(vectors, found, data.adjacency).numpy()
+            (moment,) = data.rounds("predict")
+            if len(rows := np.flatnonzero(np.isin(found[:, 0], self._blank(vectors, moment.past)))):
+                scores[rows] = links.scores_of_pairs(_fallback(data, moment), data, found[rows])
+            return scores
+
+        return links.pair_table(of_pairs, data, pairs)
+
+
+def _known(data: GraphDataModule) -> np.ndarray:
+    """Whether each user has a link in training."""
+    return data.rounds("val")[0].past.sizes > 0
+
+
+def _fallback(data: GraphDataModule, moment: Round) -> Scorer:
+    """The popular list. Data to predict for has no validation, and may be too small to split."""
+    choosing = data.rounds.for_choosing("predict" if moment.wanted is None else "val")
+    return popular(moment, chosen_trend(choosing)[0])
+
+
+def _popular_metrics(first: Round, data: GraphDataModule, stage: str) -> dict[str, float]:
+    return measure(partial(_fallback, data), data.rounds(stage), stage, _known(data))

@@ -1,0 +1,124 @@
+"""The base of models that list items from users' histories, with no vector for any node."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
+from datamodules.core.histories import Round
+from datamodules.core.spec import GraphSpec
+from datamodules.errors import UsageError, check_range
+from datamodules.examples.rounds import Rounds
+from zoo.models.direct import DirectModel
+from zoo.nn.offset import Offset
+from zoo.outputs.ranks import Scorer
+from zoo.tasks.list_metrics import Grids, Settings, choose
+from zoo.tasks.list_rules import chosen_trend, half_lives
+from zoo.tasks.ranking import Ranking
+from zoo.values import Defaults
+
+
+class Choices(Offset):
+    """Holds what was learnt, as plain values."""
+
+    differentiable = False
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self.chosen: dict[str, Any] = {}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.chosen
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.chosen = state
+
+
+class Recommender(DirectModel):
+    """Training chooses settings. All else is computed from the events before the lists' moment.
+
+    So a trained model takes in new users, items and events as they come.
+    """
+
+    tasks = ("ranking",)
+    preferred_task = "ranking"
+    run_defaults: ClassVar[Defaults] = {"ranking": {"max_epochs": 1}}
+    #: The values to try of the settings that are slow to change.
+    costly: ClassVar[Grids] = {}
+    encoder: Choices
+    task: Ranking
+
+    @staticmethod
+    def scorer(moment: Round, settings: Any) -> Scorer:
+        """Does the work that depends on all users, so that a call costs only its own users'."""
+        raise NotImplementedError
+
+    @classmethod
+    def grids(cls, rounds: list[Round]) -> Grids:
+        """The values to try of each setting, in the order in which the settings are chosen."""
+        own = [0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0] if rounds and rounds[0].repeats else [0.0]
+        trend = [chosen_trend(rounds)[0]["trend"]]
+        return {"trend": trend, "half_life": half_lives(rounds), "own": own, **cls.costly}
+
+    @classmethod
+    def best_settings(cls, rounds: list[Round], **given: Any) -> tuple[Settings, float]:
+        """Those with the best NDCG in these rounds, and that NDCG."""
+        grids = {k: v if given.get(k) is None else [given[k]] for k, v in cls.grids(rounds).items()}
+        return choose(cls.scorer, grids, rounds, cls.costly)
+
+    def learn_from(self, rounds: Rounds) -> dict[str, Any]:
+        """The settings for `scorer`."""
+        return self.best_settings(rounds.for_choosing(), **self.hparams)[0]
+
+    def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Choices:
+        check_range("--model.half_life", self.hparams.get("half_life"), above=0)
+        return Choices()
+
+    def meet_graph(self, data: GraphDataModule) -> None:
+        self.task.recommender = self._scorer
+        self.task.why_not_plain = "lists items from users' histories, and has no vectors"
+        if self.encoder.chosen.get("timed") and not data.rounds.timed:
+            raise UsageError(
+                f"This {self.shown_name} has learnt from the times of events, and these have "
+                "none. Check --data.time_column, and leave --data.split out."
+            )
+
+    def _scorer(self, moment: Round) -> Scorer:
+        if not self.encoder.chosen:
+            raise UsageError("The model has not chosen its settings yet. Fit it first.")
+        return self.scorer(moment, self.encoder.chosen)
+
+    def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if datamodule.inductive:
+            raise UsageError(f"{self.shown_name} hides no nodes. Leave --data.inductive out.")
+        if self.hparams.get("half_life") is not None and not datamodule.rounds.timed:
+            raise UsageError("--model.half_life needs a split by time. Give --data.time_column.")
+        self._has_learnt = False
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if not self._has_learnt:
+            rounds = self._datamodule().in_use.rounds
+            with torch.autocast(self.device.type, enabled=False):
+                self.encoder.chosen = self.learn_from(rounds) | {"timed": rounds.timed}
+            self._has_learnt = True
+        return 0 * self.encoder.offset.sum()  # Lightning's loop wants a gradient.
+
+    def _evaluate(self, stage: str, batch: Batch) -> None:
+        if not self.trainer.sanity_checking:
+            data = self._datamodule().in_use
+            shown = {k: v for k, v in self.encoder.chosen.items() if type(v) in (int, float)}
+            listed = ", ".join(f"{k} {v:g}" for k, v in shown.items() if 0 < v < np.inf)
+            self.task.note_choices(listed)
+            with torch.autocast(self.device.type, enabled=False):
+                self._log_stage(stage, self.task.measure_lists(torch.empty, data, stage))
+
+    def forward(self, batch: Batch, embed: bool = False) -> Tensor:
+        if embed:
+            raise UsageError(f"{self.shown_name} has no vectors. LightGCN learns them.")
+        return super().forward(batch)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Tensor:
+        raise UsageError(f"{self.shown_name} has no vectors. `zoo.predict` gives its lists.")
