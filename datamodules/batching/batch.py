@@ -34,6 +34,7 @@ class Needs:
         degree_inputs: The degrees that `Subgraph.x` ends with, as `tame_degrees` takes them.
         edge_features: Whether it reads the `edge_attr` of `Block.listed`.
         walk_steps: How many return probabilities of random walks follow the features.
+        fingerprints: Whether it reads `CollectionBatch.fingerprints`.
         examples: The class path of the `Examples` that it learns from, if not the task's own.
         common_neighbours: Whether it reads `Batch.common`. A training step's links then pass no
             messages in that step.
@@ -59,6 +60,7 @@ class Needs:
     @property
     def listed(self) -> bool:
         return self.edge_features or self.edge_types
+    fingerprints: bool = False
 
     @property
     def prunable(self) -> bool:

@@ -1,6 +1,7 @@
 """Many graphs in a few flat arrays, so that any of them can be taken without a loop."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # Narrower features multiply faster as a dense matrix, however many zeros they have.
 _DENSE_UP_TO = 128
 _HASHED_HOPS = 3
+FINGERPRINT_WIDTH = 1024
 
 
 @dataclass(eq=False)
@@ -107,6 +109,24 @@ class GraphArrays:
 
     def hashes(self) -> np.ndarray:
         """Of each graph's content, in whichever order its nodes and edges stand."""
+        *_, nodes = self._surroundings(_HASHED_HOPS)
+        return identities.of_groups(mixed(nodes), self.pointer)
+
+    def fingerprints(self, graphs: np.ndarray) -> np.ndarray:
+        """How often each has each circular substructure, as in Morgan's algorithm (ECFP4)."""
+        union, owners = self.taking(graphs), np.repeat(np.arange(len(graphs)), self.sizes(graphs))
+        # A bond is listed once, and belongs to the surroundings of both its atoms.
+        edges, own = np.hstack([union.edges, union.edges[::-1]]), union.edge_features
+        own = None if own is None else np.vstack([own, own])
+        nodes, links = np.array([[0, len(owners)], [0, edges.shape[1]]])
+        alone = GraphArrays(nodes, links, edges, union.features, own)
+        bits = mixed(np.stack([*alone._surroundings(2)])) % np.uint64(FINGERPRINT_WIDTH)
+        places = (owners * FINGERPRINT_WIDTH + bits.astype(np.int64)).ravel()
+        counts = np.bincount(places, minlength=len(graphs) * FINGERPRINT_WIDTH)
+        return counts.reshape(len(graphs), FINGERPRINT_WIDTH).astype(np.float32)
+
+    def _surroundings(self, hops: int) -> Iterator[np.ndarray]:
+        """A hash of each node, then of all within one hop of it, and so on."""
         nodes = identities.of_features(self.features)
         nodes = nodes if self.node_codes is None else nodes[self.node_codes]
         ends = self.edges + np.repeat(self.pointer[:-1], np.diff(self.edge_pointer))
@@ -114,10 +134,11 @@ class GraphArrays:
         if self.edge_features is not None:
             own = identities.of_features(self.edge_features)
             edges += own if self.edge_codes is None else own[self.edge_codes]
-        for _ in range(_HASHED_HOPS):
+        yield nodes
+        for _ in range(hops):
             messages, nodes = mixed(nodes[ends[0]] + edges), identities.of_numbers(nodes)
             np.add.at(nodes, ends[1], messages)
-        return identities.of_groups(mixed(nodes), self.pointer)
+            yield nodes
 
     def describe(self) -> str:
         sizes = np.diff(self.pointer)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse
+from torch import Tensor
 
 from datamodules.batching.batch import Block, Needs, Subgraph, as_tensor
 from datamodules.batching.sampler import Sampler, Seeds, stretches
@@ -27,7 +28,10 @@ class CollectionBatch(Subgraph):
     Attributes:
         inner: All their nodes and edges.
         members: Leads from those nodes to their graphs. It may have spare destinations.
+        fingerprints: Each graph's counts of substructures, if the model needs them.
     """
+
+    fingerprints: Tensor | None = None
 
     def __init__(self, own: Subgraph, inner: Subgraph, members: Block) -> None:
         super().__init__(own.nodes, own.x, [])
@@ -72,9 +76,12 @@ class CollectionSampler(Sampler):
         indptr = as_tensor(np.append(0, np.cumsum(sizes)).astype(np.int32))
         cols = as_tensor(np.arange(len(inner), dtype=np.int32))
         own = Subgraph(as_tensor(graphs), self.rows(graphs, Needs(0)), [])
-        return CollectionBatch(
+        batch = CollectionBatch(
             own, within.sample(Seeds(inner), needs), Block(indptr, cols, len(sizes), len(inner))
         )
+        if needs.fingerprints:
+            batch.fingerprints = as_tensor(self.graphs.fingerprints(graphs))
+        return batch
 
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         return stretches(self.graphs.costs(nodes), size)

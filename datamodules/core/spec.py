@@ -227,6 +227,7 @@ class GraphSpec:
         packed: Of a collection, the graphs' own columns. The features and edges above are then
             those within the graphs.
         origin: Which data the model saw.
+        inherited: Of a fine-tuned model, whether the encoder first gave `scores` or `vectors`.
         relation_names: The name of each relation, if the edges have types.
         inverse_types: For each type of message, that of the opposite one. See `edge_types`.
     """
@@ -257,6 +258,7 @@ class GraphSpec:
     origin: Origin = Origin()
     relation_names: list[str] = field(default_factory=list)
     inverse_types: list[int] = field(default_factory=list)
+    inherited: Literal["", "scores", "vectors"] = ""
 
     @staticmethod
     def of(stored: Mapping[str, object]) -> "GraphSpec":

@@ -22,7 +22,7 @@ from zoo.runs.finished import Run
 from zoo.storage.arguments import plain
 from zoo.training import compiled
 
-_FILES = ("config", "recipe", "ckpt_path", "refit")
+_FILES = ("config", "recipe", "ckpt_path", "refit", "init_from")
 _LISTS = {"model.hidden", "data.fanout", "data.target"}
 _LISTS |= {"data.features", "data.ignore", "data.categorical"}
 

@@ -50,6 +50,11 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "model.link_decoder_args": None,
     },
     2: {
+        "ensemble": 1,
+        "init_from": None,
+        "freeze": False,
+        "data.detailed_atoms": False,
+        "model.fingerprints": False,
         "data.accept_drift": False,
         "data.windows": False,
         "model.random_splits": False,
