@@ -14,6 +14,7 @@ from datamodules.core.spec import Amount, GraphSpec, Origin, Profile
 from datamodules.core.tamed_scaling import WIDE
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind
+from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
@@ -58,6 +59,9 @@ def fit_spec(
         num_edge_features=data.structure.num_edge_features,
         shape=data.structure.shape,
         origin=origin,
+        forecasts_links=options.wants.examples == LINKS.examples
+        and options.split == "time"
+        and options.pairs in (None, "adjacency"),
     )
     return data.structure.fit(spec, rows, training)
 

@@ -39,6 +39,7 @@ class Needs:
         common_neighbours: Whether it reads `Batch.common`. A training step's links then pass no
             messages in that step.
         edge_types: Whether it reads the `edge_type` of `Block.listed`.
+        activity: Whether `Subgraph.x` ends with the counts of each node's earlier events.
     """
 
     hops: int
@@ -56,10 +57,12 @@ class Needs:
     examples: str = ""
     common_neighbours: bool = False
     edge_types: bool = False
+    activity: bool = False
 
     @property
     def listed(self) -> bool:
         return self.edge_features or self.edge_types
+
     fingerprints: bool = False
 
     @property

@@ -38,6 +38,10 @@ class Examples(ABC):
         """What passes messages in training and evaluation. Prediction uses all of `sampler`."""
         return sampler
 
+    def seen_in(self, step: int, sampler: Sampler) -> Sampler:
+        """What passes messages in this step of an epoch, of all that training may see."""
+        return sampler
+
     def split(self, rows: Split) -> Split:
         """What is trained, validated and tested on: these rows, or else links."""
         return rows

@@ -138,10 +138,10 @@ class TrainingLoader:
         return self.batch(0, 0)
 
     def batch(self, epoch: int, step: int) -> Batch:
-        sampler, needs = self._sampler, self.needs
+        sampler, needs = self.examples.seen_in(step, self._sampler), self.needs
         everyone = self.examples.training(self.seed, epoch, step)
         items, scale = self.share.of(everyone)
-        if needs.common_neighbours:
+        if needs.common_neighbours and not needs.activity:
             links = everyone.nodes[everyone.target > 0]
             sampler = sampler.without_links(links)
         common = _common(sampler, items, needs)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from datamodules.core import kernels
+from datamodules.core.events import Events
 from datamodules.errors import UsageError
 
 DIRECTIONS = ("undirected", "forward", "reverse")
@@ -29,6 +30,8 @@ class Adjacency:
     weight: np.ndarray | None = None
     listed: np.ndarray | None = None
     spans: np.ndarray | None = None
+    #: The same edges with their times, where it has all that arose before some time.
+    events: Events | None = None
 
     @classmethod
     def build(
@@ -125,4 +128,5 @@ class Adjacency:
         """Without any edge that touches another node."""
         shown = np.zeros(self.num_nodes, dtype=bool)
         shown[nodes] = True
-        return self.keeping(shown[self.cols] & np.repeat(shown, np.diff(self.indptr)))
+        kept = self.keeping(shown[self.cols] & np.repeat(shown, np.diff(self.indptr)))
+        return replace(kept, events=self.events and self.events.among(nodes))

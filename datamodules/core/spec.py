@@ -230,6 +230,7 @@ class GraphSpec:
         inherited: Of a fine-tuned model, whether the encoder first gave `scores` or `vectors`.
         relation_names: The name of each relation, if the edges have types.
         inverse_types: For each type of message, that of the opposite one. See `edge_types`.
+        forecasts_links: Whether training scores links, of which the latest are held out.
     """
 
     task: str
@@ -259,6 +260,7 @@ class GraphSpec:
     relation_names: list[str] = field(default_factory=list)
     inverse_types: list[int] = field(default_factory=list)
     inherited: Literal["", "scores", "vectors"] = ""
+    forecasts_links: bool = False
 
     @staticmethod
     def of(stored: Mapping[str, object]) -> "GraphSpec":

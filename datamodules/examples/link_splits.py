@@ -1,8 +1,11 @@
 """Which links are held out for validation and test: at random, per source, or the latest."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.events import Events
 from datamodules.core.graph import Graph
 from datamodules.core.parallel_edges import adjacency_of
 from datamodules.errors import UsageError
@@ -54,4 +57,5 @@ def link_events(graph: Graph, links: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
     """Built anew, since a later repeat of an early link must not add to its weight or features."""
     assert graph.edge_time is not None
-    return adjacency_of(graph, direction, only=np.flatnonzero(graph.edge_time < border))
+    early = np.flatnonzero(graph.edge_time < border)
+    return replace(adjacency_of(graph, direction, only=early), events=Events.of(graph, early))

@@ -28,6 +28,7 @@ from datamodules.core.parallel_edges import upward_types
 from datamodules.core.scaling import apply_scaling
 from datamodules.core.spec import Scaling
 from datamodules.core.tamed_scaling import tame_degrees
+from datamodules.errors import UsageError
 
 
 class EdgeFeatures(NamedTuple):
@@ -206,16 +207,18 @@ class NetworkSampler(Sampler):
         """The nodes' scaled features, and what the model reads of their edges."""
         if not needs.features:
             return torch.empty(len(nodes), 0)
-        rows = self.scaled(nodes)
+        rows, events = self.scaled(nodes), self.adjacency.events if needs.activity else None
+        if needs.activity and events is None:
+            raise UsageError("The model reads the edges' times. Give them their time column.")
+        if events and events.signs is not None:
+            rows = events.places[nodes].astype(rows.dtype)
         if needs.degree_inputs:
             degrees = as_tensor(self.adjacency.degree_table[nodes].astype(rows.dtype))
             # An edge without a weight weighs 1.
             degrees = degrees.repeat(1, 4 // degrees.shape[1])
-            more = tame_degrees(degrees, needs.degree_inputs).numpy()
-            if isinstance(rows, np.ndarray):
-                rows = np.hstack([rows, more])
-            else:
-                rows = scipy.sparse.hstack([rows, scipy.sparse.csr_array(more)], format="csr")
+            rows = _joined(rows, tame_degrees(degrees, needs.degree_inputs).numpy())
+        if events:
+            rows = _joined(rows, events.activity(nodes).astype(rows.dtype))
         if needs.adjacency_rows:
             joined = [self._matrix[nodes], scipy.sparse.csr_array(rows)]
             rows = scipy.sparse.hstack(joined, format="csr")
@@ -256,3 +259,9 @@ class NetworkSampler(Sampler):
     @cached_property
     def _matrix(self) -> scipy.sparse.csr_array:
         return self.adjacency.matrix()
+
+
+def _joined(rows: Features, more: np.ndarray) -> Features:
+    if isinstance(rows, np.ndarray):
+        return np.hstack([rows, more])
+    return scipy.sparse.hstack([rows, scipy.sparse.csr_array(more)], format="csr")

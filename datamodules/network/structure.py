@@ -10,6 +10,7 @@ from datamodules.batching.dataset import Dataset
 from datamodules.batching.sampler import Sampler
 from datamodules.batching.structure import Structure, Training
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.events import Events
 from datamodules.core.graph import Features, Graph
 from datamodules.core.parallel_edges import adjacency_of, upward_types
 from datamodules.core.rows import Rows
@@ -50,7 +51,8 @@ class Network(Structure):
         key, graph = self.key and f"{self.key} {self.direction}", self.graph
         if key and graph.edge_type is not None:
             key += f" {graph.relation_names} {graph.inverse_types}"
-        return mapped.cached_adjacency(key, lambda: adjacency_of(graph, self.direction))
+        found = mapped.cached_adjacency(key, lambda: adjacency_of(graph, self.direction))
+        return replace(found, events=Events.of(graph))
 
     def links(self, rows: Rows) -> Adjacency:
         return self.adjacency

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 
 from datamodules.base import GraphDataModule
+from datamodules.core.events import ACTIVITY_WIDTH
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from datamodules.fitting import TITLES
@@ -83,8 +84,13 @@ class Building(Settings):
                 )
             self._settle_arguments(spec)
             degrees, steps = self.degree_inputs(spec), self.walk_steps(spec)
-            widened = replace(spec, num_features=spec.num_features + len(degrees) + steps)
+            activity = self.reads_activity(spec)
+            added = len(degrees) + steps + ACTIVITY_WIDTH * activity
+            widened = replace(spec, num_features=spec.num_features + added)
             self.encoder = self.data_shape.encoder(self, widened, self.task.out_width)
+            if activity:
+                examples = "datamodules.examples.timed_links:TimedLinks"
+                self.encoder.needs = replace(self.encoder.needs, activity=True, examples=examples)
             self._introduce_encoder()
         needs = self.encoder.needs
         if degrees or steps:
@@ -95,7 +101,7 @@ class Building(Settings):
         self.spec = spec
 
     def _introduce_encoder(self) -> None:
-        if self._task_method is not None or self.task.wants.triples:
+        if self._task_method is not None or self.task.wants.triples or self.encoder.needs.activity:
             self.encoder.needs = self.task.meet_encoder(self.encoder.needs, self.encoder.out_width)
 
     def _settle_arguments(self, spec: GraphSpec) -> None:
@@ -114,6 +120,10 @@ class Building(Settings):
     def walk_steps(self, spec: GraphSpec) -> int:
         """How many return probabilities of random walks the encoder gets as further features."""
         return 0
+
+    def reads_activity(self, spec: GraphSpec) -> bool:
+        """Whether the encoder gets the counts of each node's earlier events as further features."""
+        return False
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         """This model's view of the data. A model without weights gets them from it."""

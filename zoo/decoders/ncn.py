@@ -59,7 +59,7 @@ class NCN(Decoder):
             raise UsageError(f"{_FLAG} learns from links, and not from walks. Use GCN or LightGCN.")
         if spec.direction != "undirected":
             raise UsageError(f"{_FLAG} needs --data.direction undirected.")
-        examples = "datamodules.examples.links:HiddenLinks"
+        examples = needs.examples or "datamodules.examples.links:HiddenLinks"
         return replace(needs, examples=examples, common_neighbours=True)
 
     def follow(self, data: GraphDataModule) -> None:

@@ -21,7 +21,7 @@ MAX_WIDTH = 2**16
 MAX_LAYERS = 1024
 MAX_WALK_STEPS = 64
 MAX_HIDDEN_WEIGHTS = 500_000_000
-_OF_SOME_SHAPES = {"walk_encoding", "degree_features", "virtual_node"}
+_OF_SOME_SHAPES = {"walk_encoding", "degree_features", "virtual_node", "activity"}
 
 
 def _each(value: Any) -> list:
@@ -51,6 +51,8 @@ class FeatureModel(GraphModule):
         degree_features: Add the logarithm of each node's degree to its features.
         walk_encoding: With a target per graph, add to each node's features its chances of being
             back after up to this many random steps, which show the cycles around it.
+        activity: In a link task split by time, add to each node's features how many events it has
+            had and how lately, and predict each training link from before it. By default on there.
     """
 
     defaults: ClassVar[Defaults] = {
@@ -86,6 +88,7 @@ class FeatureModel(GraphModule):
         node_dropout: float = 0.0,
         degree_features: bool | None = None,
         walk_encoding: int = 0,
+        activity: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -93,7 +96,7 @@ class FeatureModel(GraphModule):
             check_range("--model.hidden", width, at_least=1, at_most=MAX_WIDTH)
         check_range("--model.layers", layers, at_least=1, at_most=MAX_LAYERS)
         check_range("--model.walk_encoding", walk_encoding, at_least=0, at_most=MAX_WALK_STEPS)
-        self._walk_steps = walk_encoding
+        self._walk_steps, self._activity = walk_encoding, activity
         self.note_shape_options(walk_encoding=walk_encoding, degree_features=degree_features)
         rates = {
             "dropout": dropout,
@@ -121,6 +124,14 @@ class FeatureModel(GraphModule):
 
     def walk_steps(self, spec: GraphSpec) -> int:
         return self._walk_steps
+
+    def reads_activity(self, spec: GraphSpec) -> bool:
+        if self._activity and not spec.forecasts_links:
+            raise UsageError(
+                "--model.activity needs --data.task link and --data.time_column, with the split "
+                "by time and without --data.pairs."
+            )
+        return spec.forecasts_links and self._activity is not False
 
     def degree_inputs(self, spec: GraphSpec) -> tuple[tuple[float, ...], ...]:
         if not self.hparams["degree_features"]:

@@ -68,6 +68,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.all_new": False,
         "data.allow_unused": True,
         "data.repeats": False,
+        "model.activity": False,
     },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.

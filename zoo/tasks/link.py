@@ -8,12 +8,14 @@ from torchmetrics.functional.classification import binary_auroc, binary_average_
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch, Needs
+from datamodules.core.events import HALF_LIVES
 from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.examples.links import HeldOutLinks
 from zoo.decoders import Decoder
 from zoo.decoders.dot import Dot
+from zoo.decoders.signed import Signed
 from zoo.tasks.base import Metric
 from zoo.tasks.lists import NAMES, ListTask
 
@@ -34,7 +36,8 @@ class Link(ListTask):
         self.make_decoder: Callable[[int], Decoder] = Dot
 
     def meet_encoder(self, needs: Needs, width: int) -> Needs:
-        self.decoder = self.make_decoder(width)
+        signed = needs.activity and self.make_decoder is Dot
+        self.decoder = Signed(width) if signed else self.make_decoder(width)
         self.why_not_plain = self.why_not_plain or self.decoder.why_not_plain
         return self.decoder.meet_encoder(needs, self.spec, self.wants)
 
@@ -80,6 +83,24 @@ class Link(ListTask):
         if self._sampled or not isinstance(links, HeldOutLinks) or not (asked or links.two_kinds):
             return {}
         return self.measure_lists(embed, data, stage)
+
+    def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
+        """In time, the product of the two nodes' events, with the best half-life on validation."""
+        found, links = super().rule_metrics(data, stage), data.examples
+        pairs, target, _ = links.evaluation(stage)
+        if self.always_ranks or data.split != "time" or not (links.adjacency.events and len(pairs)):
+            return found
+        # The constant lets a pair's other node decide where one has no event.
+        logs = torch.from_numpy(links.adjacency.events.counts[:, :, :2].sum(axis=2) + 0.01).log()
+        choosing, best = links.evaluation("val"), logs[:, HALF_LIVES.index(1 / 2)]
+        if len(choosing.nodes):
+            linked = torch.from_numpy(choosing.target)
+            areas = [
+                ranked_area(binary_auroc, own[choosing.nodes].sum(1), linked) for own in logs.T
+            ]
+            best = logs[:, torch.stack(areas).argmax()]
+        rule = self.measure(best[pairs].sum(1), torch.from_numpy(target), self.metrics)
+        return {"recent activity": {name: float(value) for name, value in rule.items()}} | found
 
     def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
         linked = data.examples.evaluation(stage).target > 0

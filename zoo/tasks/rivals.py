@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -34,9 +34,11 @@ def rule_metrics(task: Task, data: GraphDataModule, stages: Iterable[str]) -> di
     task.calibration = {}
     names = [name for name, metric in task.metrics.items() if not metric.calibrated]
     for stage in stages:
+        rules: dict[str, Mapping[str, Tensor | float]] = {**task.rule_metrics(data, stage)}
         for rule, scores in rule_scores(task, data, stage).items():
             target = torch.tensor(data.examples.evaluation(stage).target)
-            values = task.measure(scores, target, names) | task.totals(scores, target)
+            rules[rule] = task.measure(scores, target, names) | task.totals(scores, target)
+        for rule, values in rules.items():
             found.setdefault(rule, {}).update(
                 {f"{stage}/{k}": float(v) if math.isfinite(v) else None for k, v in values.items()}
             )
