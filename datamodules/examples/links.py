@@ -46,6 +46,10 @@ class HeldOutLinks(NodePairs):
         #: When validation and test begin, in a split by time.
         self.borders: list[float] | None = None
         self.two_kinds = data.graph.num_sources is not None
+        self._hold_out()
+
+    def _hold_out(self) -> None:
+        data = self.data
         whole = undirected_adjacency(data)
         links = whole.edges().T
         links = links[links[:, 0] < links[:, 1]]

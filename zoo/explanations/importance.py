@@ -1,7 +1,7 @@
 """How far a prediction moves when a column is shuffled or a link is cut."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -73,15 +73,19 @@ class Explainer:
     part, guide = "link", "A neighbour's line is as thick as the change when that link is cut."
 
     def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
-        if model.task.wants.pairs:
+        if not self.serves(model):
             raise UsageError(
-                f"`zoo explain` needs a model of a node's class or value, and this one does "
-                f"{data.spec.task}. Use `zoo embed` for its vectors."
+                "`zoo explain` needs a model of a class or a value, or one that ranks all items "
+                f"for a user, and this one does {data.spec.task}. Use `zoo embed` for its vectors."
             )
         self.model, self.data, self.task = model.eval(), data, model.task
         self.rows, self.noun = data.dataset.rows, data.dataset.structure.noun
         self.ids, self.predicted = self.rows.own_ids, self.rows.predicted
         self.columns = Columns(data.feature_sources(), self.rows.features, self.rows.ranges)
+
+    @staticmethod
+    def serves(model: GraphModule) -> bool:
+        return not model.task.wants.pairs
 
     @property
     def unit(self) -> str:
@@ -113,6 +117,10 @@ class Explainer:
         assert isinstance(self.data.sampler, NetworkSampler)
         return Field(self.model, self.data.sampler, nodes)
 
+    def about(self, node: int) -> list[Explanation]:
+        """One for each thing that the model says of this node."""
+        return [self.of_node(node)]
+
     def of_node(self, node: int) -> Explanation:
         near = self.field(np.array([node]))
         outputs = near.outputs
@@ -143,7 +151,6 @@ class Explainer:
 
     def table(self, explanations: list[Explanation]) -> pa.Table:
         pairs = [(each, cause) for each in explanations for cause in each.causes]
-        nodes = pa.array([each.node for each, _ in pairs], pa.int64())
         columns = {
             "kind": pa.array([cause.kind for _, cause in pairs], pa.string()),
             "name": pa.array([cause.name for _, cause in pairs], pa.string()),
@@ -151,9 +158,15 @@ class Explainer:
             "effect": pa.array([cause.effect for _, cause in pairs], pa.string()),
             "reason": pa.array([each.reason(cause) for each, cause in pairs], pa.string()),
         }
-        name = self.rows.id_name if self.rows.id_name not in columns else None
+        (name, ids), *others = self.identified([each for each, _ in pairs]).items()
+        name = f"{self.noun}_id" if name in columns else name
+        return pa.table({name: ids, **dict(others), **columns})
+
+    def identified(self, explanations: list[Any]) -> dict[str, pa.Array]:
+        """The columns that say what each is about, with the id first."""
+        nodes = pa.array([each.node for each in explanations], pa.int64())
         when = {key: each.take(nodes) for key, each in self.rows.shown.items() if key == "time"}
-        return pa.table({name or f"{self.noun}_id": self.ids.take(nodes), **when, **columns})
+        return {self.rows.id_name or f"{self.noun}_id": self.ids.take(nodes), **when}
 
     def try_columns(self, near: Field, found: Explanation) -> None:
         columns, names = self.columns, self.columns.names

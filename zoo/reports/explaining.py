@@ -10,6 +10,7 @@ from tqdm import tqdm
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag
 from zoo.explanations.importance import Explainer, Explanation
+from zoo.explanations.lists import ListExplainer
 from zoo.outputs import tables
 from zoo.outputs.destinations import check_output
 from zoo.predictor import Predictor
@@ -22,11 +23,14 @@ MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
 def explain(predictor: Predictor, ids: list[str]) -> tuple[Explainer, list[Explanation]]:
     """An explanation for each id, or without any one of the model overall."""
     model, data = predictor.model, predictor.data
-    explainer = resolve_name(model.data_shape.explainer)(model, data)
+    kind = (
+        ListExplainer if ListExplainer.serves(model) else resolve_name(model.data_shape.explainer)
+    )
+    explainer = kind(model, data)
     if not ids:
         return explainer, [explainer.overall()]
     nodes = tqdm(explainer.find(ids), unit="node", leave=False, disable=None)
-    return explainer, [explainer.of_node(node) for node in nodes]
+    return explainer, [each for node in nodes for each in explainer.about(node)]
 
 
 def explanation_table(flags: Sequence[str | Flag], ids: list[str], output: Path | None) -> pa.Table:

@@ -64,19 +64,22 @@ class ListTask(PairTask):
                 "This --model.link_decoder is too slow to rank all nodes in every epoch. For "
                 "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
             )
-
-        def scorer(moment: Round) -> Scorer:
-            if self.recommender:
-                return self.recommender(moment)
-            edges = data.rounds.adjacency(moment)
-            vectors = embed(edges) if edges else embed()
-            return self.of_vectors(vectors, edges or data.examples.adjacency, data, moment)
-
+        scorer = partial(self.held_out_scorer, embed, data)
         rounds, known = data.rounds(stage), _known(data)
         self._note(data, stage, known[np.concatenate(sampled_users(rounds, stage))])
         baseline = rounds[0].once(_popular_metrics, data, stage)
         shown = {BASELINE + name: baseline[name] for name in NAMES if name != "coverage@10"}
         return measure(scorer, rounds, stage, known) | shown
+
+    def held_out_scorer(
+        self, embed: Callable[..., Tensor], data: GraphDataModule, moment: Round
+    ) -> Scorer:
+        """That of a round of validation or the test."""
+        if self.recommender:
+            return self.recommender(moment)
+        edges = data.rounds.adjacency(moment)
+        vectors = embed(edges) if edges else embed()
+        return self.of_vectors(vectors, edges or data.examples.adjacency, data, moment)
 
     def _note(self, data: GraphDataModule, stage: str, known: np.ndarray) -> None:
         self._counts[stage] = {"known users": int(known.sum()), "newcomers": int(np.sum(~known))}

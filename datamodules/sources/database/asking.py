@@ -14,17 +14,22 @@ from datamodules.errors import UsageError
 from datamodules.sources.database.encoding import RelationalEncoding
 from datamodules.sources.database.expression import ENTITY, Expression
 from datamodules.sources.database.leaks import ask_before_training
+from datamodules.sources.database.listing import HELD_WINDOWS, assemble_lists, find_items
 from datamodules.sources.database.loading import RawDatabase, link, read_tables, time_of
 from datamodules.sources.database.order import Order
 from datamodules.sources.database.presence import Presence
 from datamodules.sources.database.question import (
+    PARTS,
+    Moments,
     Question,
     entity_of_each,
     find_entities,
     on_the_second,
+    shown_times,
     span_of,
     without_strays,
 )
+from datamodules.sources.database.rows import Rows
 from datamodules.sources.database.schema import Schema
 from datamodules.sources.database.stages import LATEST, Sight, Subjects, assemble, check_tables
 from datamodules.tables.base import LabelledTables
@@ -36,7 +41,6 @@ from datamodules.tables.labels import Labels
 
 MAX_EXAMPLES = 50_000_000
 LAST_WINDOW = "the same as the last window"
-_PARTS = ("Training", "Validation", "Test")
 
 
 class Asked(NamedTuple):
@@ -63,12 +67,13 @@ def read_question(
     dates = all(rows.dates for rows in tables.values() if rows.times is not None)
     question = encoding.question = _question(asked, encoding.question, dates)
     entity, via = find_entities(question.for_each, tables)
-    check_tables(data, encoding, tables)
     if tables[entity].ids is None:
         raise UsageError(f"--data.for_each needs the `id` of {entity}.")
     whom = f"of the {entity}" if entity in schema.tables else entity
     expression = Expression(question.target, tables)
-    events = tables[expression.table]
+    listed = find_items(expression, entity, tables) if expression.listed else None
+    check_tables(data, encoding, tables)
+    events = tables[listed.events if listed else expression.table]
     if events.times is None or np.isnan(events.times).all():
         raise UsageError(f"A question looks ahead in time, so {events.name} needs a `time`.")
     owners = entity_of_each(events, entity, via, tables)
@@ -76,12 +81,45 @@ def read_question(
     raw = link(tables, schema, entity, None, Order(tables, entity, ()))
     if data.fitted is None:
         ask_before_training(raw, None, True, schema.inferred)
+    most = HELD_WINDOWS if listed else np.inf
+    moments = _moments(data, encoding, raw, schema, asked, events, most)
+    subjects, when = _entities(raw, question, moments.asked), shown_time(moments.now, dates)
+    if asked.at is not None and len(subjects.rows) == 0:
+        raise UsageError(f"None of {entity} was known and active on {when}.")
+    subjects = subjects._replace(asked_at=asked.at, end=moments.end)
+    if listed:
+        dataset, notes = assemble_lists(data, encoding, raw, subjects, moments, listed, owners)
+    else:
+        dataset, notes = _assemble_rows(data, encoding, raw, subjects, expression, owners, sight)
+    classes = data.fitted.class_names if data.fitted else None
+    classes = dataset.target.class_names if dataset.target else classes
+    dataset.report.question = question.sentence(whom, dates, classes == ["false", "true"])
+    if asked.at is not None:
+        notes = [f"Predicting on {when}, for {len(subjects.rows):,} in all"]
+    elif strays := int(((events.times < moments.start) | (events.times >= moments.end)).sum()):
+        notes.append(f"  Too far from the rest to set these times: {counted(strays, 'row')}")
+    dataset.report.notes += [dataset.report.question, *notes]
+    return dataset
+
+
+def _moments(
+    data: LabelledTables,
+    encoding: RelationalEncoding,
+    raw: RawDatabase,
+    schema: Schema,
+    asked: Asked,
+    events: Rows,
+    most: float,
+) -> Moments:
+    """By default validation and the test each get at `most` so many windows."""
+    question, dates = encoding.question, raw.dates
+    assert question is not None and events.times is not None
 
     def moment(name: str) -> float | None:
         text = getattr(asked, name)
-        return None if text is None else time_of(f"--data.{name}", text, tables, schema)
+        return None if text is None else time_of(f"--data.{name}", text, raw.tables, schema)
 
-    usual = without_strays(events.times, question.within)
+    usual, latest = without_strays(events.times, question.within), raw.end_of(*raw.tables)
     start, end = float(usual[0]), raw.end_of(events.name, until=usual[-1])
     if asked.at is not None:
         if data.fitted is None:
@@ -91,46 +129,48 @@ def read_question(
                 f"{events.name} has {counted(late, 'row')} long after the rest, which end before "
                 f"{shown_time(end, dates)}. Give the time of the prediction as --at."
             )
-        time = raw.end_of(*tables) if asked.at == LATEST else moment("at")
+        time = latest if asked.at == LATEST else moment("at")
         assert time is not None
-        subjects, labels, rival = _entities(raw, question, np.array([time])), Labels(None), None
-        if len(subjects.rows) == 0:
-            raise UsageError(f"None of {entity} was known and active on {shown_time(time, dates)}.")
-        notes = [f"Predicting on {shown_time(time, dates)}, for {len(subjects.rows):,} in all"]
-    else:
-        given = moment("val_from"), moment("test_from")
-        if any(border is not None and border > end for border in encoding.borders or given):
-            end = raw.end_of(events.name)
-        if data.refits or (data.fitted and data.fitted.origin.refitted):
-            # Training runs to the end, and only the windows after that can test the model.
-            encoding.borders = encoding.borders or [question.whole_until(end, dates)] * 2
-        elif encoding.borders is None:
-            encoding.borders = question.borders(start, end, *given, dates)
-        elif any(new not in (None, old) for new, old in zip(given, encoding.borders, strict=True)):
-            raise UsageError("A trained model keeps its --data.val_from and --data.test_from.")
-        parts = question.times(start, end, encoding.borders)
-        subjects = _entities(raw, question, on_the_second(np.concatenate(parts), dates))
-        subjects, labels, rival = _labelled(data, encoding, raw, expression, owners, subjects)
-        notes = _described(subjects, labels, dates)
-        if strays := int(((events.times < start) | (events.times >= end)).sum()):
-            notes.append(f"  Too far from the rest to set these times: {counted(strays, 'row')}")
+        return Moments(start, end, time, [])
+    given = moment("val_from"), moment("test_from")
+    if any(border is not None and border > end for border in encoding.borders or given):
+        end = raw.end_of(events.name)
+    if data.refits or (data.fitted and data.fitted.origin.refitted):
+        # Training runs to the end, and only the windows after that can test the model.
+        encoding.borders = encoding.borders or [question.whole_until(end, dates)] * 2
+    elif encoding.borders is None:
+        encoding.borders = question.borders(start, end, *given, dates, most)
+    elif any(new not in (None, old) for new, old in zip(given, encoding.borders, strict=True)):
+        raise UsageError("A trained model keeps its --data.val_from and --data.test_from.")
+    parts = question.times(start, end, encoding.borders)
+    return Moments(start, end, latest, [on_the_second(times, dates) for times in parts])
 
-    lengths = [question.within * factor for factor in (1 / 12, 1 / 3, 1, 2, 4)]
-    lengths = [float(round(x)) or x for x in lengths] if question.within % 1 == 0 else lengths
-    subjects = subjects._replace(
-        lengths=lengths, first=expression.columns, asked_at=asked.at, end=end
-    )
+
+def _assemble_rows(
+    data: LabelledTables,
+    encoding: RelationalEncoding,
+    raw: RawDatabase,
+    subjects: Subjects,
+    expression: Expression,
+    owners: np.ndarray,
+    sight: Sight,
+) -> tuple[Dataset, list[str]]:
+    """Each example as a row to predict, and the lines that describe them."""
+    assert encoding.question is not None
+    within, labels, rival, notes = encoding.question.within, Labels(None), None, []
+    if subjects.asked_at is None:
+        subjects, labels, rival = _labelled(data, encoding, raw, expression, owners, subjects)
+        notes = _described(subjects, labels, raw.dates)
+    lengths = [within * factor for factor in (1 / 12, 1 / 3, 1, 2, 4)]
+    lengths = [float(round(x)) or x for x in lengths] if within % 1 == 0 else lengths
+    subjects = subjects._replace(lengths=lengths, first=expression.columns)
     dataset = assemble(data, encoding, raw, subjects, labels, sight)
-    rows, names = dataset.rows, data.fitted.class_names if data.fitted else None
-    distinct, index = np.unique(subjects.times, return_inverse=True)
-    shown = pa.array([shown_time(each, dates) for each in distinct], pa.string()).take(index)
-    rows.id_name, rows.shown = tables[entity].schema.id, {"time": shown}
+    rows, (distinct, index) = dataset.rows, np.unique(subjects.times, return_inverse=True)
+    shown = pa.array([shown_time(each, raw.dates) for each in distinct], pa.string()).take(index)
+    rows.id_name, rows.shown = raw.target.schema.id, {"time": shown}
     rows.keys = pc.binary_join_element_wise(rows.ids, shown, "@")
-    classes = labels.target.class_names if labels.target else names
-    dataset.report.question = question.sentence(whom, dates, classes == ["false", "true"])
-    dataset.report.notes += [dataset.report.question, *notes]
     dataset.rivals = {} if rival is None else {LAST_WINDOW: rival}
-    return dataset
+    return dataset, notes
 
 
 def _question(asked: Asked, trained: Question | None, dates: bool) -> Question:
@@ -198,7 +238,7 @@ def _labelled(
         for back in (0, within)
     )
     kept = following.is_valid().to_numpy()
-    subjects = Subjects(subjects.rows[kept], subjects.times[kept])
+    subjects = subjects._replace(rows=subjects.rows[kept], times=subjects.times[kept])
     part = np.searchsorted(on_the_second(encoding.borders, raw.dates), subjects.times, side="right")
     split = Split(*(np.flatnonzero(part == index) for index in range(3)))
     if data.fitted is None and len(split.train) == 0:
@@ -212,7 +252,10 @@ def _target(
 ) -> tuple[Target, np.ndarray]:
     kind = values.type
     if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-        raise UsageError(f"--data.target must give a number, a truth value or a class, not {kind}.")
+        raise UsageError(
+            f"--data.target must give a number, a truth value or a class, not {kind}. For "
+            "recommendations it is `list(TABLE.COLUMN)`, with nothing but a `filter` after it."
+        )
     classes = bool(data.fitted.class_names) if data.fitted else data._target_wants.classes
     if pa.types.is_boolean(kind) and not data._target_wants.values:
         numbers, before = (
@@ -239,12 +282,11 @@ def _described(subjects: Subjects, labels: Labels, dates: bool) -> list[str]:
     """Each part's times, size and base rate."""
     assert labels.split is not None and labels.target is not None
     lines, names = [], labels.target.class_names
-    for title, rows in zip(_PARTS, labels.split, strict=True):
+    for title, rows in zip(PARTS, labels.split, strict=True):
         if len(rows) == 0:
             continue
         times, values = np.unique(subjects.times[rows]), labels.target.values[rows]
-        first, last = (shown_time(each, dates) for each in times[[0, -1]])
-        when = first if len(times) == 1 else f"{len(times):,} times from {first} to {last}"
+        when = shown_times(times, dates)
         rate = f"mean {values.mean():,.4g}, {(values == 0).mean():.1%} zero"
         if names:
             shown = 1 if len(names) == 2 else int(np.bincount(values.clip(0)).argmax())

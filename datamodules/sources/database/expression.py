@@ -11,7 +11,9 @@ from functools import cache
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.errors import UsageError, did_you_mean
 from datamodules.sources.database.rows import Rows
@@ -19,6 +21,7 @@ from datamodules.tables.files.table import folded, quoted
 
 MAX_LENGTH = 2000
 ENTITY = "(entity)"
+_LISTS = ("list", "array_agg")
 _EXAMPLES = "such as 'count(orders) > 0' or 'sum(orders.total)'"
 _CLOSED: dict[str, str | int | float | list[str]] = {
     "enable_external_access": False,
@@ -37,6 +40,7 @@ class Expression:
     """Attributes:
     table: The table that it sums up.
     columns: The names of that table's columns that it reads.
+    listed: The column whose values it lists, if it is a `list(...)`.
     """
 
     def __init__(self, text: str, tables: dict[str, Rows]) -> None:
@@ -67,6 +71,14 @@ class Expression:
                 zero["children"][0] = dict(node)
                 node.clear()
                 node.update(zero)
+        self.listed: str | None = None
+        if _is_list(top := tree["statements"][0]["node"]["select_list"][0]):
+            *inner, _ = _nodes(top | {"filter": None, "order_bys": None})
+            if [node["class"] for node in inner] != ["COLUMN_REF"]:
+                raise self._mistake("list one column, as in 'list(orders.product_id)'.")
+            (self.listed,) = inner[0]["column_names"]
+            inner[0]["column_names"] = [ENTITY]
+            self.columns.remove(self.listed)
         self._sql = self._call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
 
     def values(self, rows: Rows) -> dict[str, pa.ChunkedArray]:
@@ -92,6 +104,12 @@ class Expression:
         """The entities among the events, and each one's value."""
         entities, values = self._run(f'"{ENTITY}", {self._sql}', "GROUP BY 1", events).columns
         return entities, values
+
+    def passes(self, rows: Rows) -> np.ndarray:
+        """Of a list: whether each row meets its `filter`."""
+        numbers = np.arange(rows.size)
+        found = self._run(self._sql, "", pa.table({ENTITY: numbers} | self.values(rows))).column(0)
+        return np.isin(numbers, pc.list_flatten(found).to_numpy())
 
     def of_none(self, events: pa.Table) -> pa.ChunkedArray:
         """The one value of an empty window."""
@@ -169,6 +187,22 @@ class Expression:
 
     def _mistake(self, cause: str) -> UsageError:
         return UsageError(f"In --data.target {quoted(self.text)}: {cause}")
+
+
+def asks_for_list(text: str) -> bool:
+    """Whether a target is `list(...)` as a whole, which is known before any table is read."""
+    if not re.search("|".join(_LISTS), text, re.IGNORECASE) or len(text) > MAX_LENGTH:
+        return False
+    with duckdb.connect(config=dict(_CLOSED)) as connection:
+        query = connection.execute("SELECT json_serialize_sql($1::VARCHAR)", [f"SELECT {text}"])
+        tree = json.loads(query.fetchall()[0][0])
+    return not tree["error"] and any(
+        map(_is_list, tree["statements"][0]["node"].get("select_list", ()))
+    )
+
+
+def _is_list(node: Any) -> bool:
+    return node["class"] == "FUNCTION" and node["function_name"].lower() in _LISTS
 
 
 def _nodes(tree: Any) -> Iterator[Any]:

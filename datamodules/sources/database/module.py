@@ -2,19 +2,26 @@
 
 import re
 from collections import UserDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from datamodules.batching.dataset import Dataset
+from datamodules.batching.examples import Examples
+from datamodules.batching.structure import Structure
 from datamodules.core import wants
+from datamodules.core.graph import Graph, Split
 from datamodules.errors import UsageError, check_range, did_you_mean
+from datamodules.examples.windows import WindowLinks, WindowRounds
+from datamodules.network.schedule import Scheduled
 from datamodules.relational.structure import Relational
 from datamodules.sources.database.asking import Asked, read_question
 from datamodules.sources.database.columns import read_relational
 from datamodules.sources.database.encoding import FORMAT_VERSION, RelationalEncoding
+from datamodules.sources.database.expression import asks_for_list
 from datamodules.sources.database.hetero import has_classes, has_masks, schema_from_pyg
 from datamodules.sources.database.loading import read_tables
 from datamodules.sources.database.question import span_of
@@ -35,7 +42,8 @@ class Database(LabelledTables):
             SQLite or DuckDB file or a database's URL, for which the zoo proposes those. In Python,
             also a mapping whose files are data frames, or a PyG HeteroData.
         target: What to predict, as TABLE.COLUMN, or TABLE.A,B for several columns. With
-            `for_each`, a SQL aggregate over one table, such as 'count(orders) > 0'.
+            `for_each`, a SQL aggregate over one table, such as 'count(orders) > 0', or
+            'list(orders.product_id)' for recommendations.
         split_column: A column of the target's table that holds train, val or test.
         until: Hide the other tables' rows from this time on. A target without a time needs it,
             or `all` to see every row.
@@ -54,7 +62,7 @@ class Database(LabelledTables):
     """
 
     path_arguments = ("schema",)
-    shapes = (Relational,)
+    shapes = (Relational, Scheduled)
 
     def __init__(
         self,
@@ -88,8 +96,17 @@ class Database(LabelledTables):
             self.split_column = "split"
         elif target and split_column and "." in target:
             self.split_column = split_column.removeprefix(target[: target.index(".") + 1])
+        self._lists = bool(for_each and target and asks_for_list(target))
         super().__init__(**kwargs)
+        if self._lists:
+            if self.task not in (None, "ranking"):
+                raise UsageError(f"A list(...) is for ranking. Leave --data.task {self.task} out.")
+            self._take_task("ranking")
         self._check_question()
+
+    def check_honoured(self, shapes: Sequence[type[Structure]]) -> None:
+        asked = [Scheduled] if self._lists else [Relational]
+        super().check_honoured(shapes if len(shapes) == 1 else asked)
 
     def _check_question(self) -> None:
         for name in ("within", "every", "active", "val_from", "test_from"):
@@ -105,6 +122,9 @@ class Database(LabelledTables):
                     "An aggregate as the target needs --data.for_each and --data.within."
                 )
             return
+        for name in ("lag", "windows") if self._lists else ():
+            if getattr(self, name) is not None:
+                raise UsageError(f"--data.{name} does not apply to a list(...). Leave it out.")
         sizes = [
             name for name in ("val_size", "test_size") if getattr(self, name) != self.default(name)
         ]
@@ -125,6 +145,8 @@ class Database(LabelledTables):
         return super().positive_class(names)
 
     def default(self, option: str) -> Any:
+        if option == "repeats":
+            return self.wants.links
         if option == "split" and self.for_each is not None:
             return "time"
         if option == "split" and self.split_column is None and self.target is not None:
@@ -167,6 +189,23 @@ class Database(LabelledTables):
         dataset.report.notes = list(map(_in_the_schema, dataset.report.notes))
         return dataset
 
+    @property
+    def graph(self) -> Graph:
+        structure = self.dataset.structure
+        return structure.graph if isinstance(structure, Scheduled) else super().graph
+
+    @cached_property
+    def examples(self) -> Examples:
+        return WindowLinks(self) if self.wants.links else super().examples
+
+    @cached_property
+    def rounds(self) -> WindowRounds:
+        return WindowRounds(self)
+
+    @property
+    def _items(self) -> Split:
+        return self.examples.split(self.parts) if self.wants.links else self.parts
+
     def input_files(self) -> list[Path]:
         if hasattr(self.schema, "node_types"):
             return []
@@ -178,7 +217,8 @@ class Database(LabelledTables):
 
     def node_column(self, name: str) -> pa.Array:
         schema, structure = self._schema(), self.dataset.structure
-        assert isinstance(structure, Relational)
+        if not isinstance(structure, Relational):
+            return super().node_column(name)
         layout = structure.tables.schema
         if (table := layout["tables"][layout["target"]]["name"]) not in schema.tables:
             return super().node_column(name)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from datamodules.tables.columns.times import shown_time
 from datamodules.tables.files.table import Table, folded, quoted
 
 MAX_TIMES = 10_000
+PARTS = ("Training", "Validation", "Test")
 _DAYS = {"h": 1 / 24, "d": 1.0, "w": 7.0, "y": 365.0}
 # Validation and test each take about this share of the history, and at least one window.
 _HELD_OUT = 0.1
@@ -52,11 +54,17 @@ class Question(Record):
         return float(np.floor(end) if dates and self.within % 1 == 0 else end)
 
     def borders(
-        self, start: float, end: float, val_from: float | None, test_from: float | None, dates: bool
+        self,
+        start: float,
+        end: float,
+        val_from: float | None,
+        test_from: float | None,
+        dates: bool,
+        most: float = np.inf,
     ) -> list[float]:
         """Where validation and test begin. Each of the three parts must hold a window."""
         within = self.within
-        held = within * max(1, int(_HELD_OUT * (end - start) / within))
+        held = within * max(1, int(min(most, _HELD_OUT * (end - start) / within)))
         if test_from is None:
             test_from = self.whole_until(end, dates) - held
             test_from = test_from if val_from is None else max(test_from, val_from + within)
@@ -81,6 +89,23 @@ class Question(Record):
         asks = f"will {self.target} hold" if is_comparison else f"what will {self.target} be"
         span = shown_span(self.within, dates)
         return f"For each {entity}{which}, {asks} over the next {span}?"
+
+
+class Moments(NamedTuple):
+    """Attributes:
+    start, end: Of the events, without any strays.
+    now: The time of a prediction.
+    parts: The times of training, validation and test, unless only a prediction is wanted.
+    """
+
+    start: float
+    end: float
+    now: float
+    parts: list[np.ndarray]
+
+    @property
+    def asked(self) -> np.ndarray:
+        return np.concatenate(self.parts) if self.parts else np.array([self.now])
 
 
 def without_strays(times: np.ndarray, within: float = 0.0) -> np.ndarray:
@@ -131,6 +156,11 @@ def shown_span(span: float, dates: bool) -> str:
     return f"{count:,.4g} {unit}{'' if count == 1 else 's'}"
 
 
+def shown_times(times: np.ndarray, dates: bool) -> str:
+    first, last = (shown_time(each, dates) for each in times[[0, -1]])
+    return first if len(times) == 1 else f"{len(times):,} times from {first} to {last}"
+
+
 def find_entities(for_each: str, tables: dict[str, Rows]) -> tuple[str, str | None]:
     """The entities' table, and the column of links that `for_each` names, if it names one.
 
@@ -154,16 +184,26 @@ def find_entities(for_each: str, tables: dict[str, Rows]) -> tuple[str, str | No
         for link, other in rows.schema.links.items():
             if folded(link) == folded(column):
                 return other, link
+    name = add_values(holders, column, tables)
+    return name, name
+
+
+def add_values(holders: list[Rows], column: str, tables: dict[str, Rows]) -> str:
+    """Adds a table of a column's values. It has the name that is returned, as its links have."""
     cells = {rows.name: rows.key(column, "link to its entity") for rows in holders}
-    name = cells[holders[0].name].name
+    if (name := cells[holders[0].name].name) in tables:
+        raise UsageError(
+            f"The column {quoted(name)} of {holders[0].name} has the name of a table. Add it to "
+            "the `links` of its own table, or rename one of the two."
+        )
     texts = {rows.name: rows.notation.text(cells[rows.name]) for rows in holders}
     ids = pc.unique(pa.chunked_array([c for t in texts.values() for c in t.chunks])).drop_null()
     source = Table(f"the values of {name}", [name], [pa.chunked_array([ids])], np.arange(len(ids)))
     schema = TableSchema(source, id=name)
     tables[name] = Rows(name=name, schema=schema, table=source, ids=ids, taken={0: "id"})
     for rows in holders:
-        _add_link(rows, name, name, find_ids(texts[rows.name], ids))
-    return name, name
+        add_link(rows, name, name, find_ids(texts[rows.name], ids))
+    return name
 
 
 def entity_of_each(
@@ -190,13 +230,13 @@ def entity_of_each(
             )
         for chain, _, found in ends:
             if len(chain) > 1:
-                _add_link(events, ".".join(chain), entity, found)
+                add_link(events, ".".join(chain), entity, found)
             return found
     raise UsageError(
         f"No chain of links leads from {events.name} to {entity}. Check their `links`."
     )
 
 
-def _add_link(rows: Rows, name: str, other: str, found: np.ndarray) -> None:
+def add_link(rows: Rows, name: str, other: str, found: np.ndarray) -> None:
     rows.links[name] = found
     rows.schema = replace(rows.schema, links=rows.schema.links | {name: other})

@@ -286,7 +286,7 @@ def check_tables(
             f"The model was trained on the tables {', '.join(encoding.tables)}, but the schema "
             f"has {', '.join(sorted(names))}."
         )
-    if data.fanout not in (None, learnt := data.fitted.schema["fanout"]):
+    if (learnt := data.fitted.schema.get("fanout")) and data.fanout not in (None, learnt):
         raise UsageError(f"The model learnt from --data.fanout {learnt}, and needs the same now.")
 
 
