@@ -3,15 +3,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import zoo
-from datamodules import PyGDataset, UsageError
+from datamodules import Molecules, PyGDataset, Synthetic, UsageError
 from zoo.export.files import export
 from zoo.nn.whole import Scaling
+from zoo.testing.shapes import SHAPES
 
 FIT = ["fit", "--data", "Synthetic", "--data.num_nodes", 60, "--data.num_features", 5]
 FIT += ["--trainer.max_epochs", 3, "--run_dir", "run"]
@@ -27,6 +31,7 @@ CASES = {
     "max": ("GraphSAGE", {"aggregator": "max"}, {"direction": "forward"}, False),
     "pool": ("GraphSAGE", {"aggregator": "pool"}, {"task": "embedding"}, False),
     "gat": ("GAT", {"heads": 2}, {}, True),
+    "gps": ("GPS", {"layers": 1}, {}, False),
     "grand": ("GRAND", {"steps": 2, "norm": "batch"}, {}, False),
     "appnp": ("APPNP", {"steps": 2}, {"direction": "reverse"}, False),
     "gcnii": ("GCNII", {"layers": 2}, {"direction": "forward"}, True),
@@ -104,22 +109,77 @@ def test_an_onnx_file_names_its_axes_and_describes_itself(cli):
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "run"]
 
 
-@pytest.mark.parametrize("model", ["AdjacencyMLP", "GraphSAGE --model.aggregator lstm"])
-def test_a_model_that_cannot_be_exported_says_so(cli, model):
-    cli(*FIT, "--model", *model.split())
+def test_a_model_that_cannot_be_exported_says_so(cli):
+    cli(*FIT, "--model", "GraphSAGE", "--model.aggregator", "lstm")
     error = cli("export", "--ckpt_path", "run", "--output", "model.pt2", expect=2).stderr
     assert "cannot be exported" in error and error.count("\n") == 1
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
-@pytest.mark.parametrize("name", ["Trees", "LabelPropagation"])
-def test_trees_and_labels_are_refused_alone_and_in_a_blend(name):
-    member = {"model": name, "settings": {}, "weight": 1.0, "run": "unused"}
-    for model in (getattr(zoo.models, name)(), zoo.models.Blend([member])):
-        model.attach(PyGDataset(Data(**graph(30, 60), y=torch.arange(30) % 3)))
-        with pytest.raises(UsageError, match=r"cannot be exported.* holds trees or labels"):
+def test_what_needs_the_sampler_points_to_the_server():
+    for model, data in [
+        (zoo.models.GraphSAGE(), SHAPES["linked tables"][0]("classification")),
+        (zoo.models.GCN(link_decoder="ncn"), Synthetic(60, task="link")),
+    ]:
+        model.attach(data)
+        with pytest.raises(UsageError, match=r"sampler\. Use `zoo serve`"):
             export(model, "model.pt2")
-    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("options", ["--data.num_classes=2 --ensemble=2", "--data.num_classes=3"])
+def test_trees_export_to_onnx(cli, options):
+    cli(*FIT, "--model", "Trees", "--keep=last", *options.split())
+    assert ".onnx" in cli("export", "--ckpt_path", "run", "--output", "m.pt2", expect=2).stderr
+    cli("export", "--ckpt_path", "run", "--output", "m.onnx")
+    inputs = graph(300, 900)
+    expected = zoo.load("run").predict(PyGDataset(Data(**inputs), accept_drift=True), True)
+    assert len(expected.unique()) > 20
+    assert_close(run_onnx("m.onnx", inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_blend_of_trees_and_a_transformer_exports_for_molecules(cli, request):
+    file = request.config.rootpath / "tests/fixtures/release-0.2/first/molecules.csv"
+    data = {"file": file, "smiles": "smiles", "target": "solubility"}
+    short = {"trainer": {"max_epochs": 1}, "quiet": True}
+    members = []
+    for name, settings in {"Trees": {"hops": 1}, "GPS": {"layers": 1, "walk_encoding": 3}}.items():
+        run = zoo.fit({"class_path": name, **settings}, data, run_dir=name, **short)
+        settled = dict(run.model.constructor_arguments)
+        members.append({"model": name, "settings": settled, "weight": 0.5, "run": name})
+    blend = zoo.fit(zoo.models.Blend(members), data, **short)
+    names = export(blend.model, "m.onnx")["inputs"]
+    view = blend.model.attach(Molecules(**data))
+    one = view.sampler.graphs.taking(np.array([7]))
+    given = {"x": one.features, "edge_index": one.edges.astype(int), "edge_attr": one.edge_features}
+    given["graph_features"] = view.dataset.rows.features[7:8]
+    inputs = {name: torch.tensor(scipy.sparse.csr_array(given[name]).toarray()) for name in names}
+    expected = blend.model.predict(Molecules(**data))[7:8]
+    assert_close(run_onnx("m.onnx", inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["LightGCN", "LabelPropagation"])
+def test_a_model_of_one_graph_exports_as_a_lookup_by_node(cli, name):
+    cli(*FIT, "--model", name)
+    cli("export", "--ckpt_path", "run", "--output", "m.pt2")
+    about = {"zoo.json": ""}
+    found = torch.export.load("m.pt2", extra_files=about).module()(torch.tensor([59, 3]))
+    assert json.loads(about["zoo.json"])["node_ids"] == list(range(60))
+    assert_close(found, zoo.load("run").predict(Synthetic(60, num_features=5), True)[[59, 3]])
+
+
+def test_a_knowledge_graphs_file_scores_triples_as_predict_does(cli):
+    rows = [(f"e{n % 9}", f"r{n % 2}", f"e{n % 7}") for n in range(60)]
+    pd.DataFrame(rows, columns=["head", "relation", "tail"]).to_csv("kg.csv", index=False)
+    flags = ["--data=Triples", "--data.train=kg.csv", "--trainer.max_epochs=2", "--run_dir=run"]
+    cli("fit", "--model=RotatE", "--model.hidden=8", *flags)
+    cli("export", "--ckpt_path", "run", "--output", "m.pt2")
+    cli("predict", "--ckpt_path", "run", "--pairs", "kg.csv", "--output", "scores.csv")
+    files = {"zoo.json": ""}
+    module = torch.export.load("m.pt2", extra_files=files).module()
+    about, scores = json.loads(files["zoo.json"]), pd.read_csv("scores.csv")
+    entity, relation = about["node_ids"].index, about["relation_names"].index
+    triples = [[entity(h), relation(r), entity(t)] for h, r, t in scores.iloc[:, :3].to_numpy()]
+    assert_close(module(torch.tensor(triples)), torch.tensor(scores["score"]).float())
 
 
 def test_a_blend_of_networks_exports_with_its_calibration():

@@ -7,22 +7,24 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NotRequired, TypeAlias, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from zoo.export.traceable import Traceable, TraceableWithEdgeFeatures
+from zoo.export.forests import forests_of
+from zoo.export.lookups import Outputs, Scores, is_tied
+from zoo.export.traceable import Traceable
+from zoo.export.trials import Inputs, predictions_for, random_graph
 from zoo.module import GraphModule
 from zoo.outputs.destinations import check_output
-from zoo.shapes import shape_of
+from zoo.predictor import Predictor
 from zoo.storage.atomic import replacing
-from zoo.tasks import Task
 
 FORMAT_VERSION = 1
 #: The name of the description among ONNX's metadata, or a .pt2 file's extra files.
@@ -31,8 +33,16 @@ DESCRIPTION = "zoo.json"
 CHECKED_SIZES = ((1, 0), (6, 0), (2, 1), (30, 200), (300, 500))
 _TRACED_SIZE = (11, 37)
 _TOLERANCE = 1e-3
-
-Inputs: TypeAlias = dict[str, Tensor]
+#: An ONNX file ends at 2 GB.
+MAX_TABLE_VALUES = 400_000_000
+#: The axes of each input that may have any length.
+_AXES: dict[str, dict[int, str]] = {
+    "x": {0: "nodes"},
+    "edge_index": {1: "edges"},
+    "edge_attr": {0: "edges"},
+    "edge_weight": {0: "edges"},
+    "graph_features": {},
+} | {name: {0: name} for name in ("nodes", "pairs", "triples")}
 
 
 class Description(TypedDict):
@@ -45,6 +55,8 @@ class Description(TypedDict):
     output: dict[str, str]
     class_names: list[str] | None
     targets: NotRequired[Sequence[object]]
+    node_ids: NotRequired[list[str | int]]
+    relation_names: NotRequired[list[str] | None]
     direction: str
     scaling: str
     preprocessing: Mapping[str, object]
@@ -52,50 +64,109 @@ class Description(TypedDict):
 
 def check_destination(path: Path) -> None:
     check_output(path, (".pt2", ".onnx"))
-    if path.suffix.lower() == ".onnx" and not all(map(find_spec, ("onnxscript", "onnxruntime"))):
+    needed = ("onnxscript", "onnxruntime", "onnxmltools")
+    if path.suffix.lower() == ".onnx" and not all(map(find_spec, needed)):
         raise UsageError("ONNX export needs an extra: pip install 'gnn-zoo[onnx]'.")
 
 
-def export(model: GraphModule, path: str | Path) -> Description:
-    """Write `model` to a .pt2 or .onnx file, and return the description that the file holds."""
-    path, name, spec = Path(path), type(model).__name__, model.spec
+def export(model: GraphModule, path: str | Path, data: object = None) -> Description:
+    """Write `model` to a .pt2 or .onnx file, and return the description that the file holds.
+
+    Args:
+        data: The graph of a model that has weights or labels for its nodes.
+    """
+    path, name = Path(path), type(model).__name__
     check_destination(path)
-    try:
-        model.check_is_function()
-    except UsageError as error:
-        raise UsageError(f"The model cannot be exported. {error}") from None
-    assert spec is not None
-    if not model.encoder.needs.edge_features:
-        spec = replace(spec, num_edge_features=0)
-    description = _describe(name, spec, model.task, model.encoder.out_width)
-    write = _write_onnx if path.suffix.lower() == ".onnx" else _write_pt2
+    is_onnx = path.suffix.lower() == ".onnx"
+    if why := _why_not(model, is_onnx):
+        raise UsageError(f"This {name} cannot be exported. It {why}")
+    plan = _of_nodes(model, data) if is_tied(model) else _of_any_graph(model)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
         temporary.touch()  # An unwritable folder fails here, and is not blamed on the model.
         with _exporting(name):
-            run = write(_trace(model, spec), json.dumps(description), temporary)
-            graphs = [_random_graph(spec, *size) for size in CHECKED_SIZES]
-            outputs = [run(inputs) for inputs in graphs]
-        for inputs, output in zip(graphs, outputs, strict=True):
-            _compare(model, inputs, output)
-    return description
+            write, about = _write_onnx if is_onnx else _write_pt2, json.dumps(plan.description)
+            run = write(_trace(plan.module, plan.traced), about, temporary)
+            outputs = [run(inputs) for inputs in plan.checked]
+        for inputs, output in zip(plan.checked, outputs, strict=True):
+            _compare(name, output, plan.expected(inputs))
+    return plan.description
 
 
-def _describe(name: str, spec: GraphSpec, task: Task, width: int) -> Description:
-    inputs = {"x": f"float32 (nodes, {spec.num_features})", "edge_index": "int64 (2, edges)"}
-    if spec.num_edge_features:
-        inputs["edge_attr"] = f"float32 (edges, {spec.num_edge_features})"
-    if spec.weighted:
-        inputs["edge_weight"] = "float32 (edges,)"
-    output, shape = task.output
-    shape = shape.replace("nodes", shape_of(spec).plain_rows)
+def _why_not(model: GraphModule, is_onnx: bool) -> str:
+    if model.spec is None:
+        return "has no weights yet. Fit it, or load a checkpoint."
+    needs, tied = model.encoder.needs, is_tied(model)
+    reads = {
+        model.data_shape.needs_sampler: model.data_shape.needs_sampler,
+        "the common neighbours of each pair": needs.common_neighbours,
+        "the edges' types": needs.edge_types and not tied,
+    }
+    for what in filter(reads.get, reads):
+        return f"reads {what}, which takes the zoo's sampler. Use `zoo serve`."
+    if model.task.why_not_plain and not tied:
+        return f"{model.task.why_not_plain}. Use `zoo serve`."
+    if forests_of(model.encoder) and not (tied or is_onnx):
+        return "holds trees, which torch has no operator for. Name an .onnx file."
+    return ""
+
+
+class _Plan(NamedTuple):
+    """What to trace, the inputs to trace and to check it with, and what it must give for them."""
+
+    module: nn.Module
+    description: Description
+    traced: Inputs
+    checked: list[Inputs]
+    expected: Callable[[Inputs], Tensor]
+
+
+def _of_any_graph(model: GraphModule) -> _Plan:
+    spec = model.task.spec
+    if not model.encoder.needs.edge_features:
+        spec = replace(spec, num_edge_features=0)
+    traced, *checked = (random_graph(spec, *size) for size in (_TRACED_SIZE, *CHECKED_SIZES))
+    description = _describe(model, traced, model.data_shape.plain_rows)
+    module = Traceable(model, list(traced))
+    return _Plan(module, description, traced, checked, partial(predictions_for, model))
+
+
+def _of_nodes(model: GraphModule, data: object) -> _Plan:
+    if data is None:
+        raise UsageError(f"This {type(model).__name__} belongs to one graph. Give it as `data`.")
+    predictor = data if isinstance(data, Predictor) else Predictor.of(model, data)
+    table, decoder = predictor.predict(probabilities=True), getattr(model.task, "decoder", None)
+    if table.numel() > MAX_TABLE_VALUES:
+        raise UsageError(
+            f"A file holds at most {MAX_TABLE_VALUES:,} values for the nodes, and not "
+            f"{table.numel():,}. Use `zoo embed` or `zoo serve`."
+        )
+    module = Scores(table, decoder) if decoder and model.task.why_not_plain else Outputs(table)
+    traced, *checked = (module.example(count) for count, _ in (_TRACED_SIZE, *CHECKED_SIZES))
+    description, rows = _describe(model, traced, "nodes"), predictor.data.dataset.rows
+    description["node_ids"] = (rows.own_ids if rows.ids is None else rows.ids).to_pylist()
+    if isinstance(module, Scores):
+        description["output"] = {"scores": f"float32 ({module.takes[0]},)"}
+        description["relation_names"] = predictor.data.spec.relation_names
+    return _Plan(module, description, traced, checked, lambda inputs: module(*inputs.values()))
+
+
+def _describe(model: GraphModule, inputs: Inputs, rows: str) -> Description:
+    spec = model.task.spec
+    forms = {}
+    for name, value in inputs.items():
+        axes = [_AXES[name].get(axis, str(size)) for axis, size in enumerate(value.shape)]
+        kind = str(value.dtype).removeprefix("torch.")
+        forms[name] = f"{kind} ({', '.join(axes)}{',' * (value.ndim == 1)})"
+    output, shape = model.task.output
+    shape = shape.replace("nodes", rows).format(width=model.encoder.out_width)
     description: Description = {
         "format_version": FORMAT_VERSION,
-        "model": name,
+        "model": type(model).__name__,
         "task": spec.task,
-        "inputs": inputs,
-        "output": {output: f"float32 {shape.format(width=width)}"},
-        "class_names": spec.class_names if task.wants.classes else None,
+        "inputs": forms,
+        "output": {output: f"float32 {shape}"},
+        "class_names": spec.class_names if model.task.wants.classes else None,
         "direction": spec.direction,
         "scaling": spec.scaling["method"],
         "preprocessing": spec.preprocessing,
@@ -119,18 +190,18 @@ def _exporting(name: str) -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0][:160]
         raise UsageError(
             f"This {name} cannot be exported: one of its steps does not work for every graph size "
-            f"in this format ({type(error).__name__}: {cause}). Use `zoo predict` or `zoo.load`."
+            f"in this format ({type(error).__name__}: {cause}). Use `zoo serve` or `zoo.load`."
         ) from error
     finally:
         logging.disable(disabled)
 
 
-def _trace(model: GraphModule, spec: GraphSpec) -> ExportedProgram:
-    inputs = _random_graph(spec, *_TRACED_SIZE)
-    axes = {"x": {0: Dim.DYNAMIC}, "edge_index": {1: Dim.AUTO}}
-    shapes = {name: axes.get(name, {0: Dim.AUTO}) for name in inputs}
-    module = (TraceableWithEdgeFeatures if spec.num_edge_features else Traceable)(model)
-    return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=shapes)
+def _trace(module: nn.Module, inputs: Inputs) -> ExportedProgram:
+    shapes = tuple(
+        {axis: Dim.AUTO if size == "edges" else Dim.DYNAMIC for axis, size in _AXES[name].items()}
+        for name in inputs
+    )
+    return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=(shapes,))
 
 
 def _write_pt2(program: ExportedProgram, about: str, path: Path) -> Callable[[Inputs], Tensor]:
@@ -147,11 +218,11 @@ def _write_onnx(program: ExportedProgram, about: str, path: Path) -> Callable[[I
     import onnxruntime
 
     described = json.loads(about)
-    axes = {"x": {0: "nodes"}, "edge_index": {1: "edges"}}
     converted = torch.onnx.export(
         program,
+        input_names=list(described["inputs"]),
         output_names=list(described["output"]),
-        dynamic_shapes=tuple(axes.get(name, {0: "edges"}) for name in described["inputs"]),
+        dynamic_shapes=(tuple(_AXES[name] for name in described["inputs"]),),
         verbose=False,
     )
     assert converted is not None
@@ -168,43 +239,14 @@ def _write_onnx(program: ExportedProgram, about: str, path: Path) -> Callable[[I
     return run
 
 
-def _random_graph(spec: GraphSpec, nodes: int, edges: int) -> Inputs:
-    """Dense ones have self-loops and repeated edges, and sparse ones isolated nodes."""
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(nodes, spec.num_features, generator=generator)
-    # Wide features are bags of words. Filling them would saturate the outputs and hide errors.
-    x *= torch.rand(x.shape, generator=generator) < 32 / spec.num_features
-    x[2::7] = 0
-    scaling = spec.scaling
-    x = x * torch.tensor(scaling.get("std") or 1.0) + torch.tensor(scaling.get("mean") or 0.0)
-    inputs = {"x": x, "edge_index": torch.randint(nodes, (2, edges), generator=generator)}
-    if spec.num_edge_features:
-        inputs["edge_attr"] = torch.randn(edges, spec.num_edge_features, generator=generator)
-    if spec.weighted:
-        inputs["edge_weight"] = 0.1 + 2 * torch.rand(edges, generator=generator)
-    if spec.num_edge_features and (count := edges // 4):
-        # Some edges are listed both ways with equal values, which an undirected graph counts once.
-        inputs["edge_index"][:, -count:] = inputs["edge_index"][:, :count].flip(0)
-        for name in inputs.keys() - {"x", "edge_index"}:
-            inputs[name][-count:] = inputs[name][:count]
-    return inputs
-
-
-def _compare(model: GraphModule, inputs: Inputs, output: Tensor) -> None:
-    from torch_geometric.data import Data
-
-    from datamodules.sources.pyg.module import PyGDataset
-
-    data = PyGDataset(Data(**inputs), accept_drift=True)
-    with warnings.catch_warnings(action="ignore"):  # Random inputs are unlike those of training.
-        expected = model.predict(data, probabilities=True).to(output.dtype)
+def _compare(name: str, output: Tensor, expected: Tensor) -> None:
+    expected = expected.to(output.dtype)
     # A value near zero carries the rounding of the larger terms that cancelled in it.
     typical = float(expected.abs().nan_to_num(posinf=0).mean())
     if output.shape != expected.shape or not torch.allclose(
         output, expected, rtol=_TOLERANCE, atol=_TOLERANCE * typical
     ):
         raise UsageError(
-            f"This {type(model).__name__} cannot be exported: on a graph of {len(inputs['x'])} "
-            "nodes the file's outputs differ from the checkpoint's, so it was not kept. "
-            "Use `zoo predict` or `zoo.load`."
+            f"This {name} cannot be exported: on a test input the file's outputs differ from the "
+            "checkpoint's, so it was not kept. Use `zoo serve` or `zoo.load`."
         )

@@ -1,15 +1,19 @@
 """A trained model as a function of plain tensors, which `torch.export` can trace."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from datamodules.batching.batch import Subgraph
+from datamodules.batching.batch import Block, Subgraph
+from zoo.export.forests import forests_of, make_traceable
 from zoo.module import GraphModule
+from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
-from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
+from zoo.nn.mixture import Mixture
+from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees, with_walks
 
 # A trace must not depend on values, and assumes sizes of at least 2. So spare nodes and edges are
 # added: they keep tiny graphs above that size, and edges to be dropped are moved onto them.
@@ -17,39 +21,59 @@ _SPARE = 2
 
 
 class Traceable(nn.Module):
-    """Takes unscaled features and the edges as listed, and gives the task's predictions."""
+    """Takes unscaled features and the edges as listed, and gives the task's predictions.
 
-    def __init__(self, model: GraphModule) -> None:
+    Args:
+        names: Those of its inputs. They go by position, since a file has no optional ones.
+    """
+
+    def __init__(self, model: GraphModule, names: Sequence[str]) -> None:
         super().__init__()
         assert model.spec is not None
         self.encoder, self.task = copy_of(model.encoder), copy.deepcopy(model.task)
-        spec, self.shape = model.spec, model.data_shape
+        spec, self.shape, self.names = model.spec, model.data_shape, names
         self.direction, self.scaling = spec.direction, Scaling(spec.scaling, spec.num_features)
-        if model.encoder.needs.edge_features:
+        if "edge_attr" in names:
             self.edge_scaling = Scaling(spec.edge_scaling, spec.num_edge_features)
+        if "graph_features" in names:
+            self.graph_scaling = Scaling(spec.packed["scaling"], spec.packed["width"])
+        for forest in forests_of(self.encoder):
+            make_traceable(forest)
         self.to("cpu", torch.float32).eval().requires_grad_(False)
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        return self.predictions(x, edge_index, None, edge_weight)
+    def forward(self, *tensors: Tensor) -> Tensor:
+        given = dict(zip(self.names, tensors, strict=True))
+        num_nodes, x = given["x"].shape[0], pad(self.scaling(given["x"]), (0, 0, 0, _SPARE))
+        block, nodes = self._block(given, num_nodes), torch.arange(x.shape[0])
+        own = given.get("graph_features")
+        own = None if own is None else pad(self.graph_scaling(own), (0, 0, 0, 1))
 
-    def predictions(
-        self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None, edge_weight: Tensor | None
-    ) -> Tensor:
-        num_nodes = x.shape[0]
-        x = pad(self.scaling(x), (0, 0, 0, _SPARE))
-        needs, size = self.encoder.needs, x.shape[0]
-        spare = edge_index.new_zeros(2, _SPARE) + num_nodes
-        given = torch.cat([edge_index, spare], 1)
-        weights = None if edge_weight is None else pad(edge_weight, (0, _SPARE), value=1.0)
-        src, dst, weight = directed(given[0], given[1], weights, self.direction, size)
-        x = with_degrees(x, src, dst, weight, needs)
+        def outputs(encoder: Encoder, embed: bool = False) -> Tensor:
+            if isinstance(encoder, Mixture):  # Each member has further features of its own.
+                return encoder.mix(outputs, 1, embed)
+            edges, needs = (block.cols, block.rows, block.weight), encoder.needs
+            features = with_degrees(with_walks(x, *edges, needs), *edges, needs)
+            graph = Subgraph(nodes, features, [block] * needs.hops)
+            graph = self.shape.plain_batch(graph, (nodes >= num_nodes).long(), 2)
+            graph.x = graph.x if own is None else own
+            return encoder(graph)
+
+        output = self.task.predictions(outputs(self.encoder))
+        return self.shape.plain_output(output, nodes[:num_nodes])
+
+    def _block(self, given: dict[str, Tensor], num_nodes: int) -> Block:
+        edges, size = given["edge_index"], num_nodes + _SPARE
+        edges = torch.cat([edges, edges.new_zeros(2, _SPARE) + num_nodes], 1)
+        weights = given.get("edge_weight")
+        weights = None if weights is None else pad(weights, (0, _SPARE), value=1.0)
+        src, dst, weight = directed(edges[0], edges[1], weights, self.direction, size)
         block = block_of(src, dst, weight, size)
-        if needs.both_directions:
+        if self.encoder.needs.both_directions:
             block.reverse = block_of(dst, src, weight, size)
-        if edge_attr is not None:
-            rows = pad(edge_attr, (0, 0, 0, _SPARE))
+        if "edge_attr" in given:
+            rows = pad(given["edge_attr"], (0, 0, 0, _SPARE))
             src, dst, numbers = listed_edges(
-                given[0], given[1], rows, weights, self.direction, size
+                edges[0], edges[1], rows, weights, self.direction, size
             )
             weight = None if weights is None else weights.index_select(0, numbers)
             rows = self.edge_scaling(rows).index_select(0, numbers)
@@ -57,17 +81,4 @@ class Traceable(nn.Module):
                 if side is not None:
                     side.listed = block_of(*ends, weight, size)
                     side.listed.degrees, side.listed.edge_attr = side.degrees, rows
-        nodes = torch.arange(size, device=x.device)
-        graph = Subgraph(nodes, x, [block] * needs.hops)
-        graph = self.shape.plain_batch(graph, (nodes >= num_nodes).long(), 2)
-        output = self.task.predictions(self.encoder(graph))
-        return self.shape.plain_output(output, nodes[:num_nodes])
-
-
-class TraceableWithEdgeFeatures(Traceable):
-    """A file's inputs go by position, and it has no optional ones."""
-
-    def forward(  # type: ignore[override]
-        self, x: Tensor, edge_index: Tensor, edge_attr: Tensor, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        return self.predictions(x, edge_index, edge_attr, edge_weight)
+        return block

@@ -83,8 +83,6 @@ def _last_hops(graph: Subgraph, hops: int) -> Subgraph:
     if hops == len(graph.blocks) or not graph.blocks:
         return graph
     blocks = graph.blocks[len(graph.blocks) - hops :]
-    if graph.blocks[0].indptr is None:  # An exported model's blocks are all the whole graph.
-        return Subgraph(graph.nodes, graph.x, blocks)
     count, x = blocks[0].num_src if hops else graph.blocks[-1].num_dst, graph.x
     if isinstance(x, SparseRows):
         size = int(x.indptr[count])

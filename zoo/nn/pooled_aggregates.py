@@ -34,9 +34,8 @@ class PooledAggregates(nn.Module):
         for hop, block in enumerate(graph.inner.blocks):
             h, table = self.nodes.step(hop, h, table, block)
         table, members = table.contiguous(), graph.members
-        assert members.indptr is not None
-        sizes, total = members.indptr.diff()[:, None].to(table), propagation(members, "sum")
-        sums = total @ table
+        total = propagation(members, "sum")
+        sizes, sums = total @ torch.ones_like(table[:, :1]), total @ table
         pooled = torch.cat([sizes, sums, sums / sizes.clamp(min=1), total.max(table)], 1)
         own = dense(as_rows(graph.x))[:, : self.own_width].to(table)
         return torch.cat([own, pooled[: len(own)]], 1)

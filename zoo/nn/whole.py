@@ -110,6 +110,21 @@ def with_degrees(
     return torch.cat([x, tame_degrees(torch.stack(table, 1), needs.degree_inputs)], 1)
 
 
+def with_walks(x: Tensor, src: Tensor, dst: Tensor, weight: Tensor | None, needs: Needs) -> Tensor:
+    """`x`, followed by the return probabilities that the model sees. It takes nodes × nodes."""
+    if not needs.walk_steps:
+        return x
+    size, weight = x.shape[0], torch.ones_like(src).to(x.dtype) if weight is None else weight
+    step = x.new_zeros(size * size).scatter_add(0, dst * size + src, weight).view(size, size)
+    totals = step.sum(1, keepdim=True)
+    walk = step = step / torch.where(totals > 0, totals, 1.0)
+    columns, own = [x], torch.arange(size, device=x.device)[:, None]
+    for _ in range(needs.walk_steps):
+        columns.append(walk.gather(1, own))
+        walk = walk @ step
+    return torch.cat(columns, 1)
+
+
 def block_of(src: Tensor, dst: Tensor, weight: Tensor | None, size: int) -> Block:
     """A whole graph's block, whose edges may be in any order."""
     values = torch.ones_like(src, dtype=torch.float32) if weight is None else weight

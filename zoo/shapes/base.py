@@ -12,6 +12,7 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Subgraph
 from datamodules.core.spec import GraphSpec
 from zoo.nn import Encoder
+from zoo.nn.whole import as_graphs
 from zoo.outputs.pictures import Picture
 from zoo.shapes.pooling import Pooling
 from zoo.values import Values
@@ -63,6 +64,7 @@ class Shape(ABC):
         intake: That of its `Intake`, unless the data module names another.
         sketch: The path of the function that draws its data.
         plain_rows: How many rows a plain module or an exported file gives for one graph.
+        needs_sampler: What its models read that no exported file can be given, if anything.
     """
 
     options: ClassVar[frozenset[str]] = frozenset()
@@ -71,6 +73,7 @@ class Shape(ABC):
     intake: ClassVar[str] = "datamodules.tables.intake:Intake"
     sketch: ClassVar[str]
     plain_rows: ClassVar[str] = "nodes"
+    needs_sampler: ClassVar[str] = ""
 
     def __init__(self, spec: GraphSpec) -> None:
         self.spec = spec
@@ -115,6 +118,8 @@ class Shape(ABC):
 
     def plain_batch(self, graph: Subgraph, graph_of_node: Tensor, count: int) -> Subgraph:
         """What the encoder reads of `count` graphs that a plain module was given as one."""
+        if graph.blocks and graph.blocks[0].indptr is None:
+            as_graphs(graph, graph_of_node, count)  # Attention must skip a trace's spare nodes.
         return graph
 
     def plain_output(self, output: Tensor, nodes: Tensor) -> Tensor:

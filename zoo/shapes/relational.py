@@ -27,6 +27,7 @@ class RelationalShape(Shape):
     run_defaults: ClassVar[Mapping[str, int]] = {"max_epochs": 50, "patience": 8}
     explainer = "zoo.explanations.relational:RelationalExplainer"
     intake = "datamodules.sources.database.intake:DatabaseIntake"
+    needs_sampler = "linked tables"
     sketch = "zoo.tracking.sketch:of_relational"
 
     @property
