@@ -29,9 +29,12 @@ class Examples(ABC):
     Attributes:
         adjacency: Of pairs of nodes: the edges that pass messages, without any held out.
         constant: Whether every training step scores the same items.
+        whole_graph_share: A step that scores this share of the nodes reuses the whole graph
+            instead of cutting a new one.
     """
 
     constant = False
+    whole_graph_share = 0.05
     adjacency: Adjacency
 
     def without_held_out(self, sampler: Sampler) -> Sampler:

@@ -20,8 +20,6 @@ from datamodules.batching.sampler import Layerwise, Sampler
 
 # Past this many nodes and edges, predicting for every node goes layer by layer.
 _ONE_PASS_LIMIT = 2**20
-# A step that scores this share of the nodes reuses the whole graph instead of cutting a new one.
-_WHOLE_GRAPH_SHARE = 0.05
 
 
 class Share(NamedTuple):
@@ -161,7 +159,7 @@ class TrainingLoader:
     def _prefers_whole(self, items: Items) -> bool:
         if self.fanout is not None or not self.needs.prunable:
             return self.fanout is None
-        many = items.nodes.size >= _WHOLE_GRAPH_SHARE * self._sampler.num_rows
+        many = items.nodes.size >= self.examples.whole_graph_share * self._sampler.num_rows
         return many and not self.examples.constant
 
     def _others(self, nodes: np.ndarray, key: tuple[int, ...]) -> np.ndarray:

@@ -38,14 +38,14 @@ def distinct(triples: np.ndarray, priority: np.ndarray | None = None) -> np.ndar
 
 
 class HeldOutTriples(NodePairs):
-    """An item is a query's two entities, then any sampled ones. Its target is its relation.
+    """An item is a query's two entities, then any sampled ones.
+
+    Its target is its relation and, in training, whether that never leads an entity to itself.
 
     Attributes:
         edges: The graph's edges as triples, with those that are drawn for validation or the test.
         sampled: Whether a step ranks against sampled entities, and not against all.
     """
-
-    sampled_batch_size = unsampled_batch_size = 512
 
     def __init__(self, data: GraphDataModule) -> None:
         if data.inductive or data.pairs or data.rank_against != "all" or data.split != "random":
@@ -121,13 +121,19 @@ class HeldOutTriples(NodePairs):
 
     @cached_property
     def batch_size(self) -> int:
-        return self.data.batch_size or self.sampled_batch_size
+        return self.data.batch_size or int(np.clip(self.num_units // 16, 32, 512))
+
+    @cached_property
+    def _has_no_loop(self) -> np.ndarray:
+        heads, tails, relations = self.trained.T
+        return np.bincount(relations[heads == tails], minlength=2 * self.num_relations) == 0
 
     def draw(self, units: np.ndarray, rng: np.random.Generator) -> Items:
         queries = self.trained[units]
         each = -(-self.data.negatives // len(units)) * self.sampled
         others = self.random_nodes(len(units) * each, rng).reshape(len(units), each)
-        return Items(np.hstack([queries[:, :2], others]), queries[:, 2:])
+        target = np.column_stack([queries[:, 2], self._has_no_loop[queries[:, 2]]])
+        return Items(np.hstack([queries[:, :2], others]), target)
 
     def evaluation(self, stage: str) -> Items:
         triples = getattr(self.parts, stage)

@@ -7,7 +7,7 @@ from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import Wants
 from datamodules.errors import UsageError
-from zoo.decoders.base import Decoder
+from zoo.decoders.base import CHUNK_VALUES, Decoder
 
 
 class TripleDecoder(Decoder):
@@ -47,6 +47,14 @@ class TripleDecoder(Decoder):
     def ask(self, heads: Tensor, relations: Tensor) -> Tensor:
         """`query` for relations by their numbers."""
         return self.query(heads, self.relation_vectors().to(heads).index_select(0, relations))
+
+    def of_triples(self, vectors: Tensor, triples: Tensor) -> Tensor:
+        """The logits of rows of head, tail and relation, a few at a time."""
+        device, parts = self.relations.device, []
+        for some in triples.split(max(1, CHUNK_VALUES // self.width)):
+            heads, tails = vectors[some[:, :2]].to(device).unbind(1)
+            parts.append(self.score_pairs(self.ask(heads, some[:, 2].to(device)), tails).flatten())
+        return torch.cat(parts).to(vectors)
 
 
 class DistMult(TripleDecoder):

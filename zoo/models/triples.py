@@ -1,6 +1,6 @@
 """Knowledge-graph embeddings: a vector for each entity, under the decoder of the same name."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
@@ -8,13 +8,14 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_range
+from zoo.decoders.triples import TransE as Distance
 from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup
 from zoo.storage.records import Arguments
 from zoo.tasks.completion import Completion
 from zoo.training.memory import check_vectors_fit
-from zoo.values import Defaults, SearchSpace
+from zoo.values import Defaults, SearchSpace, Values
 
 
 class TripleModel(GraphModule):
@@ -22,7 +23,8 @@ class TripleModel(GraphModule):
 
     Args:
         hidden: The length of each vector. A complex number takes two places.
-        penalty: Weight of the N3 penalty, the sum of the cubes in each triple's vectors.
+        penalty: Weight of the N3 penalty, the sum of the cubes in each triple's vectors. For
+            DistMult and ComplEx, the default falls from 0.1 to 0.005 as entities have more triples.
         optimizer: A name in torch.optim, or a class path. With sampled entities, Adagrad updates
             only the vectors that a step used.
         link_decoder: A name from `zoo list decoders`, to take the place of the model's own.
@@ -32,7 +34,7 @@ class TripleModel(GraphModule):
     preferred_task = "completion"
     tasks = ("completion",)
     inductive = False
-    defaults: ClassVar[Defaults] = {"completion": {"hidden": 256, "lr": 0.1, "penalty": 0.005}}
+    defaults: ClassVar[Defaults] = {"completion": {"hidden": 256, "lr": 0.1}}
     search_space: ClassVar[SearchSpace] = {
         "lr": {"low": 0.03, "high": 1.0, "log": True},
         "penalty": {"low": 1e-5, "high": 0.2, "log": True},
@@ -55,6 +57,12 @@ class TripleModel(GraphModule):
     def method_name(cls, name: str, settings: Arguments) -> str:
         other = settings.get("link_decoder") or cls.decoder
         return name if other.lower() == cls.decoder else f"{name}({other})"
+
+    def suggested(self, spec: GraphSpec) -> Values:
+        if self._task_method and issubclass(self._task_method.cls, Distance):
+            return {"lr": 0.5, "penalty": 1e-4}  # Only long vectors make a distance decide much.
+        triples = cast(int, spec.preprocessing.get("triples", 10 * spec.num_nodes))
+        return {"penalty": round(min(max(0.25 * spec.num_nodes / triples, 0.005), 0.1), 4)}
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Lookup:
         width = self.hparams["hidden"]

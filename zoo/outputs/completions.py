@@ -16,7 +16,6 @@ from datamodules.tables.files.formats import TRIPLE
 from datamodules.tables.files.reader import Dialect, existing_file, read_table
 from datamodules.tables.files.table import Table, among, as_mask, quoted
 from zoo.decoders import TripleDecoder
-from zoo.decoders.base import CHUNK_VALUES
 from zoo.outputs.links import DEFAULT_TOP_K, MAX_ROWS
 from zoo.outputs.triples import Answers, scorer
 
@@ -45,11 +44,7 @@ def completion_table(
         block, (mine, places) = score(some), np.split(places, [len(some)])
         block[known] = -torch.inf
         scores[mine], ends[mine] = block.topk(count)
-    for mine in torch.from_numpy(np.flatnonzero(~is_open)).split(CHUNK_VALUES // decoder.width):
-        whole, device = torch.from_numpy(asked)[mine], decoder.relations.device
-        heads, tails = vectors[whole[:, :2]].to(device).unbind(1)
-        found = decoder.score_pairs(decoder.ask(heads, whole[:, 2].to(device)), tails)
-        scores[mine.numpy(), 0] = found.flatten().cpu()
+    scores[~is_open, 0] = decoder.of_triples(vectors, torch.from_numpy(asked[~is_open]))
     row, rank = np.nonzero(scores != -np.inf)
     answered, was_given = np.where(asked[row] < 0, ends[row, rank, None], asked[row]), ~is_open[row]
     texts = ids.take(answered[:, 0]), names.take(answered[:, 2]), ids.take(answered[:, 1])

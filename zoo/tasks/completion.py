@@ -25,6 +25,9 @@ from zoo.tasks.base import Metric, Task
 #: Past this many scores, each epoch ranks a fixed sample of the validation triples.
 MAX_VALIDATION_SCORES = 2**30
 MIN_SAMPLE = 1000
+#: A query's own entity is the likeliest wrong answer. So it is a rival in every step, and starts
+#: ahead by this much where the relation has no loop.
+OWN_MARGIN = 1.0
 _answers: WeakKeyDictionary[HeldOutTriples, Answers] = WeakKeyDictionary()
 
 
@@ -67,41 +70,41 @@ class Completion(Task):
 
     def scores(self, output: Tensor, batch: Batch) -> Tensor:
         """In training, each answer's log-probability less its penalty. Otherwise its logit."""
-        decoder, index, relations = self.decoder, batch.index, batch.target[:, 0]
-        assert index is not None
-        device = decoder.relations.device
-        output, index, relations = output.to(device), index.to(device), relations.to(device)
-        heads, tails = index[:, 0], index[:, 1]
-        if self.training and index.shape[1] > 2:
-            scores, sizes = self._among_sampled(output, index, relations)
-        else:
-            queries = decoder.ask(output.index_select(0, heads), relations)
-            if not self.training:
-                return decoder.score_pairs(queries, output.index_select(0, tails)).flatten()
-            logits = decoder.score_all(queries, output).to(output.dtype)
-            scores = logits.log_softmax(1).gather(1, tails[:, None])[:, 0]
-            sizes = decoder.sizes(output)[index[:, :2]].sum(1)
+        assert batch.index is not None
+        decoder, device = self.decoder, self.decoder.relations.device
+        output, index, target = (each.to(device) for each in (output, batch.index, batch.target))
+        if not self.training:
+            return decoder.of_triples(output, torch.cat([index, target], 1))
+        relations, margin = target[:, 0], OWN_MARGIN * target[:, 1:].to(output.dtype)
+        among = self._among_sampled if index.shape[1] > 2 else self._among_all
+        scores, sizes = among(output, index, relations, margin)
         sizes = sizes + decoder.sizes(decoder.relation_vectors())[relations]
         return scores - self.penalty * sizes
 
-    def _among_sampled(
-        self, output: Tensor, index: Tensor, relations: Tensor
+    def _among_all(
+        self, output: Tensor, index: Tensor, relations: Tensor, margin: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """All queries share the sampled entities, each of which stands for several others.
+        """Each answer's log-probability, and the size of its triple's two entities."""
+        queries = self.decoder.ask(output.index_select(0, index[:, 0]), relations)
+        logits = self.decoder.score_all(queries, output).to(output.dtype)
+        scores = logits.scatter_add(1, index[:, :1], margin).log_softmax(1).gather(1, index[:, 1:])
+        return scores[:, 0], self.decoder.sizes(output)[index].sum(1)
 
-        A query's own head is always a rival: it is the likeliest mistake, and is seldom drawn.
-        """
+    def _among_sampled(
+        self, output: Tensor, index: Tensor, relations: Tensor, margin: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The queries share the sampled entities, each of which stands for several others."""
         decoder, count, drawn = self.decoder, len(index), index[:, 2:].T.flatten()
         ends, others = output.index_select(0, index.T.flatten()).split([2 * count, len(drawn)])
         heads, tails = ends.chunk(2)
-        queries = decoder.ask(heads, relations)
-        own, loop = (decoder.score_pairs(queries, end).flatten() for end in (tails, heads))
-        least = torch.finfo(output.dtype).min
+        queries, least = decoder.ask(heads, relations), torch.finfo(output.dtype).min
+        own, loop = (decoder.score_pairs(queries, end).view(-1, 1) for end in (tails, heads))
+        loop = (loop + margin).masked_fill(index[:, :1] == index[:, 1:2], least)
         logits = decoder.score_all(queries, others).to(output.dtype)
-        rest = logits.masked_fill(drawn == index[:, 1:2], least).logsumexp(1)
+        counted = (drawn == index[:, :1]) | (drawn == index[:, 1:2])
+        rest = logits.masked_fill(counted, least).logsumexp(1, keepdim=True)
         rest = rest + math.log(self.spec.num_nodes / len(drawn))
-        loop = loop.to(output.dtype).masked_fill(index[:, 0] == index[:, 1], least)
-        scores = torch.stack([own, loop, rest], 1).log_softmax(1)[:, 0]
+        scores = torch.cat([own, loop, rest], 1).log_softmax(1)[:, 0]
         return scores, decoder.sizes(ends).view(2, count).sum(0)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
