@@ -19,14 +19,13 @@ from datamodules.batching.sampler import Sampler
 from datamodules.batching.structure import Training
 from datamodules.core import checks
 from datamodules.core.adjacency import Adjacency
-from datamodules.core.edge_types import with_types
 from datamodules.core.graph import Graph, Split
 from datamodules.core.spec import GraphSpec, Origin
 from datamodules.core.splits import fold_split, random_split
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
-from datamodules.fitting import check_edges, check_fits, check_floor, checked_task, fit_spec
+from datamodules.fitting import check_edges, check_fits, check_floor, checked_task, fit_spec, typed
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
 from datamodules.provenance import Provenance, key_of
@@ -124,7 +123,7 @@ class GraphDataModule(DataOptions):
     def _read(self) -> Graph | Dataset:
         self._check_task_is_known()
         read = mapped.cached_graph(self._key, gathering()(self.read))
-        return with_types(read, self.fitted, self.accept_drift) if isinstance(read, Graph) else read
+        return typed(read, self, self.fitted) if isinstance(read, Graph) else read
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -7,7 +7,8 @@ from datamodules.batching.dataset import Dataset
 from datamodules.batching.structure import Training
 from datamodules.collection.structure import Collection
 from datamodules.core import checks, drift
-from datamodules.core.graph import Split
+from datamodules.core.edge_types import with_types
+from datamodules.core.graph import Graph, Split
 from datamodules.core.scaling import fit_amount
 from datamodules.core.several_targets import fit_targets
 from datamodules.core.spec import Amount, GraphSpec, Origin, Profile
@@ -16,11 +17,19 @@ from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind
 from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
+from datamodules.network.learned_vectors import with_vectors
 from datamodules.network.structure import Network
 from datamodules.options import DataOptions
 from datamodules.relational.structure import Relational
 
 TITLES = {each.shape: each.title for each in (Network, Relational, Collection)}
+
+
+def typed(graph: Graph, options: DataOptions, fitted: GraphSpec | None) -> Graph:
+    """A reader's graph with its relations numbered and its learned vectors in place, if typed."""
+    ignored = list(map(str, options.ignore_relations or ()))
+    graph = with_types(graph, fitted, options.accept_drift, ignored)
+    return with_vectors(graph, fitted, options.wants.links, options.all_new)
 
 
 def fit_spec(
@@ -34,6 +43,8 @@ def fit_spec(
         raise UsageError(" ".join(map(data.structure.worded, faults)))
     if learnt is not None and learnt.kind is TargetKind.VALUES:
         amount = fit_amount(learnt.among(train), log, options.scale_target)
+    if learnt is not None and learnt.has_classes and options.ignore_relations != []:
+        data.structure.check_classes(learnt.values, train)
     several = []
     if learnt is not None and learnt.kind.several:
         several = fit_targets(learnt, train, log, options.scale_target, options.class_weights)

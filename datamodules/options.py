@@ -100,6 +100,8 @@ class DataOptions(PairOptions):
         all_new: A trained model has seen none of these nodes, rows, graphs or links, even where
             they have the ids or numbers of training's. A test then leaves none out.
         allow_unused: Train a model that ignores some of your inputs, such as edge features.
+        ignore_relations: The relations whose edges are left out. '[]' keeps all, even one that
+            seems to give the target away.
     """
 
     #: The names that `split` takes, the default first.
@@ -142,6 +144,7 @@ class DataOptions(PairOptions):
         accept_drift: bool = False,
         all_new: bool = False,
         allow_unused: bool = False,
+        ignore_relations: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -160,6 +163,8 @@ class DataOptions(PairOptions):
         self.fanout, self.batch_size, self.inductive = fanout, batch_size, inductive
         self.class_weights, self.accept_drift, self.all_new = class_weights, accept_drift, all_new
         self.allow_unused = allow_unused
+        one = isinstance(ignore_relations, str)
+        self.ignore_relations: Any = [ignore_relations] if one else ignore_relations
         self.log_target, self.scale_target = log_target, scale_target
         self.positive = None if positive is None else str(positive)
         self._check_ranges()

@@ -185,6 +185,7 @@ class Block(Movable):
             apart, even in an undirected graph, and each has its own weight and features.
         edge_attr: In a `listed` block, each edge's scaled features.
         edge_type: In a `listed` block, the type of each message, below `spec.num_edge_types`.
+        node_type: There too, the number of each source's kind, if the nodes have kinds.
         members: In a batch of whole graphs, the block that leads from the nodes to their graphs.
     """
 
@@ -192,6 +193,7 @@ class Block(Movable):
     members: "Block | None" = None
     edge_attr: Tensor | None = None
     edge_type: Tensor | None = None
+    node_type: Tensor | None = None
 
     def __init__(
         self,
@@ -218,7 +220,7 @@ class Block(Movable):
         places = keep.nonzero()[:, 0]
         kept = Block(indptr, self.cols[places], self.num_dst, self.num_src)
         kept.degrees, kept.scale, kept.dtype = self.degrees, self.scale, self.dtype
-        kept.members = self.members
+        kept.members, kept.node_type = self.members, self.node_type
         kept.weight = None if self.weight is None else self.weight[places]
         kept.edge_attr = None if self.edge_attr is None else self.edge_attr[places]
         kept.edge_type = None if self.edge_type is None else self.edge_type[places]

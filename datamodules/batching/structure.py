@@ -94,6 +94,10 @@ class Structure(ABC):
         """Refuse inputs that a trained model of this shape cannot read."""
         check_width(fitted, rows.features)
 
+    def check_classes(self, classes: np.ndarray, train: np.ndarray) -> None:
+        """Refuse links that give the training rows' classes away."""
+        return
+
     def in_order(self, rows: np.ndarray) -> np.ndarray:
         """These sorted rows, in an order that does not depend on that of the user's file."""
         return rows

@@ -33,6 +33,7 @@ class GraphArrays:
         edge_sources: The same for the edge features, if known.
         node_names: What to call each row of `features`.
         blank: Which graphs could not be read, and so are empty.
+        edge_type, relation_names, inverse_types: As in a `Graph`.
     """
 
     pointer: np.ndarray
@@ -47,6 +48,9 @@ class GraphArrays:
     edge_sources: list[str] | None = None
     node_names: "pyarrow.Array | None" = None
     blank: np.ndarray | None = None
+    edge_type: np.ndarray | None = None
+    relation_names: list[str] | None = None
+    inverse_types: list[int] | None = None
 
     @classmethod
     def of(cls, union: Graph, graph_of_node: np.ndarray, count: int) -> "GraphArrays":
@@ -67,6 +71,9 @@ class GraphArrays:
             _rows(union.edge_weight, None, edge_order),
             sources=union.feature_sources,
             node_names=None if union.node_ids is None else union.node_ids.take(order),
+            edge_type=_rows(union.edge_type, None, edge_order),
+            relation_names=union.relation_names,
+            inverse_types=union.inverse_types,
         )
 
     @property
@@ -99,6 +106,8 @@ class GraphArrays:
             edge_weight=_rows(self.edge_weight, None, edges),
             edge_features=_rows(self.edge_features, self.edge_codes, edges),
             feature_sources=self.sources,
+            edge_type=_rows(self.edge_type, None, edges),
+            inverse_types=self.inverse_types,
         )
 
     def checksum(self) -> str:
@@ -134,6 +143,8 @@ class GraphArrays:
         if self.edge_features is not None:
             own = identities.of_features(self.edge_features)
             edges += own if self.edge_codes is None else own[self.edge_codes]
+        if self.edge_type is not None:
+            edges += identities.of_numbers(self.edge_type)
         yield nodes
         for _ in range(hops):
             messages, nodes = mixed(nodes[ends[0]] + edges), identities.of_numbers(nodes)

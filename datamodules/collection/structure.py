@@ -59,7 +59,7 @@ class Collection(Structure):
 
     shape, title, batch_size = "collection", "a target per graph", 64
     noun = unit = "graph"
-    options = Structure.options | {"direction"}
+    options = Structure.options | {"direction", "ignore_relations"}
     why_no_pairs = "--data.task {task} is about nodes, and this target is per graph."
 
     graphs: GraphArrays
@@ -71,6 +71,8 @@ class Collection(Structure):
         graphs = self.graphs
         yield from (graphs.pointer, graphs.edge_pointer, graphs.edges, graphs.edge_weight)
         yield from (graphs.features, graphs.node_codes, graphs.edge_features, graphs.edge_codes)
+        if graphs.edge_type is not None:
+            yield from (graphs.edge_type, np.array(self.relation_names))
 
     def identities(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """A graph's content, and its number as long as all the graphs keep their edges."""
@@ -86,6 +88,10 @@ class Collection(Structure):
     @property
     def num_edge_features(self) -> int:
         return self.graphs.num_edge_features
+
+    @property
+    def relation_names(self) -> list[str]:
+        return self.graphs.relation_names or []
 
     def fit(self, spec: GraphSpec, rows: Rows, training: Training) -> GraphSpec:
         """The spec's features and edges are those of the graphs' nodes."""
@@ -113,6 +119,8 @@ class Collection(Structure):
             num_features=sample.features.shape[1],
             sparse_features=not isinstance(sample.features, np.ndarray),
             scaling=fit_scaling(training.scaling, sample.features, np.arange(nodes)),
+            relation_names=self.relation_names,
+            inverse_types=graphs.inverse_types or [],
             packed={
                 "width": own_width(rows),
                 "scaling": fit_scaling(by_column, rows.features, train),

@@ -5,6 +5,7 @@ it has the type that `inverse_types` gives: a relation that lists the same edges
 there is one, and otherwise a new type after the relations.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,19 +13,21 @@ import numpy as np
 from datamodules.core.graph import Graph
 from datamodules.core.input_hashes import mixed
 from datamodules.core.spec import GraphSpec
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, did_you_mean
 
 MAX_RELATIONS = 4096
 
 
-def with_types(graph: Graph, fitted: GraphSpec | None, accept_unknown: bool) -> Graph:
+def with_types(
+    graph: Graph, fitted: GraphSpec | None, accept_unknown: bool, ignored: Sequence[str] = ()
+) -> Graph:
     """`graph` with its relations named and their inverses found, or numbered as in `fitted`."""
-    if fitted is not None and not fitted.relation_names:
-        if graph.edge_type is None:
-            return graph
-        return replace(graph, edge_type=None, relation_names=None, inverse_types=None)
     if graph.edge_type is None:
+        if ignored and fitted is None:
+            raise UsageError("--data.ignore_relations needs edges that have relations.")
         return graph
+    if fitted is not None and not fitted.relation_names:
+        return replace(graph, edge_type=None, relation_names=None, inverse_types=None)
     types, names = graph.edge_type, graph.relation_names
     count = int(types.max(initial=-1)) + 1 if names is None else len(names)
     if types.shape != graph.edges.shape[1:] or types.dtype.kind not in "iu":
@@ -37,10 +40,19 @@ def with_types(graph: Graph, fitted: GraphSpec | None, accept_unknown: bool) -> 
     if len(types) and not 0 <= types.min() <= types.max() < count:
         raise UsageError(f"edge_type names a relation outside 0 to {count - 1}.")
     names = list(map(str, range(count))) if names is None else names
+    if ignored:
+        graph = graph.with_edges(~np.isin(names, ignored)[types])
     if fitted is not None:
         return _as_fitted(graph, names, fitted, accept_unknown)
+    for name in sorted(set(ignored) - set(names)):
+        hint = did_you_mean(name, names)
+        raise UsageError(f"--data.ignore_relations: there is no relation {name!r}. {hint}")
+    if not graph.edges.size:
+        raise UsageError("No edge is left that has a relation, so there is none to learn.")
     inverses = graph.inverse_types or _inverses(graph, count)
-    return replace(graph, relation_names=names, inverse_types=inverses)
+    note = f"Relations: {count:,} ({', '.join(names[:3])}{', ...' * (count > 3)})"
+    notes = graph.notes and [*graph.notes, note + f", {len(ignored)} left out" * bool(ignored)]
+    return replace(graph, relation_names=names, inverse_types=inverses, notes=notes)
 
 
 def _as_fitted(graph: Graph, names: list[str], fitted: GraphSpec, accept_unknown: bool) -> Graph:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse
 
+from datamodules.core.spec import Kinds, Vectors
 from datamodules.core.summary import Summary
 from datamodules.core.target import Target
 from datamodules.core.target_kinds import TargetKind, labelled
@@ -68,6 +69,8 @@ class Graph:
             other data. By default the numbers themselves.
         inverse_types: For each type of message, that of the opposite one. By default it is found
             from the edges. See `edge_types`.
+        node_type, kinds: In a typed graph, the number of each node's kind, and what those are.
+        featureless: In a typed graph, a mask of the nodes that are to get learned `vectors`.
         item_names: With two kinds of node, what a reader calls each of the second.
     """
 
@@ -97,6 +100,10 @@ class Graph:
     edge_type: np.ndarray | None = None
     relation_names: list[str] | None = None
     inverse_types: list[int] | None = None
+    node_type: np.ndarray | None = None
+    kinds: Kinds = field(default_factory=Kinds)
+    featureless: np.ndarray | None = None
+    vectors: Vectors = field(default_factory=Vectors)
     item_names: "pyarrow.Array | None" = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:

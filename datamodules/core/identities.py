@@ -49,16 +49,17 @@ def of_groups(hashes: np.ndarray, pointer: np.ndarray) -> np.ndarray:
 
 def recorded(hashes: np.ndarray, earlier: str = "") -> str:
     """As text, which a checkpoint loads without unpickling an array, and copies at no cost."""
-    both = np.unique(np.append(_read(earlier), hashes))
+    both = np.unique(np.append(read(earlier), hashes))
     return base64.b64encode(both.astype("<u8").tobytes()).decode()
 
 
 def among(record: str, hashes: np.ndarray) -> np.ndarray:
     """For hashes of shape (ways, items), whether the record knows each item in any way."""
-    if len(known := _read(record)) == 0:
+    if len(known := read(record)) == 0:
         return np.zeros(hashes.shape[1], bool)
     return (known.take(known.searchsorted(hashes), mode="clip") == hashes).any(axis=0)
 
 
-def _read(record: str) -> np.ndarray:
+def read(record: str) -> np.ndarray:
+    """The hashes, sorted."""
     return np.frombuffer(base64.b64decode(record), "<u8")

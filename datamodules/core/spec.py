@@ -166,6 +166,26 @@ class CollectionSpec(TypedDict, total=False):
     mean_size: float
 
 
+class Kinds(TypedDict, total=False):
+    """The `names` of the kinds of node.
+
+    In a `HeteroData` the features start with each kind's own, which have these `widths`, and each
+    of the `relations` is a source's kind, a name and a destination's kind.
+    """
+
+    names: list[str]
+    widths: list[int]
+    relations: list[list[str]]
+
+
+class Vectors(TypedDict, total=False):
+    """The last `count` features each belong to one node. See `learned_vectors`."""
+
+    count: int
+    ids: str
+    edges: list[int]
+
+
 @dataclass(frozen=True)
 class Origin:
     """Which data a model saw. What a stored run does not record is empty.
@@ -231,6 +251,8 @@ class GraphSpec:
         relation_names: The name of each relation, if the edges have types.
         inverse_types: For each type of message, that of the opposite one. See `edge_types`.
         forecasts_links: Whether training scores links, of which the latest are held out.
+        kinds: The kinds of node of a typed graph.
+        vectors: The nodes of a typed graph that have a learned vector.
     """
 
     task: str
@@ -261,6 +283,8 @@ class GraphSpec:
     inverse_types: list[int] = field(default_factory=list)
     inherited: Literal["", "scores", "vectors"] = ""
     forecasts_links: bool = False
+    kinds: Kinds = field(default_factory=Kinds)
+    vectors: Vectors = field(default_factory=Vectors, repr=False)
 
     @staticmethod
     def of(stored: Mapping[str, object]) -> "GraphSpec":

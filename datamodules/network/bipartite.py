@@ -3,6 +3,7 @@
 A source and a destination may have the same id, so `Graph.node_ids` has the kind before each.
 """
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,4 +25,7 @@ def end_ranges(graph: Graph) -> tuple[range, range]:
 
 def kinds_of(graph: Graph) -> dict[str, range]:
     """As `Rows.kinds`."""
+    if graph.node_type is not None and "widths" in graph.kinds:
+        starts = graph.node_type.searchsorted(np.arange(len(graph.kinds["names"]) + 1)).tolist()
+        return dict(zip(graph.kinds["names"], map(range, starts, starts[1:]), strict=True))
     return {} if graph.num_sources is None else dict(zip(KINDS, end_ranges(graph), strict=True))

@@ -42,6 +42,7 @@ class EdgeFeatures(NamedTuple):
     scaling: Scaling
     types: np.ndarray | None = None
     inverses: np.ndarray | None = None
+    node_type: np.ndarray | None = None
 
     @classmethod
     def of(cls, graph: Graph, scaling: Scaling, direction: str) -> "EdgeFeatures | None":
@@ -49,12 +50,17 @@ class EdgeFeatures(NamedTuple):
         if types is None:
             return None if values is None else cls(values, graph.edge_weight, scaling)
         inverses = np.array(graph.inverse_types) if direction == "undirected" else None
-        return cls(values, graph.edge_weight, scaling, types, inverses)
+        return cls(values, graph.edge_weight, scaling, types, inverses, graph.node_type)
 
     def listed(
-        self, block: Block, adjacency: Adjacency, entries: np.ndarray, to: np.ndarray, needs: Needs
+        self,
+        block: Block,
+        adjacency: Adjacency,
+        entries: np.ndarray,
+        nodes: np.ndarray,
+        needs: Needs,
     ) -> Block:
-        """`block.listed`, for a block that holds these entries and leads `to` these nodes."""
+        """`block.listed`, for a block that holds these entries and has these sources."""
         assert block.indptr is not None
         edges, counts = adjacency.listed_edges(entries)
         listed = Block(block.indptr, block.cols, block.num_dst, block.num_src)
@@ -70,9 +76,12 @@ class EdgeFeatures(NamedTuple):
         if needs.edge_types and self.types is not None:
             types = self.types[edges].astype(np.int64)
             if self.inverses is not None:
-                downward = adjacency.cols[entries] > np.repeat(to, np.diff(block.indptr.numpy()))
+                to = np.repeat(nodes[: block.num_dst], np.diff(block.indptr.numpy()))
+                downward = adjacency.cols[entries] > to
                 types = np.where(np.repeat(downward, counts), self.inverses[types], types)
             listed.edge_type = as_tensor(types)
+            if self.node_type is not None:
+                listed.node_type = as_tensor(self.node_type[nodes].astype(np.int64))
         return listed
 
 
@@ -195,8 +204,7 @@ class NetworkSampler(Sampler):
                     block.degrees = as_tensor(adjacency.degrees.take(nodes, axis=0))
                 if needs.listed:
                     assert self.edges is not None
-                    held = entries.pop(0)
-                    block.listed = self.edges.listed(block, adjacency, held, destinations, needs)
+                    block.listed = self.edges.listed(block, adjacency, entries.pop(0), nodes, needs)
             found[0].reverse = found[1] if needs.both_directions else None
             blocks.append(found[0])
         local[nodes] = -1

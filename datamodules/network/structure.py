@@ -17,10 +17,12 @@ from datamodules.core.rows import Rows
 from datamodules.core.scaling import columnwise, fit_scaling
 from datamodules.core.spec import GraphSpec, Profile
 from datamodules.core.target import Target
+from datamodules.errors import UsageError
 from datamodules.network import made_features, statistics
 from datamodules.network.bipartite import kinds_of
 from datamodules.network.degrees import degree_inputs
 from datamodules.network.sampler import EdgeFeatures, NetworkSampler
+from datamodules.network.telling_relations import telling_relations
 from datamodules.storage import mapped
 
 
@@ -32,6 +34,7 @@ class Network(Structure):
     options = (
         Structure.options
         | {"direction", "fanout", "inductive", "negatives", "rank_against", "repeats"}
+        | {"ignore_relations"}
         | {"pairs", "walk_length", "walks_per_node", "window", "p", "q", "hops"}
     )
 
@@ -72,7 +75,7 @@ class Network(Structure):
         if graph.edge_features is not None:
             yield graph.edge_features[adjacency.listed]
         if (types := upward_types(graph, self.direction)) is not None:
-            yield from (types[adjacency.listed], np.array(self.relation_names))
+            yield from (types[adjacency.listed], np.array(self.relation_names), graph.node_type)
         if graph.edge_time is not None:
             order = np.lexsort((graph.edge_time, *graph.edges))
             yield from (graph.edges[:, order], graph.edge_time[order])
@@ -97,12 +100,28 @@ class Network(Structure):
     def fit(self, spec: GraphSpec, rows: Rows, training: Training) -> GraphSpec:
         visible, edges = training.visible, self.graph.edge_features
         seen = rows.features if visible is None else self._among(visible)
-        spec = replace(spec, scaling=fit_scaling(training.scaling, seen, training.rows))
-        inverses = self.graph.inverse_types or []
-        spec = replace(spec, relation_names=self.relation_names, inverse_types=inverses)
+        # The reader of a HeteroData has scaled each kind of node by itself.
+        method = "none" if "widths" in self.graph.kinds else training.scaling
+        spec = replace(
+            spec,
+            scaling=fit_scaling(method, seen, training.rows),
+            relation_names=self.relation_names,
+            inverse_types=self.graph.inverse_types or [],
+            kinds=self.graph.kinds,
+            vectors=self.graph.vectors,
+        )
         if edges is not None and (method := columnwise(training.scaling)) != "none":
             spec = replace(spec, edge_scaling=fit_scaling(method, edges, training.edges()))
         return replace(spec, profile=spec.profile and spec.profile | self._profile(training))
+
+    def check_classes(self, classes: np.ndarray, train: np.ndarray) -> None:
+        if found := telling_relations(self.graph, classes, train):
+            raise UsageError(
+                f"Among the training nodes, the relation {' and '.join(map(repr, found))} gives "
+                "the target away: it leads to one node for each class. Leave it out with "
+                f'--data.ignore_relations "{found}" or, if it is known before the target is, '
+                "pass --data.ignore_relations '[]'."
+            )
 
     def _profile(self, training: Training) -> Profile:
         adjacency, train = self.adjacency, training.rows

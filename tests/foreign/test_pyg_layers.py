@@ -36,7 +36,11 @@ def plain_pyg(model, graph):
     for stage in encoder.stages:
         layer = stage.layer
         assert type(layer.conv) is getattr(geometric, name)
-        x = layer.conv(layer.before(x) if layer.before else x, *start, edges, **more)
+        x = layer.before(x) if layer.before else x
+        if name in ("HGTConv", "HANConv", "HeteroConv"):
+            x = layer.conv({"node": x}, {("node", "r0", "node"): edges})["node"]
+        else:
+            x = layer.conv(x, *start, edges, **more)
         x = layer.after(x) if layer.after else x
         x = x.relu() if stage.activation else x
     return encoder.head(x) if encoder.head else x

@@ -90,7 +90,7 @@ def _value(key: str, value: Any) -> Any:
 def _data(data: Any) -> Any:
     """A graph itself stands for the data set that reads it."""
     import networkx
-    from torch_geometric.data import Dataset
+    from torch_geometric.data import Dataset, HeteroData
     from torch_geometric.data.data import BaseData
 
     if isinstance(data, Mapping):
@@ -106,6 +106,8 @@ def _data(data: Any) -> Any:
         return {TABLE: data}
     if isinstance(data, networkx.Graph):
         return {"class_path": "TableGraph", "edges": data, "nodes": None}
+    if isinstance(data, HeteroData):
+        return {"class_path": "Database", "schema": data}
     is_list = isinstance(data, list | tuple) and any(isinstance(each, BaseData) for each in data)
     if not (is_list or isinstance(data, BaseData | Dataset)):
         raise UsageError(

@@ -20,7 +20,16 @@ from zoo.models.foreign import (
 from zoo.models.stacked import MAX_LAYERS, MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn import Encoder, Linear, pyg
-from zoo.nn.foreign import NetEncoder, construct, constructor_arguments, copy_of, describe, try_out
+from zoo.nn.by_kind import type_arguments
+from zoo.nn.foreign import (
+    NetEncoder,
+    construct,
+    constructor_arguments,
+    copy_of,
+    describe,
+    input_width,
+    try_out,
+)
 from zoo.registry import MODULES
 from zoo.training.locality import small_graph
 
@@ -110,7 +119,8 @@ class Module(GraphModule):
         name, given = self._class.__name__, self.hparams["net_args"] or {}
         edge_width = pyg.edge_width_for(given, "edge_dim", spec.num_edge_features, FLAG)
         net = self._instance[0] if self._instance else self._construct(spec, out_width)
-        encoder = NetEncoder(net, pyg.reads_edge_features(given), edge_width)
+        told = not self._instance and bool(type_arguments(constructor_arguments(self._class), spec))
+        encoder = NetEncoder(net, spec, told, pyg.reads_edge_features(given), edge_width)
         try:
             output = _small_output(encoder, spec, None)
         except Exception as error:
@@ -119,7 +129,7 @@ class Module(GraphModule):
                 output, encoder.tied_to_nodes = _small_output(encoder, spec, spec.num_nodes), True
             except Exception:
                 raise UsageError(
-                    f"{name} fails on a small graph with {spec.num_features} features "
+                    f"{name} fails on a small graph with {input_width(spec)} features "
                     f"({describe(error)}). It is called as {encoder.call.described(edge_width)}."
                 ) from error
         if encoder.tied_to_nodes or "num_nodes" in constructor_arguments(self._class):
@@ -165,11 +175,14 @@ class Module(GraphModule):
                 f"{FLAG} cannot set in_channels or out_channels: they follow the data."
             )
         sizes = {
-            "in_channels": spec.num_features,
+            "in_channels": input_width(spec),
             "out_channels": out_width or settings["hidden"] or _SHARED["hidden"][1],
             "num_nodes": spec.num_nodes,
         }
         arguments = {key: value for key, value in sizes.items() if key in taken}
+        arguments |= type_arguments(taken, spec)
+        if "metadata" in taken and "in_channels" in taken and "widths" in spec.kinds:
+            arguments["in_channels"] = -1  # Each kind of node has a width of its own.
         # PyG's models hand it on to their layers.
         takes_it = "edge_dim" in taken or getattr(self._class, "supports_edge_attr", False)
         if spec.num_edge_features and takes_it:

@@ -67,11 +67,14 @@ class PyG(StackedModel):
     def input_width(self, spec: GraphSpec) -> int:
         return self.hparams["hidden"] if self._stock in pyg.READ_THE_START else spec.num_features
 
+    def starts_linear(self, spec: GraphSpec) -> bool:
+        return super().starts_linear(spec) and self._stock not in pyg.READ_THE_START
+
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         settings, self._layers_built = self.hparams, 0
         name, arguments = settings["conv"], settings["conv_args"] or {}
         reads = self._stock in pyg.NEED_EDGE_FEATURES or pyg.reads_edge_features(arguments)
-        self._edge_width = spec.num_edge_features
+        self._graph = spec
         if reads and not (spec.weighted or spec.num_edge_features):
             raise UsageError(
                 f"{name} needs features on the edges here, and this graph has none. "
@@ -92,7 +95,7 @@ class PyG(StackedModel):
         self._layers_built += 1
         depth = {"layer": self._layers_built} if self._stock == "GCN2Conv" else {}
         arguments = depth | (self.hparams["conv_args"] or {})
-        return pyg.PyGLayer(self._conv, arguments, in_width, out_width, last, self._edge_width)
+        return pyg.PyGLayer(self._conv, arguments, in_width, out_width, last, self._graph)
 
     def attach(self, datamodule: GraphDataModule) -> GraphDataModule:
         fresh, data = self.spec is None, super().attach(datamodule)

@@ -226,6 +226,10 @@ class StackedModel(FeatureModel):
     def input_width(self, spec: GraphSpec) -> int:
         return spec.num_features
 
+    def starts_linear(self, spec: GraphSpec) -> bool:
+        """Whether a linear map comes before the first layer. Learned vectors are rows of it."""
+        return bool(spec.vectors)
+
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         return self.data_shape.stack(self, spec, out_width)
 
@@ -242,9 +246,12 @@ class StackedModel(FeatureModel):
         widths = self._widths(None if has_head else out_width)
         check_size(widths)
         rates = self.per_layer("dropout", len(widths) - (not has_head))
-        stages = []
+        stages, start, first = [], None, self.input_width(spec)
+        if self.starts_linear(spec):
+            width = next(iter(_each(settings["hidden"])), widths[0])
+            start, first = Stage(Linear(first, width), dropout=next(iter(rates), 0.0)), width
         for index, width in enumerate(widths):
-            in_width = widths[index - 1] if index else self.input_width(spec)
+            in_width = widths[index - 1] if index else first
             last = index == len(rates)
             layer = self.build_layer(in_width, width, last)
             if settings["directed"]:
@@ -253,7 +260,10 @@ class StackedModel(FeatureModel):
             if last:
                 stages.append(Stage(layer, l2=settings["l2"] and out_width is None))
             else:
-                stages.append(self._hidden_stage(layer, in_width, width, rates[index], index == 0))
+                reads_features = index == 0 and start is None
+                stages.append(
+                    self._hidden_stage(layer, in_width, width, rates[index], reads_features)
+                )
         if settings["jump"] == "max" and len(set(widths)) > 1:
             raise UsageError("--model.jump max needs one width for all layers. Use cat.")
         joined = sum(widths) if settings["jump"] == "cat" else widths[-1]
@@ -265,6 +275,7 @@ class StackedModel(FeatureModel):
             both_directions=settings["directed"],
             batch_statistics=settings["norm"] == "batch",
             edge_features=any(layer.uses_edge_features for layer in layers),
+            edge_types=any(layer.uses_edge_types for layer in layers),
         )
         if self._virtual_node:
             if needs.hops < 2:
@@ -273,7 +284,7 @@ class StackedModel(FeatureModel):
                 stage.virtual_node = VirtualNode(width)
         final = joined if pooled else final
         head = Linear(joined, final) if has_head and not pooled else None
-        stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None)
+        stack = Stack(stages, head, settings["jump"], needs, final, out_width is not None, start)
         stack.noise = self.noise(spec)
         return stack
 

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block, Needs, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
+from zoo.nn.by_kind import ByKind, known_types, takes_dictionaries
 from zoo.nn.encoder import Encoder
 from zoo.nn.layer import Linear
-from zoo.ops import dense, first_rows
+from zoo.ops import Rows, SparseOperator, dense, first_rows
 
+VECTOR_WIDTH = 64
 M = TypeVar("M", bound=nn.Module)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -80,12 +83,20 @@ class GraphCall:
     """Calls a module with those parts of a graph that its `forward` names.
 
     Args:
+        spec: Describes the graph's types, and `told` says that the module was built from that.
+        is_net: Whether it reads the features themselves.
         edge_features: Whether it was built to read `edge_attr`, even if that is optional.
         featured: Whether to give it the graph's edge features, if it has a place for them.
     """
 
     def __init__(
-        self, module: nn.Module, edge_features: bool = False, featured: bool = False
+        self,
+        module: nn.Module,
+        spec: GraphSpec,
+        told: bool,
+        is_net: bool,
+        edge_features: bool,
+        featured: bool,
     ) -> None:
         # PyG's `cached=True` would carry the first graph into every later one.
         for part in module.modules():
@@ -105,16 +116,26 @@ class GraphCall:
         self.edge_features = edge_features or self.takes_data or "edge_attr" in self.required
         # PyG's models all name the argument, and some then drop it.
         names_it = "edge_attr" in self.named and getattr(module, "supports_edge_attr", True)
-        self.featured = featured and (self.takes_data or bool(names_it))
+        dictionaries = takes_dictionaries(module, self.named, spec)
+        self.featured = featured and (self.takes_data or bool(names_it)) and not dictionaries
+        reads_types = (
+            dictionaries or self.takes_data or bool({"edge_type", "node_type"} & self.named)
+        )
+        self.typed = reads_types and bool(spec.relation_names)
+        self.types = known_types(module, spec, told) if self.typed else 1
+        self.drops_inverses = self.typed and self.types < spec.num_edge_types
+        self.by_kind = ByKind(spec, self.types, is_net) if dictionaries else None
 
     def edges_of(self, block: Block) -> Block:
         """The block whose edges the module gets."""
-        return (self.featured and block.listed) or block
+        return ((self.featured or self.typed) and block.listed) or block
 
     def described(self, edge_width: int) -> str:
         """The call, for an error message."""
+        if self.by_kind is not None:
+            return "forward(x_dict, edge_index_dict)"
         if not self.featured:
-            return "forward(x, edge_index)"
+            return f"forward(x, edge_index{', edge_type' * self.typed})"
         return f"forward(x, edge_index, edge_attr), with edge_dim = {edge_width} edge features"
 
     def inputs(self, x: Tensor, block: Block) -> dict[str, Tensor | None]:
@@ -126,18 +147,25 @@ class GraphCall:
         edge_attr = None if block.edge_attr is None else block.edge_attr.to(x.dtype)
         if edge_attr is None and weight is not None and self.edge_features:
             edge_attr = weight[:, None]
-        return {
+        edge_type = block.edge_type
+        if edge_type is None and "edge_type" in self.named:
+            edge_type = edges.new_zeros(edges.shape[1])
+        of_edges = {"edge_weight": weight, "edge_attr": edge_attr, "edge_type": edge_type}
+        if self.drops_inverses and edge_type is not None:
+            edges = edges[:, (keep := edge_type < self.types)]
+            of_edges = {name: None if v is None else v[keep] for name, v in of_edges.items()}
+        return of_edges | {
             "edge_index": edges,
-            "edge_weight": weight,
-            "edge_attr": edge_attr,
-            "edge_type": edges.new_zeros(edges.shape[1]) if "edge_type" in self.named else None,
+            "node_type": block.node_type,
             "batch": edges.new_zeros(x.shape[0]) if block.members is None else block.members.rows,
         }
 
     def __call__(self, module: nn.Module, x: Tensor, block: Block, *more: Tensor) -> Tensor:
         """One row for each of the block's sources."""
         inputs = self.inputs(x, self.edges_of(block))
-        if self.takes_data:
+        if self.by_kind is not None:
+            output = self.by_kind(module, x, self.edges_of(block), self.takes_data)
+        elif self.takes_data:
             from torch_geometric.data import Data
 
             output = module(Data(x=x, **inputs))
@@ -171,20 +199,42 @@ class NetEncoder(Encoder):
 
     layerwise = False
 
-    def __init__(self, net: nn.Module, edge_features: bool = False, edge_width: int = 0) -> None:
+    def __init__(
+        self, net: nn.Module, spec: GraphSpec, told: bool, edge_features: bool, edge_width: int
+    ) -> None:
         super().__init__()
-        self.net, self.call = net, GraphCall(net, edge_features, edge_width > 0)
-        self.edge_width = edge_width
+        self.net, self.call = net, GraphCall(net, spec, told, True, edge_features, edge_width > 0)
+        self.edge_width, count = edge_width, spec.vectors.get("count")
+        self.vectors = Linear(count, VECTOR_WIDTH, bias=False) if count else None
+        if self.call.by_kind is not None and "relations" in spec.kinds:
+            self.why_whole = "it takes the kinds of node apart, where no trial graph can follow"
         self.head: Linear | None = None
-        self.needs = Needs(hops=1, edge_features=self.call.featured)
+        self.needs = Needs(hops=1, edge_features=self.call.featured, edge_types=self.call.typed)
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         block = _joined(graph, [self.call.edges_of(block) for block in graph.blocks[::-1]])
         if self.call.featured and not graph.blocks:
             block.edge_attr = torch.empty(0, self.edge_width, device=graph.nodes.device)
-        output = self.call(self.net, dense(self.features(graph)), block)
+        output = self.call(self.net, self._inputs(self.features(graph)), block)
         output = first_rows(output, graph.blocks[-1].num_dst) if graph.blocks else output
         return output if self.head is None or embed else self.head(output)
+
+    def _inputs(self, x: Rows) -> Tensor:
+        """With each node's learned vector in place of the features that name the nodes."""
+        if self.vectors is None:
+            return dense(x)
+        assert isinstance(x, SparseOperator) and x.values is not None
+        width, pattern = x.shape[1] - len(self.vectors.weight), x.pattern
+        given = x.values.new_zeros(x.shape[0], width + 1)
+        given[pattern.rows, pattern.cols.clamp(max=width)] = x.values
+        vectors = x @ nn.functional.pad(self.vectors.weight, (0, 0, width, 0))
+        return torch.cat([given[:, :width], vectors], 1)
+
+
+def input_width(spec: GraphSpec) -> int:
+    """That of the `x` which a whole network gets."""
+    count = spec.vectors.get("count", 0)
+    return spec.num_features - count + VECTOR_WIDTH * (count > 0)
 
 
 def _joined(graph: Subgraph, blocks: list[Block]) -> Block:
@@ -204,6 +254,8 @@ def _joined(graph: Subgraph, blocks: list[Block]) -> Block:
     joined = Block(None, join("cols"), size, size, weight)
     joined.rows = join("rows")
     joined.edge_attr = None if blocks[0].edge_attr is None else join("edge_attr")
+    joined.edge_type = None if blocks[0].edge_type is None else join("edge_type")
+    joined.node_type = blocks[-1].node_type
     return joined
 
 

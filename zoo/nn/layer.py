@@ -82,12 +82,14 @@ class Layer(nn.Module):
     Attributes:
         uses_degrees: Whether it reads `block.degrees`, as `propagation` does to normalise.
         uses_edge_features: Whether it reads `block.listed`, whose edges have `edge_attr`.
+        uses_edge_types: Whether it reads the `edge_type` or the `node_type` of `block.listed`.
         prunable: Declares whether a pruned batch gives what the whole graph does. By default a
             probe finds out.
     """
 
     uses_degrees: ClassVar[bool] = False
     uses_edge_features = False
+    uses_edge_types = False
     prunable: bool | None = None
 
     def forward(self, x: Rows, block: Block) -> Tensor:

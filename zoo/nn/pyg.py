@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch_geometric.nn import conv as convs
 
 from datamodules.batching.batch import Block, Subgraph
+from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
+from zoo.nn.by_kind import metadata_of, type_arguments
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.foreign import GraphCall, construct, constructor_arguments, describe, try_out
@@ -32,7 +34,7 @@ _REASONS = {
     ),
     "SplineConv": "needs coordinates between 0 and 1 on each edge, and a compiled extension",
     "MeshCNNConv": "is for triangle meshes, where each node has exactly four neighbours",
-    "HGTConv HANConv HeteroConv HEATConv": "needs a graph with several types of nodes and edges",
+    "HEATConv": "needs node types, edge types and edge features; call it in a module of your own",
     "HypergraphConv": "needs hyperedges, not pairs of nodes",
     "SignedConv": "needs separate lists of positive and negative edges",
     "WLConv": "relabels whole-number colours, and has no gradient to learn from",
@@ -46,6 +48,7 @@ NEED_EDGE_FEATURES = ("GINEConv", "NNConv", "GMMConv", "PDNConv")
 READ_THE_START = ("GCN2Conv", "FAConv")
 #: These bound or normalise their output, or keep its width, so they give poor scores themselves.
 WANT_A_HEAD = ("GatedGraphConv", "GPSConv", "AntiSymmetricConv", "CGConv", *READ_THE_START)
+WANT_A_HEAD += ("HGTConv", "HANConv")
 #: The histogram only gives PNA its shapes: `fit_degree_scalers` then measures the real graph.
 PNA_DEFAULTS = {
     "aggregators": ["mean", "min", "max", "std"],
@@ -68,7 +71,6 @@ _DEFAULTS: dict[str, Callable[[int, int, bool], dict[str, Any]]] = {
     "DirGNNConv": lambda i, o, _: {"conv": convs.SAGEConv(i, o)},
     "EdgeConv": lambda i, o, _: {"nn": _mlp(2 * i, o)},
     "EGConv": lambda _, o, __: {"num_heads": math.gcd(o, 8)},
-    "FastRGCNConv": lambda *_: {"num_relations": 1},
     "FiLMConv": lambda _, __, last: {"act": None} if last else {},
     "GatedGraphConv": lambda *_: {"num_layers": 2},
     "GCN2Conv": lambda *_: {"alpha": 0.1, "theta": 0.5},
@@ -79,15 +81,13 @@ _DEFAULTS: dict[str, Callable[[int, int, bool], dict[str, Any]]] = {
     "NNConv": lambda _, o, __: {"nn": _mlp(1, o * o)},
     "PDNConv": lambda *_: {"edge_dim": 1, "hidden_channels": 16},
     "PNAConv": lambda *_: PNA_DEFAULTS,
-    "RGATConv": lambda *_: {"num_relations": 1},
-    "RGCNConv": lambda *_: {"num_relations": 1},
     "SSGConv": lambda *_: {"alpha": 0.1},
 }
 #: The argument that takes the number of edge features, where that is not `edge_dim`.
 _EDGE_WIDTHS = {"CGConv": "dim", "GMMConv": "dim", "GeneralConv": "in_edge_channels"}
 # These keep their input's width, or their size grows with its square. A linear map comes first.
 _AT_ONE_WIDTH = "SimpleConv AGNNConv APPNP LGConv WLConvContinuous GatedGraphConv CGConv GPSConv"
-_AT_ONE_WIDTH += " AntiSymmetricConv GINEConv NNConv PNAConv FAConv GCN2Conv"
+_AT_ONE_WIDTH += " AntiSymmetricConv GINEConv NNConv PNAConv FAConv GCN2Conv HeteroConv"
 
 # These propagate their whole input, each column by itself. For a bag of words, doing so a slice of
 # columns at a time gives the same numbers, sooner and in far less memory.
@@ -102,11 +102,7 @@ def stock_name(cls: type) -> str:
 
 
 class PyGLayer(Layer):
-    """One of PyG's layers, with a linear map before or after it if its widths call for one.
-
-    Args:
-        edge_width: The number of edge features that the graph has.
-    """
+    """One of PyG's layers, with a linear map before or after it if its widths call for one."""
 
     def __init__(
         self,
@@ -115,10 +111,11 @@ class PyGLayer(Layer):
         in_width: int,
         out_width: int,
         last: bool,
-        edge_width: int = 0,
+        spec: GraphSpec,
     ) -> None:
         super().__init__()
         name, taken = stock_name(cls), constructor_arguments(cls)
+        edge_width = spec.num_edge_features
         own = name and cls.__init__ is getattr(convs, name).__init__  # type: ignore[misc]
         maps_width = {"in_channels", "out_channels"} <= taken.keys()
         one_width = name in _AT_ONE_WIDTH.split() if own else not maps_width
@@ -129,6 +126,9 @@ class PyGLayer(Layer):
             raise UsageError(f"{FLAG} cannot set {fixed[0]}. Widths follow --model.hidden.")
         given: dict[str, Any] = {key: value for key, value in widths.items() if key in taken}
         given |= _DEFAULTS[name](width, out_width, last) if own and name in _DEFAULTS else {}
+        given |= (types := type_arguments(taken, spec))
+        if own and name == "HeteroConv":
+            given["convs"] = {each: convs.SAGEConv(width, width) for each in metadata_of(spec)[1]}
         key = _EDGE_WIDTHS.get(name, "edge_dim")
         edge_width = edge_width_for(arguments, key, edge_width, FLAG)
         given |= {key: edge_width} if edge_width and key in taken else {}
@@ -137,9 +137,9 @@ class PyGLayer(Layer):
             if edge_width and own and name == "NNConv"
             else {}
         )
-        given = with_tensors(given | arguments)
+        given, plain = with_tensors(given | arguments), GraphSpec(spec.task, 0, width)
         if isinstance(inner := given.get("conv"), str) and inner in NAMES:
-            given["conv"] = PyGLayer(getattr(convs, inner), {}, width, out_width, last).conv
+            given["conv"] = PyGLayer(getattr(convs, inner), {}, width, out_width, last, plain).conv
         if "concat" in taken and "out_channels" in given and (heads := given.get("heads", 1)) != 1:
             given["out_channels"] = _head_width(
                 out_width, heads, given.setdefault("concat", not last)
@@ -148,7 +148,11 @@ class PyGLayer(Layer):
             given.setdefault("decomposed_layers", len(torch.empty(width).chunk(width // _SLICE)))
         self.conv: Any = construct(cls, given, FLAG)
         edge_features = name in NEED_EDGE_FEATURES or reads_edge_features(given)
-        self.call = GraphCall(self.conv, edge_features, edge_width > 0)
+        told = bool(types) or name == "HeteroConv"
+        self.call = GraphCall(self.conv, spec, told, False, edge_features, edge_width > 0)
+        self.uses_edge_types = self.call.typed
+        if self.call.by_kind is not None and not (own and name in ("HGTConv", "HeteroConv")):
+            self.prunable = False  # HANConv weighs each relation by a mean over all nodes.
         self.out_width, self.uses_edge_features = out_width, self.call.featured
         if name == "FAConv" and self.conv.normalize:
             self.call.named.discard("edge_weight")  # It asserts that it gets none.

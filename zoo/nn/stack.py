@@ -90,6 +90,7 @@ class Stack(Encoder):
     Args:
         jump: Feed the head the `max` or the `cat` of all stages' outputs.
         scores_last: Whether the last weights give scores, so that embeddings come before them.
+        start: Maps the features to the vectors that the first layer reads.
     """
 
     def __init__(
@@ -100,14 +101,16 @@ class Stack(Encoder):
         needs: Needs,
         out_width: int,
         scores_last: bool,
+        start: Stage | None = None,
     ) -> None:
         super().__init__()
         self.stages, self.head, self.jump = nn.ModuleList(stages), head, jump
         self.needs, self.out_width, self.scores_last = needs, out_width, scores_last
-        self.passes_input_through = isinstance(stages[0].layer, Layer)
+        self.start, self._passes_messages = start, isinstance(stages[0].layer, Layer)
+        self.passes_input_through = self._passes_messages and start is None
 
     def depth(self, embed: bool) -> int:
-        return self._num_stages(embed) if self.passes_input_through else 0
+        return self._num_stages(embed) if self._passes_messages else 0
 
     def step(self, hop: int, h: Any, carry: Tensor | None, block: Block | None) -> State:
         h = self.stages[hop](h, block)
@@ -119,14 +122,16 @@ class Stack(Encoder):
 
     def begin(self, graph: Subgraph) -> State:
         state = super().begin(graph)
-        if not self.passes_input_through:
+        if self.start is not None:
+            return self.start(state[0], None), None
+        if not self._passes_messages:
             # The last stage waits for `end`, which knows whether embeddings or scores are wanted.
             for index in range(self._num_stages(embed=True)):
                 state = self.step(index, *state, None)
         return state
 
     def end(self, h: Tensor, carry: Tensor | None, embed: bool) -> Tensor:
-        if not self.passes_input_through:
+        if not self._passes_messages:
             for index in range(self._num_stages(embed=True), self._num_stages(embed)):
                 h, carry = self.step(index, h, carry, None)
         h = h if carry is None else carry

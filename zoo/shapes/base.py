@@ -114,6 +114,11 @@ class Shape(ABC):
 
     def why_not_plain(self, encoder: Encoder) -> str:
         """Why the encoder is no function of features and edges, if it is not."""
+        if encoder.needs.edge_types:
+            return (
+                "reads the edges' types, which a plain module and an exported file do not take. "
+                "Use `zoo predict`, or zoo.Predictor."
+            )
         return ""
 
     def plain_batch(self, graph: Subgraph, graph_of_node: Tensor, count: int) -> Subgraph:

@@ -92,7 +92,7 @@ class CollectionShape(Shape):
             )
         if isinstance(encoder, Mixture):
             return "for whole graphs is no single function. Take a candidate's run."
-        return ""
+        return super().why_not_plain(encoder)
 
     def plain_batch(self, graph: Subgraph, graph_of_node: Tensor, count: int) -> Subgraph:
         batch = as_graphs(graph, graph_of_node, count)

@@ -130,6 +130,14 @@ class NetworkShape(Shape):
                 "use a model that can be, such as GCN or GraphSAGE."
             )
 
+    def why_not_plain(self, encoder: Encoder) -> str:
+        if self.spec.vectors or "widths" in self.spec.kinds:
+            return (
+                "has weights for the kinds or the nodes of one typed graph, so it is no function "
+                "of features and edges. Use `zoo predict`, or zoo.Predictor."
+            )
+        return super().why_not_plain(encoder)
+
     def error_pictures(
         self,
         draw: Callable[[np.ndarray], dict[str, Picture]],

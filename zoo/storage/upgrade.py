@@ -69,6 +69,8 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.allow_unused": True,
         "data.repeats": False,
         "model.activity": False,
+        "data.ignore_relations": None,
+        "data.relation_column": None,
     },
 }
 #: Each flag whose default has changed, with the default that it had, likewise by format.

@@ -31,7 +31,7 @@ from zoo.training.layerwise import layer_by_layer
 MAX_REACH = 6
 _KNOWN = ("zoo.", "torch.nn.", "torch_geometric.nn.aggr.")
 _CPU = torch.device("cpu")
-_RUNG, _FAR_NODES = 4, 24
+_RUNG, _FAR_NODES, _TYPES = 4, 24, 16
 
 
 def settle(encoder: Encoder, spec: GraphSpec) -> None:
@@ -167,7 +167,7 @@ class Probe:
         scaled = sampler.features * factor
         features = scaled if isinstance(scaled, np.ndarray) else scipy.sparse.csr_array(scaled)
         adjacency, edges = sampler.adjacency, sampler.edges
-        if edges is not None and isinstance(self.encoder, NetEncoder):
+        if edges and edges.values is not None and isinstance(self.encoder, NetEncoder):
             # A batch of `hops` hops holds the edges into all of its nodes but the last reached.
             inner = sampler.levels(self.seeds, self.encoder.needs, hops)[1:2]
             held = np.flatnonzero(np.isin(adjacency.edges()[1], inner))
@@ -186,10 +186,13 @@ class Probe:
         elif what == "edges":
             adjacency = adjacency.keeping(np.arange(len(adjacency.cols)) % 2 == 0)
         elif what == "edge features":
-            edges = edges and edges._replace(values=edges.values**2)
+            assert edges is not None and edges.values is not None
+            edges = edges._replace(values=edges.values**2)
         else:
             adjacency = replace(adjacency, weight=np.ones(len(adjacency.cols), np.float32))
-            edges = edges and edges._replace(weight=np.ones(len(edges.values)))
+            edges = edges and edges._replace(
+                weight=edges.weight if edges.weight is None else edges.weight**0
+            )
         return self._differs_on(NetworkSampler(adjacency, features, sampler.scaling, None, edges))
 
     def _differs_on(self, other: NetworkSampler, training: bool = False) -> bool:
@@ -223,7 +226,12 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[NetworkSa
     edges: np.ndarray = np.hstack(
         [*pairs, ladder + rng.integers(_FAR_NODES, size=(2, 8 * _FAR_NODES))]
     )
-    size = size or count
+    # Each edge comes in every relation, or a model that follows only some would seem to stop short.
+    relations = len(spec.relation_names)
+    types = np.arange(min(relations, _TYPES)) + rng.integers(
+        relations or 1, size=(len(edges[0]), 1)
+    )
+    size, edges = size or count, edges.repeat(types.shape[1] or 1, axis=1)
     # Shuffled, or a pruned batch would number its nodes as the whole graph does.
     number = rng.permutation(count) % size
     weight = 0.5 + 1.5 * rng.random(len(edges[0])) if spec.weighted else None
@@ -238,6 +246,9 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[NetworkSa
     graph.edge_weight = weight
     if width := spec.num_edge_features:
         graph.edge_features = rng.uniform(-1, 1, (len(edges[0]), width)).astype(np.float32)
+    if relations:
+        graph.edge_type, graph.inverse_types = types.ravel() % relations, spec.inverse_types
+        graph.node_type = np.arange(size) % len(spec.kinds.get("names", [""]))
     of_edges = EdgeFeatures.of(graph, unscaled(), direction)
     sampler = NetworkSampler(
         adjacency_of(graph, direction), graph.features, unscaled(), None, of_edges

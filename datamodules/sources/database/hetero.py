@@ -1,6 +1,5 @@
 """A PyG `HeteroData` as a schema: a table for each kind of node."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +9,11 @@ import pyarrow as pa
 from datamodules.core.graph import Split
 from datamodules.core.spec import RelationalSpec
 from datamodules.errors import UsageError
-from datamodules.questions import ask
 from datamodules.sources.database.schema import Edges, Schema, TableSchema
+from datamodules.sources.pyg.hetero import EDGE_VALUES, check_used, count_of, ends_of
 from datamodules.tables.columns.selection import Choice
 
 _MASKS = [f"{part}_mask" for part in Split._fields]
-_EDGE_VALUES = ("edge_attr", "edge_weight")
-_BOOKKEEPING = re.compile(r"(^|_)(ids?|idx|index|mask|y|labels?)(_|$)")
 
 
 def has_masks(data: Any, target: str | None) -> bool:
@@ -37,11 +34,9 @@ def schema_from_pyg(data: Any, target: str | None, trained: RelationalSpec | Non
 
     A `trained` model gets the kinds of edge that it was trained on, in the same form.
     """
-    tables, edges, unused = {}, [], []
+    tables, edges = {}, []
     for kind in data.node_types:
-        store, count = data[kind], data[kind].num_nodes
-        if not count:
-            raise UsageError(f"The HeteroData does not say how many {kind} nodes it has.")
+        store, count = data[kind], count_of(data, kind)
         wanted = [name for name in ("x", "time", "y") if name in store]
         if target and target.startswith(f"{kind}.") and target[len(kind) + 1 :] in store:
             wanted.append(target[len(kind) + 1 :])
@@ -55,14 +50,10 @@ def schema_from_pyg(data: Any, target: str | None, trained: RelationalSpec | Non
             choice=Choice(["x"] * ("x" in store)),
             static=True,
         )
-        unused += _unused(store, kind, count, {*wanted, *_MASKS})
     for source, name, destination in data.edge_types:
         store, title = data[source, name, destination], f"{source} {name} {destination}"
-        ends = np.asarray(store.edge_index)
-        sizes = np.array([[data[kind].num_nodes] for kind in (source, destination)])
-        if ends.ndim != 2 or len(ends) != 2 or ((ends < 0) | (ends >= sizes)).any():
-            raise UsageError(f"The edge_index of {title} must be two rows of node numbers.")
-        values = [key for key in _EDGE_VALUES if key in store]
+        ends = ends_of(data, (source, name, destination))
+        values = [key for key in EDGE_VALUES if key in store]
         if trained is not None:
             values *= any(table["name"] == title for table in trained["tables"])
         if name.startswith("rev_") and (twin := (destination, name[4:], source)) in data.edge_types:
@@ -75,27 +66,16 @@ def schema_from_pyg(data: Any, target: str | None, trained: RelationalSpec | Non
         else:
             times = np.asarray(store.time, np.float64) if "time" in store else None
             edges.append(Edges(title, source, destination, ends, times))
-        unused += _unused(store, title, ends.shape[1], {"edge_index", "time", *_EDGE_VALUES})
-    if unused and trained is None:
-        ask(
-            f"The HeteroData holds {', '.join(unused[:10])}, which no model would use. Make that "
-            "part of x or edge_attr, or delete it."
-        )
+    check_used(data, target, trained is not None)
     return Schema(tables, tuple(edges))
-
-
-def _unused(store: Any, title: str, count: int, used: set[str]) -> list[str]:
-    """The numbers that there are for each node or edge, apart from ids and labels."""
-    keys = (key for key in set(store.keys()) - used if not _BOOKKEEPING.search(key))
-    return [f"{title}.{k}" for k in sorted(keys) if getattr(store[k], "shape", ())[:1] == (count,)]
 
 
 def _is_copy(reverse: Any, original: Any) -> bool:
     def rows(store: Any, ends: np.ndarray) -> np.ndarray:
-        more = (np.asarray(store[key]) for key in ("time", *_EDGE_VALUES) if key in reverse)
+        more = (np.asarray(store[key]) for key in ("time", *EDGE_VALUES) if key in reverse)
         return np.unique(np.column_stack([ends.T, *more]).astype(np.float64), axis=0)
 
-    if any(key in reverse and key not in original for key in ("time", *_EDGE_VALUES)):
+    if any(key in reverse and key not in original for key in ("time", *EDGE_VALUES)):
         return False
     turned = rows(reverse, np.asarray(reverse.edge_index)[::-1])
     return np.array_equal(turned, rows(original, np.asarray(original.edge_index)))

@@ -17,6 +17,7 @@ from datamodules.core.graph import Graph, Split
 from datamodules.errors import UsageError, check_range, did_you_mean
 from datamodules.examples.windows import WindowLinks, WindowRounds
 from datamodules.network.schedule import Scheduled
+from datamodules.network.structure import Network
 from datamodules.relational.structure import Relational
 from datamodules.sources.database.asking import Asked, read_question
 from datamodules.sources.database.columns import read_relational
@@ -28,6 +29,7 @@ from datamodules.sources.database.question import span_of
 from datamodules.sources.database.rows import read_table_of
 from datamodules.sources.database.schema import OPTIONS, Schema, read_schema, table_files
 from datamodules.sources.database.stages import LATEST, Sight
+from datamodules.sources.pyg.hetero import is_one_graph, read_hetero, usual_target
 from datamodules.storage.addresses import SqlTable, concealed
 from datamodules.tables.base import LabelledTables, Source
 
@@ -86,6 +88,8 @@ class Database(LabelledTables):
         check_range("--data.lag", lag, at_least=0)
         if isinstance(schema, Mapping) and "url" in schema:
             schema = UserDict({**schema, "url": concealed(schema["url"])})
+        if target is None and hasattr(schema, "node_types"):
+            target = usual_target(schema)
         self.schema, self.target, self.lag = concealed(schema), target, lag
         self.until = None if until is None else str(until)
         self.for_each, self.split_column, self.windows = for_each, split_column, windows
@@ -97,6 +101,8 @@ class Database(LabelledTables):
         elif target and split_column and "." in target:
             self.split_column = split_column.removeprefix(target[: target.index(".") + 1])
         self._lists = bool(for_each and target and asks_for_list(target))
+        of_tables = until or lag or for_each or at or windows or split_column not in (None, "split")
+        self._one_graph = is_one_graph(schema) and not of_tables
         super().__init__(**kwargs)
         if self._lists:
             if self.task not in (None, "ranking"):
@@ -105,7 +111,7 @@ class Database(LabelledTables):
         self._check_question()
 
     def check_honoured(self, shapes: Sequence[type[Structure]]) -> None:
-        asked = [Scheduled] if self._lists else [Relational]
+        asked = [Scheduled] if self._lists else [Relational, Network][: 1 + self._one_graph]
         super().check_honoured(shapes if len(shapes) == 1 else asked)
 
     def _check_question(self) -> None:
@@ -167,7 +173,12 @@ class Database(LabelledTables):
             wants.CLASSES if not asked.family and has_classes(self.schema, self.target) else asked
         )
 
-    def read(self) -> Dataset:
+    def read(self) -> Graph | Dataset:
+        # A model that was trained on a HeteroData as linked tables goes on reading it so.
+        if self._one_graph and not (self.fitted and self.fitted.schema):
+            return read_hetero(
+                self, self.schema, self.target, 0 if self.split == "column" else None
+            )
         try:
             schema = self._schema()
             refusal = "The model was not trained on linked tables. Give it data like its own."
@@ -235,7 +246,7 @@ class Database(LabelledTables):
     def _schema(self) -> Schema:
         fitted = self.fitted
         if hasattr(self.schema, "node_types"):
-            return schema_from_pyg(self.schema, self.target, fitted.schema if fitted else None)
+            return schema_from_pyg(self.schema, self.target, (fitted and fitted.schema) or None)
         proposed = fitted and fitted.preprocessing.get("proposed")
         return read_schema(self.schema, str(proposed) if proposed else None)
 

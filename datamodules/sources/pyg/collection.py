@@ -18,6 +18,7 @@ from datamodules.core.nouns import about_graphs
 from datamodules.core.splits import split_by_group, split_with_repeats
 from datamodules.core.target_kinds import strata
 from datamodules.errors import UsageError
+from datamodules.fitting import typed
 from datamodules.sources.pyg.data import (
     MASKS,
     as_array,
@@ -29,7 +30,7 @@ from datamodules.sources.pyg.data import (
 )
 from datamodules.sources.pyg.labels import with_labels
 
-_OF_NODES, _OF_EDGES = ("x",), ("edge_attr", "edge_weight")
+_OF_NODES, _OF_EDGES = ("x",), ("edge_attr", "edge_weight", "edge_type")
 _OWN_COLUMNS = "graph_x"
 #: The key in the preprocessing which says that the repeats of a graph stay in one part.
 _GROUPED = "grouped"
@@ -120,10 +121,10 @@ def _per_node(
             split = split_by_group(nodes, repeats[owners], module.draw_split)
         for key, nodes in zip(MASKS, split, strict=True):
             union[key] = np.bincount(nodes, minlength=len(owners)) > 0
-        graph = read_data(module, union, 0)
+        graph = read_data(module, union, 0, many=True)
         graph.notes.append(f"Graphs: {len(items):,}, each wholly in one part of the split")
     else:
-        graph = read_data(module, union, module.split_index)
+        graph = read_data(module, union, module.split_index, many=True)
     graph.shown["graph_id"] = pa.array(owners)
     return graph
 
@@ -155,7 +156,8 @@ def _per_graph(
             raise UsageError(about_graphs(str(error))) from None
         # Structural features are fitted on the nodes that this mask marks.
         union.train_mask = np.isin(owners, rows.split.train)
-    found = structure.holding(rows, replace(read_data(module, union, 0), split=None), owners)
+    within = typed(read_data(module, union, 0, many=True), module, module.fitted)
+    found = structure.holding(rows, replace(within, split=None), owners)
     trained = None if module.fine_tunes else module.fitted
     if trained is not None and found.fingerprint() != trained.fingerprint:
         graphs = np.flatnonzero(found.labelled)
@@ -173,7 +175,7 @@ def _drawn(module: GraphDataModule, rows: Graph, repeats: np.ndarray) -> Split:
 
 def _repeats(union: Any, owners: np.ndarray, count: int, directed: bool) -> np.ndarray:
     edges = union.edge_index
-    of_edges = row_hashes(edges.shape[1], [union.edge_attr, union.edge_weight])
+    of_edges = row_hashes(edges.shape[1], map(union.get, _OF_EDGES))
     return first_alike(count, owners, edges, row_hashes(len(owners), [union.x]), of_edges, directed)
 
 

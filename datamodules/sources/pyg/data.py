@@ -24,6 +24,7 @@ from datamodules.sources.pyg.labels import with_labels
 
 # Below this share of non-zero entries, the sparse product beats the dense one.
 _SPARSE_BELOW = 0.15
+_MAX_KINDS = 256
 MASKS = ("train_mask", "val_mask", "test_mask")
 
 
@@ -35,10 +36,12 @@ def read_data(
     edge_keys: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     published: bool = False,
+    many: bool = False,
 ) -> Graph:
     """`data` for a data module's task. Without `x`, nodes get the features that tables would.
 
-    What a `published` data set holds besides is not the user's, so it is only noted.
+    What a `published` data set holds besides is not the user's, so it is only noted. Where it
+    joins `many` graphs, no node has a learned vector, since held-out graphs would train none.
     """
     fitted = module.fitted
     state = fitted.preprocessing if fitted else {}
@@ -53,6 +56,9 @@ def read_data(
                 "The model was trained without x, but this graph has one. Remove it, or pass "
                 "--data.accept_drift true if it holds the features that the zoo makes."
             )
+        return graph
+    if fitted.vectors if fitted else graph.edge_type is not None and not many:
+        graph.featureless = np.ones(graph.num_nodes, bool)
         return graph
     if fitted and not plan and drift.knows_features(fitted):
         raise UsageError("The model was trained with features, but this graph has no x. Add it.")
@@ -84,8 +90,8 @@ def without(data: Any, keys: Sequence[str]) -> Any:
 
     if isinstance(data, HeteroData):
         raise UsageError(
-            "A HeteroData needs the type that has the target: datamodules.Database(data, "
-            "'TYPE.y'). For one kind of node, pass data.to_homogeneous()."
+            "Pass this HeteroData as datamodules.Database(data), which reads its times and the "
+            "values on its edges."
         )
     if isinstance(data, TemporalData):
         raise UsageError(
@@ -135,7 +141,7 @@ def graph_from_pyg(
             "The graph needs an integer edge_index of shape (2, edges). If it has a row per "
             "edge, transpose it."
         )
-    features = _features(np.ones((_count(data, edges), 1)) if data.x is None else data.x)
+    features = as_matrix(np.ones((_count(data, edges), 1)) if data.x is None else data.x, "x")
     graph = Graph(edges, features, features_from_edges=data.x is None)
     if edges.size and not 0 <= edges.min() <= edges.max() < graph.num_nodes:
         raise UsageError(f"edge_index names a node outside 0 to {graph.num_nodes - 1}.")
@@ -163,6 +169,8 @@ def graph_from_pyg(
             if masks and graph.labels and graph.labels.has_classes and not (fitted or wants.pairs):
                 _check_marked(y, graph.labelled, masks)
     used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
+    if "edge_type" in data and "edge_type" not in used and (not fitted or fitted.relation_names):
+        used |= _take_types(data, graph, fitted)
     if split_index is None or "train_mask" in data:
         used |= set(MASKS)
     if masks:
@@ -225,19 +233,34 @@ def _weights(values: np.ndarray, name: str) -> np.ndarray:
     return weights
 
 
-def _features(x: Any) -> Features:
+def as_matrix(x: Any, name: str, dense_if_full: bool = False) -> Features:
     if isinstance(x, Tensor) and x.layout != torch.strided and x.ndim == 2:
         entries = x.to_sparse_coo().coalesce()
         where = tuple(as_array(entries.indices(), "x"))
         x = scipy.sparse.csr_array((as_array(entries.values().float(), "x"), where), x.shape)
-    x = x if scipy.sparse.issparse(x) else as_array(x, "x")
+    is_sparse = scipy.sparse.issparse(x)
+    if not is_sparse or (dense_if_full and x.nnz >= _SPARSE_BELOW * np.prod(x.shape)):
+        x = as_array(x, name)
     if x.ndim != 2 or 0 in x.shape:
-        raise UsageError(f"x must have the shape (nodes, features), not {x.shape}.")
+        raise UsageError(f"{name} must have the shape (nodes, features), not {x.shape}.")
     if isinstance(x, np.ndarray):
-        x = as_numbers(x, "x")
+        x = as_numbers(x, name)
         return scipy.sparse.csr_array(x) if np.count_nonzero(x) < _SPARSE_BELOW * x.size else x
     x = scipy.sparse.csr_array(x)
-    return scipy.sparse.csr_array((as_numbers(x.data, "x"), x.indices, x.indptr), x.shape)
+    return scipy.sparse.csr_array((as_numbers(x.data, name), x.indices, x.indptr), x.shape)
+
+
+def _take_types(data: Any, graph: Graph, fitted: GraphSpec | None) -> set[str]:
+    """Returns the keys that are used."""
+    graph.edge_type = _one_each(data.edge_type, graph.edges.shape[1], "edge_type")
+    if not (fitted.kinds if fitted else "node_type" in data):
+        return {"edge_type"}
+    kinds = _one_each(data.get("node_type", ()), graph.num_nodes, "node_type")
+    limit = len(fitted.kinds["names"]) if fitted else _MAX_KINDS
+    if kinds.dtype.kind not in "iu" or not 0 <= kinds.min() <= kinds.max() < limit:
+        raise UsageError(f"node_type must hold integers from 0 to {limit - 1}.")
+    graph.node_type, graph.kinds = kinds, {"names": list(map(str, range(kinds.max() + 1)))}
+    return {"edge_type", "node_type"}
 
 
 def _take_edge_features(

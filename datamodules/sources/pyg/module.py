@@ -1,5 +1,6 @@
 """Graphs from PyTorch Geometric."""
 
+import copy
 import hashlib
 import inspect
 import random
@@ -18,16 +19,17 @@ from datamodules.errors import UsageError, check_choice
 from datamodules.network.structure import Network
 from datamodules.sources.pyg.collection import read_many
 from datamodules.sources.pyg.data import as_released, read_data
+from datamodules.sources.pyg.hetero import is_one_graph, read_hetero
 from datamodules.storage.cache import cache_dir, locked
 from datamodules.tables.base import column_names
 
 
 class PyGDataset(GraphDataModule):
-    """Any PyG data set of homogeneous graphs: one, or many with a target per graph or node.
+    """Any PyG data set: one graph, which may be heterogeneous, or many with their targets.
 
     Args:
         name: A class in `torch_geometric.datasets`, or a class path. In Python, also a data set
-            object, a `Data` or a list of them.
+            object, a `Data`, a `HeteroData` or a list of `Data`.
         args: The class's arguments. Its `root` is a folder in the cache unless given here.
         ignore: Attributes to leave out, such as pos.
         group_repeats: Keep the repeats of a graph in one part of the split.
@@ -74,7 +76,9 @@ class PyGDataset(GraphDataModule):
         if len(many) != 1 or (self.fitted and self.fitted.packed):
             return read_many(self, many, self.group_repeats, ignore, published)
         index = self.split_index if self.split == "public" else None
-        return read_data(self, many[0], index, ignore=ignore, published=published)
+        if is_one_graph(one := many[0]):
+            return read_hetero(self, _without(one, ignore), None, index)
+        return read_data(self, one, index, ignore=ignore, published=published)
 
     def _digested(self, target: np.ndarray) -> np.ndarray:
         return as_released(target)
@@ -99,6 +103,14 @@ class PyGDataset(GraphDataModule):
                     f"{self.name} could not be loaded ({type(error).__name__}: {error}). "
                     "Check --data.args, and the network if it downloads."
                 ) from error
+
+
+def _without(hetero: Any, keys: list[str]) -> Any:
+    hetero = copy.copy(hetero)
+    for key in keys:
+        for store in hetero.stores:
+            del store[key]
+    return hetero
 
 
 def _dataset_class(name: str) -> type:
