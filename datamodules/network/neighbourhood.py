@@ -93,18 +93,18 @@ class Neighbourhoods:
             self._neighbour_counts = np.diff(adjacency.indptr)
 
     def cut(self, seeds: np.ndarray, more: Additions | None = None) -> tuple[Patch, np.ndarray]:
-        """What the seeds depend on, and their numbers in it."""
+        """What these distinct nodes depend on, and their numbers in it."""
         touched = changed = _NONE
         if more is not None:
             newcomers = self.size + np.arange(len(more.places))
-            touched = changed = np.union1d(more.graph.edges, newcomers)
+            touched = changed = _union(*more.graph.edges, newcomers)
             if self._plan:
-                changed = np.union1d(touched, self._neighbours(touched, _BOTH_ENDS))
+                changed = _union(touched, self._neighbours(touched, _BOTH_ENDS))
         inner = self._inner(seeds, touched)
         # With all of its edges at hand, a node's new degree can be counted.
         recounted = changed if self._degrees or self._plan else _NONE
-        wanted = (np.union1d(inner if end in self._ends else _NONE, recounted) for end in (0, 1))
-        edges = np.union1d(*map(self._edges, wanted, _BOTH_ENDS))
+        wanted = (_union(inner if end in self._ends else _NONE, recounted) for end in (0, 1))
+        edges = _union(*map(self._edges, wanted, _BOTH_ENDS))
         self.check(len(edges))
         graph = self.graph.with_edges(edges)
         if more is not None:
@@ -126,7 +126,8 @@ class Neighbourhoods:
             return np.arange(self.size)
         inner = latest = seeds if self.needs.hops else _NONE
         for _ in range(self.needs.hops - 1):
-            latest = np.setdiff1d(np.append(self._neighbours(latest, self._ends), touched), inner)
+            near = _union(self._neighbours(latest, self._ends), touched)
+            latest = np.setdiff1d(near, inner, assume_unique=True)
             if len(latest) == 0:
                 break
             inner = np.append(inner, latest)
@@ -187,6 +188,12 @@ def _grouped(ends: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     arrays = map(frozen, (numbers[::-1], ends[::-1].astype(np.int32), no_weight))
     indptr, edges, _ = group_edges(*arrays, num_nodes, False)
     return frozen(indptr), edges
+
+
+def _union(*parts: np.ndarray) -> np.ndarray:
+    """`np.union1d` hashes, which takes several times as long as sorting."""
+    values = np.sort(np.concatenate(parts))
+    return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
 
 
 def _dense(rows: Features) -> np.ndarray:

@@ -139,10 +139,10 @@ class NetworkIntake(Intake):
         if given is None or _is_empty(given):
             return Newcomers()
         table, trained = self.table(given, self.node_keywords[kind]), self.id_column(kind)
-        found = [i for i in map(table.find, (trained, *_USUAL_IDS)) if i is not None]
-        if not found and self.rows.ids is None:
+        named = next((n for n in (trained, *_USUAL_IDS) if table.find(n) is not None), None)
+        if named is None and self.rows.ids is None:
             return Newcomers([str(len(self.rows) + row) for row in range(len(table))], table)
-        column = table.column(found[0] if found else table.require(trained, "the ids"))
+        column = table.column(table.require(named or trained, "the ids"))
         self._check_spelling(column, np.ones(len(table), bool))
         ids = node_ids(column).to_pylist()
         column.refuse(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -145,7 +146,17 @@ class Intake:
 
     def table(self, given: Any, name: str) -> Table:
         """The `frame`, with none of its rows left out."""
-        table = read_table(given := self.frame(given, name), name, Dialect())
+        source = given = self.frame(given, name)
+        try:
+            if given.index.name is None and given.index.dtype.kind == "i":
+                # For a few rows this is much quicker than going through a series for each column.
+                with suppress(pa.ArrowException, OverflowError, TypeError):
+                    cells = given.to_numpy(object).T.tolist()
+                    columns = [pa.array(each, from_pandas=True) for each in cells]
+                    source = pa.table(columns, list(map(str, given.columns.tolist())))
+            table = read_table(source, name, Dialect())
+        except UnicodeError:
+            raise UsageError(f"--{name} holds text that is no valid Unicode.") from None
         if len(table) < len(given):
             row = np.setdiff1d(np.arange(len(given)) + 1, table.rows)[0]
             raise UsageError(f"Row {row} of {table.origin} is empty, or holds totals. Remove it.")
