@@ -16,13 +16,16 @@ import torch
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
-from datamodules.batching.batch import Batch
+from datamodules.batching.batch import Batch, Subgraph, as_tensor
 from datamodules.batching.loaders import EvaluationLoader, Share
+from datamodules.batching.sampler import Layerwise, Seeds
 from datamodules.errors import UsageError, check_range
 from zoo.base.steps import Output, Steps
 from zoo.outputs.tables import reported_parts
+from zoo.tasks.lists import ListTask
 
 if TYPE_CHECKING:
+    from datamodules.sources.network_intake import NetworkIntake
     from datamodules.tables.intake import Intake, Limits, Scene
 
 _RANGES: dict[str, tuple[Any, dict[str, float]]] = {
@@ -121,7 +124,7 @@ class Responder(Predictor):
     def answer(self, request: Mapping[str, Any]) -> pa.Table:
         """The rows of `zoo predict` that the request is about. `None` stands for not given."""
         inputs = {name: value for name, value in request.items() if value is not None}
-        options = {name: inputs.pop(name) for name in _RANGES if name in inputs}
+        options = {name: inputs.pop(name) for name in (*_RANGES, "pairs") if name in inputs}
         check_ranges(options)
         self.model.task.check_options(**options)
         intake = self.intake
@@ -129,27 +132,44 @@ class Responder(Predictor):
         takes = ", ".join(f"--{name}" for name in ("ids", *intake.keywords))
         for name in sorted(inputs.keys() - set(intake.keywords)):
             raise UsageError(f"This model's data takes no {name!r}. It takes {takes}.")
-        if ids is None and not inputs:
+        if ids is None and not inputs and "pairs" not in options:
             raise UsageError(f"Say what to predict for. This model's data takes {takes}.")
         if inputs and not self.model.takes_newcomers:
             raise UsageError(
                 f"{self.model.shown_name} has weights for each node of the graph it was trained "
                 "on, so nothing can join that. Ask for known --ids, or train a GraphSAGE."
             )
-        scene = intake.scene(ids, inputs)
         with torch.no_grad():
-            return self.model.task.table_of(self._view(scene), self._predictions(scene), **options)
+            return self._table(ids, inputs, options)
+
+    def inputs(self) -> dict[str, Any]:
+        """An example of each keyword that a request may hold."""
+        found = self.intake.inputs()
+        return found if self.model.takes_newcomers else {"ids": found["ids"]}
+
+    def _table(
+        self, ids: list[str] | None, inputs: dict[str, Any], options: dict[str, Any]
+    ) -> pa.Table:
+        scene = self.intake.scene(ids, inputs)
+        return self.model.task.table_of(self._view(scene), self._predictions(scene), **options)
 
     def _predictions(self, scene: "Scene") -> Tensor:
         model, needs = self.model, self.model.encoder.needs
         if scene.sampler is None:
             return self._everyone[scene.scored]
-        whole = scene.sampler.whole(needs) if needs.whole_graph else None
-        graph = whole or scene.sampler.exact(scene.scored, needs, in_parts=False)
+        sampler, whole = scene.sampler, needs.whole_graph
+        graph: Subgraph | Layerwise
+        if scene.numbers is None:
+            graph = sampler.exact(scene.scored, needs, in_parts=False)
+        else:
+            rows = np.arange(sampler.num_rows) if whole else scene.scored
+            graph = sampler.sample(Seeds(rows), needs)
+            # A model may hold something for each node of the data.
+            graph.nodes = as_tensor(scene.numbers[graph.nodes.numpy()])
         batch = Batch(graph, None, torch.empty(0))
         with self._running, self._precision():
             predictions = model.answer(batch.to(model.device, model.dtype), "table")
-        return predictions[scene.scored] if whole else predictions
+        return predictions[scene.scored] if whole and scene.numbers is not None else predictions
 
     def _view(self, scene: "Scene") -> GraphDataModule:
         """The data as if it had only the scene's rows, so that any task can make its table."""
@@ -157,6 +177,54 @@ class Responder(Predictor):
         view, rows = copy.copy(self.data), replace(scene.rows, part=self._parts[known])
         view.dataset = replace(self.data.dataset, rows=rows)
         return view
+
+
+class LinkResponder(Responder):
+    """Answers for pairs, triples and lists, from every node's vector."""
+
+    intake: "NetworkIntake"
+
+    def __init__(self, *args: Any) -> None:
+        from datamodules.sources.link_requests import LinkRequests  # It brings DuckDB.
+
+        super().__init__(*args)
+        self._requests = LinkRequests(self.intake)
+        #: What the task derives from the data and the vectors, and need not derive again.
+        self._kept: dict[str, Any] = {}
+        # The work that all requests share is done now, and not by the first.
+        self.answer({"pairs": self._requests.example()})
+        if self.intake.keywords and self.model.takes_newcomers:
+            self.intake.notes.append(
+                "Known nodes were computed once. New links can change every list, so a request "
+                f"with any costs a pass over all {self.data.graph.edges.shape[1]:,} edges."
+            )
+
+    def inputs(self) -> dict[str, Any]:
+        lists = {} if self.data.wants.triples else super().inputs()
+        return lists | {"pairs": self._requests.example()}
+
+    def _table(
+        self, ids: list[str] | None, inputs: dict[str, Any], options: dict[str, Any]
+    ) -> pa.Table:
+        task, intake = self.model.task, self.intake
+        asked, more = self._requests.read(ids, inputs, options)
+        if more is None:
+            with self._running:
+                return task.table(self.data, self._everyone, kept=self._kept, **asked)
+        assert isinstance(task, ListTask)
+        if "pairs" in asked and task.scores_pairs_alone and self._requests.are_local:
+            return self._pairs_apart(task, intake.around(asked["pairs"].ravel(), more))
+        data, scene = self._requests.joined(more)
+        name = "pairs" if "pairs" in asked else "users"
+        asked[name] = more.ranks(asked[name], len(intake.rows))
+        return task.table(data, self._predictions(scene), **asked)
+
+    def _pairs_apart(self, task: ListTask, scene: "Scene") -> pa.Table:
+        """The scene's rows are each pair's two ends in turn."""
+        assert scene.rows.input_order is not None
+        pairs, vectors = scene.rows.input_order.reshape(-1, 2), self._predictions(scene)
+        columns = self.data.dataset.structure.pair_columns(*map(scene.rows.own_ids.take, pairs.T))
+        return pa.table(columns | {"score": task.decoder(vectors, as_tensor(pairs)).numpy()})
 
 
 def check_ranges(options: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The things to predict, whatever they are: nodes, a table's rows, or whole graphs."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +52,7 @@ class Rows:
         """What tells each row again in other files, if anything does."""
         return self.ids if self.keys is None else self.keys
 
-    @property
+    @cached_property
     def own_ids(self) -> pa.Array:
         """Each row's id as the user writes it."""
         if self.ids is None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 
-from datamodules.batching.batch import Needs, Subgraph, as_tensor
+from datamodules.batching.batch import Needs
 from datamodules.batching.neighbours import choose_edges
-from datamodules.batching.sampler import Seeds
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph
 from datamodules.core.kernels import frozen, group_edges
@@ -39,23 +39,36 @@ class Additions:
         ranks[new] = self.places[nodes[new] - known] + nodes[new] - known
         return ranks
 
+    def joined_to(self, known: Graph) -> Graph:
+        """The whole graph with the additions, and without labels."""
+        new, size, first = self.graph, known.num_nodes, known.num_sources
+        ranks = self.ranks(np.arange(size + len(self.places)), size)
+        order, graph = ranks.argsort(), known.with_more_edges(new)
+        graph.edges, graph.features = (
+            ranks[graph.edges],
+            _stacked(known.features, new.features)[order],
+        )
+        own = pa.array(np.arange(size)) if known.node_ids is None else known.node_ids
+        graph.node_ids = pa.concat_arrays([own, new.node_ids]).take(order)
+        if first is not None:
+            graph.num_sources = first = first + (new.num_sources or 0)
+            if known.item_names is not None:
+                items = ranks[ranks >= first].argsort()
+                graph.item_names = pa.concat_arrays([known.item_names, new.item_names]).take(items)
+        return replace(graph, target=None, bounds=None, split=None, input_order=None, shown={})
 
-class Patch(NetworkSampler):
+
+class Patch(NamedTuple):
     """A small graph, whose nodes keep the order and the degrees that they have in the whole.
 
     Attributes:
-        numbers: Each node's in the whole graph, or -1 for a newcomer.
+        seeds: The numbers here of the nodes that it was cut for.
+        numbers: Each node's number in the whole graph, or -1 for a newcomer.
     """
 
+    sampler: NetworkSampler
+    seeds: np.ndarray
     numbers: np.ndarray
-
-    def sample(self, *args: Any, **kwargs: Any) -> Subgraph:
-        graph = super().sample(*args, **kwargs)
-        graph.nodes = as_tensor(self.numbers[graph.nodes.numpy()])
-        return graph
-
-    def exact(self, rows: np.ndarray, needs: Needs, in_parts: bool) -> Subgraph:
-        return self.sample(Seeds(rows), needs)
 
 
 class Neighbourhoods:
@@ -92,8 +105,8 @@ class Neighbourhoods:
                 adjacency = Adjacency.build(graph.edges, self.size, None, "undirected")
             self._neighbour_counts = np.diff(adjacency.indptr)
 
-    def cut(self, seeds: np.ndarray, more: Additions | None = None) -> tuple[Patch, np.ndarray]:
-        """What these distinct nodes depend on, and their numbers in it."""
+    def cut(self, seeds: np.ndarray, more: Additions | None = None) -> Patch:
+        """What these distinct nodes depend on."""
         touched = changed = _NONE
         if more is not None:
             newcomers = self.size + np.arange(len(more.places))
@@ -117,7 +130,8 @@ class Neighbourhoods:
         nodes[local] = named
         graph.edges = local[len(local) - graph.edges.size :].reshape(2, -1)
         graph.features = self._features(nodes, more)
-        return self._patch(graph, nodes, touched, changed), local[: len(seeds)]
+        sampler = self._sampler(graph, nodes, touched, changed)
+        return Patch(sampler, local[: len(seeds)], np.where(nodes < self.size, nodes, -1))
 
     def _inner(self, seeds: np.ndarray, touched: np.ndarray) -> np.ndarray:
         """The nodes that receive messages. Those with a new edge count as a hop away."""
@@ -150,16 +164,11 @@ class Neighbourhoods:
         rows = self.graph.features[nodes[known]]
         if more is None or known.all():
             return rows
-        order = np.argsort(np.argsort(~known, kind="stable"))
-        dtype = np.float64 if rows.dtype == np.float64 else np.float32
-        if isinstance(rows, np.ndarray):
-            return np.vstack([rows, _dense(more.graph.features)], dtype=dtype)[order]
-        both = [rows, scipy.sparse.csr_array(more.graph.features)]
-        return scipy.sparse.vstack(both, "csr", dtype)[order]
+        return _stacked(rows, more.graph.features)[np.argsort(np.argsort(~known, kind="stable"))]
 
-    def _patch(
+    def _sampler(
         self, graph: Graph, nodes: np.ndarray, touched: np.ndarray, changed: np.ndarray
-    ) -> Patch:
+    ) -> NetworkSampler:
         """The `touched` nodes have new degrees, and the `changed` ones new features from them."""
         spec, same = self.spec, ~np.isin(nodes, touched)
         if self._plan and len(changed):
@@ -177,9 +186,7 @@ class Neighbourhoods:
             if self.needs.both_directions:
                 adjacency.reverse.degrees = adjacency.degrees[:, [1, 0, 2]]
         edges = EdgeFeatures.of(graph, spec.edge_scaling, spec.direction)
-        patch = Patch(adjacency, graph.features, spec.scaling, None, edges)
-        patch.numbers = np.where(nodes < self.size, nodes, -1)
-        return patch
+        return NetworkSampler(adjacency, graph.features, spec.scaling, None, edges)
 
 
 def _grouped(ends: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -194,6 +201,13 @@ def _union(*parts: np.ndarray) -> np.ndarray:
     """`np.union1d` hashes, which takes several times as long as sorting."""
     values = np.sort(np.concatenate(parts))
     return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
+
+
+def _stacked(known: Features, new: Features) -> Features:
+    dtype = np.float64 if known.dtype == np.float64 else np.float32
+    if isinstance(known, np.ndarray):
+        return np.vstack([known, _dense(new)], dtype=dtype)
+    return scipy.sparse.vstack([known, scipy.sparse.csr_array(new)], "csr", dtype)
 
 
 def _dense(rows: Features) -> np.ndarray:

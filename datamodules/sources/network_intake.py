@@ -1,5 +1,6 @@
 """Requests to one graph: known nodes, and newcomers with their edges."""
 
+import copy
 from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -78,39 +79,49 @@ class NetworkIntake(Intake):
     def _reaches_far(self) -> bool:
         """From a few nodes, the one with the most neighbours among them."""
         hub = np.diff(self.data.adjacency.indptr).argmax()
+        probe, most = copy.copy(self.neighbourhoods), min(SMALL, self.limits.neighbourhood)
+        probe.check = Limits(neighbourhood=most).check_neighbourhood
         try:
-            patch, _ = self.neighbourhoods.cut(np.union1d(spread_out(len(self.rows), 4), hub))
+            probe.cut(np.union1d(spread_out(len(self.rows), 4), hub))
         except UsageError:
             return True
-        return patch.size > SMALL
+        return False
 
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
         if ids is not None and not inputs:
             scene = self.known(self.find(ids), None)
             if self.computes_once:
                 return scene
-            patch, scored = self.neighbourhoods.cut(scene.scored)
-            return scene._replace(sampler=patch, scored=scored)
+            sampler, scored, numbers = self.neighbourhoods.cut(scene.scored)
+            return Scene(sampler, scored, scene.rows, scene.known, numbers)
         more, new = self.additions(inputs)
-        kind, size = self.predicted_kind, len(self.rows)
-        asked = new[kind].numbers if ids is None else self.among(ids, kind, new[kind])
-        if len(asked) == 0:
+        return self.around(self.asked(ids, new), more)
+
+    def asked(self, ids: list[str] | None, new: list[Newcomers]) -> np.ndarray:
+        """The numbers of these ids, or else of the newcomers that the model predicts for."""
+        own = new[self.predicted_kind]
+        if ids is None and not own.ids:
             raise UsageError("The request has no newcomer. Name the nodes to predict in --ids.")
+        return own.numbers if ids is None else self.among(ids, self.predicted_kind, own)
+
+    def around(self, asked: np.ndarray, more: Additions) -> Scene:
+        """For these known nodes and newcomers, in this order and with any repeats."""
+        kind, size = self.predicted_kind, len(self.rows)
         _, first, order = np.unique(more.ranks(asked, size), return_index=True, return_inverse=True)
-        patch, scored = self.neighbourhoods.cut(nodes := asked[first], more)
+        sampler, scored, numbers = self.neighbourhoods.cut(nodes := asked[first], more)
         rows = self.rows.taking(np.full(len(nodes), self.rows.ranges[kind].start), order)
-        known = patch.numbers[scored]
+        known = numbers[scored]
         own = self.rows.taking(known.clip(0)).ids
         assert own is not None and more.graph.node_ids is not None
         places = np.where(known < 0, len(own) + nodes - size, np.arange(len(own)))
         rows.ids = pa.concat_arrays([own, more.graph.node_ids.cast(own.type)]).take(places)
-        return Scene(patch, scored, rows, known)
+        return Scene(sampler, scored, rows, known, numbers)
 
     def among(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
         """The numbers of these known nodes or newcomers."""
         found, start = self._numbers(ids, kind, new), len(self.rows)
         found[found >= start] = new.numbers[found[found >= start] - start]
-        return all_found(found, ids, self.noun)
+        return all_found(found, ids, [*self.rows.kinds, self.noun][kind])
 
     def additions(self, inputs: Mapping[str, Any]) -> tuple[Additions, list[Newcomers]]:
         """What the request adds to the graph, and its newcomers of each kind."""
@@ -131,8 +142,11 @@ class NetworkIntake(Intake):
             ends[ends >= size] = own.numbers[ends[ends >= size] - size]
         graph.node_ids = pa.array(names, pa.int64() if self.rows.ids is None else pa.string())
         graph.features = np.zeros((len(names), self.rows.features.shape[1]), np.float32)
-        if names and self.needs.features:
+        if names and (self.needs.features or self.data.wants.links):
             graph.features = self.node_features(new, inputs)
+        graph.num_sources = len(new[0].ids)
+        if graph.item_names is not None:
+            graph.item_names = self.item_names(new[1]) or pa.nulls(len(new[1].ids), pa.string())
         return Additions(graph, np.array(places, np.int64)), new
 
     def _listed(self, given: Any, kind: int) -> Newcomers:
@@ -170,7 +184,7 @@ class NetworkIntake(Intake):
 
     def _edges(self, table: Table, new: list[Newcomers]) -> Graph:
         """Adds to `new` the nodes that only these edges name."""
-        wanted = replace(self.edge_columns, **_endpoints(table, self.edge_columns))
+        wanted = replace(self.edge_columns, **endpoints(table, self.edge_columns))
         listed = edge_list(table, wanted, EdgeColumns(), True, None, self.notation())
         sides = list(zip((listed.source, listed.destination), (0, len(new) - 1), strict=True))
         ends = [(column.values.to_pylist(), kind) for column, kind in sides]
@@ -189,7 +203,7 @@ class NetworkIntake(Intake):
             for own in new:
                 own.ids = list(dict.fromkeys(own.ids))
             edges = np.stack([self._numbers(ids, kind, new[kind]) for ids, kind in ends])
-        graph = Graph(edges, self.graph.features, edge_weight=listed.weight)
+        graph = Graph(edges, self.graph.features, edge_weight=listed.weight, edge_time=listed.time)
         if self.needs.edge_features:
             graph.edge_features = self.edge_features(table)
         if self.needs.edge_types:
@@ -207,6 +221,9 @@ class NetworkIntake(Intake):
 
     def id_column(self, kind: int) -> str:
         return _USUAL_IDS[0]
+
+    def item_names(self, new: Newcomers) -> pa.Array | None:
+        return None
 
     def are_links(self, graph: Graph) -> np.ndarray | bool:
         """Which of the request's edges count."""
@@ -245,6 +262,7 @@ class NetworkIntake(Intake):
         ends = [name, str(other)][:: -1 if kind else 1]
         edge = {columns.source or "source": ends[0], columns.destination or "destination": ends[1]}
         edge |= {columns.weight: 1.0} if columns.weight else {}
+        edge |= {columns.time: self.date()} if columns.time else {}
         if self.needs.edge_types:
             edge[self.relation_column] = self.data.spec.relation_names[0]
         node = {self.id_column(kind): name, **self.node_example(kind)}
@@ -258,7 +276,7 @@ def _is_empty(given: Any) -> bool:
     return isinstance(given, list | pd.DataFrame) and len(given) == 0
 
 
-def _endpoints(table: Table, trained: EdgeColumns) -> dict[str, str]:
+def endpoints(table: Table, trained: EdgeColumns) -> dict[str, str]:
     """The columns of training, or else two that are named like endpoints or stand alone."""
     names, ends = table.names or [], [trained.source, trained.destination]
     if all(table.find(name) is None for name in ends):

@@ -55,12 +55,14 @@ class Scene(NamedTuple):
         scored: The distinct rows of the sampler to compute.
         rows: Names those, and its `input_order` is that of the answer.
         known: The number that each has in the data, or -1. `None` if all are new.
+        numbers: The same for every row of the sampler, if that holds just what the answer needs.
     """
 
     sampler: Sampler | None
     scored: np.ndarray
     rows: Rows
     known: np.ndarray | None = None
+    numbers: np.ndarray | None = None
 
 
 class Intake:
@@ -118,13 +120,18 @@ class Intake:
         """For rows that depend on no known one: what the reader makes of these arguments."""
         if ids is not None:
             raise UsageError("Ask for known --ids and for new graphs in separate requests.")
-        data, spec = copy.copy(self.data), self.data.spec
-        for name in self._cached:
-            vars(data).pop(name, None)
-        vars(data).update(sources)
-        check_fits(spec, read := data.dataset)
+        read, spec = self.data_with(**sources).dataset, self.data.spec
+        check_fits(spec, read)
         check_edges(spec, read, self.needs)
         return Scene(read.structure.sampler(read.rows, spec), np.arange(len(read.rows)), read.rows)
+
+    def data_with(self, **attributes: Any) -> GraphDataModule:
+        """A copy with these attributes, which has forgotten all that followed from the old ones."""
+        data = copy.copy(self.data)
+        for name in self._cached:
+            vars(data).pop(name, None)
+        vars(data).update(attributes, spec=self.data.spec, _key=None)
+        return data
 
     def frame(self, given: Any, name: str) -> pd.DataFrame:
         """A data frame, a mapping of columns or a list of rows. A request names no file."""

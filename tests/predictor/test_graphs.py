@@ -138,7 +138,7 @@ def test_a_request_reads_only_its_neighbourhood(shared, monkeypatch):
     predictor, cut, sizes = zoo.Predictor(run), Neighbourhoods.cut, []
 
     def measured(*args):
-        sizes.append((found := cut(*args))[0].num_rows)
+        sizes.append((found := cut(*args)).sampler.num_rows)
         return found
 
     monkeypatch.setattr(Neighbourhoods, "cut", measured)

@@ -77,4 +77,4 @@ class Predictor:
 
         Each works alone, except that the tables of one graph go together.
         """
-        return self._responder.intake.inputs()
+        return self._responder.inputs()

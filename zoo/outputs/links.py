@@ -21,18 +21,22 @@ MAX_ROWS = 200_000_000
 
 
 def pair_table(
-    score: Callable[[np.ndarray], np.ndarray], data: GraphDataModule, path: Path
+    score: Callable[[np.ndarray], np.ndarray], data: GraphDataModule, pairs: Path | np.ndarray
 ) -> pa.Table:
-    """The pairs in a file, with what `score` gives for their node numbers."""
-    pairs = read_pairs(path, data, data.dataset.rows.own_ids.cast(pa.string()))
+    """The pairs in a file or of node numbers, with what `score` gives for those numbers."""
+    if not isinstance(pairs, np.ndarray):
+        pairs = read_pairs(pairs, data, data.dataset.rows.own_ids.cast(pa.string()))
     return _table(data, *pairs.T, score=score(pairs))
 
 
-def list_table(score: Scorer, data: GraphDataModule, top_k: int | None) -> pa.Table:
-    """Each user's best items, with their scores."""
+def list_table(
+    score: Scorer, data: GraphDataModule, top_k: int | None, users: np.ndarray | None = None
+) -> pa.Table:
+    """These users' or each user's best items, with their scores."""
     check_range("--top_k", top_k, at_least=1)
     (moment,), order = data.rounds("predict"), data.graph.input_order
-    users = moment.users if order is None else order[np.isin(order, moment.users)]
+    if users is None:
+        users = moment.users if order is None else order[np.isin(order, moment.users)]
     count = min(top_k or DEFAULT_TOP_K, moment.past.num_items)
     if len(users) * count > MAX_ROWS:
         raise UsageError(

@@ -16,7 +16,7 @@ from zoo.config.resolved import Config
 from zoo.config.settings import settings_of
 from zoo.module import GraphModule
 from zoo.outputs.destinations import check_spares
-from zoo.predictor import Predictor, Responder
+from zoo.predictor import LinkResponder, Predictor, Responder
 from zoo.runs import devices, display, result, score_warnings
 from zoo.runs.assembly import assemble
 from zoo.runs.inputs import present_inputs, stored_inputs
@@ -50,7 +50,8 @@ class Restored(Predictor):
         """For requests, which this process answers alone. The model stays on its device."""
         plugin = self.trainer.precision_plugin
         plugin.convert_module(self.model).to(self.trainer.strategy.root_device)
-        return Responder(self.model, self.data, limits, plugin.forward_context)
+        kind = LinkResponder if self.data.wants.links else Responder
+        return kind(self.model, self.data, limits, plugin.forward_context)
 
     def _all_rows(self, wanted: Output) -> Tensor:
         self.model.predicts = wanted

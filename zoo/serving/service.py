@@ -59,7 +59,7 @@ class Loaded:
 
     def _tried(self) -> dict[str, list[Example]]:
         """This also does the work that would make the first request slow."""
-        inputs = _plain(self.responder.intake.inputs())
+        inputs = _plain(self.responder.inputs())
         requests = [{name: inputs.pop(name)} for name in ("ids", "pairs") if name in inputs]
         found, refusals = dict[str, list[Example]](), []
         for request in filter(None, [*requests, inputs]):

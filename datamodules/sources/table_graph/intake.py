@@ -19,6 +19,7 @@ from datamodules.sources.table_graph.encoding import GraphEncoding
 from datamodules.sources.table_graph.module import TableGraph
 from datamodules.sources.table_graph.nodes import Numbering
 from datamodules.sources.table_graph.raw import RawGraph
+from datamodules.tables.columns.names import names_of
 from datamodules.tables.columns.tokens import Tokens, read_tokens
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.encoder import TableEncoder
@@ -37,12 +38,19 @@ class TableIntake(NetworkIntake):
         self.encoding = encoding = GraphEncoding.model_validate(data.dataset.encoding)
         assert encoding.features is not None
         self.encoder = encoding.features
-        self.edge_columns = replace(encoding.edge_columns, time=None)
+        timed = data.wants.links and data.split == "time" and self.graph.edge_time is not None
+        time = encoding.edge_columns.time if timed else None
+        self.edge_columns = replace(encoding.edge_columns, time=time)
         self.node_keywords = ("nodes", "destination_nodes")[: 1 + data.bipartite]
         tokens = ["tokens"] * (self.encoder.vocabulary is not None)
         self.keywords = (*self.node_keywords, "edges", *tokens)
         listed = (getattr(data, name) is not None for name in self.node_keywords)
         self.unknown_nodes = [data.unknown_nodes if each else "add" for each in listed]
+
+    def date(self) -> str | None:
+        """That of the latest edge, as the notes give it, if edges have times."""
+        spans = [note for note in self.graph.notes if note.startswith("  timed by column")]
+        return spans[0].rpartition(" to ")[2].replace(" ", "T") if spans else super().date()
 
     def notation(self) -> Notation:
         # Reading adds to the habits, so each request gets its own.
@@ -51,6 +59,9 @@ class TableIntake(NetworkIntake):
     def id_column(self, kind: int) -> str:
         trained = (self.encoding.id_columns or [self.encoding.id_column])[kind]
         return trained or super().id_column(kind)
+
+    def item_names(self, new: Newcomers) -> pa.Array | None:
+        return names_of(self._raw(new, 1, 0))
 
     def are_links(self, graph: Graph) -> np.ndarray | bool:
         return (
