@@ -41,6 +41,7 @@ nav:
       - how-to/python.md
       - how-to/own-model.md
       - how-to/plugins.md
+      - how-to/predictor.md
       - how-to/export.md
   - Reference:
       - reference/glossary.md
