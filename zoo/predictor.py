@@ -144,8 +144,8 @@ class Responder(Predictor):
 
     def inputs(self) -> dict[str, Any]:
         """An example of each keyword that a request may hold."""
-        found = self.intake.inputs()
-        return found if self.model.takes_newcomers else {"ids": found["ids"]}
+        found, joins = self.intake.inputs(), self.intake.keywords and self.model.takes_newcomers
+        return found if joins else {"ids": found["ids"]}
 
     def _table(
         self, ids: list[str] | None, inputs: dict[str, Any], options: dict[str, Any]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from datamodules.base import GraphDataModule
+from datamodules.core.graph import Graph
 from datamodules.errors import UsageError
 from datamodules.network.neighbourhood import Additions
 from datamodules.sources.network_intake import NetworkIntake, Newcomers, endpoints
@@ -27,7 +28,8 @@ class LinkRequests:
         self.ends = replace(intake.edge_columns, weight=None)
         #: Whether the table of some pairs holds nothing but what their neighbourhoods give.
         self.are_local = intake.graph.item_names is None and not self.ends.time
-        if self.data.wants.triples:
+        # A question's edges come from a database's rows, and a split of triples is fixed.
+        if self.data.wants.triples or not isinstance(self.data._read, Graph):
             intake.keywords = ()
 
     def read(

@@ -145,7 +145,7 @@ class NetworkIntake(Intake):
         if names and (self.needs.features or self.data.wants.links):
             graph.features = self.node_features(new, inputs)
         graph.num_sources = len(new[0].ids)
-        if graph.item_names is not None:
+        if self.graph.item_names is not None:
             graph.item_names = self.item_names(new[1]) or pa.nulls(len(new[1].ids), pa.string())
         return Additions(graph, np.array(places, np.int64)), new
 

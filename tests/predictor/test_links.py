@@ -50,16 +50,18 @@ def test_lists_equal_the_batchs(seed, model, time):
         predictor.top_k(["39x"])
 
 
-@pytest.mark.parametrize("decoder", ["dot", "ncn"])
-def test_pairs_equal_the_batchs(decoder):
+@pytest.mark.parametrize("decoder, time", [("dot", None), ("ncn", None), ("dot", "day")])
+def test_pairs_equal_the_batchs(decoder, time):
     nodes, edges, new_nodes, new_edges = tables(0)
-    nodes, edges = nodes[new_nodes.columns], edges[["src", "dst"]]
+    columns = ["src", "dst", "day"][: 2 + bool(time)]
+    edges, new_edges = (each.assign(day=each.index // 2)[columns] for each in (edges, new_edges))
+    nodes = nodes[new_nodes.columns]
     model = {"class_path": "GCN", "layers": 2, "link_decoder": decoder}
-    run = fitted(model, {"nodes": nodes, "edges": edges, "task": "link"})
-    predictor, new = zoo.Predictor(run), {"nodes": new_nodes, "edges": new_edges[["src", "dst"]]}
+    run = fitted(model, {"nodes": nodes, "edges": edges, "task": "link", "time_column": time})
+    predictor, new = zoo.Predictor(run), {"nodes": new_nodes, "edges": new_edges}
     changed = {"nodes": joined(nodes, new_nodes), "edges": joined(edges, new["edges"])}
     for pairs, data, request in ((edges[:9], None, {}), (new["edges"], changed, new)):
-        expected = zoo.predict(run, data, pairs=pairs)
+        expected = zoo.predict(run, data, pairs=(pairs := pairs[["src", "dst"]]))
         answer = predictor.predict(pairs=pairs.to_numpy().tolist(), **request)
         pd.testing.assert_frame_equal(answer, expected, atol=1e-5)
     ids = new_nodes["id"][:2]

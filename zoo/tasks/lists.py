@@ -141,12 +141,15 @@ class ListTask(PairTask):
 
     @torch.no_grad()
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
+        """A predictor gives node numbers as `users` or `pairs`, and in `kept` its own cache."""
         from zoo.outputs import links  # It brings DuckDB, which training does not need.
 
         pairs, top_k = options.get("pairs"), options.get("top_k")
         if pairs is not None and top_k is not None:
             raise UsageError("Give either --pairs or --top_k, not both.")
-        score = self.scorer(data, predictions)
+        if "score" not in (kept := options.get("kept", {})):
+            kept["score"] = self.scorer(data, predictions)
+        score = kept["score"]
         if pairs is None:
             if not self.decoder.ranks_all and len(predictions) > MAX_DECODED_NODES:
                 raise UsageError(
@@ -154,7 +157,7 @@ class ListTask(PairTask):
                     f"nodes, and the graph has {len(predictions):,}. Score chosen pairs with "
                     "--pairs."
                 )
-            return links.list_table(score, data, top_k)
+            return links.list_table(score, data, top_k, options.get("users"))
 
         def of_pairs(found: np.ndarray) -> np.ndarray:
             if self.recommender:
@@ -162,11 +165,19 @@ class ListTask(PairTask):
             vectors = widened(predictions.detach().cpu())
             scores = self.decoder.of_pairs(vectors, found, data.adjacency).numpy()
             (moment,) = data.rounds("predict")
-            if len(rows := np.flatnonzero(np.isin(found[:, 0], self._blank(vectors, moment.past)))):
+            users = np.unique(found[:, 0])
+            blank = users[self._blank(vectors, moment.past.take(users))]
+            if len(rows := np.flatnonzero(np.isin(found[:, 0], blank))):
                 scores[rows] = links.scores_of_pairs(_fallback(data, moment), data, found[rows])
             return scores
 
         return links.pair_table(of_pairs, data, pairs)
+
+    @property
+    def scores_pairs_alone(self) -> bool:
+        """Whether a pair's score follows from its two vectors, whatever else the graph holds."""
+        reads_graph = type(self.decoder).of_pairs is not Decoder.of_pairs
+        return not (reads_graph or self.recommender or self.knows_only_links or self.always_ranks)
 
 
 def _known(data: GraphDataModule) -> np.ndarray:
