@@ -79,6 +79,7 @@ class CollectionShape(Shape):
             Trial("GIN, virtual node", "GIN", {"virtual_node": True}),
             Trial("GIN, walks", "GIN", {"walk_encoding": 12}),
             Trial("GraphSAGE, max readout", "GraphSAGE", {"readout": "max", "layers": 3}),
+            Trial("GPS", "GPS", {}),
         ]
 
     def pace(self, data: GraphDataModule) -> dict[str, int]:

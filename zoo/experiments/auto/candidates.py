@@ -77,20 +77,25 @@ def shortlist(data: GraphDataModule, task: Task) -> list[Candidate]:
 
 def _pair_networks(data: GraphDataModule) -> list[Trial]:
     """Those that prefer no task of their own."""
-    rows, sage = data.dataset.rows, Trial("GraphSAGE", "GraphSAGE", {})
-    if data.wants.links and data.wants.examples != LINKS.examples:
-        return [] if rows.featureless else [sage]
-    found = [] if rows.featureless else [Trial("MLP", "MLP", {})]
-    if not data.wants.links:
-        smooth: Values = {"embedding_loss": "cca", "layers": 1, "steps": 10, "lr": 0.002}
-        found += [Trial("GCN, cca", "GCN", {"embedding_loss": "cca"}), Trial("GCN", "GCN", {})]
-        found += [] if data.fanout else [Trial("APPNP, cca", "APPNP", smooth)]
+    rows, wants = data.dataset.rows, data.wants
+    mlp, sage, gcn = (Trial(name, name, {}) for name in ("MLP", "GraphSAGE", "GCN"))
+    if wants.links and wants.examples != LINKS.examples:
+        return [] if rows.featureless or wants.triples else [sage]
+    found = [mlp] if data.spec.forecasts_links or not rows.featureless else []
+    if not wants.links:
+        cca: Values = {"embedding_loss": "cca"}
+        smooth = Trial("APPNP, cca", "APPNP", cca | {"layers": 1, "steps": 10, "lr": 0.002})
+        found += [Trial("GCN, cca", "GCN", cca), gcn] + [smooth] * (not data.fanout)
         return [*found, sage, Trial("GCN, dgi", "GCN", {"embedding_loss": "dgi"})]
-    found += [Trial("DeepWalk", "DeepWalk", {}), sage, Trial("GCN", "GCN", {})]
+    if data.spec.forecasts_links:
+        # A vector for each node would only remember who used to be active.
+        first, others = sage, [Trial("GraphSAGE, less dropout", "GraphSAGE", {"dropout": 0.2})]
+    else:
+        first, others = gcn, [sage, *(Trial(name, name, {}) for name in ("DeepWalk", "LightGCN"))]
+    found += [first] + [Trial("GATv2", "GATv2", {})] * bool(data.spec.num_edge_features)
     if data.direction == "undirected" and not rows.kinds:
-        found.append(Trial("GCN, ncn", "GCN", {"link_decoder": "ncn"}))
-    found += [Trial("GATv2", "GATv2", {})] * bool(data.spec.num_edge_features)
-    return [*found, Trial("LightGCN", "LightGCN", {})]
+        found.append(Trial(f"{first.name}, ncn", first.model, {"link_decoder": "ncn"}))
+    return found + others
 
 
 def _for_pairs(data: GraphDataModule, task: Task, declared: list[Trial]) -> list[Candidate]:

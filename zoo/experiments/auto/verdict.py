@@ -65,7 +65,7 @@ def winner_sentence(winner: str, metric: Metric, own: float, rivals: dict[str, f
     ours, *theirs = (
         render.number(v, metric) + "%" * metric.percent for v in (own, *rivals.values())
     )
-    roles = ("the simplest rival", "the strongest simple one")
+    roles = ("the simplest rival", "the best of the simple ones on validation")
     listed = [f"{v} from {n} ({role})" for v, n, role in zip(theirs, rivals, roles, strict=False)]
     against = f", against {' and '.join(listed)}" if listed else ""
     sign = 1 if metric.higher_is_better else -1
