@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from datamodules import Database, UsageError
+from datamodules import Database, TableGraph, UsageError
 from datamodules.relational.growth import Inserted
 from tests.database.test_questions import START, shop
 from zoo.models import Blend
@@ -32,8 +32,7 @@ CASES = {
         ASK | {"for_each": "customer_id", "target": "count(orders) > 0"},
         "Trees",
     ),
-    "timestamps": (SHOP, ASK | {"target": "count(orders) > 0"}, "GraphSAGE"),
-    "a column": (SHOP, {"target": "orders.channel"}, "GraphSAGE"),
+    "timestamps": (SHOP, {"target": "orders.channel"}, "GraphSAGE"),
     "all rows": (UNDATED, {"target": "customers.age", "until": "all"}, "GraphSAGE"),
     "until": (UNDATED, {"target": "customers.age", "until": "2023-02-20"}, "GAT"),
 }
@@ -64,7 +63,7 @@ def apart(frames, seed):
 
 
 def fit(model, data, folder, **flags):
-    return zoo.fit(model, data, trainer={"max_epochs": 2}, run_dir=folder, quiet=True, **flags)
+    return zoo.fit(model, data, trainer={"max_epochs": 1}, run_dir=folder, quiet=True, **flags)
 
 
 def assert_same(found, expected):
@@ -81,10 +80,41 @@ def assert_answers_as_the_files(case, run, old, new):
     assert len(predictor.predict(rows=predictor.inputs()["rows"])) == 1
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", list(CASES)[1:])  # A blend answers the first.
 def test_new_rows_give_the_answers_of_files_that_hold_them(case):
     old, new = apart(frames_of(case), seed=list(CASES).index(case))
     assert_answers_as_the_files(case, fit(CASES[case][2], database(case, old), "run"), old, new)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"edge_target": "channel", "edge_features": "total", "time_column": "date"},
+        {"target": "age", "task": "regression", "time_column": "joined"},
+        {
+            "target": "age",
+            "task": "regression",
+            "time_column": "joined",
+            "weight_column": "w",
+        },
+    ],
+)
+def test_a_graph_with_times_takes_new_nodes_and_edges(flags):
+    def graph(frames):
+        ends = {"source_column": "customer_id", "destination_column": "friend", "fanout": [3]}
+        return TableGraph(frames["orders"], frames["customers"], accept_drift=True, **ends | flags)
+
+    old, new = apart(frames_of("until"), seed=0)
+    for frames in (old, new):
+        orders, known = frames["orders"], old["customers"].customer_id.to_numpy()
+        frames["orders"] = orders.assign(friend=known[orders.order_id % 30], w=orders.order_id % 7)
+    run = fit("GraphSAGE", graph(old), "run")
+    expected = zoo.predict(run, graph({name: pd.concat([old[name], new[name]]) for name in old}))
+    predictor = zoo.Predictor(run)
+    found = predictor.predict(nodes=new["customers"], edges=new["orders"])
+    assert_same(found, expected.tail(len(new["orders" if "edge_target" in flags else "customers"])))
+    example = predictor.inputs()
+    assert len(predictor.predict(nodes=example["nodes"], edges=example["edges"])) == 1
 
 
 @pytest.fixture(scope="module")

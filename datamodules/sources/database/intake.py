@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ class DatabaseIntake(Intake):
 
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
         raw, old = self.raw, self.windows.tables
-        new = NewRows(raw, self.tables, given := self._given(inputs))
+        new = NewRows(raw, self.tables, given := self.given(inputs))
         if ids is None:
             asked = self._concerned(new, given)
         else:
@@ -77,18 +76,17 @@ class DatabaseIntake(Intake):
         return Scene(sampler, scored, named, known)
 
     def inputs(self) -> dict[str, Any]:
-        found = super().inputs() | {"rows": self._examples()}
-        if self.encoding.question:
-            found["at"] = shown_time(self.now, self.raw.dates)
-        return found
+        return super().inputs() | self.examples()
 
     def date(self) -> str | None:
         """That of the latest row."""
         if not (times := [each.last[0] for each in self.tables.values() if len(each.last)]):
             return super().date()
-        return shown_time(max(times), self.raw.dates).replace(" ", "T")
+        return shown_time(max(times), any(each.dates for each in self.tables.values())).replace(
+            " ", "T"
+        )
 
-    def _given(self, inputs: Mapping[str, Any]) -> dict[str, Table]:
+    def given(self, inputs: Mapping[str, Any]) -> dict[str, Table]:
         frames = inputs.get("rows", {})
         if not isinstance(frames, Mapping):
             raise UsageError(f"--rows maps tables to their new rows, as {{{self.target!r}: ...}}.")
@@ -100,7 +98,7 @@ class DatabaseIntake(Intake):
             raise UsageError(
                 f"Give the new rows of {self.target} as --nodes or in --rows, not both."
             )
-        return {name: self.table(frame, name) for name, frame in frames.items() if _has_rows(frame)}
+        return {name: self.table(frame, name) for name, frame in frames.items() if has_rows(frame)}
 
     def _concerned(self, new: NewRows, given: dict[str, Table]) -> np.ndarray:
         """The new rows of the table to predict, or else the rows of it that new rows link to."""
@@ -168,33 +166,27 @@ class DatabaseIntake(Intake):
                 shown[name] = pa.concat_arrays([shown[name], *added.chunks])
         return shown
 
-    def _examples(self) -> dict[str, pd.DataFrame]:
-        """A recent row of each table, with a new id, and linked to the other examples."""
-        found, new_ids = {}, {}
-        for name, known in self.tables.items():
-            rows, kinds = known.rows, {c.name: c.kind for c in self.encoding.tables[name].columns}
-            if known.grows or rows.schema.id in (*rows.schema.composites, *known.links):
-                continue
-            earlier = np.zeros(1) if rows.times is None else rows.times + self.raw.dates
-            row = np.where(earlier <= self.now, earlier, -np.inf).argmax(keepdims=True)
-            found[name] = frame = pd.DataFrame()
-            for column in map(rows.table.taking(row).column, known.needed):
-                cells = column.values if kinds.get(column.name) == "vector" else column.text
-                is_amount = kinds.get(column.name) == "numeric"
-                frame[column.name] = (
-                    rows.notation.numbers(column) if is_amount else cells.to_pylist()
-                )
-            if rows.schema.id is not None:
-                free = (x for x in map("new-{}".format, count(1)) if known.index.find([x])[0] < 0)
-                frame[rows.key(rows.schema.id, "").name] = new_ids[name] = next(free)
-        for name, frame in found.items():
-            rows = self.raw.tables[name]
-            for column, other in self.tables[name].links.items():
-                if other in new_ids and other != name and column not in rows.schema.composites:
-                    frame[rows.key(column, "").name] = new_ids[other]
-        return found
+    def examples(self) -> dict[str, Any]:
+        """A new row for each table, which links to the others."""
+        listed = {name: known for name, known in self.tables.items() if not known.grows}
+        ids, frames = {name: known.free_id() for name, known in listed.items()}, {}
+        for name, known in listed.items():
+            rows, cells = known.rows, self.encoding.tables[name].example()
+            first = map(rows.table.taking(np.zeros(1, int)).column, known.needed)
+            keys = {each.name: each.text[0].as_py() for each in first if each.name not in cells}
+            new = {rows.schema.id: ids[name]}
+            new |= {column: ids[x] for column, x in known.links.items() if x in ids and x != name}
+            if rows.schema.time:
+                time = min(known.last[0], self.now - 1) if self.encoding.question else known.last[0]
+                number = time / (rows.schema.time_scale or 1)
+                new[rows.schema.time] = shown_time(time, True) if known.dates else number
+            for key in filter(None, new):
+                keys[rows.key(rows.schema.composites.get(key, [key])[-1], "").name] = new[key]
+            frames[name] = pd.DataFrame([keys | cells])
+        at = {"at": shown_time(self.now, self.raw.dates)} if self.encoding.question else {}
+        return {"rows": frames} | at
 
 
-def _has_rows(frame: Any) -> bool:
+def has_rows(frame: Any) -> bool:
     """A new customer may have no orders."""
     return not isinstance(frame, list | tuple | pd.DataFrame) or len(frame) > 0

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Known:
         links: The links that are columns. A question may have added others, as chains of those.
         needed: The places of the columns that a new row must have.
         last: The latest time, and then one with a time of day if there is any.
+        dates: Whether the user writes its times as dates.
         grows: Whether the table only lists the ids that other tables name.
     """
 
@@ -44,6 +46,7 @@ class Known:
         self.needed = sorted({table.locate(name, "a new row") for name in names})
         times = np.zeros(0) if rows.times is None else rows.times[~np.isnan(rows.times)]
         self.last = np.append(times.max(), times[times % 1 > 0][:1]) if len(times) else times
+        self.dates = rows.times is not None and (rows.dates or schema.in_days)
         self.grows = isinstance(schema.source, Table) and table.names == [schema.id]
 
     @cached_property
@@ -58,6 +61,9 @@ class Known:
             for name in (c for c in other.strays if other.schema.links[c] == self.rows.name):
                 chunks += other.key(name, "").text.filter(other.links[name] < 0).chunks
         return IdIndex(pa.chunked_array(chunks, pa.string()).unique().drop_null())
+
+    def free_id(self) -> str:
+        return next(x for x in map("new-{}".format, count(1)) if self.index.find([x])[0] < 0)
 
     def read(self, given: Table) -> Rows:
         """With their ids and their own times, and with the columns where the table has them."""
@@ -92,8 +98,8 @@ class Known:
         if not dates:
             times = times * (old.schema.time_scale or 1)
             times, dates = (days_of(times, old.calendar), True) if old.calendar else (times, False)
-        wanted = "date" if old.dates else "number"
-        unlike = ~(abs(times) < (_MAX_DAYS if dates else np.inf)) | (dates != old.dates)
+        wanted = "date" if self.dates else "number"
+        unlike = ~(abs(times) < (_MAX_DAYS if dates else np.inf)) | (dates != self.dates)
         column.refuse(unlike, f"is no {wanted}, as the others are.")
         # In a file, it would move every plain date to the end of its day.
         column.refuse((times % 1 > 0) & dates & (not stamped), "must be a date without a time.")

@@ -47,6 +47,7 @@ class TableSchema:
     is_part: Whether the row came with that linked row, which therefore sees it.
     static: Whether the user says that the rows, which have no time, were always known.
     time_scale: What its times, which are numbers, are multiplied by, if the user says.
+    in_days: Whether its times are numbers that another reader has made of dates.
     labels: Whether its rows only hold labels, and so are no events, if the user says.
     keeps_strays: Whether any number of its links may lead to no row.
     links: For each column of links, the table that it points to.
@@ -67,6 +68,7 @@ class TableSchema:
     is_part: bool = False
     static: bool = False
     time_scale: float | None = None
+    in_days: bool = False
     labels: bool | None = None
     keeps_strays: bool = False
     composites: dict[str, tuple[str, ...]] = field(default_factory=dict)

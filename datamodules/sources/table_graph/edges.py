@@ -40,6 +40,7 @@ class EdgeList:
     bipartite: bool
     time: np.ndarray | None = None
     features: Sequence[Column] = ()
+    dated: bool = False
 
 
 def edge_list(
@@ -127,7 +128,7 @@ def edge_list(
     if "weight" in columns:
         weight = _weights(columns["weight"], notation)
         notes.append(f"  weighted by column {quoted(columns['weight'].name)}")
-    time = None
+    time, dated = None, False
     if "time" in columns:
         time, dated = read_times(columns["time"], notation)
         span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
@@ -151,7 +152,7 @@ def edge_list(
     notes += table.skipped()
     inputs = [table.column(index) for index in chosen]
     return EdgeList(
-        source, destination, weight, names, notes, unused, table.bipartite, time, inputs
+        source, destination, weight, names, notes, unused, table.bipartite, time, inputs, dated
     )
 
 

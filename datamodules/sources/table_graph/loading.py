@@ -171,7 +171,8 @@ def _joined(
     notes = [f"Edges: {count:,}, from {source.origin}", *edges.notes, *numbering.notes]
     of_edges = RawTable(table=table if names else None, notation=nodes.notation)
     time = numbering.of_kept(edges.time)
-    return RawGraph(numbering, nodes, of_edges, time, edges.unused, notes, warnings)
+    raw = RawGraph(numbering, nodes, of_edges, time, edges.unused, notes, warnings)
+    return replace(raw, edges_have_dates=edges.dated)
 
 
 def _edge_list(

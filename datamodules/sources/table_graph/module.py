@@ -188,8 +188,10 @@ class TableGraph(LabelledTables):
 
     @property
     def intake(self) -> str | None:  # type: ignore[override]
-        if self._is_relational or hasattr(self.edges, "edge_index"):
+        if hasattr(self.edges, "edge_index"):
             return None
+        if self._is_relational:
+            return f"{__package__}.relational_intake:RelationalIntake"
         apart = self.graph_column and not self.wants.links
         return f"{__package__}.intake:{'GraphsIntake' if apart else 'TableIntake'}"
 

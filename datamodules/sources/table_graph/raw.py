@@ -35,6 +35,7 @@ class RawGraph:
     kinds: list[NodeKind] = field(default_factory=list)
     graphs: RawGraphs | None = None
     tokens: Tokens | None = None
+    edges_have_dates: bool = False
 
     def without_weight_zero(self) -> "RawGraph":
         """An item that was shown and not clicked is no link, though both nodes stay."""

@@ -13,7 +13,7 @@ from datamodules.tables.files.table import Table, quoted
 from datamodules.tables.raw import RawTable
 
 EDGES, NODES = "edges", "nodes"
-_ID, _ENDS, _TIME = "(id)", ("(source)", "(destination)"), "(time)"
+ID, ENDS, TIME, WEIGHT = "(id)", ("(source)", "(destination)"), "(time)", "(weight)"
 
 
 def check_names(raw: RawGraph, choice: Choice) -> None:
@@ -53,7 +53,7 @@ def _node_tables(raw: RawGraph, choice: Choice) -> dict[str, TableSchema]:
     return {
         name: TableSchema(
             _with_ids(nodes),
-            id=_ID,
+            id=ID,
             static=True,
             notation=nodes.notation,
             choice=choice.only(nodes.has),
@@ -68,18 +68,19 @@ def _edge_table(raw: RawGraph, choice: Choice, node_tables: list[str]) -> TableS
     own = raw.edges.table or Table("the edges", [], [], np.arange(numbering.edges.shape[1]))
     columns = {
         name: pa.chunked_array([ids.take(end)])
-        for name, end in zip(_ENDS, numbering.edges, strict=True)
+        for name, end in zip(ENDS, numbering.edges, strict=True)
     }
     columns |= zip(own.names or (), own.columns, strict=True)
-    for name, values in (("(weight)", numbering.weight), (_TIME, raw.edge_time)):
+    for name, values in ((WEIGHT, numbering.weight), (TIME, raw.edge_time)):
         if values is not None:
             columns[name] = pa.chunked_array([values])
     return TableSchema(
         replace(own, names=list(columns), columns=list(columns.values())),
-        time=_TIME if _TIME in columns else None,
-        links={_ENDS[0]: node_tables[0], _ENDS[1]: node_tables[-1]},
+        time=TIME if TIME in columns else None,
+        links={ENDS[0]: node_tables[0], ENDS[1]: node_tables[-1]},
         notation=raw.edges.notation,
         static=True,
+        in_days=raw.edges_have_dates,
         labels=False,
         choice=replace(choice.only(raw.edges.has), features=None),
     )
@@ -89,6 +90,6 @@ def _with_ids(nodes: RawTable) -> Table:
     """The table's own column of ids lacks the nodes that only the edges name."""
     table = nodes.table or Table("the edges", [], [], np.arange(nodes.size))
     others = [index for index in range(len(table.columns)) if index not in nodes.taken]
-    names = [_ID, *(table.column(index).name for index in others)]
+    names = [ID, *(table.column(index).name for index in others)]
     columns = [pa.chunked_array([nodes.ids]), *(table.columns[index] for index in others)]
     return replace(table, names=names, columns=columns)
