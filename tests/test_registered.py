@@ -16,6 +16,7 @@ MADE_HERE = {
     "TableGraph": {"edges": "edges.csv", "nodes": "nodes.parquet", "target": "churned"},
     "Database": {"schema": "shop.yaml", "target": "orders.returned"},
     "Molecules": {"file": "molecules.csv", "target": "solubility"},
+    "Triples": {"train": "../../../../examples/family/facts.csv"},
     "PyGDataset": {"name": "KarateClub"},
 }
 #: The arguments, and the number of nodes that the data's authors give.
@@ -35,7 +36,7 @@ TESTED = {
     "model": {cls.__name__ for cls in contract.CLASSES if cls.tasks},
     "task": {task for cls in contract.CLASSES for task in cls.tasks} | {*contract.SEVERAL_TARGETS},
     "objective": set(contract.OBJECTIVES),
-    "decoder": set(contract.DECODERS),
+    "decoder": {*contract.DECODERS, *contract.TRIPLE_DECODERS},
     "aggregator": set(conformance.NAMES),
     "data": {*MADE_HERE, *DOWNLOADED, *ELSEWHERE},
 }

@@ -48,10 +48,13 @@ class HeldOutTriples(NodePairs):
     """
 
     def __init__(self, data: GraphDataModule) -> None:
-        if data.inductive or data.pairs or data.rank_against != "all" or data.split != "random":
+        for option in ("inductive", "pairs", "p", "q", "repeats"):
+            if getattr(data, option):
+                raise UsageError(f"--data.{option} does not apply to completion. Leave it out.")
+        if data.split in ("time", "column") or data.rank_against != "all":
             raise UsageError(
-                "Completion takes no --data.inductive, --data.pairs or --data.rank_against, and "
-                "draws its split at random. To give a split, use --data Triples."
+                "Completion draws its split at random, and ranks against all nodes. Pass "
+                "--data.split random and --data.rank_against all, or give a split to Triples."
             )
         super().__init__(data)
         graph = data.graph

@@ -19,10 +19,12 @@ METRICS = {
     "multioutput": {"loss", "r2"},
     "embedding": {"loss", "probe_acc"},
     "link": {"loss", "auroc", "ap"},
+    "completion": {"loss", "mrr", "hits@1", "hits@3", "hits@10"},
     "ranking": {"loss", "auroc", "recall@10", "ndcg@10", "mrr", "hits@100"},
 }
 SEVERAL_TARGETS = ["multilabel", "multioutput"]
 OBJECTIVES, DECODERS = ["pairs", "cca", "dgi"], ["dot", "ncn"]
+TRIPLE_DECODERS = ["distmult", "complex", "rotate", "transe"]
 TIED_TO_ONE_GRAPH = {"AdjacencyMLP", "LabelPropagation"}
 #: The models that refuse a shape. Any other must work on it.
 REFUSING = {
@@ -82,7 +84,8 @@ def test_several_targets_keep_the_contract(task):
 @pytest.mark.parametrize(
     ("task", "option", "name"),
     [("embedding", "embedding_loss", name) for name in OBJECTIVES]
-    + [("link", "link_decoder", name) for name in DECODERS],
+    + [("link", "link_decoder", name) for name in DECODERS]
+    + [("completion", "link_decoder", name) for name in TRIPLE_DECODERS],
 )
 def test_every_objective_and_decoder_keeps_the_contract(task, option, name):
     assert_keeps_the_contract(zoo.models.GCN, Synthetic(ROWS, task=task), task, **{option: name})

@@ -14,6 +14,7 @@ _NOISE = (
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
     r".*`torch\.jit\.script` is deprecated",
     r".*Sparse CSR tensor support is in beta",
+    r"Sparse invariant checks are implicitly disabled",
     r".*The `srun` command is available on your system",
     r".*predict returned None",
     r"Total length of `EvaluationLoader` across ranks is zero",

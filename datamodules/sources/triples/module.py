@@ -13,7 +13,6 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.structure import Structure
 from datamodules.errors import UsageError
 from datamodules.examples.triples import PARTS, KnowledgeGraph, distinct
-from datamodules.network.made_features import from_ids
 from datamodules.sources.triples.layout import places_of, with_any_header
 from datamodules.tables.base import Source, column_names
 from datamodules.tables.columns.ids import find_words
@@ -22,7 +21,7 @@ from datamodules.tables.files.reader import Dialect, check_encoding, existing_fi
 from datamodules.tables.files.table import Table, as_mask, counted, quoted
 from datamodules.tables.split_column import names_parts, split_from_column
 
-_OPTIONS = {"task", "split", "split_index", "split_seed", "val_size", "test_size"}
+_OPTIONS = {"task", "split", "split_index", "split_seed", "val_size", "test_size", "log_target"}
 _OPTIONS |= {"batch_size", "negatives", "fanout", "accept_drift", "all_new", "adapt", "scaling"}
 
 
@@ -61,10 +60,14 @@ class Triples(GraphDataModule):
         if train is None:
             raise UsageError("Triples needs a file of triples. Pass its path as --data.train.")
         self.train, self.val, self.test, self.header = train, val, test, header
-        self.columns = column_names(columns)
-        if columns is not None and not len(self.columns) == len({*self.columns}) == 3:
+        self.columns = None if columns is None else column_names(columns)
+        if self.columns is not None and not len(self.columns) == len({*self.columns}) == 3:
             raise UsageError("--data.columns takes three: the head, the relation and the tail.")
-        self.dialect = Dialect(delimiter, check_encoding(encoding))
+        self.delimiter, self.encoding = delimiter, check_encoding(encoding)
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.delimiter, self.encoding)
 
     @classmethod
     def idle_options(cls, shapes: Sequence[type[Structure]] | None = None) -> set[str]:
@@ -96,9 +99,10 @@ class Triples(GraphDataModule):
         seen = (triples < [len(ids), len(ids), learnt]).all(axis=1)
         graph = KnowledgeGraph(
             triples[part == 0, :2].T,
-            from_ids(ids.to_numpy(zero_copy_only=False)).features,
+            np.zeros((len(ids), 0), np.float32),
             node_ids=ids,
             features_from_edges=True,
+            featureless=np.ones(len(ids), bool),
             edge_type=triples[part == 0, 2],
             relation_names=names.to_pylist(),
             inverse_types=np.roll(np.arange(2 * len(names)), len(names)).tolist(),
@@ -135,10 +139,10 @@ class Triples(GraphDataModule):
                 existing_file(source, f"--data.{stage}")
             table = read_table(source, "triples", self.dialect)
             table = table if is_path else replace(table, origin=f"the {stage} table")
-            table = with_any_header(table, self.header, self.columns, first)
+            table = with_any_header(table, self.header, self.columns or (), first)
             if len(table) == 0:
                 raise UsageError(f"{table.origin} has a header, and no triple.")
-            places = places_of(table, self.columns, usual)
+            places = places_of(table, self.columns or (), usual)
             table, part = _with_parts(table, places, number)
             columns = [table.column(place) for place in places]
             for column in columns:
