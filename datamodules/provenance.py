@@ -33,6 +33,7 @@ class Provenance:
         refits: Whether the model is to train on validation and the test too.
         left_out: How many items of the data's own test part the model had seen.
         has_moved: Whether any row had to go back to the part that it had in training.
+        splits_new_rows: Whether the model goes on learning, so that not all new rows are tested.
     """
 
     dataset: Dataset
@@ -42,6 +43,7 @@ class Provenance:
     refits: bool = False
     left_out: int = 0
     has_moved: bool = False
+    splits_new_rows: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -111,7 +113,7 @@ class Provenance:
         if self.may_score(rows, part).all():
             return given
         self.has_moved = True
-        if self.dataset.split is None:
+        if self.dataset.split is None and not self.splits_new_rows:
             part[:] = 2  # A split that was only drawn has no rows to keep from the test.
         part = np.minimum(part, self.seen(rows))
         return Split(*(np.unique(rows[part == each]) for each in range(3)))

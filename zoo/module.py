@@ -18,7 +18,7 @@ from zoo.storage.arguments import recording
 from zoo.storage.constructing import lightning_keywords
 from zoo.storage.named_code import admit, named_task
 from zoo.storage.providers import stamp
-from zoo.storage.records import Arguments, Checkpoint, Member
+from zoo.storage.records import Arguments, Checkpoint, Member, Start
 from zoo.storage.signing import is_own, signature
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
@@ -92,6 +92,8 @@ class GraphModule(Steps):
         self.spec: GraphSpec | None = None
         #: What is known of each member, if the encoder is an ensemble's.
         self.members_trained: list[Member] = []
+        #: What it took from an earlier model, if it was fine-tuned.
+        self.start: Start | None = None
         #: Whether `Trainer.validate` calibrates the task, as a run has it do for the kept weights.
         self.calibrates = False
         self._training_losses: list[Tensor] = []
@@ -116,6 +118,8 @@ class GraphModule(Steps):
             checkpoint["calibration"] = self.task.calibration
         if self.region is not None:
             checkpoint["region"] = self.region._asdict()
+        if self.start is not None:
+            checkpoint["start"] = self.start
         if self.members_trained:
             checkpoint["members"] = self.members_trained
         checkpoint["hyper_parameters"] = self.constructor_arguments
@@ -146,6 +150,7 @@ class GraphModule(Steps):
             self.task.to(self.device, self.dtype).train(self.training)
         self.task.calibration = checkpoint.get("calibration", {})
         self.region = Region(**checkpoint["region"]) if "region" in checkpoint else None
+        self.start = checkpoint.get("start")
         if members := checkpoint.get("members"):
             one: Any = self.encoder.members[0] if self.members_trained else self.encoder  # type: ignore[index]
             self.encoder, self.members_trained = Ensemble([copy_of(one) for _ in members]), members

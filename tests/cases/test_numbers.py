@@ -211,21 +211,18 @@ def test_a_loaded_model_is_fine_tuned_on_other_rows(make):
     first = zoo.fit("GCN", make(0), **SHORT)
     second = zoo.fit(zoo.load(first.dir), make(1000), **SHORT)
     assert second.result["scored"] == first.result["scored"]
-    assert second.model.spec.preprocessing == first.model.spec.preprocessing
+    assert second.model.spec.scaling == first.model.spec.scaling
     before, after = (next(zoo.load(run.dir).parameters()) for run in (first, second))
     assert 0 < (after - before).abs().max() < 0.05
 
 
-def test_fine_tuning_refuses_another_task_and_impossible_amounts():
+def test_fine_tuning_takes_another_task_and_other_amounts():
     data = rare_class(60)
     classifier = zoo.fit(MLP(), data, **SHORT).model
-    with pytest.raises(zoo.UsageError, match=r"trained with .*classification"):
-        zoo.fit(classifier, PyGDataset(data, task="link"), **SHORT)
+    assert zoo.fit(classifier, PyGDataset(data, task="link"), **SHORT).result["task"] == "link"
     embedder = zoo.fit("GCN", PyGDataset(data, task="embedding"), **SHORT).model
-    with pytest.raises(zoo.UsageError, match="cannot learn a target"):
-        zoo.fit(embedder, data, **SHORT)
+    assert zoo.fit(embedder, data, **SHORT).result["task"] == "classification"
     data.y = data.x[:, 0].abs()
     regressor = zoo.fit(MLP(), data, **SHORT).model
     data.y = data.y - 0.5
-    with pytest.raises(zoo.UsageError, match="no negative amount"):
-        zoo.fit(regressor, data, **SHORT)
+    assert zoo.fit(regressor, data, **SHORT).model.task.scale.floor < 0

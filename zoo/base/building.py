@@ -1,8 +1,9 @@
 """How a model gets its task and its weights from the data, and what data it refuses."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 
@@ -13,6 +14,7 @@ from datamodules.errors import UsageError
 from datamodules.fitting import TITLES
 from zoo.base.settings import Settings
 from zoo.nn import Encoder
+from zoo.nn.headed import Headed
 from zoo.registry import find_task
 from zoo.shapes import Shape, shape_of
 from zoo.shapes.pooling import Pooling
@@ -43,6 +45,7 @@ class Building(Settings):
     #: The inputs that the encoder is given and does not read, as far as the model has found.
     unread: tuple[str, ...] = ()
     _unset: list[str]
+    _is_frozen = False
 
     @property
     def data_shape(self) -> Shape:
@@ -84,11 +87,8 @@ class Building(Settings):
                 )
             self._settle_arguments(spec)
             degrees, steps = self.degree_inputs(spec), self.walk_steps(spec)
-            activity = self.reads_activity(spec)
-            added = len(degrees) + steps + ACTIVITY_WIDTH * activity
-            widened = replace(spec, num_features=spec.num_features + added)
-            self.encoder = self.data_shape.encoder(self, widened, self.task.out_width)
-            if activity:
+            self.encoder = self._new_encoder(spec, self.task.out_width)
+            if self.reads_activity(spec):
                 examples = "datamodules.examples.timed_links:TimedLinks"
                 self.encoder.needs = replace(self.encoder.needs, activity=True, examples=examples)
             self._introduce_encoder()
@@ -100,6 +100,48 @@ class Building(Settings):
         self.to(self.device, self.dtype).train(self.training)
         self.spec = spec
 
+    def _new_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
+        added = len(self.degree_inputs(spec)) + self.walk_steps(spec)
+        added += ACTIVITY_WIDTH * self.reads_activity(spec)
+        widened = replace(spec, num_features=spec.num_features + added)
+        if spec.inherited == "vectors" and out_width is not None:
+            return Headed(self.data_shape.encoder(self, widened, None), out_width)
+        return self.data_shape.encoder(self, widened, out_width)
+
+    def build_anew(self, spec: GraphSpec) -> None:
+        """Drop any weights, and an objective or a decoder that only another task could use."""
+        if self._task_method is not None and not self._task_method.suits(spec):
+            flag = self._task_method.flag.removeprefix("--model.")
+            self.remember(**{flag: self._task_method.default, f"{flag}_args": None})
+            self._task_method = None
+        self.spec, self._is_frozen = None, False
+        self.build(spec)
+
+    def head_names(self) -> set[str]:
+        """Of the encoder's weights, those that would differ with another number of outputs."""
+        assert self.spec is not None
+        if self.task.out_width is None and self.spec.inherited == "vectors":
+            return set()
+        encoders = self.encoder, self._new_encoder(self.spec, 2 * self.encoder.out_width)
+        one, other = (
+            {(key, getattr(value, "shape", None)) for key, value in each.state_dict().items()}
+            for each in encoders
+        )
+        return {f"encoder.{key}" for key, _ in one ^ other}
+
+    def train_only(self, names: Collection[str]) -> None:
+        """Freeze all other weights, and run the encoder as in evaluation: its norms stay too."""
+        for name, weight in self.named_parameters():
+            weight.requires_grad_(name in names)
+        self._is_frozen = True
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._is_frozen:
+            self.encoder.eval()
+        return self
+
     def _introduce_encoder(self) -> None:
         if self._task_method is not None or self.task.wants.triples or self.encoder.needs.activity:
             self.encoder.needs = self.task.meet_encoder(self.encoder.needs, self.encoder.out_width)
@@ -109,7 +151,9 @@ class Building(Settings):
         # A plug-in's own defaults stand, and a checkpoint could not hold what it does not take.
         free = self.constructor_arguments.keys() - self._inherited("defaults", True).keys()
         free &= set(self._unset)
-        self.adapted = {k: v for k, v in self.suggested(spec).items() if k in free}
+        # A fine-tuned model keeps the shape that it had, whatever would suit the new data.
+        suggested = {} if spec.inherited else self.suggested(spec)
+        self.adapted = {k: v for k, v in suggested.items() if k in free}
         values = self._inherited("defaults") | self.adapted
         self.remember(**{name: values[name] for name in self._unset if name in values})
 

@@ -10,6 +10,7 @@ usage: zoo fit --model NAME --data NAME [flags]
        zoo fit --recipe NAME [flags]
        zoo fit --ckpt_path RUN [flags]
        zoo fit --refit RUN [flags]
+       zoo fit --init_from RUN [--data NAME] [flags]
 
 Train a model, stop early on validation, and test the best epoch.
 
@@ -32,6 +33,8 @@ Train a model, stop early on validation, and test the best epoch.
   --wandb PROJECT       log to Weights & Biases
   --ckpt_path CKPT      resume from a checkpoint, or from a run folder's last one
   --refit RUN           train RUN's model anew on every labelled example, for its kept epochs
+  --init_from RUN       fine-tune RUN's model on new data, or for a new target or task
+  --freeze true         with --init_from, train the head alone
   --ensemble N          train N seeds on one split, and predict their mean and its `std`
   --safe false          build the classes, callbacks and loggers that someone else's run names
 

@@ -52,6 +52,8 @@ class RunOptions:
     coverage: float | None = None
     refit: str | None = None
     ensemble: int = 1
+    init_from: str | None = None
+    freeze: bool = False
 
 
 class _Parser(LightningArgumentParser):

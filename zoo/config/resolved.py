@@ -17,18 +17,19 @@ from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions, cli_for
 from zoo.config.objects import storable
 from zoo.config.settings import CLASSES, Settings, by_flag, settings_of
+from zoo.config.starting import settings_from
 from zoo.config.stored_code import suspects
 from zoo.module import GraphModule
 from zoo.registry import find_task
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.arguments import described
-from zoo.storage.folders import STUDY
+from zoo.storage.folders import START, STUDY
 from zoo.storage.named_code import admit
 from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint, FlagValues, StoredConfig
 
 MAX_MEMBERS = 100
 _ALWAYS_SHOWN = ("accelerator", "devices", "precision", "max_epochs")
-_SHOWN_IF_SET = ("refit", "ensemble")
+_SHOWN_IF_SET = ("refit", "ensemble", "init_from", "freeze")
 
 
 @dataclass(frozen=True)
@@ -192,14 +193,20 @@ def resolve(args: Sequence[str | Flag]) -> Config:
     if path is None:
         settings.add_flags(flags)
         path = settings.values.get("ckpt_path")
+    if any(flag.key == "init_from" for flag in flags) and (path or settings.values.get("refit")):
+        raise UsageError("--init_from starts a new run. Leave --ckpt_path and --refit out.")
     if path is None and (run := settings.values.get("refit")):
         return _refit(Path(run).expanduser(), flags, safe)
+    if path is None and (run := settings.values.get("init_from")):
+        earlier = checkpoints.read(checkpoints.locate(str(run)))
+        settings = settings_from(earlier, flags, settings, safe)
+        settings.values["init_from"] = str(Path(run).expanduser().absolute())
     if path is not None:
         if any(flag.key == "refit" for flag in flags):
             raise UsageError("--refit starts a new run, and --ckpt_path resumes one. Give one.")
-        checkpoint = checkpoints.read(checkpoints.locate(str(path), "last"))
+        checkpoint = checkpoints.read(file := checkpoints.locate(str(path), "last"))
         settings = settings_of(checkpoint, flags, safe)
-        settings.values["ckpt_path"] = path
+        settings.values |= {"ckpt_path": path} | _own_start(checkpoint, file)
     settings.safe = safe
     return Config.of(settings)
 
@@ -217,6 +224,7 @@ def _refit(run: Path, flags: list[Flag], safe: bool) -> Config:
     )
     flags = [flag for flag in flags if flag.key != "refit"]
     settings = settings_of(chosen, flags, safe)
+    settings.values |= _own_start(chosen, checkpoints.locate(run))
     settings.safe = safe
     config, before = Config.of(settings), {"ensemble": None} | by_flag(chosen["config"])
     now, files = by_flag(config.stored()), [f"data.{n}" for n in config.data.cls.path_arguments]
@@ -231,6 +239,12 @@ def _refit(run: Path, flags: list[Flag], safe: bool) -> Config:
             "--lr_scheduler, and refit that run."
         )
     return config
+
+
+def _own_start(checkpoint: Checkpoint, file: Path) -> FlagValues:
+    """A fine-tuned run has a copy of the model that it started from, which may since have gone."""
+    own, start = file.absolute().with_name(START), checkpoint.get("start")
+    return {"init_from": str(own)} if start and (own.exists() or not start["run"]) else {}
 
 
 def refit_settings(chosen: Checkpoint, run: Path) -> FlagValues:

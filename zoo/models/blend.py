@@ -9,6 +9,7 @@ from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from zoo import models
 from zoo.models.direct import DirectModel
+from zoo.module import GraphModule
 from zoo.nn.mixture import Mixture
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.records import Checkpoint
@@ -46,6 +47,10 @@ class Blend(DirectModel):
                     "Each of --model.members needs a built-in model, settings, a weight and a "
                     "run. `zoo auto` chooses them."
                 )
+
+    @property
+    def main_model(self) -> GraphModule:
+        return self._models[main_member(self.members)]
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Mixture:
         assert out_width is not None
@@ -98,3 +103,13 @@ class Blend(DirectModel):
 
     def learn(self, labels: Labels) -> Tensor:
         return self.outputs_of(labels.sampler, labels.nodes)
+
+
+def main_member(members: list[dict[str, Any]]) -> int:
+    """The place of the one to fine-tune: the network that weighs most, or else the heaviest."""
+    if not Blend(members).members:
+        raise UsageError("This blend predicts a constant, so it has nothing to fine-tune.")
+    ranks = [
+        (not issubclass(getattr(models, m["model"]), DirectModel), m["weight"]) for m in members
+    ]
+    return ranks.index(max(ranks))

@@ -1,6 +1,6 @@
 import sys
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import lightgbm
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from datamodules.batching.batch import Batch, Block, Subgraph
 from datamodules.batching.sampler import Layerwise
+from datamodules.collection.graphs import FINGERPRINT_WIDTH
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.direct import DirectModel
@@ -17,7 +18,7 @@ from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
 from zoo.ops.backends import widened
 from zoo.tasks.labels import Labels
-from zoo.values import Defaults, SearchSpace
+from zoo.values import Defaults, SearchSpace, Values
 
 ROUNDS_PER_EPOCH = 10
 #: Each round grows a tree for each class or target.
@@ -55,6 +56,10 @@ class Forest(Offset):
             text: self.groves.get(text) or lightgbm.Booster(model_str=text) for text in texts
         }
 
+    @property
+    def table_width(self) -> int:
+        return self.aggregates.width + FINGERPRINT_WIDTH * self.needs.fingerprints
+
     def begin(self, graph: Subgraph) -> State:
         return self.aggregates.begin(self.features(graph))
 
@@ -86,6 +91,8 @@ class WholeForest(Forest):
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         table = self.aggregates(graph)
+        if self.needs.fingerprints:
+            table = torch.cat([table, cast(Any, graph).fingerprints.to(table)], 1)
         return self.end(table, table, embed)
 
 
@@ -106,6 +113,8 @@ class Trees(DirectModel):
         min_leaf: The fewest training nodes in a leaf. By default 20, or fewer with few labels.
         column_share: The share of the table's columns that each split may choose from.
         random_splits: Try one random threshold for each column, and not all. It smooths the trees.
+        fingerprints: With a target per graph, add the counts of its circular substructures, as
+            in a Morgan fingerprint. By default for molecules, unless `hops` is 0.
     """
 
     has_seed = True
@@ -127,6 +136,7 @@ class Trees(DirectModel):
         min_leaf: int | None = None,
         column_share: float = 0.3,
         random_splits: bool = False,
+        fingerprints: bool | None = None,
     ) -> None:
         super().__init__()
         check_range("--model.hops", hops, at_least=0, at_most=8)
@@ -135,9 +145,13 @@ class Trees(DirectModel):
         check_range("--model.min_leaf", min_leaf, at_least=1)
         check_range("--model.column_share", column_share, above=0, at_most=1)
         self.remember(lr=lr)
+        self.note_shape_options(fingerprints=fingerprints)
         self._validated: _Validated | None = None
         #: In training, the table and its binned form, unless no column can split it.
         self._rows: tuple[np.ndarray, lightgbm.Dataset] | None = None
+
+    def suggested(self, spec: GraphSpec) -> Values:
+        return {"fingerprints": "smiles" in spec.preprocessing and self.hparams["hops"] > 0}
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Forest:
         assert out_width is not None
@@ -150,16 +164,19 @@ class Trees(DirectModel):
         basis = torch.tensor([[-0.5, 0.5]]) if binary else torch.eye(out_width)
         hops = self.hparams["hops"]
         summaries = self.data_shape.summaries(hops)
-        return (Forest if isinstance(summaries, Aggregates) else WholeForest)(
-            summaries, hops, basis
-        )
+        kind = Forest if isinstance(summaries, Aggregates) else WholeForest
+        forest = kind(summaries, hops, basis)
+        if self.hparams["fingerprints"]:
+            bonds = spec.num_edge_features > 0
+            forest.needs = replace(forest.needs, fingerprints=True, edge_features=bonds)
+        return forest
 
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         """Each epoch validates on the same rows, which need only its new trees."""
         request, forest, last = batch.graph, self.encoder, self._validated
         if embed or self._labels is None or not isinstance(request, Layerwise):
             return super().forward(batch, embed)
-        if len(request.nodes) * forest.aggregates.width > MAX_TABLE_VALUES:
+        if len(request.nodes) * forest.table_width > MAX_TABLE_VALUES:
             return super().forward(batch)
         if last is None or last.request is not request:
             last = _Validated(request, super().forward(batch, embed=True))
@@ -173,7 +190,7 @@ class Trees(DirectModel):
 
     def begin_learning(self, labels: Labels) -> None:
         forest, sampler = self.encoder, labels.sampler
-        labels.keep_at_most(MAX_TABLE_VALUES // forest.aggregates.width)
+        labels.keep_at_most(MAX_TABLE_VALUES // forest.table_width)
         if not forest.groves:
             super().begin_learning(labels)
             residuals = labels.slopes(forest.offset.float(), forest.basis)[0].numpy()

@@ -1,7 +1,6 @@
 """From a configuration and any checkpoint to a model, its data and a Trainer."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import NamedTuple
 
 from lightning.pytorch import Callback, Trainer, seed_everything
@@ -19,12 +18,13 @@ from zoo.config.lightning_cli import trainer_mistakes
 from zoo.config.resolved import Config
 from zoo.module import GraphModule
 from zoo.registry import TASKS
-from zoo.runs import devices, display, processes
+from zoo.runs import devices, display, fine_tuning, processes
 from zoo.storage import records
 from zoo.training import internals
 
 # The model learnt with these, and the data module takes them from its spec.
-_LEARNT = ("task", "direction", "scaling", "log_target")
+_OF_INPUTS = ("direction", "scaling")
+_LEARNT = ("task", *_OF_INPUTS, "log_target")
 
 
 class Parts(NamedTuple):
@@ -40,8 +40,12 @@ def assemble(
     data: GraphDataModule | None = None,
     in_place: bool = False,
     learns: bool = False,
+    earlier: records.Checkpoint | None = None,
 ) -> Parts:
-    """Seed, make the parts, give the model the checkpoint's weights, and read the data."""
+    """Seed, make the parts, give the model the checkpoint's weights, and read the data.
+
+    A new run's model may start from an `earlier` one.
+    """
     seed_everything(config.seed_everything, verbose=False)
     model, datamodule = config.build("model", in_place), data or config.build("data")
     options = dict(vars(config.build("trainer", in_place)))
@@ -67,12 +71,15 @@ def assemble(
     internals.print_profile(trainer)
     model.learns = learns
     if checkpoint is not None:
-        _check_learnt(config, checkpoint["graph_spec"])
+        _check_learnt(config, checkpoint["graph_spec"], _LEARNT)
         load_weights(model, checkpoint)
-        if trainer.precision != "64-true":
-            model.float()
-    elif model.spec is not None:
-        _check_fine_tuning(config, model, datamodule)
+    elif earlier is not None:
+        _check_learnt(config, earlier["graph_spec"], _OF_INPUTS)
+        fine_tuning.start(config, model, datamodule, earlier)
+    if trainer.precision != "64-true" and (checkpoint or earlier):
+        model.float()
+    if config.freeze and learns:
+        fine_tuning.freeze(model)
     datamodule = processes.attach(trainer, model, datamodule)
     if config.monitor is not None:
         model.task.monitor = model.task.validation_key("--monitor", config.monitor)
@@ -81,21 +88,11 @@ def assemble(
     return Parts(model, datamodule, trainer)
 
 
-def _check_fine_tuning(config: Config, model: GraphModule, data: GraphDataModule) -> None:
-    """A model that has weights keeps its task."""
-    _check_learnt(config, asdict(model.task.spec))
-    if model.task.wants.pairs and not (data.task or model.preferred_task or data.usual_task):
-        raise UsageError(
-            f"The model was trained for {model.task.spec.task}, and cannot learn a target. To go "
-            f"on with that task, pass --data.task {model.task.spec.task}. Or train a new model."
-        )
-
-
-def _check_learnt(config: Config, spec: records.Arguments) -> None:
+def _check_learnt(config: Config, spec: records.Arguments, names: Iterable[str]) -> None:
     learnt = spec | {"scaling": spec["scaling"]["method"]}
     # `classification` also stands for several labels, and `regression` for several amounts.
     family = TASKS.load(spec["task"]).wants.family if spec.get("targets") else None
-    for name in _LEARNT:
+    for name in names:
         given = config.data.arguments.get(name)
         if given and str(given).lower() not in (str(learnt[name]).lower(), family):
             raise UsageError(

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from datamodules.base import GraphDataModule
 from zoo.config.python_messages import worded
 from zoo.module import GraphModule
-from zoo.storage.records import Member, Result
+from zoo.storage.records import Member, Result, Start
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -76,6 +76,18 @@ def show_choices(model: GraphModule) -> None:
 
 def _digits(value: float) -> str:
     return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
+
+
+def show_start(start: Start, model: GraphModule) -> None:
+    """Which weights a fine-tuned model took, and which of them stay as they are."""
+    what = f"{start['taken']:,} weights" if model.encoder.differentiable else "all it had learnt"
+    parts = ", ".join(dict.fromkeys(name.rpartition(".")[0] for name in start["new"]))
+    head = f"The head is new: {parts}." if parts else "The head is kept, too."
+    frozen = " Only the head is trained." * any(not w.requires_grad for w in model.parameters())
+    source = start["run"] or "the given model"
+    print(f"Took {what} and the encoding of the inputs from {source}. {head}{frozen}")
+    if start["moved"]:
+        print(f"It had learnt from {start['moved']:,} items of the test, which leave it.")
 
 
 def show_member(number: int, member: Member, monitor: str) -> None:

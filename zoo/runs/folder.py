@@ -13,7 +13,7 @@ from typing import Self
 from datamodules.errors import UsageError
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.atomic import refresh, write_text
-from zoo.storage.folders import RUN_FILES, holding, manager_of
+from zoo.storage.folders import RUN_FILES, START, holding, manager_of
 from zoo.storage.json_files import read_record
 from zoo.storage.records import Result
 
@@ -89,7 +89,7 @@ class RunFolder:
         if self._created:
             shutil.rmtree(self.path, ignore_errors=True)
         elif not self.resumed:
-            for name in RUN_FILES:
+            for name in (*RUN_FILES, START):
                 (self.path / name).unlink(missing_ok=True)
 
 

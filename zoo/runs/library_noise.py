@@ -17,6 +17,7 @@ _NOISE = (
     r"Sparse invariant checks are implicitly disabled",
     r".*The `srun` command is available on your system",
     r".*predict returned None",
+    r".*module\(s\) in eval mode at the start of training",
     r"Total length of `EvaluationLoader` across ranks is zero",
 )
 

@@ -66,7 +66,9 @@ def _changes(
     scored = saved["run"]["evaluation_digest"] if "run" in saved else None
     if scored not in (None, datamodule.evaluation_digest):
         yield "the split or a label"
-    if not datamodule.is_as_trained or datamodule.provenance.has_moved:
+    # A fine-tuned model's rows were moved from the start.
+    has_moved = datamodule.provenance.has_moved and not model.spec.inherited
+    if not datamodule.is_as_trained or has_moved:
         yield "a feature, the split or a label"
 
 

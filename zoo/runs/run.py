@@ -29,6 +29,7 @@ from zoo.runs import (
     devices,
     display,
     ensembling,
+    fine_tuning,
     processes,
     refitting,
     score_warnings,
@@ -99,8 +100,9 @@ def train(
         data = data.for_refit() if config.refit else data
         in_place &= config.ensemble == 1  # Each member starts from the instance as it is now.
         callbacks = [*own, *bar, checkpointer] if config.ensemble == 1 else [checkpointer]
+        earlier = None if resumed else fine_tuning.earlier_model(config)
         model, datamodule, trainer = parts = assemble(
-            unlogged, resumed, callbacks, data, in_place, learns=True
+            unlogged, resumed, callbacks, data, in_place, learns=True, earlier=earlier
         )
         ensembling.check(config, model, resumed)
         settled = checkpointer.config = config.as_run(model, datamodule)
@@ -133,6 +135,9 @@ def train(
             faults = datamodule.warnings
             if trainer.is_global_zero:
                 score_warnings.show(faults)
+            if earlier and trainer.is_global_zero and not managed:
+                with _writing(run_dir):
+                    fine_tuning.keep_copy(config, earlier, run_dir)
             if config.refit:
                 refitting.refit_members(parts, config, partial(train, data=data))
             if config.ensemble == 1:
@@ -208,6 +213,8 @@ def _announce(parts: Parts, run_dir: Path, resumed: Checkpoint | None) -> None:
     display.show_notes(datamodule)
     display.show_choices(model)
     weights = sum(weight.numel() for weight in model.parameters())
+    if model.start is not None and resumed is None:
+        display.show_start(model.start, model)
     name = model.method_name(type(model).__name__, model.settings)
     data = datamodule.dataset
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
@@ -320,7 +327,7 @@ def _score(
     if test:
         for name, value in closing.training_scores(trainer, model, datamodule).items():
             metrics.setdefault(name, value)  # A user's callback may have logged its own.
-    return {
+    result: Result = {
         **results.describe(trainer, model, datamodule, seed),
         "run_id": checkpointer.run_id,
         "epochs": epochs,
@@ -331,5 +338,9 @@ def _score(
         "resumed": checkpointer.is_resumed,
         "trained_on": (model.spec or datamodule.spec).origin.key,
         "warnings": [],
-        **({"members": members} if members else {}),  # type: ignore[typeddict-item]
     }
+    if members:
+        result["members"] = members
+    if model.start is not None:
+        result["init_from"] = model.start
+    return result

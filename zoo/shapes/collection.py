@@ -26,7 +26,7 @@ MANY_GRAPHS = 2000
 
 class CollectionShape(Shape):
     options = frozenset(
-        {"consistency", "degree_features"}
+        {"consistency", "degree_features", "fingerprints"}
         | {"readout", "readout_args", "virtual_node", "walk_encoding"}
     )
     run_defaults: ClassVar[Mapping[str, int]] = {"max_epochs": 100, "patience": 40}

@@ -12,7 +12,9 @@ from datamodules.errors import UsageError
 LOCK = ".lock"
 #: What training writes, in the order in which a new set replaces an old one.
 RUN_FILES = ("best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", "result.json")
-_OF_A_RUN = (*RUN_FILES, "diagnostics.json", "failure.json", "report.html")
+#: The model that a fine-tuned run started from.
+START = "start.ckpt"
+_OF_A_RUN = (*RUN_FILES, START, "diagnostics.json", "failure.json", "report.html")
 _SUMMARIES = ("summary.csv", "summary.md", "summary.tex", "details.tex", "comparisons.csv")
 
 

@@ -44,6 +44,8 @@ class Identity(Versioned):
     calibrate: NotRequired[bool]
     coverage: NotRequired[float | None]
     ensemble: NotRequired[int]
+    init_from: NotRequired[str]
+    freeze: NotRequired[bool]
     model: StoredClass
     data: StoredClass
     trainer: Arguments
@@ -95,6 +97,19 @@ class Member(TypedDict):
     score: float | None
 
 
+class Start(TypedDict):
+    """What a fine-tuned model took from an earlier one."""
+
+    #: `None` for a model that Python gave.
+    run: str | None
+    #: How many weights were taken, and the names of those that were not, and of the head's.
+    taken: int
+    new: list[str]
+    head: list[str]
+    #: How many items left the test, since the earlier model had learnt from them.
+    moved: int
+
+
 class Checkpoint(Stamp):
     """One that a plain Trainer wrote has no `config` and no `run`."""
 
@@ -105,6 +120,7 @@ class Checkpoint(Stamp):
     run: NotRequired[RunState]
     calibration: NotRequired[Arguments]
     region: NotRequired[Arguments]
+    start: NotRequired[Start]
     #: Of an ensemble, and empty until all have been trained.
     members: NotRequired[list[Member]]
     epoch: NotRequired[int]
@@ -165,6 +181,7 @@ class Result(Description):
     seconds: NotRequired[float]
     warnings: list[str]
     graph_gain: NotRequired[GraphGain]
+    init_from: NotRequired[Start]
     members: NotRequired[list[Member]]
     #: The run that this one is a refit of, which has the held-out scores.
     refit: NotRequired[str]
@@ -183,6 +200,7 @@ class Outcome(TypedDict):
     text: str
     pictures: list[Any]
     drivers: NotRequired[Any]
+    lists: NotRequired[Any]
 
 
 class Diagnostics(Versioned):

@@ -38,6 +38,12 @@ class Method:
     def task(self, spec: GraphSpec) -> Task:
         raise NotImplementedError
 
+    def suits(self, spec: GraphSpec) -> bool:
+        try:
+            return self.task(spec) is not None
+        except UsageError:
+            return False
+
     def make(self, first: object) -> Any:
         """An instance of the class, whose first argument the zoo gives."""
         try:

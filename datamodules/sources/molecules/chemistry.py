@@ -1,8 +1,9 @@
-"""SMILES to graphs, through RDKit. A change to any feature needs a new `VERSION`."""
+"""SMILES to graphs, through RDKit. Stored runs keep their features, so these only grow."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,10 @@ _OF_ATOMS: dict[str, Sequence[Any]] = {
     "smallest ring": range(3, 9),
     "rings": (1, 2, 3),
 }
+#: What a `detailed` atom has besides. R and S do not depend on how the SMILES is written.
+_DETAILS: dict[str, Sequence[Any]] = {"rare element": (True,), "chirality": ("R", "S")}
+#: And its shares of these sums, by Wildman and Crippen (1999) and Ertl et al. (2000).
+_SHARES = ("logP", "refractivity", "polar surface")
 _OF_BONDS: dict[str, Sequence[Any]] = {
     "bond order": (_BOND.SINGLE, _BOND.DOUBLE, _BOND.TRIPLE, _BOND.AROMATIC),
     "conjugated": (True,),
@@ -49,7 +54,7 @@ def descriptor_names() -> list[str]:
     return list(rdMolDescriptors.Properties.GetAvailableProperties())
 
 
-def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Parsed:
+def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool, detailed: bool) -> Parsed:
     """Each molecule is parsed once, and kept in a few bytes for each atom and bond."""
     atom_kinds: dict[tuple, int] = {}
     bond_kinds: dict[tuple, int] = {}
@@ -65,7 +70,9 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
         for row, text in enumerate(bar):
             molecule = _molecule(text)
             if molecule is not None:
-                atoms.extend(_codes(atom_kinds, _atoms(molecule)))
+                kinds = _atoms(molecule)
+                kinds = map(add, kinds, _details(molecule)) if detailed else kinds
+                atoms.extend(_codes(atom_kinds, kinds))
                 listed = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
                 bonds.extend(_codes(bond_kinds, map(_bond, listed)))
                 for bond in listed:
@@ -78,16 +85,20 @@ def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool) -> Par
             keys.append((text or "") if molecule is None else Chem.MolToSmiles(molecule))
             pointer.append(len(atoms))
             edge_pointer.append(len(bonds))
-    table = Chem.GetPeriodicTable()
+    table, properties = Chem.GetPeriodicTable(), _OF_ATOMS | (_DETAILS if detailed else {})
+    of_atoms = _features(atom_kinds, properties)
+    amounts = ([table.GetAtomicWeight(k[0]) / 100, *k[len(properties) :]] for k in atom_kinds)
+    names = ["element", *(_SHARES if detailed else ())]
+    of_atoms = np.hstack([of_atoms, np.array([*amounts], np.float32).reshape(-1, len(names))])
     graphs = GraphArrays(
         np.asarray(pointer),
         np.asarray(edge_pointer),
         np.asarray(ends).reshape(-1, 2).T,
-        _features(atom_kinds, _OF_ATOMS, lambda kind: [table.GetAtomicWeight(kind[0]) / 100]),
-        _features(bond_kinds, _OF_BONDS, lambda kind: []),
+        of_atoms,
+        _features(bond_kinds, _OF_BONDS),
         node_codes=np.asarray(atoms),
         edge_codes=np.asarray(bonds),
-        sources=[name for name, each in _OF_ATOMS.items() for _ in each] + ["element"],
+        sources=[name for name, each in properties.items() for _ in each] + names,
         edge_sources=[name for name, each in _OF_BONDS.items() for _ in each],
         node_names=pa.array([table.GetElementSymbol(kind[0]) for kind in atom_kinds], pa.string()),
         blank=np.diff(pointer) == 0,
@@ -143,6 +154,14 @@ def _atoms(molecule: Any) -> Iterable[tuple]:
         )
 
 
+def _details(molecule: Any) -> Iterable[tuple]:
+    crippen = rdMolDescriptors._CalcCrippenContribs(molecule)
+    for index, polar in enumerate(rdMolDescriptors._CalcTPSAContribs(molecule)):
+        atom = molecule.GetAtomWithIdx(index)
+        hand = atom.HasProp("_CIPCode") and atom.GetProp("_CIPCode")
+        yield atom.GetAtomicNum() not in _OF_ATOMS["element"], hand, *crippen[index], polar
+
+
 def _bond(bond: Any) -> tuple:
     kind = bond.GetBondType()
     order = kind if kind in _OF_BONDS["bond order"] else None
@@ -153,9 +172,7 @@ def _codes(known: dict[tuple, int], kinds: Iterable[tuple]) -> list[int]:
     return [known.setdefault(kind, len(known)) for kind in kinds]
 
 
-def _features(
-    kinds: Iterable[tuple], properties: dict[str, Sequence[Any]], more: Callable[[tuple], list]
-) -> np.ndarray:
+def _features(kinds: Iterable[tuple], properties: dict[str, Sequence[Any]]) -> np.ndarray:
     choices = [(place, value) for place, each in enumerate(properties.values()) for value in each]
-    rows = [[kind[place] == value for place, value in choices] + more(kind) for kind in kinds]
-    return np.array(rows, np.float32).reshape(len(rows), len(choices) + len(more((1,))))
+    rows = [[kind[place] == value for place, value in choices] for kind in kinds]
+    return np.array(rows, np.float32).reshape(len(rows), len(choices))

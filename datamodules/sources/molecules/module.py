@@ -33,6 +33,7 @@ class MoleculeEncoding(Encoding):
 
     smiles: str | None = None
     descriptors: list[str] = Field(default_factory=list)
+    detailed_atoms: bool = False
     graph_columns: TableEncoder | None = None
 
 
@@ -56,6 +57,8 @@ class Molecules(LabelledTables):
         missing: Values that mean a missing feature or label, besides an empty cell.
         group_repeats: Keep the repeats of a molecule in one part, whatever the order of the rows.
             Without it, rows are split as they stand, as in MoleculeNet.
+        detailed_atoms: Give each atom its chirality (R or S), a mark for a rare element, and its
+            shares of logP, refractivity and polar surface.
     """
 
     splits = ("random", "column", "kfold", "scaffold")
@@ -79,9 +82,11 @@ class Molecules(LabelledTables):
         thousands: str | None = None,
         missing: list[str] | str | None = None,
         group_repeats: bool = True,
+        detailed_atoms: bool = True,
         **kwargs: Any,
     ) -> None:
         self.split_column, self.group_repeats = split_column, group_repeats
+        self.detailed_atoms = detailed_atoms
         super().__init__(**kwargs)
         if find_spec("rdkit") is None:
             raise UsageError("Molecules needs RDKit, an extra: pip install 'gnn-zoo[chem]'.")
@@ -119,9 +124,11 @@ class Molecules(LabelledTables):
                 table.require(name, "--data.target")
             encoding.smiles, encoding.grouped = column.name, self.group_repeats
             encoding.descriptors = chemistry.descriptor_names() if self.descriptors else []
+            if self.detailed_atoms:  # Unset, it leaves the digests of stored runs as they were.
+                encoding.detailed_atoms = True
         by_scaffold = self.split == "scaffold" and bool(targets) and all(map(raw.has, targets))
         graphs, descriptors, scaffolds, keys = chemistry.parse(
-            smiles, encoding.descriptors, by_scaffold
+            smiles, encoding.descriptors, by_scaffold, encoding.detailed_atoms
         )
         assert graphs.blank is not None
         unread = _unread(column, graphs.blank, self.fitted is None)

@@ -22,8 +22,8 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
             raise UsageError(f"zoo auto chooses the model. Leave {name} out, or use `zoo fit`.")
         if name == "--ckpt_path":
             raise UsageError("--ckpt_path does not apply here. To resume, repeat the command.")
-        if name == "--refit":
-            raise UsageError("--refit does not apply here. It is for `zoo fit`.")
+        if name in ("--refit", "--init_from", "--freeze"):
+            raise UsageError(f"{name} does not apply here. It is for `zoo fit`.")
     config = resolve([*flags, f"--model={MODELS.own_name('Constant')}"])
     if config.ensemble > 1:
         raise UsageError("zoo auto blends models of its own choice. Leave --ensemble out.")
