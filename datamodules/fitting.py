@@ -70,6 +70,7 @@ def fit_spec(
         num_edge_features=data.structure.num_edge_features,
         shape=data.structure.shape,
         origin=origin,
+        hide_links=options.hide_links,
         forecasts_links=options.wants.examples == LINKS.examples
         and options.split == "time"
         and options.pairs in (None, "adjacency"),
@@ -156,6 +157,8 @@ def checked_task(options: DataOptions, target: Target | None) -> str:
                 raise UsageError(
                     f"--data.{option} needs --data.task embedding or link, not {task}."
                 )
+    if options.hide_links and (asked.links or not asked.pairs):
+        raise UsageError(f"--data.hide_links needs --data.task embedding, not {task}.")
     if options.rank_against != "all" and not asked.links:
         raise UsageError(f"--data.rank_against needs --data.task link, not {task}.")
     for option in ("class_weights", "positive"):

@@ -41,6 +41,8 @@ class PairOptions(LightningDataModule):
         rank_against: What mrr and hits@100 rank a held-out link against: all nodes, or the
             sampled non-links that auroc reads, which all links share as in OGB.
         repeats: Count and offer the items that a user has had before. It needs times.
+        hide_links: In the embedding task, keep a tenth of the links from training, and score the
+            vectors by how well they find those.
     """
 
     def __init__(
@@ -55,9 +57,10 @@ class PairOptions(LightningDataModule):
         negatives: int | None = None,
         rank_against: str = "all",
         repeats: bool | None = None,
+        hide_links: bool = False,
     ) -> None:
         super().__init__()
-        self.repeats = bool(repeats)
+        self.repeats, self.hide_links = bool(repeats), hide_links
         self.pairs = pairs and check_choice("--data.pairs", pairs, ("walk", "adjacency", "khop"))
         self.walk_length, self.walks_per_node, self.window = walk_length, walks_per_node, window
         self.p, self.q, self.hops = p, q, hops

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
 MAX_EDGE_FEATURES = 1024
-_PER_EDGE = ("edge_weight", "edge_features", "edge_time", "edge_type")
+_PER_EDGE = ("edge_weight", "edge_features", "edge_time", "edge_type", "edge_part")
 
 
 class Split(NamedTuple):
@@ -72,6 +72,9 @@ class Graph:
         node_type, kinds: In a typed graph, the number of each node's kind, and what those are.
         featureless: In a typed graph, a mask of the nodes that are to get learned `vectors`.
         item_names: With two kinds of node, what a reader calls each of the second.
+        edge_part: A given split of the links: for each edge, 0 to train on it, 1 to validate, 2 to
+            test, or -1 if it only passes messages.
+        non_links: Shape (3, pairs): the two nodes and the part of any that come with that split.
     """
 
     edges: np.ndarray
@@ -105,6 +108,8 @@ class Graph:
     featureless: np.ndarray | None = None
     vectors: Vectors = field(default_factory=Vectors)
     item_names: "pyarrow.Array | None" = None
+    edge_part: np.ndarray | None = None
+    non_links: np.ndarray | None = None
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:

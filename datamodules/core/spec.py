@@ -251,6 +251,7 @@ class GraphSpec:
         relation_names: The name of each relation, if the edges have types.
         inverse_types: For each type of message, that of the opposite one. See `edge_types`.
         forecasts_links: Whether training scores links, of which the latest are held out.
+        hide_links: Whether an embedding was trained without some links, to be scored on them.
         kinds: The kinds of node of a typed graph.
         vectors: The nodes of a typed graph that have a learned vector.
     """
@@ -283,6 +284,7 @@ class GraphSpec:
     inverse_types: list[int] = field(default_factory=list)
     inherited: Literal["", "scores", "vectors"] = ""
     forecasts_links: bool = False
+    hide_links: bool = False
     kinds: Kinds = field(default_factory=Kinds)
     vectors: Vectors = field(default_factory=Vectors, repr=False)
 

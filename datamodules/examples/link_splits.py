@@ -43,15 +43,15 @@ def per_source(sources: np.ndarray, count: int, rng: np.random.Generator) -> np.
     return order[np.argsort(np.where(rank > 0, place, 0), kind="stable")[len(order) - count :]]
 
 
-def link_events(graph: Graph, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge's row of `links`, and its time. Links run from the lesser node, by the greater."""
-    if graph.edge_time is None:
-        raise UsageError("--data.split time needs the edges' times. Check --data.time_column.")
+def links_of_edges(graph: Graph, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The edges that are no self-loops, and each one's row of `links`.
+
+    Links run from the lesser node, and are sorted by the greater.
+    """
     lesser, greater = np.sort(graph.edges, axis=0).astype(np.int64)
-    real = lesser != greater
+    real = np.flatnonzero(lesser != greater)
     keys = links[:, 1].astype(np.int64) * graph.num_nodes + links[:, 0]
-    link = np.searchsorted(keys, (greater * graph.num_nodes + lesser)[real])
-    return link, graph.edge_time[real]
+    return real, np.searchsorted(keys, (greater * graph.num_nodes + lesser)[real])
 
 
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
@@ -59,3 +59,23 @@ def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:
     assert graph.edge_time is not None
     early = np.flatnonzero(graph.edge_time < border)
     return replace(adjacency_of(graph, direction, only=early), events=Events.of(graph, early))
+
+
+def given_parts(graph: Graph, edges: np.ndarray, link_of_edge: np.ndarray) -> np.ndarray:
+    """Each link's part, as in `Graph.edge_part`, from those of these `edges`."""
+    assert graph.edge_part is not None
+    own, parts = graph.edge_part[edges], np.full(link_of_edge.max(initial=-1) + 1, -1)
+    np.maximum.at(parts, link_of_edge, own)
+    if (twice := parts[link_of_edge] > own.clip(0)).any():
+        first, names = twice.argmax(), ("train", "val", "test", "no part")
+        ends = graph.edges[:, edges[first]]
+        a, b = ends if graph.node_ids is None else graph.node_ids.take(ends)
+        raise UsageError(
+            f"The link between {a} and {b} is in {names[parts[link_of_edge[first]]]} and in "
+            f"{names[own[first]]}, so the model would see what it is scored on. Put all edges "
+            "between two nodes in one part, whichever way they point. RandomLinkSplit does so with "
+            "is_undirected=True."
+        )
+    if not (parts == 0).any():
+        raise UsageError("The split marks no link as train. Mark some.")
+    return parts

@@ -11,11 +11,13 @@ from datamodules.batching.walks import has_edges
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Split
 from datamodules.core.splits import time_borders
+from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.examples.link_splits import (
     adjacency_before,
+    given_parts,
     held_out_counts,
-    link_events,
+    links_of_edges,
     per_source,
 )
 from datamodules.examples.non_links import Unlinked
@@ -53,8 +55,7 @@ class HeldOutLinks(NodePairs):
         whole = undirected_adjacency(data)
         links = whole.edges().T
         links = links[links[:, 0] < links[:, 1]]
-        total = data.graph.edges.shape[1] if data.repeats else len(links)
-        num_val, num_test = held_out_counts(data.val_size, data.test_size, total)
+        trained = self.sees(*links.T)
         rng = np.random.default_rng(data.split_seed + data.split_index)
         #: The part of the split, from 0, in which each link first arose. Set only with repeats.
         self._first_part: np.ndarray | None = None
@@ -65,11 +66,18 @@ class HeldOutLinks(NodePairs):
             )
         if data.provenance.holds_nothing_out:
             chosen, num_val = np.zeros(0, np.int64), 0
+        elif data.graph.edge_part is not None:
+            parts = given_parts(data.graph, *links_of_edges(data.graph, links))
+            chosen = np.concatenate([np.flatnonzero(parts == part) for part in (1, 2)])
+            num_val, trained = int(np.sum(parts == 1)), trained & (parts == 0)
+            self.adjacency = without_links(self.adjacency, links[chosen])
         elif data.split == "time":
+            total = data.graph.edges.shape[1] if data.repeats else len(links)
+            held_out_counts(data.val_size, data.test_size, total)
             chosen, num_val = self._hide_latest(links)
         else:
+            num_val, num_test = held_out_counts(data.val_size, data.test_size, len(links))
             chosen, num_val = self._hide_at_random(links, num_val, num_test, rng)
-        trained = self.sees(*links.T)
         again = np.zeros(len(chosen), bool)
         if self._first_part is not None:
             again = self._first_part[chosen] <= (np.arange(len(chosen)) >= num_val)
@@ -87,9 +95,16 @@ class HeldOutLinks(NodePairs):
         else:
             absent = _non_links(whole, len(links), len(chosen), rng)
         self._held_out = {
-            "val": contrast(held[:num_val], absent[:num_val]),
-            "test": contrast(held[num_val:], absent[num_val:]),
+            "val": contrast(held[:num_val], self._given_or(1, absent[:num_val])),
+            "test": contrast(held[num_val:], self._given_or(2, absent[num_val:])),
         }
+
+    def _given_or(self, part: int, drawn: np.ndarray) -> np.ndarray:
+        """The non-links that came with the split, if any did. Ranking needs one for each link."""
+        given = self.data.graph.non_links
+        if given is None or not len(drawn) or self.data.wants.examples != LINKS.examples:
+            return drawn
+        return given[:2, given[2] == part].T if part in given[2] else drawn
 
     def _hide_at_random(
         self, links: np.ndarray, num_val: int, num_test: int, rng: np.random.Generator
@@ -114,7 +129,10 @@ class HeldOutLinks(NodePairs):
     def _hide_latest(self, links: np.ndarray) -> tuple[np.ndarray, int]:
         """The validation links and then the test links, and how many the former are."""
         data, first = self.data, np.full(len(links), np.inf)
-        link, times = link_events(data.graph, links)
+        if data.graph.edge_time is None:
+            raise UsageError("--data.split time needs the edges' times. Check --data.time_column.")
+        edges, link = links_of_edges(data.graph, links)
+        times = data.graph.edge_time[edges]
         np.minimum.at(first, link, times)
         if not data.repeats:
             link, times = np.arange(len(links)), first

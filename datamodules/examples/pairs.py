@@ -1,7 +1,9 @@
 """The embedding task's examples: pairs of similar nodes, and random pairs to contrast them with."""
 
+import copy
 from abc import abstractmethod
 from functools import cached_property
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from datamodules.batching.examples import Examples, Items
 from datamodules.batching.sampler import Sampler
 from datamodules.batching.walks import END, Walker
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.wants import LINKS, PAIRS
 from datamodules.errors import UsageError
 from datamodules.network.sampler import NetworkSampler
 
@@ -45,6 +48,8 @@ class NodePairs(Examples):
     rounds, pairs_per_unit, sampled_batch_size = 1, 1, 1024
     #: The same without sampling, if not as many as give `STEP_PAIRS`.
     unsampled_batch_size: int | None = None
+    #: The link task's examples, for an embedding that is scored on them.
+    hidden: Examples | None = None
 
     def __init__(self, data: GraphDataModule) -> None:
         self.data, self.visible = data, data.visible_nodes
@@ -57,6 +62,13 @@ class NodePairs(Examples):
                 "--data.inductive hides the validation and test nodes, but this graph has none. "
                 "Give it a target or a split column, or leave the option out."
             )
+        if data.wants.family == PAIRS.family and data.spec.hide_links:
+            # No seed moves them, so a trained model is never scored on links that it saw.
+            links = copy.copy(data)
+            vars(links).update(wants=LINKS, split="random", split_seed=0, split_index=0)
+            links.val_size = links.test_size = 0.05
+            self.hidden = resolve_name(LINKS.examples)(links)
+            self.adjacency = self.hidden.adjacency
         self._shuffled: tuple[tuple[int, int], np.ndarray] | None = None
 
     @property
@@ -120,7 +132,7 @@ class SimilarPairs(NodePairs):
 
     def __init__(self, data: GraphDataModule, adjacency: Adjacency | None = None) -> None:
         super().__init__(data)
-        self.adjacency = adjacency or data.adjacency
+        self.adjacency = adjacency or self.adjacency
         self.kind = data.pairs or "walk"
         if self.kind == "walk":
             self.window = min(data.window, data.walk_length - 1)

@@ -14,7 +14,7 @@ from datamodules.batching.examples import Items
 from datamodules.core.graph import Graph, Split
 from datamodules.core.parallel_edges import adjacency_of
 from datamodules.errors import UsageError
-from datamodules.examples.link_splits import held_out_counts
+from datamodules.examples.link_splits import given_parts, held_out_counts
 from datamodules.examples.pairs import NodePairs
 
 PARTS = Split._fields
@@ -51,10 +51,11 @@ class HeldOutTriples(NodePairs):
         for option in ("inductive", "pairs", "p", "q", "repeats"):
             if getattr(data, option):
                 raise UsageError(f"--data.{option} does not apply to completion. Leave it out.")
-        if data.split in ("time", "column") or data.rank_against != "all":
+        lacks_split = data.split in ("time", "column") and data.graph.edge_part is None
+        if lacks_split or data.rank_against != "all":
             raise UsageError(
-                "Completion draws its split at random, and ranks against all nodes. Pass "
-                "--data.split random and --data.rank_against all, or give a split to Triples."
+                "Completion takes a random split or the edges' own, and ranks against all nodes. "
+                "Pass --data.split random and --data.rank_against all."
             )
         super().__init__(data)
         graph = data.graph
@@ -91,6 +92,9 @@ class HeldOutTriples(NodePairs):
         )
         either = np.where(is_first[:, None], edges, turned)
         facts, fact_of = np.unique(either, axis=0, return_inverse=True)
+        if data.graph.edge_part is not None:
+            fact_of = fact_of.ravel()
+            return given_parts(data.graph, np.arange(len(edges)), fact_of).clip(0)[fact_of]
         sizes = np.multiply((data.val_size, data.test_size), wanted)
         num_val, num_test = held_out_counts(*sizes, len(facts))
         order = np.random.default_rng(data.split_seed + data.split_index).permutation(len(facts))

@@ -89,6 +89,7 @@ class Neighbourhoods:
         self.graph = replace(
             graph,
             edge_time=None,
+            edge_part=None,
             edge_features=graph.edge_features if needs.edge_features else None,
             edge_type=graph.edge_type if needs.edge_types else None,
         )

@@ -35,7 +35,7 @@ class Network(Structure):
         Structure.options
         | {"direction", "fanout", "inductive", "negatives", "rank_against", "repeats"}
         | {"ignore_relations"}
-        | {"pairs", "walk_length", "walks_per_node", "window", "p", "q", "hops"}
+        | {"pairs", "walk_length", "walks_per_node", "window", "p", "q", "hops", "hide_links"}
     )
 
     graph: Graph

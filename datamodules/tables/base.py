@@ -64,7 +64,9 @@ class LabelledTables(GraphDataModule):
     def serve(self, needs: Needs) -> None:
         super().serve(needs)
         # A run's settings name the column that was found, so that they repeat its split.
-        if self.split_column is None and (found := self.dataset.encoding.get("split_column")):
+        encoding = self.dataset.encoding
+        found = encoding.get("split_column") or encoding.get("link_split")
+        if self.split_column is None and found:
             self.split, self.split_column = "column", str(found)
 
     def _encoding(self, kind: type[Stored], version: int, marks: set[str], refusal: str) -> Stored:
@@ -143,10 +145,11 @@ class LabelledTables(GraphDataModule):
         Rows with one number in `repeats` stay in one part. `count` is how many rows get a
         prediction, if not all. The user has `named` some columns as features, or to be ignored.
         """
+        of_links = getattr(encoding, "link_split", None) is not None
         if self.fitted is None:
-            encoding.split_column = self._split_column_of(raw, target, named)
+            encoding.split_column = None if of_links else self._split_column_of(raw, target, named)
         name, column, held_out = self.split_column or encoding.split_column, None, None
-        if raw.table and name is not None and (not self.fitted or raw.has(name)):
+        if raw.table and name is not None and (raw.has(name) or not (self.fitted or of_links)):
             column = raw.claim(name, "split", "--data.split_column")
         if self.fitted is None:
             self._fit_split(raw, target, encoding, times, repeats)

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity
 
 import zoo
 from datamodules import TableGraph
@@ -82,3 +84,16 @@ def test_a_candidate_that_fails_or_never_ends_spoils_nothing(cli, monkeypatch):
     done = cli("auto", *EDGES, "--data.task", "link", *epochs(1), "--run_dir", "run")
     assert board()["status"].tolist() == ["kept", "failed", "not tried"]
     assert "The time ran out before endless" in done.stderr
+
+
+def test_embeddings_without_labels_are_compared_on_links_that_none_has_seen(cli, monkeypatch):
+    only(monkeypatch, "DeepWalk", "GCN, cca")
+    cli("auto", *EDGES, "--data.task", "embedding", *epochs(2), "--run_dir", "run")
+    assert board()["val/link_auroc"].idxmax() == board().index[0] and len(board()) == 2
+    model = zoo.load("run/candidates/deepwalk")
+    data = model.attach(TableGraph("edges.csv"))
+    pairs, target, _ = data.examples.hidden.evaluation("val")
+    assert not data.examples.successors.matrix().toarray()[tuple(pairs.T)].any()
+    vectors = model.embed(data).numpy()
+    alike = cosine_similarity(vectors - vectors.mean(0))[tuple(pairs.T)]
+    assert board()["val/link_auroc"]["DeepWalk"] == pytest.approx(roc_auc_score(target, alike))

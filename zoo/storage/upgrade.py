@@ -69,6 +69,7 @@ ADDED_FLAGS: dict[int, FlagValues] = {
         "data.allow_unused": True,
         "data.repeats": False,
         "model.activity": False,
+        "data.hide_links": False,
         "data.ignore_relations": None,
         "data.relation_column": None,
     },

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, cosine_similarity
+from torchmetrics.functional.classification import binary_auroc
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import as_tensor
 from datamodules.core.wants import PAIRS
 from zoo.tasks.base import Metric
+from zoo.tasks.link import ranked_area
 from zoo.tasks.pairs import PairTask
 from zoo.tasks.probe import can_probe, linear_probe
 
@@ -18,7 +21,7 @@ class Embedding(PairTask):
     """
 
     wants = PAIRS
-    headlines = ("probe_acc", "probe_mse", "loss")
+    headlines = ("probe_acc", "probe_mse", "link_auroc", "loss")
     probe_acc = Metric(
         higher_is_better=True, percent=True, about="accuracy of a linear model on the vectors"
     )
@@ -28,10 +31,15 @@ class Embedding(PairTask):
     probe_r2 = Metric(
         higher_is_better=True, about="variance explained by a linear model on the vectors"
     )
+    link_auroc = Metric(
+        higher_is_better=True,
+        percent=True,
+        about="chance that a hidden link's nodes are more alike than a non-link's",
+    )
 
     def headline(self, data: GraphDataModule) -> str:
         if not can_probe(data.dataset.target, data.parts, "val"):
-            return "loss"
+            return "link_auroc" if self.spec.hide_links else "loss"
         return (
             "probe_acc"
             if data.dataset.target and data.dataset.target.kind.discrete
@@ -47,6 +55,15 @@ class Embedding(PairTask):
     def measure_vectors(
         self, embed: Callable[[], Tensor], data: GraphDataModule, stage: str
     ) -> dict[str, float]:
-        if not can_probe(data.dataset.target, data.parts, stage):
+        hidden = getattr(data.examples, "hidden", None) if data.is_as_trained else None
+        probes = can_probe(data.dataset.target, data.parts, stage)
+        if not (hidden or probes):
             return {}
-        return linear_probe(embed().numpy(), data.dataset.target, data.parts, stage)
+        vectors, found = embed(), {}
+        if hidden and len((items := hidden.evaluation(stage)).nodes):
+            # Angles about the centre mean the same under every objective, unlike dot products.
+            alike = cosine_similarity(*(vectors - vectors.mean(0))[items.nodes.T])
+            found["link_auroc"] = float(ranked_area(binary_auroc, alike, as_tensor(items.target)))
+        if probes:
+            found |= linear_probe(vectors.numpy(), data.dataset.target, data.parts, stage)
+        return found

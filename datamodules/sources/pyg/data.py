@@ -67,7 +67,7 @@ def read_data(
         return graph
 
     count, directed = graph.num_nodes, module.direction != "undirected"
-    if plan == made_features.IDS or (not plan and module.wants.links):
+    if plan == made_features.IDS or (not plan and (module.wants.links or module.hide_links)):
         plan, made = made_features.IDS, made_features.from_ids(np.arange(count).astype(str))
     else:
         if not plan:
@@ -154,7 +154,9 @@ def graph_from_pyg(
         )
     if weight_key:
         graph.preprocessing["weight_key"] = weight_key
-    masks = None if split_index is None else _masks(data, graph.num_nodes, split_index)
+    masks = None
+    if split_index is not None and not _take_link_split(data, graph, split_index, wants):
+        masks = _masks(data, graph.num_nodes, split_index)
     if data.y is not None:
         y, count = as_array(data.y, "y"), graph.num_nodes
         several = y.ndim == 2 and len(y) == count and y.shape[1] > 1
@@ -171,13 +173,14 @@ def graph_from_pyg(
     used = {"x", "edge_index", "y", key, *_take_edge_features(data, graph, edge_keys, key, fitted)}
     if "edge_type" in data and "edge_type" not in used and (not fitted or fitted.relation_names):
         used |= _take_types(data, graph, fitted)
+    used |= {"edge_part", "non_links"}
     if split_index is None or "train_mask" in data:
         used |= set(MASKS)
     if masks:
         scored = True if graph.target is None else graph.labelled
         graph.split = split_from_masks(*(mask & scored for mask in masks))
         graph.held_out = np.flatnonzero((masks[1] | masks[2]) & ~masks[0])
-    elif split_index is not None and graph.target is not None:
+    elif split_index is not None and graph.target is not None and graph.edge_part is None:
         graph.notes.append("The graph has no train_mask, so the split is random.")
     not_used(graph, dict(_unused(data, used, graph)), published, fitted is not None)
     return graph
@@ -324,6 +327,21 @@ def _masks(data: Any, count: int, index: int) -> list[np.ndarray] | None:
             )
         masks.append(_one_each(mask, count, name).astype(bool))
     return masks
+
+
+def _take_link_split(data: Any, graph: Graph, index: int, wants: Wants) -> bool:
+    """Whether the masks are the edges', and not the nodes'."""
+    count = graph.edges.shape[1]
+    if "edge_part" in data and "non_links" in data:
+        check_range("--data.split_index", index, at_most=0)
+        graph.edge_part, graph.non_links = data.edge_part.numpy(), data.non_links.numpy()
+    if not (wants.links and len(data.get("train_mask", ())) == count != graph.num_nodes):
+        return False
+    masks = np.stack(_masks(data, count, index) or [])
+    if (twice := masks.sum(axis=0) > 1).any():
+        raise UsageError(f"Edge {twice.argmax()} is in two masks. Leave it in one.")
+    graph.edge_part = np.where(masks.any(axis=0), masks.argmax(axis=0), -1)
+    return True
 
 
 def _check_marked(y: np.ndarray, labelled: np.ndarray, masks: list[np.ndarray]) -> None:

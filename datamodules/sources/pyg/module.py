@@ -20,6 +20,7 @@ from datamodules.network.structure import Network
 from datamodules.sources.pyg.collection import read_many
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.sources.pyg.hetero import is_one_graph, read_hetero
+from datamodules.sources.pyg.link_split import is_link_split, joined
 from datamodules.storage.cache import cache_dir, locked
 from datamodules.tables.base import column_names
 
@@ -29,7 +30,7 @@ class PyGDataset(GraphDataModule):
 
     Args:
         name: A class in `torch_geometric.datasets`, or a class path. In Python, also a data set
-            object, a `Data`, a `HeteroData` or a list of `Data`.
+            object, a `Data`, a `HeteroData`, a list of `Data`, or what `RandomLinkSplit` returns.
         args: The class's arguments. Its `root` is a folder in the cache unless given here.
         ignore: Attributes to leave out, such as pos.
         group_repeats: Keep the repeats of a graph in one part of the split.
@@ -56,6 +57,7 @@ class PyGDataset(GraphDataModule):
         if args and not isinstance(name, str):
             raise UsageError("PyGDataset takes `args` only with the name of a class.")
         self.name, self.args = name, args
+        self.usual_task = "link" if is_link_split(name) else None
         self.ignore, self.group_repeats = ignore, group_repeats
 
     @property
@@ -70,6 +72,7 @@ class PyGDataset(GraphDataModule):
         from torch_geometric.data.data import BaseData
 
         data = self._build() if isinstance(self.name, str) else self.name
+        data = joined(data) if is_link_split(data) else data
         many = data if not isinstance(data, BaseData) and hasattr(data, "__len__") else [data]
         ignore = column_names(self.ignore)
         published = type(data).__module__.startswith("torch_geometric.datasets.")

@@ -17,6 +17,7 @@ class GraphEncoding(RelationalEncoding):
     on_edges: Whether the edges are predicted, if the tables are read as relational. They then
         have their encoders in `tables`.
     zero_is_no_link: Whether edges of weight 0 are left out, as they are for finding links.
+    link_split: The edge column that splits the links.
     graph_columns: With a target per graph, the encoder of the graphs' table.
     graph_digests: Of the nodes and edges, and of the graphs' table, as they were in training.
     """
@@ -27,6 +28,7 @@ class GraphEncoding(RelationalEncoding):
     target_kind: str | None = None
     on_edges: bool | None = None
     zero_is_no_link: bool = False
+    link_split: str | None = None
     features: NodeEncoder | None = None
     edge_features: list[AnyColumn] = Field(default_factory=list)
     graph_columns: TableEncoder | None = None

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from datamodules.sources.table_graph import bipartite
+from datamodules.sources.table_graph import bipartite, link_split
 from datamodules.sources.table_graph.checks import ask_about_two_kinds
 from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
 from datamodules.sources.table_graph.encoding import GraphEncoding
@@ -70,6 +70,8 @@ def load(options: Options, encoding: GraphEncoding) -> RawGraph:
         encoding.zero_is_no_link = True
     if encoding.zero_is_no_link:
         raw = raw.without_weight_zero()
+    if encoding.link_split:
+        raw = link_split.with_parts(raw)
     if options.tokens is None or (encoding.features and encoding.features.vocabulary is None):
         return raw
     raw.tokens = read_tokens(options.tokens)
@@ -101,9 +103,9 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
         )
         ids = (members.node_ids if members else node_ids)(table.column(index))
         taken[index], encoding.id_column = "id", table.column(index).name
-    elif options.fitted is None and options.graphs is None:
-        _refuse_node_columns(options)
     edges = _edge_list(options, encoding, edge_table, [table], None if members else ids)
+    if table is None and options.fitted is None and options.graphs is None:
+        _refuse_node_columns(options, bool(options.edge_target or encoding.link_split))
     if ids is None:
         source, destination = padded_alike(edges.source, edges.destination)
         edges = replace(edges, source=source, destination=destination)
@@ -148,7 +150,7 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
     )
     encoding.id_columns = [k.table.column(min(k.taken)).name if k.table else None for k in kinds]
     if options.fitted is None:
-        encoding.target_kind = _kind_with_labels(options, kinds)
+        encoding.target_kind = _kind_with_labels(options, encoding, kinds)
     nodes = RawTable(table=None, notation=notation, ids=numbering.ids)
     for kind in kinds:
         if kind.name == encoding.target_kind:
@@ -199,6 +201,7 @@ def _edge_list(
         # New files need neither labels nor a split.
         labels = [*column_names(options.edge_target), *filter(None, [options.split_column])]
         features += [n for n in labels if not options.fitted or folded(n) in map(folded, names)]
+    parts = link_split.column_of(options, table, features, encoding.link_split)
     ends = options.source_column, options.destination_column
     wanted, header = EdgeColumns(*ends, options.weight_column, time), options.edge_header
     edges = edge_list(
@@ -208,29 +211,34 @@ def _edge_list(
         header,
         ids,
         encoding.remembering(options.notation),
-        features,
+        features + parts,
     )
+    if parts or encoding.link_split:
+        encoding.link_split = edges.features[-1].name if parts and edges.features else None
     encoding.edge_columns = edges.columns
     return edges
 
 
-def _kind_with_labels(options: Options, kinds: list[bipartite.NodeKind]) -> str | None:
+def _kind_with_labels(
+    options: Options, encoding: GraphEncoding, kinds: list[bipartite.NodeKind]
+) -> str | None:
     """The kind of node that has the target, or else the split column."""
     if options.target:
         table = next((kind.table for kind in kinds if kind.has(str(options.target))), None)
         return bipartite.kind_with(kinds, column_names(options.target, table), "--data.target").name
-    if options.split_column and not options.edge_target:
+    if options.split_column and not (options.edge_target or encoding.link_split):
         return bipartite.kind_with(kinds, [options.split_column], "--data.split_column").name
     return None
 
 
-def _refuse_node_columns(options: Options) -> None:
+def _refuse_node_columns(options: Options, splits_edges: bool) -> None:
     for name in NODE_COLUMNS:
         names = set(map(folded, column_names(getattr(options, name))))
         if name in ("categorical", "text"):
             names -= set(map(folded, column_names(options.edge_features)))
-        if names and not (options.edge_target and name == "split_column"):
-            raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes.")
+        if names and not (splits_edges and name == "split_column"):
+            other = ", or name an edge column" * (options.finds_links and name == "split_column")
+            raise UsageError(f"--data.{name} needs a node table. Pass --data.nodes{other}.")
 
 
 def _refuse_target_of_nodes(targets: list[str], nodes: RawTable, graphs: Table) -> None:

@@ -48,7 +48,7 @@ class TableGraph(LabelledTables):
         ignore: Node columns to leave out.
         categorical: Node or edge columns to treat as categories, whatever they hold.
         tokens: A JSON file that maps node ids to lists of tokens, used as sparse features.
-        split_column: A node column that holds train, val or test.
+        split_column: A node column that holds train, val or test. For links, an edge column.
         source_column: The edge column, by name or position, where edges start. By default one
             with a name such as source or from, or else the first.
         destination_column: The edge column where edges end. By default likewise, or the second.
@@ -155,7 +155,8 @@ class TableGraph(LabelledTables):
             )
 
     def default(self, option: str) -> Any:
-        if option == "split" and self.time_column and (self.wants.pairs or not self.split_column):
+        own = self.split_column and (self.wants.links or not self.wants.pairs)
+        if option == "split" and self.time_column and not own:
             return "time"
         if option == "val_size" and self.bipartite and self.wants.links:
             return 0.1
@@ -362,6 +363,7 @@ class TableGraph(LabelledTables):
 _KEYED = (
     *TableGraph.__init__.__annotations__.keys() - {"kwargs", "return"},
     *("task", "direction", "split", "split_seed", "split_index", "val_size", "test_size"),
+    "hide_links",
     *("class_weights", "log_target", "inductive", "folds", "_split_given", "kinds_given"),
 )
 

@@ -36,6 +36,7 @@ class RawGraph:
     graphs: RawGraphs | None = None
     tokens: Tokens | None = None
     edges_have_dates: bool = False
+    edge_part: np.ndarray | None = None
 
     def without_weight_zero(self) -> "RawGraph":
         """An item that was shown and not clicked is no link, though both nodes stay."""

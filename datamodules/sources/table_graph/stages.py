@@ -103,7 +103,8 @@ def fit(
 ) -> None:
     """Learn the encoders of the nodes and of the edges."""
     nodes, visible = data._fitting_nodes(labels.split, raw.nodes.size, labels.held_out)
-    training, directed = Training(nodes, visible, data.wants.links), data.direction != "undirected"
+    training = Training(nodes, visible, data.wants.links or data.hide_links)
+    directed = data.direction != "undirected"
     encoding.features = NodeEncoder.fit_graph(raw, raw.of_nodes(choice), training, directed)
     if raw.edges.table is None:
         return
@@ -164,6 +165,7 @@ def _without_features(raw: RawGraph) -> Graph:
         warnings=raw.warnings,
         num_sources=raw.kinds[0].size if raw.kinds else None,
         edge_time=raw.edge_time,
+        edge_part=raw.edge_part,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.base import GraphDataModule
+from datamodules.core.wants import PAIRS
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag, flag_names
 from zoo.config.resolved import Config, resolve
@@ -13,6 +14,7 @@ from zoo.experiments.auto.candidates import SAMPLING, is_large
 from zoo.experiments.runner import takes_one_device
 from zoo.registry import MODELS
 from zoo.tasks import Metric, Task
+from zoo.tasks.probe import can_probe
 
 
 def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
@@ -37,6 +39,10 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
         config = config.derive({"data.task": data.usual_task})
         data = config.build("data")
     data.prepare_data()
+    if data.wants.family == PAIRS.family and not can_probe(data.dataset.target, data.parts, "val"):
+        # Without labels, hidden links are what compares one objective with another.
+        config = config.derive({"data.hide_links": config.given.get("data.hide_links", True)})
+        data = config.build("data")
     if data.fanout is None and is_large(data):
         config = config.derive({k: v for k, v in SAMPLING.items() if config.given.get(k) is None})
         data = config.build("data")
