@@ -242,7 +242,7 @@ def test_a_model_that_reads_nothing_says_so_and_mistakes_are_refused(cli):
         (["--output=why.png"], ".html"),
         (["--output=run/metrics.csv"], "overwrite"),
         (["--output=why.html", "--nodes", *range(51)], "50 for a page"),
-        (["--ckpt_path=link"], "zoo embed"),
+        (["--ckpt_path=link"], "for each user"),
     ]:
         assert (
             message in cli("explain", "--ckpt_path=run", "--output=o.csv", *flags, expect=2).stderr

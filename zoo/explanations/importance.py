@@ -66,7 +66,7 @@ class Explainer:
     """Needs nothing of a model but its outputs.
 
     Attributes:
-        part: What is taken away, besides columns.
+        part: What is taken away, besides any columns.
         guide: How a page shows that.
     """
 

@@ -39,6 +39,18 @@ def item_titles(data: GraphDataModule, items: np.ndarray) -> list[str]:
     return [f"{name} ({i})" if name else str(i) for name, i in zip(named, ids, strict=True)]
 
 
+def user_title(data: GraphDataModule, user: int) -> str:
+    (name, ids), *_ = _user_columns(data, [user]).items()
+    return f"{'User' if name == 'node_id' else name} {ids[0]}"
+
+
+def _user_columns(data: GraphDataModule, users: list[int]) -> dict[str, pa.Array]:
+    """Those that `zoo predict` has for them, but with `node_id` as in other explanations."""
+    ids = data.dataset.rows.own_ids.take(pa.array(users, pa.int64()))
+    *columns, _ = data.dataset.structure.pair_columns(ids, ids).items()
+    return {"node_id" if name == "source" else name: each for name, each in columns}
+
+
 @dataclass(kw_only=True)
 class Suggestion(Explanation):
     """The item with the id `item`, at its `rank` in the list of the user `node`."""
@@ -55,6 +67,9 @@ class Suggestion(Explanation):
 class ListExplainer(Explainer):
     task: ListTask
     part = "item"
+    guide = (
+        "A number is how much lower a suggestion's score would be without that item of the user's."
+    )
 
     def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
         super().__init__(model, data)
@@ -78,8 +93,10 @@ class ListExplainer(Explainer):
         )
 
     def title(self, node: int) -> str:
-        (name, ids), *times = self._users([node]).items()
-        return f"{name} {ids[0]}" + "".join(f" on {time[0]}" for _, time in times)
+        columns = _user_columns(self.data, [node])
+        return user_title(self.data, node) + (
+            f" on {columns['time'][0]}" if "time" in columns else ""
+        )
 
     def about(self, node: int) -> list[Explanation]:
         if node not in self.moment.users:
@@ -167,11 +184,5 @@ class ListExplainer(Explainer):
     def identified(self, explanations: list[Any]) -> dict[str, pa.Array]:
         items = pa.array([each.item for each in explanations], pa.string())
         ranks = pa.array([each.rank for each in explanations], pa.int64())
-        users = self._users([each.node for each in explanations])
+        users = _user_columns(self.data, [each.node for each in explanations])
         return users | {"suggestion": items, "rank": ranks}
-
-    def _users(self, nodes: list[int]) -> dict[str, pa.Array]:
-        """The columns that `zoo predict` has for them, but `node_id` as in other explanations."""
-        ids = self.ids.take(pa.array(nodes, pa.int64()))
-        *columns, _ = self.data.dataset.structure.pair_columns(ids, ids).items()
-        return {"node_id" if name == "source" else name: each for name, each in columns}

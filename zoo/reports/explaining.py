@@ -58,7 +58,8 @@ def explanation_table(flags: Sequence[str | Flag], ids: list[str], output: Path 
         subject = "" if each.node is None else f"{explainer.title(each.node)!r}: "
         for note in each.notes:
             print(subject + note)
-    print(f"An importance is the {explainer.unit} without that column or {explainer.part}.")
+    column = "" if isinstance(explainer, ListExplainer) else "column or "
+    print(f"An importance is the {explainer.unit} without that {column}{explainer.part}.")
     if output:
         print(f"Wrote {output}")
     return table

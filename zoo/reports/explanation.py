@@ -4,7 +4,9 @@ from typing import Any
 
 from zoo.experiments.render import Table
 from zoo.explanations.importance import Explainer, Explanation
+from zoo.explanations.lists import ListExplainer
 from zoo.outputs.pictures import Picture
+from zoo.reports import lists
 from zoo.reports.template import render_page
 
 #: How many columns, and how many neighbours, a picture shows.
@@ -19,11 +21,15 @@ def page(explainer: Explainer, explanations: list[Explanation]) -> str:
         guide += f" {explainer.guide}"
     if not wants.several:
         guide += " Blue raises, and orange lowers. Grey has no one direction."
+    if isinstance(explainer, ListExplainer):
+        guide, sections = explainer.guide, lists.explained(explainer, explanations)
+    else:
+        sections = [section(explainer, each) for each in explanations]
     return render_page(
         title=f"What drives the predictions of {type(model).__name__}",
         facts={"task": explainer.task.spec.task, "question": dataset.report.question},
         verdict=f"{guide} This shows what the model uses, which need not be a cause in the world.",
-        sections=[section(explainer, each) for each in explanations],
+        sections=sections,
     )
 
 

@@ -9,6 +9,7 @@ from datamodules.base import GraphDataModule
 from zoo.experiments.render import Table
 from zoo.explanations.values import shown
 from zoo.module import GraphModule
+from zoo.reports import lists
 from zoo.reports.explanation import section
 from zoo.storage.records import Outcome
 
@@ -24,6 +25,8 @@ def measure(model: GraphModule, data: GraphDataModule, tested: bool) -> Outcome:
     """Of all test rows, or of validation's unless the run was `tested`."""
     dataset, task = data.dataset, model.task
     found: Outcome = {"question": dataset.report.question, "text": "", "pictures": []}
+    if listed := lists.samples(model, data, "test" if tested else "val"):
+        found["lists"] = listed
     if task.wants.pairs or task.wants.several or not (task.wants.classes or task.wants.values):
         return found
     items = data.examples.evaluation("test" if tested else "val")

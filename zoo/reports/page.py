@@ -16,7 +16,7 @@ from datamodules.errors import UsageError
 from zoo.config.flags import Flag
 from zoo.experiments import render, results, summary
 from zoo.outputs.destinations import check_output
-from zoo.reports import outcome
+from zoo.reports import lists, outcome
 from zoo.reports.template import render_page
 from zoo.runs import display
 from zoo.runs.restored import restore
@@ -77,12 +77,13 @@ def of_run(folder: Path, safe: bool = True, flags: Sequence[Flag] = ()) -> str:
     for note in notes:
         print(note, file=sys.stderr)
     question, sections = worth and worth["question"], outcome.sections(worth)
+    listed = lists.sections(worth and worth.get("lists"), result)
     page = partial(
         render_page,
         notes=notes,
         sketch=drawing,
         answer=worth["text"] if worth and question else None,
-        opening=sections if question else [],
+        opening=listed or (sections if question else []),
         sections=[{"pictures": pictures}, *([] if question else sections)],
         config=config.read_text(encoding="utf-8") if config.exists() else None,
     )

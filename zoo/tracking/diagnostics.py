@@ -16,6 +16,7 @@ from datamodules.batching.loaders import EvaluationLoader, Share
 from datamodules.batching.sampler import Layerwise
 from zoo.module import GraphModule
 from zoo.outputs.pictures import MAX_POINTS, Picture, sample
+from zoo.tasks.lists import ListTask
 from zoo.tracking.colouring import colouring
 
 #: The pictures that every task has. Its others follow them.
@@ -26,6 +27,8 @@ MAX_ITEMS = 20_000
 
 def diagnose(model: GraphModule, data: GraphDataModule, tested: bool) -> dict[str, Picture]:
     """The pictures by name. Unless the run was `tested`, no test node or link is in them."""
+    if isinstance(model.task, ListTask) and model.task.recommender:
+        return {}  # It has no vectors, and its scores of different users cannot be compared.
     pictures, rows = {}, f"{data.dataset.structure.unit}s"
     for stage in ("test", "val") if tested else ("val",):
         items = data.examples.evaluation(stage)
