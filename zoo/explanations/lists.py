@@ -67,9 +67,7 @@ class Suggestion(Explanation):
 class ListExplainer(Explainer):
     task: ListTask
     part = "item"
-    guide = (
-        "A number is how much lower a suggestion's score would be without that item of the user's."
-    )
+    guide = "A number is how much a suggestion's score would fall without that item."
 
     def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
         super().__init__(model, data)
