@@ -28,7 +28,8 @@ def samples(model: GraphModule, data: GraphDataModule, stage: str) -> dict[str, 
     task = model.task
     if not (isinstance(task, ListTask) and ListExplainer.serves(model)):
         return None
-    if not (rounds := [each for each in data.rounds(stage) if len(each.users)]):
+    has_lists = task.always_ranks or data.rounds.items.start > 0
+    if not has_lists or not (rounds := [each for each in data.rounds(stage) if len(each.users)]):
         return None
     moment, known = rounds[-1], data.rounds("val")[0].past.sizes > 0
     score = task.held_out_scorer(partial(model._scored_vectors, data), data, moment)

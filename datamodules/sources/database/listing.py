@@ -60,7 +60,12 @@ def find_items(expression: Expression, entity: str, tables: dict[str, Rows]) -> 
     """For a column that is neither an id nor a link, a table of its values is added."""
     named, column = tables[expression.table], expression.listed
     assert column is not None
+    if named.name == entity:
+        raise UsageError(f"{column} is a column of {entity} itself. List one of its events.")
     events = _events(named, entity, tables)
+    if named.times is None and not named.schema.links:
+        # A link to its own values makes no event of it.
+        named.schema = replace(named.schema, static=True)
     found = np.arange(events.size)
     if named is not events:
         found = entity_of_each(events, named.name, None, tables)
