@@ -69,6 +69,14 @@ def one_duckdb():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def one_search_for_callbacks():
+    """Each new Trainer would read the entry points of all installed packages."""
+    from lightning.fabric.utilities import registry
+
+    registry.entry_points = cache(registry.entry_points)
+
+
+@pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ZOO_DATA_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["ZOO_KEY_FILE"] = str(tmp_path_factory.mktemp("key") / "signing.key")

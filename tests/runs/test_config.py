@@ -159,3 +159,37 @@ def test_text_stays_text_in_flags_and_saved_configs(text):
     Path("saved.yaml").write_text(yaml.safe_dump(config.stored()))
     arguments = resolve(["--config", "saved.yaml"]).stored()["data"]["init_args"]
     assert (arguments["target"], arguments["missing"], arguments["nodes"]) == (text, text, None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags"),
+    [
+        ({}, []),
+        ({"patience": "3", "model": {"hidden": "[8, 4]", "lr": 1, "l2": False}}, []),
+        ({"model": {"optimizer_args": {"eps": 0.1}, "consistency": 0}}, ["--trainer.devices=[0]"]),
+        ({"data": {"fanout": [3, 2], "split_seed": False}}, ["--trainer.max_epochs=2"]),
+        ({"trainer": {"logger": {"class_path": "CSVLogger", "init_args": {"save_dir": "a"}}}}, []),
+        ({}, ["--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=val/loss"]),
+        ({}, ["--trainer.callbacks=LearningRateMonitor"]),
+    ],
+)
+def test_skipping_the_defaults_gives_what_a_full_parse_does(settings, flags):
+    import copy
+
+    from jsonargparse import ArgumentError
+
+    from datamodules import Synthetic, UsageError
+    from zoo.config.lightning_cli import cli_for
+    from zoo.models import GCN
+
+    cli = cli_for(GCN, Synthetic)
+    try:
+        full = cli.parser.parse_object(copy.deepcopy(settings))
+        full = cli.parser.parse_args(flags, full, defaults=False)
+    except ArgumentError:
+        with pytest.raises(UsageError):
+            cli.parse(settings, flags)
+        return
+    parsed, dumped = cli.parse(settings, flags), cli.parser.dump(full, skip_unset=False)
+    assert parsed == full
+    assert repr(cli.plain(parsed)) == repr(yaml.safe_load(dumped))

@@ -1,11 +1,12 @@
 """LightningCLI for one model class and one data class, with one-line errors."""
 
+import copy
 import re
 from argparse import Action
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, NoReturn
 
 import yaml
@@ -27,6 +28,8 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
 }
+_GROUPS = ("model", "data", "trainer")
+_SCALARS = (type(None), int, float, str)
 
 
 def _load_value(text: str) -> Any:
@@ -115,11 +118,30 @@ class ZooCLI(LightningCLI):
 
     def parse(self, settings: Arguments, flags: list[str]) -> Namespace:
         """Typed values for `settings`, overridden by `flags`, with defaults for the rest."""
+        # The parser searches all flags for each value, which takes longer than a small run.
+        defaults = self._defaults[0]
+        changed = _beyond(defaults, settings)
+        keys = [*changed.keys(), *(flag[2:].partition("=")[0] for flag in flags)]
+        if all(key in defaults and not _names_class(defaults[key]) for key in keys):
+            with suppress(ArgumentError):
+                parsed = self._parse(changed.as_dict(), flags, defaults=False)
+                if not any(_names_class(parsed[key]) for key in keys):
+                    return defaults.clone().update(parsed)
         try:
-            parsed = self.parser.parse_object(settings)
-            return self.parser.parse_args(flags, parsed, defaults=False) if flags else parsed
+            return self._parse(settings, flags, defaults=True)
         except ArgumentError as error:
             raise UsageError(self._one_line(str(error))) from error
+
+    def _parse(self, settings: Arguments, flags: list[str], defaults: bool) -> Namespace:
+        parsed = self.parser.parse_object(settings, defaults=defaults)
+        return self.parser.parse_args(flags, parsed, defaults=False) if flags else parsed
+
+    @cached_property
+    def _defaults(self) -> tuple[Namespace, Arguments]:
+        """As parsed, and as plain values."""
+        with self.without_need_of(self.actions):
+            parsed = self.parser.parse_object({})
+        return parsed, self._dumped(parsed)
 
     @contextmanager
     def without_need_of(self, keys: Iterable[str]) -> Iterator[None]:
@@ -134,6 +156,12 @@ class ZooCLI(LightningCLI):
                 action.required = True
 
     def plain(self, parsed: Namespace) -> Arguments:
+        defaults, found = self._defaults[0], copy.deepcopy(self._defaults[1])
+        for key, value in self._dumped(_beyond(defaults, vars(parsed))).items():
+            found[key] = found.get(key, {}) | value if key in _GROUPS else value
+        return found
+
+    def _dumped(self, parsed: Namespace) -> Arguments:
         text = self.parser.dump(parsed, "yaml", skip_validation=True, skip_unset=False)
         return yaml.safe_load(text)
 
@@ -147,7 +175,9 @@ class ZooCLI(LightningCLI):
         assert cls is not None
         if group not in parsed:
             return cls(**objects)
-        only = self.parser.instantiate(Namespace({group: parsed[group]}), False)
+        only = Namespace({group: parsed[group]}).clone()
+        if _names_class(vars(only[group])):
+            only = self.parser.instantiate(only, False)
         return cls(**vars(only[group]) | objects)
 
     def _one_line(self, message: str) -> str:
@@ -163,6 +193,25 @@ class ZooCLI(LightningCLI):
         takes = "text; in a config file, put numbers in quotes" if only_text else takes
         hint = " Write a list as '[16,8]'." if "list[" in takes else ""
         return f"--{key[1]} {given}. It takes {takes}.{hint}"
+
+
+def _beyond(defaults: Namespace, settings: Arguments) -> Namespace:
+    """Those of the nested `settings` that are not simply at their defaults."""
+    found = Namespace()
+    for head, value in settings.items():
+        own = vars(value) if isinstance(value, Namespace) else value
+        named = {f"{head}.{k}": v for k, v in own.items()} if head in _GROUPS else {head: value}
+        for key, each in named.items():
+            if not isinstance(each, _SCALARS) or repr(each) != repr(defaults.get(key, ...)):
+                found[key] = each
+    return found
+
+
+def _names_class(value: Any) -> bool:
+    """Only a full parse fills in the defaults of a class, such as a callback."""
+    if isinstance(value, dict | list | tuple):
+        return any(map(_names_class, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Namespace)
 
 
 def type_name(action: Any) -> str:
