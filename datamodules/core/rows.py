@@ -1,5 +1,6 @@
 """The things to predict, whatever they are: nodes, a table's rows, or whole graphs."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -59,7 +60,8 @@ class Rows:
             return pa.array(np.arange(len(self)))
         if not self.kinds:
             return self.ids
-        return pc.replace_substring_regex(self.ids, "^[a-z]+:", "", max_replacements=1)
+        prefix = f"^({'|'.join(map(re.escape, self.kinds))}):"
+        return pc.replace_substring_regex(self.ids, prefix, "", max_replacements=1)
 
     @property
     def ranges(self) -> list[range]:
@@ -68,7 +70,7 @@ class Rows:
 
     @property
     def kind_numbers(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.ranges), dtype=np.int8), list(map(len, self.ranges)))
+        return np.repeat(np.arange(len(self.ranges), dtype=np.int16), list(map(len, self.ranges)))
 
     @property
     def predicted(self) -> range:

@@ -170,12 +170,14 @@ class Kinds(TypedDict, total=False):
     """The `names` of the kinds of node.
 
     In a `HeteroData` the features start with each kind's own, which have these `widths`, and each
-    of the `relations` is a source's kind, a name and a destination's kind.
+    of the `relations` is a source's kind, a name and a destination's kind. So many of those
+    features are `measured`, and not words or flags.
     """
 
     names: list[str]
     widths: list[int]
     relations: list[list[str]]
+    measured: int
 
 
 class Vectors(TypedDict, total=False):

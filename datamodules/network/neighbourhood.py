@@ -131,6 +131,8 @@ class Neighbourhoods:
         nodes[local] = named
         graph.edges = local[len(local) - graph.edges.size :].reshape(2, -1)
         graph.features = self._features(nodes, more)
+        if graph.node_type is not None:
+            graph.node_type = graph.node_type[nodes]
         sampler = self._sampler(graph, nodes, touched, changed)
         return Patch(sampler, local[: len(seeds)], np.where(nodes < self.size, nodes, -1))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy.sparse
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
@@ -62,6 +63,8 @@ class NetworkIntake(Intake):
         self.unknown_nodes = ["add" if self.rows.featureless else "error"]
         weight = graph.preprocessing.get("weight_key", "edge_weight")
         self.edge_columns = EdgeColumns(weight=None if graph.edge_weight is None else weight)
+        if graph.kinds:
+            self.keywords = ()  # A request cannot say of which kind a newcomer is.
         if needs.whole_graph:
             self.notes.append(
                 "This model needs the whole graph. Known nodes were computed once, and a request "
@@ -144,6 +147,9 @@ class NetworkIntake(Intake):
         graph.features = np.zeros((len(names), self.rows.features.shape[1]), np.float32)
         if names and (self.needs.features or self.data.wants.links):
             graph.features = self.node_features(new, inputs)
+            if self.graph.vectors:  # A newcomer has none.
+                graph.features = scipy.sparse.csr_array(graph.features)
+                graph.features.resize(len(names), self.rows.features.shape[1])
         graph.num_sources = len(new[0].ids)
         if self.graph.item_names is not None:
             graph.item_names = self.item_names(new[1]) or pa.nulls(len(new[1].ids), pa.string())
@@ -231,7 +237,7 @@ class NetworkIntake(Intake):
 
     def node_features(self, new: list[Newcomers], inputs: Mapping[str, Any]) -> Features:
         """In the order of their numbers. Any that follow from degrees may be left out."""
-        (own,), width = new, self.rows.features.shape[1]
+        (own,), width = new, self.rows.features.shape[1] - self.graph.vectors.get("count", 0)
         order, table = np.argsort(own.numbers), own.table
         if made_features.stored_plan(self.graph.preprocessing) == made_features.IDS:
             return made_features.from_ids(np.array(own.ids)[order]).features
@@ -254,6 +260,8 @@ class NetworkIntake(Intake):
         return {} if features is None else {"edge_attr": [0.0] * features.shape[1]}
 
     def inputs(self) -> dict[str, Any]:
+        if not self.keywords:
+            return super().inputs()
         kind, columns = self.predicted_kind, self.edge_columns
         name = str(len(self.rows)) if self.rows.ids is None else "newcomer"
         while self.indexes[kind].find([name])[0] >= 0:

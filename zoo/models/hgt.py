@@ -3,12 +3,14 @@
 import math
 from typing import Any, ClassVar
 
+from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.models.stacked import StackedModel, check_size
 from zoo.nn import Encoder, Layer
 from zoo.nn.typed import TypedAttention
-from zoo.values import Defaults, SearchSpace
+from zoo.shapes.base import Trial
+from zoo.values import Defaults, SearchSpace, Values
 
 
 class HGT(StackedModel):
@@ -25,6 +27,16 @@ class HGT(StackedModel):
     def __init__(self, heads: int = 4, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_range("--model.heads", heads, at_least=1, at_most=256)
+
+    @classmethod
+    def trials(cls, data: GraphDataModule) -> list[Trial]:
+        return [Trial("HGT", "HGT", {})] if data.spec.kinds else []
+
+    def suggested(self, spec: GraphSpec) -> Values:
+        settings = super().suggested(spec)
+        if settings.get("norm") == "none" and spec.class_names and not self._without_norm:
+            settings["norm"] = "layer"
+        return settings
 
     def starts_linear(self, spec: GraphSpec) -> bool:
         return True

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError, check_range
 from zoo.aggregators import Mean, Sum
@@ -10,6 +11,7 @@ from zoo.models.stacked import StackedModel, check_size
 from zoo.nn import Encoder, Layer
 from zoo.nn.typed import RelationalConv
 from zoo.registry import AGGREGATORS
+from zoo.shapes.base import Trial
 from zoo.values import SearchSpace
 
 
@@ -39,6 +41,10 @@ class RGCN(StackedModel):
             raise UsageError("The aggregator must be a name or a class path.")
         self._aggregator = AGGREGATORS.load(aggregator)
         self.remember(aggregator=AGGREGATORS.find(aggregator).name)
+
+    @classmethod
+    def trials(cls, data: GraphDataModule) -> list[Trial]:
+        return [Trial("RGCN", "RGCN", {})] if data.spec.relation_names else []
 
     def starts_linear(self, spec: GraphSpec) -> bool:
         return spec.sparse_features

@@ -45,6 +45,10 @@ class NetworkShape(Shape):
         spec, profile = self.spec, self.spec.profile
         shape: Values
         words = spec.num_features - len(spec.scaling.get("measured", ()))
+        words -= spec.kinds.get("measured", 0) + spec.vectors.get("count", 0)
+        if spec.vectors and profile["labels"] < FEW_LABELS:
+            # Dropping a node's one input drops its whole vector, which only words can make up for.
+            return {"degree_features": False, "lr": 0.005, "input_dropout": 0.5 * (words > WIDE)}
         if profile["wide"] and profile["labels"] < FEW_LABELS and words > WIDE:
             # Each model's own defaults were made for a few labels on bags of words.
             return {"degree_features": False}

@@ -88,6 +88,8 @@ def read_hetero(
     sizes = list(zip(names, counts, widths, strict=True))
     shown = (f"{count:,} {each} ({width or 'no'} features)" for each, count, width in sizes)
     sources = [f"{each}.x{i}" for each, _, width in sizes for i in range(width)]
+    triples = list(map(list, relations))
+    measured = sum(len(each.get("measured", ())) for each in scalings.values())
     stored = {"target": target, "target_kind": kind or None, "scalings": scalings}
     return replace(
         graph,
@@ -99,7 +101,7 @@ def read_hetero(
         features_from_edges=not given,
         featureless=np.repeat(np.equal(widths, 0), counts),
         node_type=node_type,
-        kinds=Kinds(names=names, widths=widths, relations=list(map(list, relations))),
+        kinds=Kinds(names=names, widths=widths, relations=triples, measured=measured),
         node_ids=pa.array(f"{each}:{i}" for each, count, _ in sizes for i in range(count)),
         preprocessing=graph.preprocessing | stored,
         notes=[f"Nodes: {', '.join(shown)}", *graph.notes],

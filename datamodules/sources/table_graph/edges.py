@@ -16,6 +16,7 @@ from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.table import Column, Table, among, as_mask, counted, matches, quoted
 
 _SAMPLE = 1000
+_TRIPLES = (("head", "relation", "tail"), ("subject", "predicate", "object"))
 _SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"]
 
 
@@ -41,6 +42,7 @@ class EdgeList:
     time: np.ndarray | None = None
     features: Sequence[Column] = ()
     dated: bool = False
+    relation: Column | None = None
 
 
 def edge_list(
@@ -51,6 +53,7 @@ def edge_list(
     ids: pa.Array | None,
     notation: Notation,
     features: Sequence[str] = (),
+    relation: str | None = None,
 ) -> EdgeList:
     """`remembered` are a trained model's columns, and `ids` those of the node table.
 
@@ -62,7 +65,7 @@ def edge_list(
             "If its cells are separated in an unusual way, set --data.delimiter."
         )
     if table.names is None:
-        asked = [*vars(wanted).values(), *vars(remembered).values(), *features]
+        asked = [*vars(wanted).values(), *vars(remembered).values(), *features, relation]
         table = with_any_header(table, asked, header, ids)
     if table.names is None:
         named, notes = False, ["  no header: the first row is an edge"]
@@ -89,9 +92,8 @@ def edge_list(
         # Only a split reads the times, so a trained model can predict from edges without any.
         wanted = wanted if table.numbered(wanted.time) is not None else replace(wanted, time=None)
     remembered = replace(remembered, time=None)
-    given = {
-        role: locate(name, f"--data.{role}_column") for role, name in vars(wanted).items() if name
-    }
+    roles = vars(wanted) | {"relation": relation}
+    given = {role: locate(name, f"--data.{role}_column") for role, name in roles.items() if name}
     # An endpoint keeps its trained role wherever its name survives, even if the other's does not.
     for role, name in vars(remembered).items():
         if (
@@ -110,8 +112,8 @@ def edge_list(
     for role in ("source", "destination"):
         if role not in given and free:
             given[role] = free.pop(0)
-    if len(set(given.values())) < 2 + bool(wanted.weight) + bool(wanted.time):
-        role = "time" if wanted.time else "weight"
+    if len(set(given.values())) < 2 + bool(wanted.weight) + bool(wanted.time) + bool(relation):
+        role = "relation" if relation else "time" if wanted.time else "weight"
         raise UsageError(
             f"The endpoints and the {role} in {table.origin} need a column each. "
             f"Check --data.source_column, --data.destination_column and --data.{role}_column."
@@ -133,13 +135,18 @@ def edge_list(
         time, dated = read_times(columns["time"], notation)
         span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
         notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
+    if (relations := columns.pop("relation", None)) is not None:
+        relations = replace(relations, values=notation.labels(relations))
+        relations.refuse(as_mask(relations.values.is_null()), "is empty. Name a relation.")
+        notes.append(f"  typed by column {quoted(relations.name)}")
     if remembered.source and any(table.find(n) is table.numbered(n) is None for n in features):
         features = ()
     chosen = [locate(name, "--data.edge_features") for name in features]
     _check_features(table, chosen, (given["source"], given["destination"]))
     if unused := [table.column(index).name for index in free if index not in chosen]:
         shown = ", ".join(map(quoted, unused[:10]))
-        notes.append(f"  not used: {shown} (see --data.weight_column and --data.edge_features)")
+        flags = "--data.weight_column, --data.relation_column and --data.edge_features"
+        notes.append(f"  not used: {shown} (see {flags})")
     if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
         notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
     if ids is None and pc.any(pc.match_substring(destination.values, " #")).as_py():
@@ -151,9 +158,14 @@ def edge_list(
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
     notes += table.skipped()
     inputs = [table.column(index) for index in chosen]
-    return EdgeList(
-        source, destination, weight, names, notes, unused, table.bipartite, time, inputs, dated
-    )
+    more = time, inputs, dated, relations
+    return EdgeList(source, destination, weight, names, notes, unused, table.bipartite, *more)
+
+
+def relation_of_triples(table: Table) -> str | None:
+    """The middle column's name, if the table is one of triples, as N-Triples are."""
+    names = table.names or table.row(0)
+    return names[1] if tuple(str(name).lower() for name in names) in _TRIPLES else None
 
 
 def _has_zero(table: Table, ids: pa.Array | None) -> bool:

@@ -20,6 +20,7 @@ class GraphEncoding(RelationalEncoding):
     link_split: The edge column that splits the links.
     graph_columns: With a target per graph, the encoder of the graphs' table.
     graph_digests: Of the nodes and edges, and of the graphs' table, as they were in training.
+    relation_column: The edge column that gives the edges their types.
     """
 
     edge_columns: EdgeColumns = EdgeColumns()
@@ -33,6 +34,7 @@ class GraphEncoding(RelationalEncoding):
     edge_features: list[AnyColumn] = Field(default_factory=list)
     graph_columns: TableEncoder | None = None
     graph_digests: list[str] | None = None
+    relation_column: str | None = None
 
     @property
     def is_relational(self) -> bool:

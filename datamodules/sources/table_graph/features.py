@@ -42,7 +42,7 @@ class NodeEncoder(TableEncoder):
     """
 
     vocabulary: list[str] | None = None
-    structure: Literal["ids"] | list[Standardiser] | None = None
+    structure: Literal["ids", "learned"] | list[Standardiser] | None = None
     kinds: "list[NodeEncoder] | None" = Field(default=None, alias="sides")
     sparse: bool | None = None
 
@@ -61,8 +61,8 @@ class NodeEncoder(TableEncoder):
                 f"The nodes have {width:,} features, and the limit is {MAX_FEATURES:,}. {_FEWER}"
             )
         if width == 0 and not encoder.kinds:
-            encoder.structure = "ids"
-            if not training.for_links:
+            encoder.structure = "learned" if raw.learns_vectors else "ids"
+            if not (training.for_links or raw.learns_vectors):
                 profile = _degree_profile(raw, directed, training.visible)
                 encoder.structure = [Standardiser.of(each[training.nodes]) for each in profile.T]
         return encoder
@@ -99,6 +99,8 @@ class NodeEncoder(TableEncoder):
             encoded.add(block, "tokens", *notes)
         if self.structure == "ids":
             encoded.add(*_from_ids(raw.nodes))
+        elif self.structure == "learned":
+            encoded.add(np.ones((raw.nodes.size, 1), np.float32), "constant")
         elif self.structure:
             encoded.add(*made_features.from_degrees(_degree_profile(raw, directed), self.structure))
         width = len(encoded.sources)

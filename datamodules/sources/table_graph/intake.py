@@ -46,6 +46,7 @@ class TableIntake(NetworkIntake):
         self.keywords = (*self.node_keywords, "edges", *tokens)
         listed = (getattr(data, name) is not None for name in self.node_keywords)
         self.unknown_nodes = [data.unknown_nodes if each else "add" for each in listed]
+        self.relation_column = encoding.relation_column or self.relation_column
 
     def date(self) -> str | None:
         """That of the latest edge, as the notes give it, if edges have times."""
@@ -154,6 +155,8 @@ class GraphsIntake(Intake):
         graph, ends = {self.data.graph_column: "new graph"}, encoding.edge_columns
         edge = {ends.source: "a", ends.destination: "b", **graph}
         edge |= {ends.weight: 1.0} if ends.weight else {}
+        if encoding.relation_column:
+            edge[encoding.relation_column] = self.data.spec.relation_names[0]
         tables = {"edges": [edge | TableEncoder(columns=encoding.edge_features).example()]}
         if encoding.id_column is not None:
             cells = graph | encoding.features.example()

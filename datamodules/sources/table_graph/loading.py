@@ -5,12 +5,18 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph import bipartite, link_split
 from datamodules.sources.table_graph.checks import ask_about_two_kinds
-from datamodules.sources.table_graph.edges import EdgeColumns, EdgeList, edge_list
+from datamodules.sources.table_graph.edges import (
+    EdgeColumns,
+    EdgeList,
+    edge_list,
+    relation_of_triples,
+)
 from datamodules.sources.table_graph.encoding import GraphEncoding
 from datamodules.sources.table_graph.inputs import read_bipartite_tables, read_tables
 from datamodules.sources.table_graph.likely_ends import items_lead
@@ -22,7 +28,7 @@ from datamodules.tables.columns.ids import node_ids, padded_alike
 from datamodules.tables.columns.tokens import read_tokens
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect
-from datamodules.tables.files.table import Table, counted, folded, quoted
+from datamodules.tables.files.table import Table, counted, folded, positions, quoted
 from datamodules.tables.raw import RawTable, with_names, with_rows
 
 NODE_COLUMNS = ("target", "id_column", "features", "categorical", "text", "split_column")
@@ -43,6 +49,7 @@ class Options(Protocol):
     source_column: str | None
     destination_column: str | None
     weight_column: str | None
+    relation_column: str | None
     time_column: str | None
     graph_column: str | None
     split_column: str | None
@@ -110,10 +117,19 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
         source, destination = padded_alike(edges.source, edges.destination)
         edges = replace(edges, source=source, destination=destination)
     edges = members.edges(edges) if members else edges
+    # Triples name their own nodes, and a node table then labels a few of them.
+    adds = options.unknown_nodes == "error" and edges.relation and relation_of_triples(edge_table)
     del edge_table  # Frees the columns that are not used.
     heading = encoding.id_column if table and options.node_header is None else None
     origin = table.origin if table else ""
-    numbering = number_nodes(edges, ids, origin, options.unknown_nodes, heading or "")
+    numbering = number_nodes(
+        edges, ids, origin, "add" if adds else options.unknown_nodes, heading or ""
+    )
+    if adds and table and not np.isin(numbering.input_order[: len(table)], numbering.edges).any():
+        raise UsageError(
+            f"No id of {origin} is in a triple, such as {quoted(edges.source.values[0])}. Write "
+            "the ids alike, or set --data.id_column."
+        )
     table = table and numbering.aligned(table)
     nodes = RawTable(table=table, notation=notation, taken=taken, ids=numbering.ids)
     if options.fitted is None and not options.kinds_given:
@@ -174,7 +190,12 @@ def _joined(
     of_edges = RawTable(table=table if names else None, notation=nodes.notation)
     time = numbering.of_kept(edges.time)
     raw = RawGraph(numbering, nodes, of_edges, time, edges.unused, notes, warnings)
-    return replace(raw, edges_have_dates=edges.dated)
+    raw.edges_have_dates = edges.dated
+    if edges.relation is not None:
+        relations = pc.unique(edges.relation.values).sort()
+        raw.edge_type = numbering.of_kept(positions(edges.relation.values, relations))
+        raw.relation_names = relations.to_pylist()
+    return raw
 
 
 def _edge_list(
@@ -203,6 +224,9 @@ def _edge_list(
         features += [n for n in labels if not options.fitted or folded(n) in map(folded, names)]
     parts = link_split.column_of(options, table, features, encoding.link_split)
     ends = options.source_column, options.destination_column
+    relation = options.relation_column or encoding.relation_column
+    if not (relation or options.fitted or encoding.is_relational or features or any(ends)):
+        relation = relation_of_triples(table)
     wanted, header = EdgeColumns(*ends, options.weight_column, time), options.edge_header
     edges = edge_list(
         table,
@@ -212,9 +236,12 @@ def _edge_list(
         ids,
         encoding.remembering(options.notation),
         features + parts,
+        relation,
     )
     if parts or encoding.link_split:
         encoding.link_split = edges.features[-1].name if parts and edges.features else None
+    if edges.relation is not None:
+        encoding.relation_column = edges.relation.name
     encoding.edge_columns = edges.columns
     return edges
 

@@ -15,6 +15,7 @@ from datamodules.collection.structure import Collection
 from datamodules.core.graph import Graph
 from datamodules.core.input_hashes import INPUTS
 from datamodules.errors import UsageError, check_choice
+from datamodules.fitting import typed
 from datamodules.network.structure import Network
 from datamodules.relational.structure import Relational
 from datamodules.sources.database.columns import read_relational
@@ -74,6 +75,8 @@ class TableGraph(LabelledTables):
         graph_column: For many graphs, the node column that names each node's graph.
         graphs: A table with a row for each graph, which holds the target and further features.
         group_repeats: Keep the repeats of a graph in one part of the split.
+        relation_column: The edge column that gives each edge its type, for models such as RGCN.
+            By default none, or the middle one of triples.
     """
 
     path_arguments = ("edges", "nodes", "tokens", "destination_nodes", "graphs")
@@ -111,9 +114,10 @@ class TableGraph(LabelledTables):
         graph_column: str | None = None,
         graphs: Source | None = None,
         group_repeats: bool = True,
+        relation_column: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.edge_target = _name(edge_target)
+        self.edge_target, self.relation_column = _name(edge_target), _name(relation_column)
         self.graph_column, self.graphs = _name(graph_column), graphs
         self.group_repeats = group_repeats
         self.split_column, self.time_column = _name(split_column), _name(time_column)
@@ -242,6 +246,7 @@ class TableGraph(LabelledTables):
         if own_node_file or raw.tokens is not None:
             graph.summaries = (graph.summaries or {}) | {INPUTS: sketches(raw, own_node_file)}
         if graphs:
+            graph = typed(graph, self, self.fitted)
             return stages.encode_collection(graphs, of_graphs, encoding, graph)
         if raw.graphs:
             graph.shown = {"graph_id": raw.graphs.ids.take(raw.graphs.of_node)}
@@ -252,6 +257,11 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "--data.tokens does not go with --data.edge_target or a time of nodes. Put the "
                 "words in a node column, and name it in --data.text."
+            )
+        if self.relation_column:
+            raise UsageError(
+                "--data.relation_column does not go with --data.edge_target or a time of nodes. "
+                "Name the column in --data.edge_features."
             )
         choice = self._choice(raw.nodes)
         if self.fitted is None:
@@ -308,6 +318,8 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "The model was trained without weights. Leave --data.weight_column out."
             )
+        if self.relation_column and not encoding.relation_column:
+            raise UsageError("The model knows no relations. Leave --data.relation_column out.")
         known = [folded(column.name) for column in encoding.edge_features]
         for name in [] if self._is_relational else column_names(self.edge_features):
             # A position, or a name with a comma or a type in it, is stored in another spelling.
@@ -323,7 +335,7 @@ class TableGraph(LabelledTables):
             raise UsageError(
                 "bipartite, time_column and edge_target need an edge table, and not a PyG Data."
             )
-        for name in (*NODE_COLUMNS, "nodes", "tokens", "graph_column"):
+        for name in (*NODE_COLUMNS, "nodes", "tokens", "graph_column", "relation_column"):
             if getattr(self, name) is not None:
                 raise UsageError(f"A PyG Data brings its own x, y and masks. Leave {name} out.")
         stacked = np.ndim(getattr(self.edges, "train_mask", 0)) == 2

@@ -34,6 +34,7 @@ class Numbering:
     ids: Sorted, within each kind of node.
     input_order: The node number of each row of the node table, then of each added node.
     kept: Which rows of the edge table are among `edges`, if not all.
+    added: How many nodes the node table lacks.
     """
 
     ids: pa.Array
@@ -42,6 +43,7 @@ class Numbering:
     weight: np.ndarray | None
     notes: list[str]
     kept: np.ndarray | None = None
+    added: int = 0
 
     def of_kept(self, values: np.ndarray | None) -> np.ndarray | None:
         """A value for each row of the edge table, as one for each of `edges`."""
@@ -227,7 +229,10 @@ def number_ends(
     number[by_id] = np.arange(len(ids), dtype=np.int32)
     for end in rows:
         end[:] = number[end]
-    return Numbering(ids.take(by_id), number[:-1].astype(np.int64), rows, None, notes)
+    lacking = 0 if listed is None else len(ids) - len(listed)
+    return Numbering(
+        ids.take(by_id), number[:-1].astype(np.int64), rows, None, notes, None, lacking
+    )
 
 
 def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:

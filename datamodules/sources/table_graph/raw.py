@@ -23,6 +23,7 @@ class RawGraph:
     unused: The other columns of the edge table.
     kinds: Both kinds of node, if there are two.
     graphs: The graphs, if the nodes fall into several.
+    edge_type, relation_names: As in a `Graph`.
     """
 
     numbering: Numbering
@@ -37,6 +38,8 @@ class RawGraph:
     tokens: Tokens | None = None
     edges_have_dates: bool = False
     edge_part: np.ndarray | None = None
+    edge_type: np.ndarray | None = None
+    relation_names: list[str] | None = None
 
     def without_weight_zero(self) -> "RawGraph":
         """An item that was shown and not clicked is no link, though both nodes stay."""
@@ -50,8 +53,14 @@ class RawGraph:
             numbering=replace(old, edges=old.edges[:, keep], weight=old.weight[keep]),
             edges=replace(self.edges, table=table and table.keeping(keep)),
             edge_time=None if self.edge_time is None else self.edge_time[keep],
+            edge_type=None if self.edge_type is None else self.edge_type[keep],
             notes=[*self.notes, f"  no links: {counted(int((~keep).sum()), 'row')} of weight 0"],
         )
+
+    @property
+    def learns_vectors(self) -> bool:
+        """Whether nodes without features get them. Those of held-out graphs would be untrained."""
+        return self.edge_type is not None and self.graphs is None
 
     def nodes_have(self, name: str) -> bool:
         return self.nodes.has(name) or any(kind.has(name) for kind in self.kinds)

@@ -72,7 +72,7 @@ def _repeats(
         raw.graphs.of_node,
         numbering.edges,
         row_hashes(nodes.size, cells),
-        row_hashes(numbering.edges.shape[1], [numbering.weight, *of_edges]),
+        row_hashes(numbering.edges.shape[1], [numbering.weight, raw.edge_type, *of_edges]),
         data.direction != "undirected",
     )
 
@@ -128,6 +128,9 @@ def encode(raw: RawGraph, labels: Labels, encoding: GraphEncoding, directed: boo
     graph.notes = [*raw.notes, *_node_notes(raw), *encoded.notes]
     graph.summaries = encoder.graph_summaries(raw)
     graph.item_names = names_of(raw.kinds[1]) if raw.kinds else None
+    graph.edge_type, graph.relation_names = raw.edge_type, raw.relation_names
+    if raw.learns_vectors:
+        graph.featureless = _featureless(raw, encoder)
     graph = labels.given_to(graph)
     if raw.edges.table is not None:
         _encode_edges(raw.edges, TableEncoder(columns=encoding.edge_features), graph)
@@ -167,6 +170,15 @@ def _without_features(raw: RawGraph) -> Graph:
         edge_time=raw.edge_time,
         edge_part=raw.edge_part,
     )
+
+
+def _featureless(raw: RawGraph, encoder: NodeEncoder) -> np.ndarray:
+    """Those of a table without features, and those that only the edges name."""
+    mask = np.full(raw.nodes.size, bool(encoder.structure))
+    for kind, own in zip(raw.kinds, encoder.kinds or (), strict=False):
+        mask[kind.start : kind.start + kind.size] = not own.columns
+    mask[raw.numbering.input_order[len(mask) - raw.numbering.added :]] |= raw.tokens is None
+    return mask
 
 
 def _node_notes(raw: RawGraph) -> list[str]:
