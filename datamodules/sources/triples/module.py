@@ -21,8 +21,9 @@ from datamodules.tables.files.reader import Dialect, check_encoding, existing_fi
 from datamodules.tables.files.table import Table, as_mask, counted, quoted
 from datamodules.tables.split_column import names_parts, split_from_column
 
-_OPTIONS = {"task", "split", "split_index", "split_seed", "val_size", "test_size", "log_target"}
-_OPTIONS |= {"batch_size", "negatives", "fanout", "accept_drift", "all_new", "adapt", "scaling"}
+_OPTIONS = {"task", "split", "split_index", "split_seed", "val_size", "test_size", "batch_size"}
+_OPTIONS |= {"negatives", "fanout", "accept_drift", "all_new", "allow_unused"}
+_OPTIONS |= {"adapt", "scaling", "log_target"}  # Every run stores a value for these.
 
 
 class Triples(GraphDataModule):
