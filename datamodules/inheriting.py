@@ -54,6 +54,7 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
         **{name: getattr(head, name) for name in _OF_THE_HEAD},
         task=earlier.task if keeps_head and not (fresh.task or wanted.pairs) else new.task,
         num_nodes=new.num_nodes,
+        hide_links=new.hide_links,
         preprocessing={k: v for k, v in earlier.preprocessing.items() if k not in _OF_THE_DATA}
         | {k: v for k, v in new.preprocessing.items() if k in _OF_THE_DATA},
         profile=profile,

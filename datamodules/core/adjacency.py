@@ -129,4 +129,5 @@ class Adjacency:
         shown = np.zeros(self.num_nodes, dtype=bool)
         shown[nodes] = True
         kept = self.keeping(shown[self.cols] & np.repeat(shown, np.diff(self.indptr)))
-        return replace(kept, events=self.events and self.events.among(nodes))
+        kept.events = self.events and self.events.keeping(shown[self.events.edges].all(axis=0))
+        return kept

@@ -36,8 +36,7 @@ class Events:
         signs = np.asarray(graph.features) if made else None
         return cls(graph.edges[:, only], graph.edge_time[only], graph.num_nodes, signs)
 
-    def among(self, nodes: np.ndarray) -> "Events":
-        keep = np.isin(self.edges, nodes).all(axis=0)
+    def keeping(self, keep: np.ndarray) -> "Events":
         return replace(self, edges=self.edges[:, keep], times=self.times[keep])
 
     @cached_property

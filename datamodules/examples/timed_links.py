@@ -7,6 +7,7 @@ import numpy as np
 from datamodules.base import GraphDataModule
 from datamodules.batching.examples import Items
 from datamodules.batching.sampler import Sampler
+from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.examples.link_splits import adjacency_before
 from datamodules.examples.links import HeldOutLinks
@@ -23,9 +24,11 @@ class TimedLinks(HeldOutLinks):
     """A step stands at one moment. It sees the events before it, and scores the next links."""
 
     def __init__(self, data: GraphDataModule) -> None:
-        if data.split != "time" and not data.provenance.holds_nothing_out:
+        in_time = data.split == "time" or data.provenance.holds_nothing_out
+        if not in_time or data.wants.examples != LINKS.examples or data.pairs in ("walk", "khop"):
             raise UsageError(
-                "The model reads each node's earlier events, so it needs --data.split time."
+                "The model reads each node's earlier events, so it needs --data.task link and "
+                "--data.split time, without --data.pairs. Or train one with --model.activity false."
             )
         super().__init__(data)
         if not data.dataset.rows.featureless:
@@ -61,8 +64,6 @@ class TimedLinks(HeldOutLinks):
         ]
 
     def num_steps(self) -> int:
-        if not self._trains_on_links:
-            raise UsageError("--model.activity learns from links. Leave --data.pairs out.")
         check_unbiased(self.data, "adjacency")
         most = max(len(links) for _, links in self._moments)
         return len(self._moments) * -(-most // self.batch_size)

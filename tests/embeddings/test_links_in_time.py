@@ -90,6 +90,15 @@ def test_it_follows_the_active_ones_and_predicts_from_the_very_end(cli, events):
     assert zoo.predict("run", pairs="pairs.csv").score[0] != pytest.approx(before, abs=0.1)
     assert len(zoo.predict("run", top_k=2)) == 400
 
+    # An explanation takes away all events with one partner, as a file without them would.
+    why = zoo.explain("run", nodes=[150]).query("kind == 'item'").iloc[0]
+    Path("pairs.csv").write_text(f"source,target\n150,{why.suggestion}\n")
+    now, whole = zoo.predict("run", pairs="pairs.csv").score[0], pd.read_csv("events.csv")
+    between = whole[["source", "target"]].apply(set, axis=1) == {150, int(why["name"])}
+    whole[~between].to_csv("events.csv", index=False)
+    then = zoo.predict("run", pairs="pairs.csv").score[0]
+    assert abs(now - then) == pytest.approx(why.importance, abs=1e-3)
+
     events.drop(columns="time").to_csv("untimed.csv", index=False)
     predict = ["predict", "--ckpt_path", "run", "--output", "out.csv"]
     assert "edges' times" in cli(*predict, "--data.edges", "untimed.csv", expect=2).stderr

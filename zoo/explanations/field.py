@@ -83,6 +83,9 @@ class Field:
         keep = np.ones(len(self._nearby.cols), dtype=bool)
         keep[places[np.isin(ends, others)]] = False
         adjacency = self._nearby.keeping(keep)
+        if self.needs.activity and (events := self.sampler.adjacency.events):
+            between = (events.edges == self.nodes[0]) & np.isin(events.edges[::-1], others)
+            adjacency.events = events.keeping(~between.any(axis=0))
         # The blocks are cut and not drawn again, so that a sample of neighbours stays the same.
         gone, own = as_tensor(np.isin(self.inputs, others)), int(self._rows[0])
         degrees = as_tensor(adjacency.degrees[self.inputs])

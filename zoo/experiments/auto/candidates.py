@@ -90,6 +90,7 @@ def _pair_networks(data: GraphDataModule) -> list[Trial]:
     if data.spec.forecasts_links:
         # A vector for each node would only remember who used to be active.
         first, others = sage, [Trial("GraphSAGE, less dropout", "GraphSAGE", {"dropout": 0.2})]
+        others.append(Trial("GCN, without times", "GCN", {"activity": False}))
     else:
         first, others = gcn, [sage, *(Trial(name, name, {}) for name in ("DeepWalk", "LightGCN"))]
     found += [first] + [Trial("GATv2", "GATv2", {})] * bool(data.spec.num_edge_features)
