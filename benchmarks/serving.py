@@ -2,7 +2,8 @@
 
 python benchmarks/serving.py OUTPUT --cdnow CDNOW_master.txt.gz [--seconds 60]
 
-Both sides of the ratio have the model and the data loaded, and one thread. The server is
+A predictor scores this few customers once, as it loads; with a time or with new rows it computes
+the answer anew. All sides have the model and the data loaded, and one thread. The server is
 `zoo serve` in a process of its own. Its memory is read from /metrics, which needs Linux. Finished
 runs in OUTPUT are kept.
 """
@@ -54,6 +55,7 @@ def ratios(run: Path, ids: list[str], seconds: float) -> None:
     sides = {
         "everyone": lambda: predictor._responder.table().to_pandas(),  # As `zoo predict` does.
         "one customer": lambda: predictor.predict([random.choice(ids)]),
+        "one at a given time": lambda: predictor.predict([random.choice(ids)], at="1998-07-01"),
         "one with a new purchase": lambda: predictor.predict(**purchase(random.choice(ids))),
         "a new customer": lambda: predictor.predict(**purchase("new")),
     }

@@ -50,10 +50,13 @@ class Links(NamedTuple):
         elif ties is not None:
             order = np.lexsort((*(each[keep] for each in ties), times, owners))
         else:
-            # The last few stand for all, so they must not be those at the end of a file.
-            mixed = rows.astype(np.uint32) * np.uint32(2654435761)
-            order = np.lexsort((mixed if (times == ALWAYS).all() else times, owners))
+            order = np.lexsort((scattered(rows) if (times == ALWAYS).all() else times, owners))
         return cls(np.concatenate([[0], np.cumsum(sizes)]), rows[order], times[order])
+
+
+def scattered(rows: np.ndarray) -> np.ndarray:
+    """Keys for undated links. The last few stand for all, so they must not be a file's last."""
+    return rows.astype(np.uint32) * np.uint32(2654435761)
 
 
 @kernel()

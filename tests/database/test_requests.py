@@ -188,7 +188,7 @@ def test_a_mistake_is_named(asked, request_, cause):
 def test_a_large_neighbourhood_is_refused(asked):
     predictor = asked[1]
     with pytest.raises(UsageError, match="max_neighbourhood"):
-        predictor.predict(asked[2]["orders"].nlargest(100, "date").customer_id)
+        predictor.predict(asked[2]["orders"].nlargest(100, "date").customer_id, at="latest")
 
 
 @given(st.lists(st.integers(0, 5)), st.lists(st.integers(0, 99)), st.booleans())

@@ -27,6 +27,9 @@ from datamodules.tables.files.table import Table, quoted
 from datamodules.tables.id_index import all_found
 from datamodules.tables.intake import Intake, Limits, Scene
 
+# Scoring this many takes about a second, and then each costs a look-up.
+_SCORED_AT_ONCE = 100_000
+
 
 class DatabaseIntake(Intake):
     """`rows` maps tables to their new rows, and `nodes` are those of the table to predict."""
@@ -43,12 +46,15 @@ class DatabaseIntake(Intake):
         self.tables = {name: Known(rows, encoders[name], raw) for name, rows in raw.tables.items()}
         self.target, self.presence = raw.target.name, Presence(raw, raw.target)
         self.now = float(self.subjects.times.max())
+        self.computes_once = len(self.rows) <= _SCORED_AT_ONCE
         if self.encoding.question:
             self.keywords += ("at",)
         else:
             self.tables[self.target].index = self.indexes[0]
 
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
+        if ids and self.computes_once and not inputs and self.indexes[0].find(ids).min() >= 0:
+            return super().scene(ids, inputs)
         raw, old = self.raw, self.windows.tables
         new = NewRows(raw, self.tables, given := self.given(inputs))
         if ids is None:
@@ -58,15 +64,11 @@ class DatabaseIntake(Intake):
         rows, order = np.unique(asked, return_inverse=True)
         links, features = grown_links(new, old.schema["fanout"]), list[Any](old.features)
         for name, each in new.tables.items():
-            place, encoded = (
-                list(raw.tables).index(name),
-                encode_table(each, self.encoding.tables[name]),
-            )
-            features[place] = Inserted(features[place], encoded.features)
+            place, encoder = list(raw.tables).index(name), self.encoding.tables[name]
+            features[place] = Inserted(features[place], encode_table(each, encoder).features)
         times = self._times(new, links, rows, inputs.get("at"))
-        tables = replace(
-            old, features=features, links=links, subjects=rows, times=times, ranks=rows
-        )
+        tables = replace(old, features=features, links=links, times=times)
+        tables.subjects = tables.ranks = rows
         named = Rows(np.empty((len(rows), 0)), ids=new.ids(self.target, rows), input_order=order)
         named.id_name, named.shown = self.rows.id_name, self._shown(new, rows, times)
         sampler = RelationalSampler(GrownWindows(self.windows, tables), named.features)
@@ -82,33 +84,27 @@ class DatabaseIntake(Intake):
         """That of the latest row."""
         if not (times := [each.last[0] for each in self.tables.values() if len(each.last)]):
             return super().date()
-        return shown_time(max(times), any(each.dates for each in self.tables.values())).replace(
-            " ", "T"
-        )
+        dates = any(each.dates for each in self.tables.values())
+        return shown_time(max(times), dates).replace(" ", "T")
 
     def given(self, inputs: Mapping[str, Any]) -> dict[str, Table]:
         frames = inputs.get("rows", {})
         if not isinstance(frames, Mapping):
             raise UsageError(f"--rows maps tables to their new rows, as {{{self.target!r}: ...}}.")
         frames = {check_choice("A table of --rows", n, self.tables): x for n, x in frames.items()}
-        if (
-            "nodes" in inputs
-            and frames.setdefault(self.target, inputs["nodes"]) is not inputs["nodes"]
-        ):
-            raise UsageError(
-                f"Give the new rows of {self.target} as --nodes or in --rows, not both."
-            )
+        if "nodes" in inputs and self.target in frames:
+            raise UsageError(f"Both --nodes and --rows hold rows of {self.target}. Give one.")
+        frames |= {self.target: inputs["nodes"]} if "nodes" in inputs else {}
         return {name: self.table(frame, name) for name, frame in frames.items() if has_rows(frame)}
 
     def _concerned(self, new: NewRows, given: dict[str, Table]) -> np.ndarray:
         """The new rows of the table to predict, or else the rows of it that new rows link to."""
         if self.target in given:
             return self.raw.target.size + np.arange(len(given[self.target]))
-        links = (
-            (rows, *link) for rows in new.tables.values() for link in rows.schema.links.items()
-        )
-        linked = [rows.links[column] for rows, column, other in links if other == self.target]
-        found = pd.unique(np.concatenate([[-1], *linked]))[1:]
+        linked = [np.array([-1])]
+        for rows in new.tables.values():
+            linked += [rows.links[c] for c, x in rows.schema.links.items() if x == self.target]
+        found = pd.unique(np.concatenate(linked))[1:]
         if len(found) == 0:
             raise UsageError(f"Say which rows of {self.target} to predict for, as --ids.")
         return found
@@ -175,8 +171,9 @@ class DatabaseIntake(Intake):
             first = map(rows.table.taking(np.zeros(1, int)).column, known.needed)
             keys = {each.name: each.text[0].as_py() for each in first if each.name not in cells}
             new = {rows.schema.id: ids[name]}
-            new |= {column: ids[x] for column, x in known.links.items() if x in ids and x != name}
-            if rows.schema.time:
+            links = {c: x for c, x in known.links.items() if c not in rows.schema.composites}
+            new |= {column: ids[x] for column, x in links.items() if x in ids and x != name}
+            if rows.schema.time and len(known.last):
                 time = min(known.last[0], self.now - 1) if self.encoding.question else known.last[0]
                 number = time / (rows.schema.time_scale or 1)
                 new[rows.schema.time] = shown_time(time, True) if known.dates else number

@@ -86,8 +86,8 @@ class Database(LabelledTables):
         if schema is None:
             raise UsageError("Database needs a schema. Pass its path as --data.schema.")
         check_range("--data.lag", lag, at_least=0)
-        if isinstance(schema, Mapping) and "url" in schema:
-            schema = UserDict({**schema, "url": concealed(schema["url"])})
+        if isinstance(schema, Mapping):  # The parser would take a plain one for a wrong path.
+            schema = UserDict({k: concealed(x) if k == "url" else x for k, x in schema.items()})
         if target is None and hasattr(schema, "node_types"):
             target = usual_target(schema)
         self.schema, self.target, self.lag = concealed(schema), target, lag

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.relational.growth import GrownLinks, Inserted, ends_among_old
+from datamodules.relational.tables import scattered
 from datamodules.sources.database.new_rows import NewRows
 from datamodules.sources.database.order import Order
 from datamodules.sources.database.relations import OneWay, one_way_links, visible_times
@@ -41,7 +42,9 @@ def _grown(new: NewRows, number: int, way: OneWay, appear: dict[str, Any], most:
     rows, times = old.rows[tied], old.times[tied]
     when = np.append(np.where(times == raw.cap, appear[child][rows], times), when)
     found, ties = np.append(rows, found), []
-    if relation["many"] and len(set(zip(owners, when, strict=True))) < len(owners):
+    if raw.order is None:
+        ties = [scattered(found)] * way.is_undated
+    elif relation["many"] and len(set(zip(owners, when, strict=True))) < len(owners):
         distinct, index = np.unique(found, return_inverse=True)
         ties = _order_among(new, child, distinct).ties(child, index, way.is_undated)
     order = np.lexsort((*ties, when, owners))
