@@ -45,6 +45,8 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     # Amounts keep their scale, and classes their numbers, where the head is kept.
     head = earlier if keeps_head and (wanted.values or _classes(new) != _classes(earlier)) else new
     origin = replace(earlier.origin, refitted=False)
+    if not related or (data.all_new and origin.trained is None):
+        origin = replace(origin, digest="other", trained="", validated="")
     profile = earlier.profile | new.profile
     profile.pop("degree_inputs", None)
     if "degree_inputs" in earlier.profile:
@@ -59,7 +61,7 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
         | {k: v for k, v in new.preprocessing.items() if k in _OF_THE_DATA},
         profile=profile,
         summaries={k: v for k, v in earlier.summaries.items() if not k.startswith(drift.TARGET)},
-        origin=origin if related else replace(origin, digest="other", trained="", validated=""),
+        origin=origin,
         inherited="vectors" if wanted.pairs else earlier.inherited or "scores",
     )
     view = data.view(task, spec, learns=True)
