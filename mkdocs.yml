@@ -36,6 +36,7 @@ nav:
       - how-to/knowledge-graphs.md
       - how-to/embeddings.md
       - how-to/molecules.md
+      - how-to/fine-tuning.md
       - how-to/experiments.md
       - how-to/runs.md
       - how-to/large-graphs.md

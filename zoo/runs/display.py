@@ -80,7 +80,7 @@ def _digits(value: float) -> str:
 
 def show_start(start: Start, model: GraphModule) -> None:
     """Which weights a fine-tuned model took, and which of them stay as they are."""
-    what = f"{start['taken']:,} weights" if model.encoder.differentiable else "all it had learnt"
+    what = f"{start['taken']:,} weights" if model.encoder.differentiable else "all that was learnt"
     parts = ", ".join(dict.fromkeys(name.rpartition(".")[0] for name in start["new"]))
     head = f"The head is new: {parts}." if parts else "The head is kept, too."
     frozen = " Only the head is trained." * any(not w.requires_grad for w in model.parameters())
