@@ -192,6 +192,16 @@ def test_the_recipe_runs_and_a_refit_learns_every_triple(trained, cli):
     assert len(found) == 41 and (found.split == "train").all()
 
 
+def test_a_resumed_run_with_sampled_entities_ends_as_an_unbroken_one():
+    model, data = {"class_path": "RotatE", "hidden": 8}, Triples(FAMILY / "facts.csv", negatives=20)
+    whole, half = (
+        zoo.fit(model, data, trainer={"max_epochs": epochs}, run_dir=f"run{epochs}", quiet=True)
+        for epochs in (2, 1)
+    )
+    resumed = zoo.fit(ckpt_path=half.dir / "last.ckpt", trainer={"max_epochs": 2}, quiet=True)
+    assert resumed.metrics == whole.metrics
+
+
 def test_the_sampled_loss_nears_the_cross_entropy_over_all_entities():
     torch.manual_seed(0)
     model = zoo.models.ComplEx(hidden=8)

@@ -104,7 +104,7 @@ class Triples(GraphDataModule):
             node_ids=ids,
             features_from_edges=True,
             featureless=np.ones(len(ids), bool),
-            edge_type=triples[part == 0, 2],
+            edge_type=triples[part == 0, 2].astype(np.int32),
             relation_names=names.to_pylist(),
             inverse_types=np.roll(np.arange(2 * len(names)), len(names)).tolist(),
             preprocessing={"triples": int((part == 0).sum())},
