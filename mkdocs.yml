@@ -44,6 +44,7 @@ nav:
       - how-to/own-model.md
       - how-to/plugins.md
       - how-to/predictor.md
+      - how-to/serve.md
       - how-to/export.md
   - Reference:
       - reference/glossary.md
