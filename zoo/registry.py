@@ -191,6 +191,7 @@ MODELS = Registry(
         "Popular": "zoo.models.popular:Popular",
         "ItemKNN": "zoo.models.item_knn:ItemKNN",
         "EASE": "zoo.models.ease:EASE",
+        "Reranker": "zoo.models.reranker:Reranker",
         "LightGCN": "zoo.models.lightgcn:LightGCN",
         "GRAND": "zoo.models.grand:GRAND",
         "GCNII": "zoo.models.gcnii:GCNII",

@@ -87,7 +87,7 @@ class Rounds:
             if self.items.start == 0:
                 # A link is hidden from both of its ends.
                 folds = past.by_pair(folds).maximum(past.by_pair(folds).T).data ** 2
-            for held in (folds // ROUND_SHARE == fold for fold in range(count)):
+            for held in (folds // ROUND_SHARE == fold for fold in range(count)[::-1]):
                 rounds.append(_asking(self._round(past.keeping(~held)), past.keeping(held).taken))
         elif len(past.ages):
             times, shares = self.data.graph.edge_time, ROUND_SHARE * np.arange(1, count + 1)

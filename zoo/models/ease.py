@@ -11,7 +11,7 @@ from datamodules.errors import UsageError, check_range
 from zoo.models.recommender import Recommender
 from zoo.outputs.ranks import Scorer
 from zoo.tasks.list_metrics import Grids, Settings
-from zoo.tasks.list_rules import from_history
+from zoo.tasks.list_rules import from_history, popularity
 
 #: It inverts a square matrix over the items, or over the users if those are fewer.
 MAX_SIZE = 20_000
@@ -49,16 +49,26 @@ class EASE(Recommender):
 
     @staticmethod
     def scorer(moment: Round, settings: Settings) -> Scorer:
-        return from_history(moment, settings, moment.once(_solved, settings["l2"]))
+        return from_history(
+            moment, settings, moment.once(_solved, settings["l2"], settings.get("damping", 0))
+        )
 
 
-def _solved(moment: Round, l2: float) -> Callable[[csr_array, np.ndarray], None]:
-    """Adds `had @ B` to scores, where `B = I - P / diag(P)` and `P = (XᵀX + l2 I)⁻¹`."""
+def _solved(moment: Round, l2: float, damping: float) -> Callable[[csr_array, np.ndarray], None]:
+    """Adds `had @ B` to scores, where `B = I - P / diag(P)` and `P = (XᵀX + l2 I)⁻¹`.
+
+    Args:
+        damping: Each item's column is divided by this power of its number of users.
+    """
     taken = moment.past.taken[moment.past.sizes > 0]
+    scale = popularity(moment, np.inf).clip(1) ** -np.float32(damping)
+    scale /= np.sqrt(np.mean(scale[taken.indices] ** 2))  # So that `l2` weighs as before.
+    taken.data *= scale[taken.indices]
     takers = taken.T.tocsr()
     if len(taken.indptr) > len(takers.indptr):
         weights = _inverse(takers, taken, l2)
         weights /= -weights.diagonal().copy()
+        weights *= scale[:, None]
         np.fill_diagonal(weights, 0)
 
         def spread(had: csr_array, scores: np.ndarray) -> None:
@@ -71,6 +81,7 @@ def _solved(moment: Round, l2: float) -> Callable[[csr_array, np.ndarray], None]
     own = np.concatenate([rows.multiply(rows @ inverse).sum(1) for rows in _stretches(takers)])
 
     def spread_through_users(had: csr_array, scores: np.ndarray) -> None:
+        had = had.multiply(scale).tocsr()
         moved = (takers @ ((had @ takers).toarray() @ inverse).T).T
         entries = had.tocoo()
         moved[entries.row, entries.col] -= entries.data * own[entries.col]

@@ -15,7 +15,7 @@ from datamodules.examples.rounds import Rounds
 from zoo.models.direct import DirectModel
 from zoo.nn.offset import Offset
 from zoo.outputs.ranks import Scorer
-from zoo.tasks.list_metrics import Grids, Settings, choose
+from zoo.tasks.list_metrics import Grids, choose
 from zoo.tasks.list_rules import chosen_trend, half_lives
 from zoo.tasks.ranking import Ranking
 from zoo.values import Defaults
@@ -61,17 +61,14 @@ class Recommender(DirectModel):
         """The values to try of each setting, in the order in which the settings are chosen."""
         own = [0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0] if rounds and rounds[0].repeats else [0.0]
         trend = [chosen_trend(rounds)[0]["trend"]]
-        return {"trend": trend, "half_life": half_lives(rounds), "own": own, **cls.costly}
-
-    @classmethod
-    def best_settings(cls, rounds: list[Round], **given: Any) -> tuple[Settings, float]:
-        """Those with the best NDCG in these rounds, and that NDCG."""
-        grids = {k: v if given.get(k) is None else [given[k]] for k, v in cls.grids(rounds).items()}
-        return choose(cls.scorer, grids, rounds, cls.costly)
+        return {"trend": trend, "own": own, "half_life": half_lives(rounds), **cls.costly}
 
     def learn_from(self, rounds: Rounds) -> dict[str, Any]:
         """The settings for `scorer`."""
-        return self.best_settings(rounds.for_choosing(), **self.hparams)[0]
+        choosing = rounds.for_choosing()
+        given = {name: [value] for name, value in self.hparams.items() if value is not None}
+        grids = {name: given.get(name, values) for name, values in self.grids(choosing).items()}
+        return choose(self.scorer, grids, choosing, self.costly)[0]
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Choices:
         check_range("--model.half_life", self.hparams.get("half_life"), above=0)
@@ -101,19 +98,21 @@ class Recommender(DirectModel):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if not self._has_learnt:
             rounds = self._datamodule().in_use.rounds
-            with torch.autocast(self.device.type, enabled=False):
-                self.encoder.chosen = self.learn_from(rounds) | {"timed": rounds.timed}
+            chosen = self.learn_from(rounds) if self.trainer.is_global_zero else {}
+            self.encoder.chosen = self.trainer.strategy.broadcast(chosen) | {"timed": rounds.timed}
             self._has_learnt = True
         return 0 * self.encoder.offset.sum()  # Lightning's loop wants a gradient.
 
     def _evaluate(self, stage: str, batch: Batch) -> None:
         if not self.trainer.sanity_checking:
             data = self._datamodule().in_use
-            shown = {k: v for k, v in self.encoder.chosen.items() if type(v) in (int, float)}
-            listed = ", ".join(f"{k} {v:g}" for k, v in shown.items() if 0 < v < np.inf)
-            self.task.note_choices(listed)
-            with torch.autocast(self.device.type, enabled=False):
-                self._log_stage(stage, self.task.measure_lists(torch.empty, data, stage))
+            self._log_stage(stage, self.task.measure_lists(torch.empty, data, stage))
+            self.task.note_choices(self.shown_choices)
+
+    @property
+    def shown_choices(self) -> str:
+        chosen = self.encoder.chosen.items()
+        return ", ".join(f"{k} {v:g}" for k, v in chosen if k in self.hparams and v < np.inf)
 
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         if embed:

@@ -27,7 +27,7 @@ MAX_OUTPUTS = 100
 MAX_TABLE_VALUES = 200_000_000
 
 
-def _threads() -> int:
+def tree_threads() -> int:
     # On macOS, torch and LightGBM each load libomp, and several threads then crash.
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
@@ -77,7 +77,7 @@ class Forest(Offset):
         start = self.offset.detach().float().cpu().expand(len(rows), -1)
         scores = (start if so_far is None else so_far).clone()
         for grove in list(self.groves.values())[done:]:
-            scores += self.moves(grove.predict(rows, num_threads=_threads()))
+            scores += self.moves(grove.predict(rows, num_threads=tree_threads()))
         return scores
 
     def moves(self, leaves: Any) -> Tensor:
@@ -212,7 +212,7 @@ class Trees(DirectModel):
             "feature_pre_filter": False,
             "force_col_wise": True,
             "deterministic": True,
-            "num_threads": _threads(),
+            "num_threads": tree_threads(),
             "verbosity": -1,
         }
         rows = table.numpy()
@@ -234,5 +234,5 @@ class Trees(DirectModel):
             growing.update(fobj=slopes)
         text = growing.model_to_string()
         grove = forest.groves[text] = lightgbm.Booster(model_str=text)
-        self._scores += forest.moves(grove.predict(table, num_threads=_threads()))
+        self._scores += forest.moves(grove.predict(table, num_threads=tree_threads()))
         return self._scores

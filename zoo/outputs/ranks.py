@@ -16,14 +16,18 @@ Scorer: TypeAlias = Callable[[Histories], np.ndarray]
 CHUNK_SCORES = 2**22
 
 
+def stretches(asked: Histories) -> Iterator[Histories]:
+    """At least one, and none with too many users to score at once."""
+    height = max(1, CHUNK_SCORES // asked.num_items)
+    for start in range(0, max(len(asked), 1), height):
+        yield asked.take(np.arange(start, min(start + height, len(asked))))
+
+
 def offered_scores(
     score: Scorer, moment: Round, asked: Histories
 ) -> Iterator[tuple[Histories, np.ndarray]]:
     """Stretches of `asked`, with their scores, which are -inf for what their lists leave out."""
-    height = max(1, CHUNK_SCORES // asked.num_items)
-    for start in range(0, max(len(asked), 1), height):
-        some = asked.take(np.arange(start, min(start + height, len(asked))))
-        yield some, moment.bar(score(some), some)
+    return ((some, moment.bar(score(some), some)) for some in stretches(asked))
 
 
 def best_items(

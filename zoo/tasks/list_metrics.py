@@ -1,6 +1,7 @@
 """How high the wanted items stand in users' lists, and which settings put them highest."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -69,23 +70,25 @@ def choose(
 ) -> tuple[Settings, float]:
     """The settings with the best NDCG, found one at a time, and that NDCG.
 
-    Each starts at its first value, and tries all. A `costly` one starts in the middle, and moves
-    on only while that helps.
+    Each starts at its first value, and has two turns to try all. A `costly` one starts in the
+    middle, and moves on only while that helps.
     """
     best = {name: each[len(each) // 2 * (name in costly)] for name, each in grids.items()}
     if not rounds:
         return best, 0.0
 
-    def ndcg(settings: Settings) -> float:
+    @cache
+    def ndcg(*values: float) -> float:
+        settings = dict(zip(grids, values, strict=True))
         return measure(lambda moment: scorer(moment, settings), rounds, "choosing")["ndcg@10"]
 
-    score = ndcg(best)
-    for name, values in grids.items():
+    for name in [*grids, *(name for name in grids if name not in costly)]:
+        values = grids[name]
         start = values.index(best[name])
         for way in (values[start + 1 :], values[:start][::-1]):
-            for value in way if best[name] == values[start] else ():
-                if (found := ndcg(best | {name: value})) > score:
-                    best, score = best | {name: value}, found
+            for value in way if best[name] == values[start] or name not in costly else ():
+                if ndcg(*best.values()) < ndcg(*(best | {name: value}).values()):
+                    best[name] = value
                 elif name in costly:
                     break
-    return best, score
+    return best, ndcg(*best.values())

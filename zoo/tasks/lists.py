@@ -124,7 +124,7 @@ class ListTask(PairTask):
 
     def note_choices(self, choices: str) -> None:
         if choices:
-            self._remarks["choices"] = f"The model's settings: {choices}."
+            self._remarks["choices"] = f"The model uses {choices}."
 
     def list_counts(self, stage: str) -> dict[str, int]:
         return self._counts.get(stage, {})

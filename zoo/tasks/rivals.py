@@ -34,8 +34,6 @@ def rule_metrics(task: Task, data: GraphDataModule, stages: Iterable[str]) -> di
     task.calibration = {}
     names = [name for name, metric in task.metrics.items() if not metric.calibrated]
     for stage in stages:
-        for rule, own in task.rule_metrics(data, stage).items():
-            found.setdefault(rule, {}).update({f"{stage}/{k}": v for k, v in own.items()})
         rules: dict[str, Mapping[str, Tensor | float]] = {**task.rule_metrics(data, stage)}
         for rule, scores in rule_scores(task, data, stage).items():
             target = torch.tensor(data.examples.evaluation(stage).target)
