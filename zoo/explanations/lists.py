@@ -66,24 +66,19 @@ class Suggestion(Explanation):
 
 class ListExplainer(Explainer):
     task: ListTask
-    part = "item"
+    part, unit = "item", "change in the suggestion's score"
     guide = "A number is how much a suggestion's score would fall without that item."
 
     def __init__(self, model: GraphModule, data: GraphDataModule) -> None:
         super().__init__(model, data)
         self.predicted, self.first_item = data.rounds.users, data.rounds.items.start
         (self.moment,) = data.rounds("predict")
-        self.score = self.task.scorer(
-            data, model.outputs_of(data.sampler, np.arange(len(self.ids)))
-        )
+        vectors = model.outputs_of(data.sampler, np.arange(len(self.ids)))
+        self.score = self.task.scorer(data, vectors)
 
     @staticmethod
     def serves(model: GraphModule) -> bool:
         return isinstance(model.task, ListTask) and model.task.decoder.ranks_all
-
-    @property
-    def unit(self) -> str:
-        return "change in the suggestion's score"
 
     def overall(self, among: np.ndarray | None = None) -> Explanation:
         raise UsageError(
@@ -91,74 +86,64 @@ class ListExplainer(Explainer):
         )
 
     def title(self, node: int) -> str:
-        columns = _user_columns(self.data, [node])
-        return user_title(self.data, node) + (
-            f" on {columns['time'][0]}" if "time" in columns else ""
-        )
+        return user_title(self.data, node)
 
     def about(self, node: int) -> list[Explanation]:
         if node not in self.moment.users:
-            raise UsageError(f"{self.title(node)} gets no list, being unknown or inactive.")
+            raise UsageError(f"{self.title(node)} gets no list then, being unknown or inactive.")
         history = self.moment.past.take(np.array([node]))
         (scores,), (items,) = best_items(self.score, self.moment, history, DEFAULT_TOP_K)
-        items, ids = items[np.isfinite(scores)], self.ids[self.first_item :]
-        found = [
-            Suggestion(node, title, f"{scores[n]:.4g}", item=str(ids[items[n]]), rank=n + 1)
+        items = items[np.isfinite(scores)]
+        found: list[Explanation] = [
+            Suggestion(node, title, f"{scores[n]:.4g}", item=self._id(items[n]), rank=n + 1)
             for n, title in enumerate(item_titles(self.data, items))
         ]
-        had, counts = np.unique(history.items, return_counts=True)
-        changes = self._changes(history, items, found[0].notes) if found and len(had) else {}
-        for item, count, title in zip(had, counts, item_titles(self.data, had), strict=True):
-            fact = f"having had {title}" + f" {count:,} times" * int(count > 1)
-            for each, change in zip(found, changes.get(item, ()), strict=False):
-                cause = Cause("item", str(ids[item]), item, abs(change), change > 0, fact)
-                each.causes += [cause] * bool(change)
+        if found and len(history.items):
+            self._try_items(history, items, found)
         for each in found:
             each.causes.sort(key=lambda cause: -cause.importance)
             each.causes = each.causes or [Cause("others", "other users", 0, 0.0, None)]
-        return [*found]
+        return found
 
-    def _changes(
-        self, history: Histories, items: np.ndarray, notes: list[str]
-    ) -> dict[int, list[float]]:
-        """By item of the history, how much higher each of the scores is with it."""
+    def _id(self, item: int) -> str:
+        return str(self.ids[item + self.first_item])
+
+    def _try_items(self, history: Histories, items: np.ndarray, found: list[Explanation]) -> None:
+        had, tried, notes = latest_first(history), [], found[0].notes
+        titles = dict(zip(had, item_titles(self.data, had), strict=True))
         if self.task.recommender:
             without, tries = self._rescoring(history, items)
         else:
             without, tries = self._cutting(history, items, notes)
-        latest_first = history.items[
-            np.argsort(history.items if history.ages is None else history.ages)
-        ]
-        had = np.array(list(dict.fromkeys(latest_first)))
-        before, changes = without(had[:0]), {}
+        before = without(had[:0])
 
         def effect(group: np.ndarray) -> float:
-            change = before - without(group)
-            if not np.isfinite(change).all():
-                raise UsageError("The model's scores are not finite, so they cannot be explained.")
+            changes = before - without(group)
             if len(group) == 1:
-                changes[group[0]] = change.tolist()
-            return float(abs(change).max())
+                tried.append(item := group[0])
+                count = int((history.items == item).sum())
+                fact = f"having had {titles[item]}" + f" {count:,} times" * (count > 1)
+                for each, change in zip(found, changes.tolist(), strict=True):
+                    cause = Cause("item", self._id(item), item, abs(change), change > 0, fact)
+                    each.causes += [cause] * bool(change)
+            return float(abs(changes).max())
 
         search(had, effect, tries)
-        if unlisted := len(had) - len(changes):
+        if unlisted := len(had) - len(tried):
             notes.append(f"{unlisted:,} of the {len(had):,} items were tried only in groups.")
-        return changes
 
     def _rescoring(self, history: Histories, items: np.ndarray) -> tuple[Without, int]:
         """For a model that reads histories, and how often that may be called."""
-        if not isinstance(self.model, ItemKNN | EASE):
-            return (
-                lambda gone: self.score(history.keeping(~np.isin(history.items, gone)))[0, items]
-            ), _RESCORINGS
-        # Their score is a sum. A weight of 0 takes one term out, and leaves the others' ages alone.
-        weights = np.ones(len(history.items)) if history.weights is None else history.weights
+        is_sum = isinstance(self.model, ItemKNN | EASE)
+        weights = 1.0 if history.weights is None else history.weights
 
         def without(gone: np.ndarray) -> np.ndarray:
-            muted = replace(history, weights=weights * ~np.isin(history.items, gone))
-            return self.score(muted)[0, items]
+            keep = ~np.isin(history.items, gone)
+            # A weight of 0 takes one term out of a sum, and leaves the others' ages alone.
+            less = replace(history, weights=weights * keep) if is_sum else history.keeping(keep)
+            return self.score(less)[0, items]
 
-        return without, len(history.items)
+        return without, len(history.items) if is_sum else _RESCORINGS
 
     def _cutting(
         self, history: Histories, items: np.ndarray, notes: list[str]
@@ -167,15 +152,12 @@ class ListExplainer(Explainer):
         near = self.field(np.append(history.users, items + self.first_item))
         if near.fanout:
             notes.append(f"These are estimates from {near.fanout} neighbours of each node.")
+        pairs = torch.tensor([[0, place + 1] for place in range(len(items))])
 
         @torch.no_grad()
         def without(gone: np.ndarray) -> np.ndarray:
             vectors = near.without_links(gone + self.first_item).cpu()
-            others = range(1, len(vectors))
-            scores = self.task.decoder.of_candidates(
-                vectors, np.array([0]), others, near.sampler.adjacency
-            )
-            return scores[0].numpy()
+            return self.task.decoder(vectors, pairs).numpy()
 
         return without, max(near.cuts, _LEAST_TRIES)
 

@@ -14,7 +14,12 @@ from datamodules.errors import UsageError
 from datamodules.sources.database.encoding import RelationalEncoding
 from datamodules.sources.database.expression import ENTITY, Expression
 from datamodules.sources.database.leaks import ask_before_training
-from datamodules.sources.database.listing import HELD_WINDOWS, assemble_lists, find_items
+from datamodules.sources.database.listing import (
+    HELD_WINDOWS,
+    assemble_lists,
+    find_items,
+    steps_from,
+)
 from datamodules.sources.database.loading import RawDatabase, link, read_tables, time_of
 from datamodules.sources.database.order import Order
 from datamodules.sources.database.presence import Presence
@@ -81,8 +86,7 @@ def read_question(
     raw = link(tables, schema, entity, None, Order(tables, entity, ()))
     if data.fitted is None:
         ask_before_training(raw, None, True, schema.inferred)
-    most = HELD_WINDOWS if listed else np.inf
-    moments = _moments(data, encoding, raw, schema, asked, events, most)
+    moments = _moments(data, encoding, raw, schema, asked, events, bool(listed))
     subjects, when = _entities(raw, question, moments.asked), shown_time(moments.now, dates)
     if asked.at is not None and len(subjects.rows) == 0:
         raise UsageError(f"None of {entity} was known and active on {when}.")
@@ -109,9 +113,8 @@ def _moments(
     schema: Schema,
     asked: Asked,
     events: Rows,
-    most: float,
+    lists: bool,
 ) -> Moments:
-    """By default validation and the test each get at `most` so many windows."""
     question, dates = encoding.question, raw.dates
     assert question is not None and events.times is not None
 
@@ -119,7 +122,9 @@ def _moments(
         text = getattr(asked, name)
         return None if text is None else time_of(f"--data.{name}", text, raw.tables, schema)
 
-    usual, latest = without_strays(events.times, question.within), raw.end_of(*raw.tables)
+    # Lists read only the events and what those link to, so another table may go on for longer.
+    latest = raw.end_of(*(steps_from(events.name, raw.tables) if lists else raw.tables))
+    usual, most = without_strays(events.times, question.within), HELD_WINDOWS if lists else np.inf
     start, end = float(usual[0]), raw.end_of(events.name, until=usual[-1])
     if asked.at is not None:
         if data.fitted is None:

@@ -84,7 +84,7 @@ def find_items(expression: Expression, entity: str, tables: dict[str, Rows]) -> 
 
 def _events(named: Rows, entity: str, tables: dict[str, Rows]) -> Rows:
     """The nearest table with a time whose rows lead both to the named one and to the entity."""
-    steps = {name: _steps(name, tables) for name, rows in tables.items() if rows.times is not None}
+    steps = {n: steps_from(n, tables) for n, rows in tables.items() if rows.times is not None}
     ways = {
         name: (to[named.name], to[entity])
         for name, to in steps.items()
@@ -99,7 +99,7 @@ def _events(named: Rows, entity: str, tables: dict[str, Rows]) -> Rows:
     return tables[nearest[0]] if nearest else named
 
 
-def _steps(start: str, tables: dict[str, Rows]) -> dict[str, int]:
+def steps_from(start: str, tables: dict[str, Rows]) -> dict[str, int]:
     """How many links away each table is that can be reached."""
     steps, queue = {start: 0}, [start]
     for name in queue:
@@ -129,9 +129,9 @@ def assemble_lists(
         return float(np.floor(time) if daily else time)
 
     def window(time: float) -> Window:
-        start, end = time, on_the_second([time + question.within], raw.dates)[0]
+        end = on_the_second([time + question.within], raw.dates)[0]
         known = users.known(time, question.active), items.known(time)
-        return Window(shown_time(time, raw.dates), seen_until(time), start, end, *known)
+        return Window(shown_time(time, raw.dates), seen_until(time), time, end, *known)
 
     if data.fitted is None:
         held = sum(map(len, moments.parts[1:]))
