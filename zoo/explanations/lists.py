@@ -36,7 +36,7 @@ def item_titles(data: GraphDataModule, items: np.ndarray) -> list[str]:
     ids = data.dataset.rows.own_ids.take(items + data.rounds.items.start)
     names = data.graph.item_names
     named = [None] * len(items) if names is None else names.take(items).to_pylist()
-    return [f"{name} ({i})" if name else str(i) for name, i in zip(named, ids, strict=True)]
+    return [f"{name} ({i})" if name else f"item {i}" for name, i in zip(named, ids, strict=True)]
 
 
 def user_title(data: GraphDataModule, user: int) -> str:
@@ -61,7 +61,7 @@ class Suggestion(Explanation):
     def reason(self, cause: Cause) -> str | None:
         if cause.effect:
             return f"{cause.fact} {cause.effect} the score of {self.subject}"
-        return f"none of the user's items leads to {self.subject}, but what other users took"
+        return f"{self.subject} follows from what others took, and from none of the user's items"
 
 
 class ListExplainer(Explainer):

@@ -81,18 +81,16 @@ def sections(found: dict[str, Any] | None, result: Result | None) -> list[dict[s
 
 def _served(result: Result, stage: str, items: int) -> dict[str, Any]:
     """The model beside the simple rules, for all users and for the two groups apart."""
-    scores = {"the model": result["metrics"]}
-    scores |= {f"“{rule}”": each for rule, each in result.get("baselines", {}).items()}
+    rules = result.get("baselines", {}).items()
+    scores: dict[str, Any] = {"the model": result["metrics"]}
+    scores |= {f"“{rule}”": each for rule, each in rules if f"{stage}/coverage@10" in each}
     counts = {group: result["scored"].get(group, {}).get(stage, 0) for group in _GROUPS}
     counts["everyone"], rows = sum(counts.values()), []
     for group, prefix in _GROUPS.items():
         for name, own in scores.items():
-            values = [own.get(f"{stage}/{prefix}{metric.name}") for metric in _METRICS]
-            cells = [
-                render.number(np.nan if v is None else v, m)
-                for v, m in zip(values, _METRICS, strict=True)
-            ]
-            rows += [[f"{group}: {name}", f"{counts[group]:,}", *cells]] * (values[0] is not None)
+            cells = [render.number(own.get(f"{stage}/{prefix}{m.name}"), m) for m in _METRICS]
+            if cells[0] != render.MISSING:
+                rows.append([f"{group}: {name}", f"{counts[group]:,}", *cells])
 
     def stated(metric: str) -> str:
         own, *others = (f"{each[f'{stage}/{metric}']:.0%}" for each in scores.values())
