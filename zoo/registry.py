@@ -187,6 +187,8 @@ MODELS = Registry(
         "GATv2": "zoo.models.gatv2:GATv2",
         "GIN": "zoo.models.gin:GIN",
         "GPS": "zoo.models.gps:GPS",
+        "RGCN": "zoo.models.rgcn:RGCN",
+        "HGT": "zoo.models.hgt:HGT",
         "APPNP": "zoo.models.appnp:APPNP",
         "Popular": "zoo.models.popular:Popular",
         "ItemKNN": "zoo.models.item_knn:ItemKNN",

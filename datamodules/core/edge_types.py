@@ -40,6 +40,7 @@ def with_types(
     if len(types) and not 0 <= types.min() <= types.max() < count:
         raise UsageError(f"edge_type names a relation outside 0 to {count - 1}.")
     names = list(map(str, range(count))) if names is None else names
+    graph = replace(graph, edge_type=types.astype(np.int32, copy=False))
     if ignored:
         graph = graph.with_edges(~np.isin(names, ignored)[types])
     if fitted is not None:

@@ -325,6 +325,10 @@ class GraphSpec:
         return len(types) or 1
 
     @property
+    def num_node_types(self) -> int:
+        return len(self.kinds.get("names", [""]))
+
+    @property
     def num_classes(self) -> int:
         return len(self.class_names or ())
 

@@ -30,7 +30,7 @@ class HGT(StackedModel):
 
     @classmethod
     def trials(cls, data: GraphDataModule) -> list[Trial]:
-        return [Trial("HGT", "HGT", {})] if data.spec.kinds else []
+        return [Trial("HGT", "HGT", {})] if data.spec.num_node_types > 1 else []
 
     def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
@@ -43,7 +43,7 @@ class HGT(StackedModel):
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Encoder:
         self._types = spec.num_edge_types if spec.relation_names else 0
-        self._kinds = len(spec.kinds.get("names", ())) or 1
+        self._kinds = spec.num_node_types
         return super().build_encoder(spec, out_width)
 
     def build_layer(self, in_width: int, out_width: int, last: bool) -> Layer:

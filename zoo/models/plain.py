@@ -181,7 +181,7 @@ class Module(GraphModule):
         }
         arguments = {key: value for key, value in sizes.items() if key in taken}
         arguments |= type_arguments(taken, spec)
-        if "metadata" in taken and "in_channels" in taken and "widths" in spec.kinds:
+        if "metadata" in taken and "in_channels" in taken:
             arguments["in_channels"] = -1  # Each kind of node has a width of its own.
         # PyG's models hand it on to their layers.
         takes_it = "edge_dim" in taken or getattr(self._class, "supports_edge_attr", False)

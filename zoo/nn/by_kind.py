@@ -1,6 +1,5 @@
 """A typed graph as PyG's heterogeneous modules take it: dictionaries of nodes and of edges."""
 
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -9,24 +8,9 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
+from datamodules.network.metadata import Relation, columns_of_kinds, metadata_of
 
-Relation = tuple[str, str, str]
 _LAYERS = ("HeteroConv", "HGTConv", "HANConv")
-
-
-def metadata_of(spec: GraphSpec) -> tuple[list[str], list[Relation]]:
-    """The kinds of node and the types of message. Only a `HeteroData` has several kinds here."""
-    if "relations" not in spec.kinds:
-        return ["node"], [("node", f"r{each}", "node") for each in range(spec.num_edge_types)]
-    types = [(src, name, dst) for src, name, dst in spec.kinds["relations"]]
-    for inverse in spec.inverse_types[len(types) : spec.num_edge_types]:
-        src, name, dst = types[inverse]
-        while (dst, name := f"rev_{name}", src) in types:
-            pass
-        types.append((dst, name, src))
-    if spec.direction == "reverse":
-        types = [(dst, f"rev_{name}", src) for src, name, dst in types]
-    return spec.kinds["names"], types
 
 
 def takes_dictionaries(module: nn.Module, arguments: set[str], spec: GraphSpec) -> bool:
@@ -36,29 +20,24 @@ def takes_dictionaries(module: nn.Module, arguments: set[str], spec: GraphSpec) 
     parts = list(module.modules())
     traced = any(isinstance(part, torch.fx.GraphModule) for part in parts)
     layers = any(base.__name__ in _LAYERS for part in parts for base in type(part).__mro__)
-    return layers or (traced and "relations" in spec.kinds)
+    return layers or (traced and bool(spec.relation_names))
 
 
 class ByKind:
     """Args:
     types: How many types of message the module knows.
-    own_columns: Whether `x` is the features, so that each kind gets only its own. A kind without
-        any gets what follows them: its mark, and its learned vectors.
+    own_columns: Whether `x` is the features, so that each kind gets only its own.
     """
 
     def __init__(self, spec: GraphSpec, types: int, own_columns: bool) -> None:
-        self.kinds, relations = metadata_of(spec)
-        self.relations, self.columns = relations[:types], [slice(None)] * len(self.kinds)
-        if own_columns and (widths := spec.kinds.get("widths")):
-            stops = zip(widths, accumulate(widths), strict=True)
-            self.columns = [
-                slice(stop - w, stop) if w else slice(sum(widths), None) for w, stop in stops
-            ]
+        self.names, relations = metadata_of(spec)
+        self.relations = relations[:types]
+        self.columns = columns_of_kinds(spec) if own_columns else [slice(None)] * len(self.names)
 
     def __call__(self, module: nn.Module, x: Tensor, block: Block, as_data: bool) -> Tensor:
         """One row for each source, with zeros for a kind of which the module says nothing."""
         nodes, edges = block.cached(("by kind", len(self.relations)), lambda: self._split(block))
-        kinds = zip(self.kinds, self.columns, strict=True)
+        kinds = zip(self.names, self.columns, strict=True)
         xs = {kind: x[:, columns].index_select(0, nodes[kind]) for kind, columns in kinds}
         if as_data:
             from torch_geometric.data import HeteroData
@@ -67,8 +46,8 @@ class ByKind:
             data.set_value_dict("x", xs).set_value_dict("edge_index", edges)
         output: Any = module(data) if as_data else module(xs, dict(edges))
         # The kind that has the target is the first, and a lone tensor is about that.
-        rows = output if isinstance(output, dict) else {self.kinds[0]: output}
-        given = {kind: rows[kind] for kind in self.kinds if rows.get(kind) is not None}
+        rows = output if isinstance(output, dict) else {self.names[0]: output}
+        given = {kind: rows[kind] for kind in self.names if rows.get(kind) is not None}
         first = next(iter(given.values()))
         joined = first.new_zeros(len(x), *first.shape[1:])
         for kind, each in given.items():
@@ -79,9 +58,9 @@ class ByKind:
     def _split(self, block: Block) -> tuple[dict[str, Tensor], dict[Relation, Tensor]]:
         ends = torch.stack([block.cols.long(), block.rows])
         kinds, types = block.node_type, block.edge_type
-        kinds = ends.new_zeros(block.num_src) if kinds is None or len(self.kinds) == 1 else kinds
+        kinds = ends.new_zeros(block.num_src) if kinds is None or len(self.names) == 1 else kinds
         types = torch.zeros_like(ends[0]) if types is None else types
-        nodes = {name: (kinds == kind).nonzero()[:, 0] for kind, name in enumerate(self.kinds)}
+        nodes = {name: (kinds == kind).nonzero()[:, 0] for kind, name in enumerate(self.names)}
         place = torch.empty_like(kinds)
         for own in nodes.values():
             place[own] = torch.arange(len(own), device=own.device)
@@ -89,8 +68,8 @@ class ByKind:
         for number, (src, name, dst) in enumerate(self.relations):
             own = ends[:, types == number]
             # A trial graph's types are drawn without regard to the kinds.
-            fits = (kinds[own[0]] == self.kinds.index(src)) & (
-                kinds[own[1]] == self.kinds.index(dst)
+            fits = (kinds[own[0]] == self.names.index(src)) & (
+                kinds[own[1]] == self.names.index(dst)
             )
             edges[src, name, dst] = place[own[:, fits]]
         return nodes, edges

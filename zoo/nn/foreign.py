@@ -118,24 +118,24 @@ class GraphCall:
         names_it = "edge_attr" in self.named and getattr(module, "supports_edge_attr", True)
         dictionaries = takes_dictionaries(module, self.named, spec)
         self.featured = featured and (self.takes_data or bool(names_it)) and not dictionaries
-        reads_types = (
+        has_a_place = (
             dictionaries or self.takes_data or bool({"edge_type", "node_type"} & self.named)
         )
-        self.typed = reads_types and bool(spec.relation_names)
-        self.types = known_types(module, spec, told) if self.typed else 1
-        self.drops_inverses = self.typed and self.types < spec.num_edge_types
+        self.reads_types = has_a_place and bool(spec.relation_names)
+        self.types = known_types(module, spec, told) if self.reads_types else 1
+        self.drops_inverses = self.reads_types and self.types < spec.num_edge_types
         self.by_kind = ByKind(spec, self.types, is_net) if dictionaries else None
 
     def edges_of(self, block: Block) -> Block:
         """The block whose edges the module gets."""
-        return ((self.featured or self.typed) and block.listed) or block
+        return ((self.featured or self.reads_types) and block.listed) or block
 
     def described(self, edge_width: int) -> str:
         """The call, for an error message."""
         if self.by_kind is not None:
             return "forward(x_dict, edge_index_dict)"
         if not self.featured:
-            return f"forward(x, edge_index{', edge_type' * self.typed})"
+            return f"forward(x, edge_index{', edge_type' * self.reads_types})"
         return f"forward(x, edge_index, edge_attr), with edge_dim = {edge_width} edge features"
 
     def inputs(self, x: Tensor, block: Block) -> dict[str, Tensor | None]:
@@ -206,10 +206,12 @@ class NetEncoder(Encoder):
         self.net, self.call = net, GraphCall(net, spec, told, True, edge_features, edge_width > 0)
         self.edge_width, count = edge_width, spec.vectors.get("count")
         self.vectors = Linear(count, VECTOR_WIDTH, bias=False) if count else None
-        if self.call.by_kind is not None and "relations" in spec.kinds:
+        if self.call.by_kind is not None and spec.num_node_types > 1:
             self.why_whole = "it takes the kinds of node apart, where no trial graph can follow"
         self.head: Linear | None = None
-        self.needs = Needs(hops=1, edge_features=self.call.featured, edge_types=self.call.typed)
+        self.needs = Needs(
+            hops=1, edge_features=self.call.featured, edge_types=self.call.reads_types
+        )
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         block = _joined(graph, [self.call.edges_of(block) for block in graph.blocks[::-1]])

@@ -11,7 +11,8 @@ from torch_geometric.nn import conv as convs
 from datamodules.batching.batch import Block, Subgraph
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from zoo.nn.by_kind import metadata_of, type_arguments
+from datamodules.network.metadata import metadata_of
+from zoo.nn.by_kind import type_arguments
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.foreign import GraphCall, construct, constructor_arguments, describe, try_out
@@ -150,7 +151,7 @@ class PyGLayer(Layer):
         edge_features = name in NEED_EDGE_FEATURES or reads_edge_features(given)
         told = bool(types) or name == "HeteroConv"
         self.call = GraphCall(self.conv, spec, told, False, edge_features, edge_width > 0)
-        self.uses_edge_types = self.call.typed
+        self.uses_edge_types = self.call.reads_types
         if self.call.by_kind is not None and not (own and name in ("HGTConv", "HeteroConv")):
             self.prunable = False  # HANConv weighs each relation by a mean over all nodes.
         self.out_width, self.uses_edge_features = out_width, self.call.featured

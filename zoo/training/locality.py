@@ -248,7 +248,7 @@ def small_graph(spec: GraphSpec, hops: int, size: int | None) -> tuple[NetworkSa
         graph.edge_features = rng.uniform(-1, 1, (len(edges[0]), width)).astype(np.float32)
     if relations:
         graph.edge_type, graph.inverse_types = types.ravel() % relations, spec.inverse_types
-        graph.node_type = np.arange(size) % len(spec.kinds.get("names", [""]))
+        graph.node_type = np.arange(size) % spec.num_node_types
     of_edges = EdgeFeatures.of(graph, unscaled(), direction)
     sampler = NetworkSampler(
         adjacency_of(graph, direction), graph.features, unscaled(), None, of_edges

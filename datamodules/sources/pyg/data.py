@@ -262,7 +262,10 @@ def _take_types(data: Any, graph: Graph, fitted: GraphSpec | None) -> set[str]:
     limit = len(fitted.kinds["names"]) if fitted else _MAX_KINDS
     if kinds.dtype.kind not in "iu" or not 0 <= kinds.min() <= kinds.max() < limit:
         raise UsageError(f"node_type must hold integers from 0 to {limit - 1}.")
-    graph.node_type, graph.kinds = kinds, {"names": list(map(str, range(kinds.max() + 1)))}
+    graph.node_type, graph.kinds = (
+        kinds.astype(np.int64),
+        {"names": list(map(str, range(kinds.max() + 1)))},
+    )
     return {"edge_type", "node_type"}
 
 
