@@ -53,6 +53,7 @@ def test_a_run_without_labels_gets_a_head_and_then_stands_alone(cli):
     assert "The head is new: encoder.added_head. Only the head is trained." in said
     before = vectors("first")
     shutil.rmtree("first")
+    assert "start.ckpt" in cli("fit", "--config=second/config.yaml", "--print_config").stdout
     cli("fit", "--ckpt_path=second", "--trainer.max_epochs=3")
     cli("fit", "--refit=second", "--run_dir=whole")
     assert np.allclose(vectors("second"), before, atol=1e-5)

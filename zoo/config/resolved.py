@@ -198,9 +198,13 @@ def resolve(args: Sequence[str | Flag]) -> Config:
     if path is None and (run := settings.values.get("refit")):
         return _refit(Path(run).expanduser(), flags, safe)
     if path is None and (run := settings.values.get("init_from")):
-        earlier = checkpoints.read(checkpoints.locate(str(run)))
+        # A fine-tuned run's config.yaml has a copy of that model beside it.
+        places = [Path(run).expanduser(), *(each.with_name(START) for each in settings.sources)]
+        typed = any(flag.key == "init_from" for flag in flags)
+        run = next((each for each in places if typed or each.exists()), places[0]).absolute()
+        earlier = checkpoints.read(checkpoints.locate(run))
         settings = settings_from(earlier, flags, settings, safe)
-        settings.values["init_from"] = str(Path(run).expanduser().absolute())
+        settings.values["init_from"] = str(run)
     if path is not None:
         if any(flag.key == "refit" for flag in flags):
             raise UsageError("--refit starts a new run, and --ckpt_path resumes one. Give one.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from zoo.config.flags import Flag
-from zoo.config.settings import Settings, settings_of
+from zoo.config.settings import TABLE, Settings, settings_of
 from zoo.models.blend import main_member
 from zoo.registry import OWN
 from zoo.storage.records import Checkpoint
@@ -25,7 +25,7 @@ def one_model(checkpoint: Checkpoint, seed: int = 0) -> Checkpoint:
         blended = checkpoint["hyper_parameters"]["members"]
         member = blended[index := main_member(blended)]
         model = {"class_path": member["model"], "provider": OWN}
-        single |= {"hyper_parameters": member["settings"], "own": False}
+        single["hyper_parameters"] = member["settings"]
         single["providers"] = checkpoint["providers"] | {"model": model}
         single["config"] = single.get("config", {}) | {"model": {"init_args": {}}}
     else:
@@ -48,7 +48,7 @@ def settings_from(
         asked: What the flags say by themselves.
     """
     stored: Mapping[str, Any] = checkpoint.get("config", {})
-    names_data = "data" in asked.classes and all(f.key != "data.bare_table" for f in flags)
+    names_data = "data" in asked.classes and all(f.key != f"data.{TABLE}" for f in flags)
     single = one_model(checkpoint)
     groups = {"model", "ensemble"} | (set() if names_data else {"data"})
     config = {key: value for key, value in single.get("config", {}).items() if key in groups}

@@ -11,12 +11,12 @@ from datamodules.collection.sampler import CollectionBatch
 from datamodules.relational.sampler import RelationalBatch
 from zoo.nn.encoder import Encoder, State
 
-#: Sparse features are added up into this many columns.
+#: More features than this are added up into this many columns.
 _FOLDED_WIDTH = 256
 
 
 class Region(NamedTuple):
-    """Each input's moments and range in training. It holds no item's own values.
+    """Each input's moments and range in training.
 
     A network's vectors would not do: one that has never met an input often maps it to the middle.
 
@@ -88,7 +88,9 @@ def _with_nodes(graph: CollectionBatch) -> Tensor:
 
 def _features(graph: Subgraph, count: int) -> Tensor:
     if isinstance(x := graph.x, Tensor):
-        return x[:count].float()
+        folded = x.new_zeros(count, min(x.shape[1], _FOLDED_WIDTH), dtype=torch.float32)
+        columns = torch.arange(x.shape[1], device=x.device) % _FOLDED_WIDTH
+        return folded.index_add(1, columns, x[:count].float())
     rows = torch.repeat_interleave(x.indptr[: count + 1].diff().long())
     places = rows, x.cols[: len(rows)].long() % _FOLDED_WIDTH
     folded = x.values.new_zeros(count, min(x.width, _FOLDED_WIDTH), dtype=torch.float32)
