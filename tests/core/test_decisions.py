@@ -175,7 +175,8 @@ def test_intervals_hold_their_level(log, fit, cli):
     reach = table["upper"] - table["prediction"]
     if log == "true":
         reach = (table["upper"] ** 0.5 - table["prediction"] ** 0.5) / table["prediction"] ** 0.25
-    assert np.allclose(reach, reach[0], rtol=1e-3)
+    # Only the one in ten that lie furthest from the training inputs get more.
+    assert np.isclose(reach, reach.min(), rtol=1e-3).mean() == pytest.approx(0.9, abs=0.03)
     cli("report", "run")
     constant = json.loads(Path("run/diagnostics.json").read_text())["constant"]
     train, test = (table["true"][table["split"] == part] for part in ("train", "test"))

@@ -12,6 +12,7 @@ from lightning.pytorch import seed_everything
 
 from zoo.config.resolved import Config
 from zoo.config.settings import by_flag, read_yaml
+from zoo.runs.fine_tuning import attached
 from zoo.storage.comparison import identity
 from zoo.storage.records import FlagValues, Identity, StoredConfig
 from zoo.storage.upgrade import assumed, upgrade
@@ -50,8 +51,7 @@ def as_settled(config: Config, finished: Path, own: Mapping[str, Any]) -> Config
     if not (finished / "config.yaml").exists():
         return config
     again = config.derive(own)
-    model = again.build("model")
-    data = model.attach(again.build("data"))
+    model, data = attached(again)
     then, unset = by_flag(read_config(finished)), by_flag(identity(again.stored()))
     now = by_flag(identity(again.as_run(model, data)))
     flags = [flag for flag in unset if unset[flag] is None and flag in then]
@@ -66,7 +66,7 @@ def read_config(run: Path) -> StoredConfig:
 def data_has_changed(config: Config, finished: Mapping[str, Any]) -> bool:
     """Whether `config` now reads other data, or another split, than a run with this result did."""
     seed_everything(finished.get("seed", 0), verbose=False)  # A user's reader may draw.
-    data = config.build("model").attach(config.build("data"))
+    _, data = attached(config)
     if "trained_on" in finished:
         return finished["trained_on"] != data.origin().key
     return finished.get("evaluation_digest") not in (None, data.evaluation_digest)

@@ -39,6 +39,8 @@ from zoo.experiments.resuming import (
 from zoo.experiments.runner import configure, refuse_shared_weights, run_once
 from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
 from zoo.module import GraphModule
+from zoo.runs.fine_tuning import attached
+from zoo.runs.resuming import TRAINING_ONLY
 from zoo.storage.atomic import write_text
 from zoo.storage.comparison import identity
 from zoo.storage.folders import STUDY, check_free, claiming
@@ -118,10 +120,12 @@ class Search:
             for name in per_layer
         ):
             overrides = {"model.layers": None} | overrides
+        if config.init_from:  # Its weights would fit no other shape.
+            fixed += [f"--model.{name}" for name in arguments if not TRAINING_ONLY.fullmatch(name)]
         space = spaces.merge(model.search_space, overrides, fixed)
         for point in spaces.extremes(space):
             config.derive(point)
-        objective = _objective(config.build("model"), config.build("data"), metric)
+        objective = _objective(*attached(config), metric)
         return cls(config, space, *objective, **options)
 
     @halting()
@@ -359,7 +363,6 @@ def _spent(study: optuna.Study) -> int:
 
 def _objective(model: GraphModule, data: GraphDataModule, name: str | None) -> tuple[str, bool]:
     """The validation metric to tune on, and whether its least value is best."""
-    data = model.attach(data)
     if len(data.examples.evaluation("val").nodes) == 0:
         raise UsageError("The validation split is empty, so there is nothing to tune on.")
     key = model.task.validation_key("--metric", name or model.task.headline(data))

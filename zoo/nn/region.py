@@ -8,7 +8,6 @@ from torch import Tensor
 
 from datamodules.batching.batch import Needs, Subgraph
 from datamodules.collection.sampler import CollectionBatch
-from datamodules.relational.sampler import RelationalBatch
 from zoo.nn.encoder import Encoder, State
 
 #: More features than this are added up into this many columns.
@@ -66,12 +65,8 @@ class Inputs(Encoder):
 
 @singledispatch
 def _inputs(graph: Subgraph) -> Tensor:
+    """Not a row's past in linked tables, which outgrows that of training as time goes by."""
     return _features(graph, graph.blocks[-1].num_dst if graph.blocks else len(graph.nodes))
-
-
-@_inputs.register
-def _with_windows(graph: RelationalBatch) -> Tensor:
-    return torch.cat([_features(each, len(graph.nodes)) for each in (graph, graph.windows)], 1)
 
 
 @_inputs.register

@@ -36,6 +36,14 @@ def earlier_model(config: Config) -> Checkpoint | None:
     return stored
 
 
+def attached(config: Config) -> tuple[GraphModule, GraphDataModule]:
+    """The model as a new run would begin with it, and its view of the data."""
+    model, data = config.build("model"), config.build("data")
+    if earlier := earlier_model(config):
+        start(config, model, data, earlier)
+    return model, model.attach(data)
+
+
 def keep_copy(config: Config, earlier: Checkpoint, run_dir: Path) -> None:
     """So that a refit, and an ensemble's later members, need no other folder."""
     if config.init_from:

@@ -19,7 +19,7 @@ _FITTED = (
 # The embedding task validates on pairs that these settings draw.
 _PAIRS = ("pairs", "walk_length", "window", "p", "q", "hops", "negatives", "inductive")
 # Any other setting of a model, a plug-in's included, may change what its weights compute.
-_TRAINING_ONLY = re.compile(r"(lr|optimizer|consistency)(_\w+)?|(\w+_)?(dropout|weight_decay)")
+TRAINING_ONLY = re.compile(r"(lr|optimizer|consistency)(_\w+)?|(\w+_)?(dropout|weight_decay)")
 
 
 def check_resumable(
@@ -60,7 +60,7 @@ def _changes(
     arguments = model.constructor_arguments
     lacking = {k: v for k, v in assumed_arguments(saved, "model").items() if k in arguments}
     for name, value in (lacking | saved["hyper_parameters"]).items():
-        if not _TRAINING_ONLY.fullmatch(name) and _plain(arguments[name]) != _plain(value):
+        if not TRAINING_ONLY.fullmatch(name) and _plain(arguments[name]) != _plain(value):
             yield f"--model.{name}"
     # The same flags can name files whose content has changed.
     scored = saved["run"]["evaluation_digest"] if "run" in saved else None
