@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 import prometheus_client as prometheus
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, move_on_after, to_thread
 from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect
 
 from datamodules.errors import UsageError
-from zoo.serving import TOKEN
+from zoo.serving import HOST, TOKEN
 from zoo.serving.openapi import document
 from zoo.serving.service import PREDICT, TOP_K, Service
 
@@ -95,18 +95,19 @@ def _json(code: int = 200, /, **content: Any) -> Response:
 
 
 async def _body(request: Request, most: int) -> bytes:
-    refusal = f"The body has over {most:,} bytes. Send less at a time, or raise `max_bytes`."
-    if int(request.headers.get("content-length", 0)) > most:
-        raise HTTPException(413, refusal)
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
+    stated = int(request.headers.get("content-length", 0))
+    body, chunks = bytearray(), request.stream()
+    with suppress(ClientDisconnect):
+        while max(stated, len(body)) <= most:
+            if not (chunk := await anext(chunks, b"")):
+                return bytes(body)
             body += chunk
-            if len(body) > most:
-                raise HTTPException(413, refusal)
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut short.") from None
-    return bytes(body)
+        # Most clients read no answer until they have sent all.
+        with move_on_after(0.5):
+            async for _ in chunks:
+                pass
+        raise HTTPException(413, f"The body has over {most:,} bytes, which is `max_bytes`.")
+    raise HTTPException(400, "The body was cut short.")
 
 
 def _refusal(request: Request, token: str) -> Response | None:
@@ -114,7 +115,7 @@ def _refusal(request: Request, token: str) -> Response | None:
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host:
         return _json(403, detail="The server takes no requests from other sites' pages.")
-    if not token and host.partition(":")[0].lower() not in ("127.0.0.1", "localhost"):
+    if not token and host.partition(":")[0].lower() not in (HOST, "localhost", ""):
         return _json(403, detail=f"To be reached by another name, the server needs {TOKEN}.")
     if _has_token(request, token) or request.scope["path"] == "/health":
         return None
