@@ -25,6 +25,7 @@ nav:
       - tutorials/first-model.md
       - tutorials/own-data.md
       - tutorials/question.md
+      - tutorials/recommend.md
       - tutorials/notebook.md
   - How to:
       - how-to/best-model.md

@@ -179,10 +179,16 @@ def test_one_table_goes_from_examples_to_a_table_of_lists_and_a_report(cli):
     own = sales[(sales.customer_id == last.customer_id) & (sales.date >= time)]
     assert set(json.loads(last.label)) == set(own.product_id.astype(str))
 
-    cli("fit", "--model=ItemKNN", *flags, "--run_dir=run")
+    assert "Training Reranker" in str(cli("fit", "--model=Trees", *flags, "--run_dir=run"))
     cli("predict", "--ckpt_path=run", "--top_k=3", "--output=sqlite:///shop.db", "--table=lists")
     query = "SELECT name = title FROM lists JOIN products ON prediction = product_id"
     assert store.execute(query).fetchall() == [(1,)] * 120
+
+    why = zoo.explain("run", nodes=[3])
+    assert set(why.name[why.kind == "item"]) <= {
+        *map(str, sales.product_id[sales.customer_id == 3])
+    }
+    assert why["rank"].nunique() == 10 and why.importance.max() > 0
 
     scores = json.loads(Path("run/result.json").read_text())["metrics"]
     for _ in range(2):  # The second time, from what the first has stored.

@@ -21,6 +21,8 @@ class Settings(LightningModule):
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression", "embedding", "link")
     #: The task to take when the user names none, if not the one that suits the target.
     preferred_task: ClassVar[str | None] = None
+    #: By task, the model that does its job there, unless it is given options of its own.
+    stand_ins: ClassVar[dict[str, str]] = {}
     #: Whether trained weights mean anything on another graph.
     inductive: ClassVar[bool] = True
     citation: ClassVar[str] = ""

@@ -106,6 +106,8 @@ class _Validated(NamedTuple):
 class Trees(DirectModel):
     """Gradient-boosted trees (LightGBM) on a node's columns and summaries of its neighbours'.
 
+    For ranking, `zoo fit` trains `Reranker` in its place.
+
     Args:
         hops: How far the summaries reach. With 0 the trees see the columns alone.
         lr: The share of each tree's answer that counts.
@@ -118,6 +120,7 @@ class Trees(DirectModel):
     """
 
     has_seed = True
+    stand_ins: ClassVar[dict[str, str]] = {"ranking": "Reranker"}
     citation = "Ke et al., 2017"
     run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 100, "patience": 8}}
     search_space: ClassVar[SearchSpace] = {

@@ -94,9 +94,12 @@ def train(
     own, bar = list(callbacks), [display.Progress()] * with_bar
 
     with without_noise(), signals.handling(), leaving_devices():
+        data = data or config.build("data")
+        other = config.model.cls.stand_ins.get(data.task or data.usual_task)
+        if other and not managed and not any(key.startswith("model.") for key in config.given):
+            config = config.derive({"model": other})
         # Loggers need the run's folder, which the Trainer's processes must first agree on.
         unlogged = config.derive({"trainer.logger": False} if "logger" in config.trainer else {})
-        data = data or config.build("data")
         data = data.for_refit() if config.refit else data
         in_place &= config.ensemble == 1  # Each member starts from the instance as it is now.
         callbacks = [*own, *bar, checkpointer] if config.ensemble == 1 else [checkpointer]
