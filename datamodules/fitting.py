@@ -159,6 +159,8 @@ def checked_task(options: DataOptions, target: Target | None) -> str:
                 )
     if options.hide_links and (asked.links or not asked.pairs):
         raise UsageError(f"--data.hide_links needs --data.task embedding, not {task}.")
+    if options.repeats and (not asked.links or asked.triples):
+        raise UsageError(f"--data.repeats needs --data.task ranking or link, not {task}.")
     if options.rank_against != "all" and not asked.links:
         raise UsageError(f"--data.rank_against needs --data.task link, not {task}.")
     for option in ("class_weights", "positive"):

@@ -9,6 +9,7 @@ import zoo
 from datamodules import PyGDataset, Synthetic, UsageError
 from tests.core.graphs import REQUIRED, Given, built, make_graph, quiet_trainer, tensors
 from zoo.models.direct import DirectModel
+from zoo.models.recommender import Recommender
 from zoo.testing.shapes import ROWS, SHAPES
 
 CLASSES = [getattr(zoo.models, name) for name in zoo.models.__all__]
@@ -104,11 +105,15 @@ def assert_keeps_the_contract(cls, data, task, **options):
     (metrics,) = trainer.test(model, datamodule=data, verbose=False)
     # A probe needs labels, which two kinds of node lack here.
     expected = METRICS[task] - ({"probe_acc"} if not isinstance(data, Synthetic) else set())
+    expected -= {"loss", "auroc"} if issubclass(cls, Recommender) else set()
     assert {f"test/{name}" for name in expected} <= set(metrics)
     assert np.isfinite(list(metrics.values())).all()
 
     trainer.save_checkpoint("model.ckpt")
     loaded = cls.load_from_checkpoint("model.ckpt", weights_only=True)
+    if issubclass(cls, Recommender):  # It has lists, and no vectors.
+        assert trainer.test(loaded, datamodule=data, verbose=False) == [metrics]
+        return
     (predictions,) = trainer.predict(model, datamodule=data)
     assert len(predictions) == ROWS
     torch.testing.assert_close(loaded.predict(data, probabilities=True), predictions)
@@ -127,7 +132,9 @@ def renumbered(graph, order):
     return other
 
 
-@pytest.mark.parametrize("name", [cls.__name__ for cls in CLASSES if cls.inductive])
+@pytest.mark.parametrize(
+    "name", [c.__name__ for c in CLASSES if c.inductive and not issubclass(c, Recommender)]
+)
 def test_message_passing_is_permutation_equivariant(name):
     graph, order = make_graph(20, 50), np.random.default_rng(0).permutation(20)
     model = built(name, Given(graph))

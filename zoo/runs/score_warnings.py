@@ -65,10 +65,10 @@ def _weak(scores: dict[str, float], target: np.ndarray, sizes: np.ndarray | None
                 f"accuracy is no better than a constant's {share:.1%}, though the probabilities "
                 f"do rank the nodes (AUROC {auroc:.2f}). Use them, or `zoo predict --threshold`."
             )
-    if scores.get("ndcg@10", 1) <= (popular := scores.get(f"{BASELINE}ndcg@10", 0)) < 1:
+    if scores.get("ndcg@10", 1) < (popular := scores.get(f"{BASELINE}ndcg@10", 0)) - 1e-6:
         yield (
-            f"recommending the most popular nodes to everyone does as well or better (NDCG@10 "
-            f"{popular:.3f} against {scores['ndcg@10']:.3f}). Train longer, or try another model."
+            f"recommending the most popular items to everyone does better (NDCG@10 "
+            f"{popular:.3f} against {scores['ndcg@10']:.3f}). Try another model, or `zoo auto`."
         )
     fits = [scores[name] for name in ("r2", "r2_log", "d2") if name in scores]
     if fits and max(fits) <= min(_LUCK**2 / count, 0.5):

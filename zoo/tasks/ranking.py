@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Batch
 from datamodules.core.wants import RANKS
 from zoo.tasks.link import Link
@@ -17,6 +18,10 @@ class Ranking(Link):
     monitor = "val/ndcg@10"
     curves = headlines = ("recall@10", "ndcg@10")
     always_ranks = True
+
+    def count(self, data: GraphDataModule, stage: str) -> dict[str, int]:
+        counts = super().count(data, stage)
+        return {k: v for k, v in counts.items() if not (self.recommender and k == "non-links")}
 
     def scores(self, output: Tensor, batch: Batch) -> Tensor:
         """Of a pair, its score. Of a node, its link and its non-links, a row of theirs."""
