@@ -128,8 +128,11 @@ def test_the_test_scores_are_those_of_lists_made_without_later_rows(model, clock
     assert run.metrics["test/recall@10"] == pytest.approx(np.mean(recalls))
 
 
-def test_only_known_items_are_offered_and_repeats_are_the_default():
+def test_only_known_items_are_offered_and_a_model_keeps_its_repeats():
     frames = shop()
+    lists = zoo.predict(fit("Popular", ask(frames, repeats=False)), Database(schema(frames)))
+    had = frames["lines"].merge(frames["invoices"]).astype(str)
+    assert len(lists) and lists.merge(had).query("prediction == product_id").empty
     run = fit("Popular", ask(frames))
     for at, count in (("2023-09-13", 24), ("2023-09-14", 30)):
         lists = zoo.predict(run, {"schema": schema(frames)}, at=at, top_k=99)

@@ -33,6 +33,7 @@ class RelationalEncoding(Encoding):
     horizon: The `until` of training or, if that was `all`, the time that ages count from.
     beyond: How many rows were from that time or later.
     proposed: The schema of training, if the zoo proposed it.
+    repeats: That option, of a question for a list.
     feeds: What each table with a time was like, where predictions are made for one moment.
     """
 
@@ -44,6 +45,7 @@ class RelationalEncoding(Encoding):
     beyond: int = 0
     proposed: str | None = None
     question: Question | None = None
+    repeats: bool = True
     feeds: dict[str, Feed] = Field(default_factory=dict)
 
 

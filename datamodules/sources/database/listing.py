@@ -142,6 +142,7 @@ def assemble_lists(
                 "--data.within, or make --data.val_from and --data.test_from later."
             )
         _fit(raw, encoding, [users, items])
+        encoding.repeats = data.repeats
         encoding.feeds = {events.name: Feed.of(events, encoding.tables[events.name], moments.end)}
     parts = zip_longest(Split._fields, moments.parts, fillvalue=())
     windows = {stage: list(map(window, times)) for stage, times in parts}

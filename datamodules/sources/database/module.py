@@ -152,7 +152,8 @@ class Database(LabelledTables):
 
     def default(self, option: str) -> Any:
         if option == "repeats":
-            return self.wants.links
+            learnt = self.fitted.preprocessing if self.fitted else {}
+            return self.wants.links and learnt.get("repeats", True)
         if option == "split" and self.for_each is not None:
             return "time"
         if option == "split" and self.split_column is None and self.target is not None:
