@@ -1,10 +1,13 @@
-"""A trained model and its data. Whatever predicts, embeds or explains does so through one."""
+"""A trained model and its data. Whatever predicts, embeds or explains does so through one.
+
+`zoo.Predictor`, in `zoo.api`, is the users' face of a `Responder`.
+"""
 
 import copy
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from numbers import Integral, Real
 from pkgutil import resolve_name
@@ -144,8 +147,13 @@ class Responder(Predictor):
 
     def inputs(self) -> dict[str, Any]:
         """An example of each keyword that a request may hold."""
-        found, joins = self.intake.inputs(), self.intake.keywords and self.model.takes_newcomers
-        return found if joins else {"ids": found["ids"]}
+        joins = self.intake.keywords and self.model.takes_newcomers
+        return self.intake.inputs() if joins else {"ids": self.intake.some_ids()}
+
+    def warm_up(self) -> None:
+        """Do the work that all requests share, so that the first is no slower."""
+        with suppress(UsageError):
+            self.answer({"ids": self.intake.some_ids()})
 
     def _table(
         self, ids: list[str] | None, inputs: dict[str, Any], options: dict[str, Any]
@@ -191,8 +199,6 @@ class LinkResponder(Responder):
         self._requests = LinkRequests(self.intake)
         #: What the task derives from the data and the vectors, and need not derive again.
         self._kept: dict[str, Any] = {}
-        # The work that all requests share is done now, and not by the first.
-        self.answer({"pairs": self._requests.example()})
         if self.intake.keywords and self.model.takes_newcomers:
             self.intake.notes.append(
                 "Known nodes were computed once. New links can change every list, so a request "
@@ -202,6 +208,10 @@ class LinkResponder(Responder):
     def inputs(self) -> dict[str, Any]:
         lists = {} if self.data.wants.triples else super().inputs()
         return lists | {"pairs": self._requests.example()}
+
+    def warm_up(self) -> None:
+        self.answer({"pairs": self._requests.example()})
+        super().warm_up()
 
     def _table(
         self, ids: list[str] | None, inputs: dict[str, Any], options: dict[str, Any]

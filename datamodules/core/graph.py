@@ -59,6 +59,7 @@ class Graph:
         num_sources: With two kinds of node, how many are of the first, where all edges start.
             See `network.bipartite`.
         edge_time: When each edge arose, as a number that grows with time.
+        dated: Whether those times are dates, as days since 1970.
         target_kind: What `target` means, if its type does not say, as with counts held as
             integers. The target is then converted. Read the kind from `kind`.
         edge_features: One dense row per edge.
@@ -110,6 +111,7 @@ class Graph:
     item_names: "pyarrow.Array | None" = None
     edge_part: np.ndarray | None = None
     non_links: np.ndarray | None = None
+    dated: bool = False
 
     def __post_init__(self, target_kind: TargetKind | None) -> None:
         if self.target is not None and target_kind is not None:

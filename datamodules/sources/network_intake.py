@@ -4,6 +4,7 @@ import copy
 from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from datamodules.network.neighbourhood import Additions, Neighbourhoods
 from datamodules.sources.table_graph.edges import EdgeColumns, edge_list
 from datamodules.sources.table_graph.endpoints import named_pairs
 from datamodules.tables.columns.ids import find_ids, node_ids
+from datamodules.tables.columns.times import shown_time
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.columns.vectors import vectors_of
 from datamodules.tables.files.table import Column, Table, matches, quoted
@@ -35,12 +37,20 @@ _USUAL_IDS = ("node_id", "id", "node", "index")
 
 @dataclass
 class Newcomers:
-    """Those of one kind, in the request's order. Any past the `table` are named by edges alone."""
+    """Those of one kind, in the request's order. Any past the `table` are named by edges alone.
+
+    Attributes:
+        order: Sorts them as a reader would. `Additions` numbers them in that order from `start`.
+    """
 
     ids: list[str] = field(default_factory=list)
     table: Table | None = None
-    #: The number that `Additions` gives to each.
-    numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    order: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    start: int = 0
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.start + self.order.argsort()
 
 
 class NetworkIntake(Intake):
@@ -122,28 +132,34 @@ class NetworkIntake(Intake):
 
     def among(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
         """The numbers of these known nodes or newcomers."""
-        found, start = self._numbers(ids, kind, new), len(self.rows)
-        found[found >= start] = new.numbers[found[found >= start] - start]
-        return all_found(found, ids, [*self.rows.kinds, self.noun][kind])
+        return all_found(self._numbers(ids, kind, new), ids, [*self.rows.kinds, self.noun][kind])
+
+    def _numbers(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
+        found = self.indexes[kind].find(ids)
+        found[found >= 0] += self.rows.ranges[kind].start
+        if new.ids and (missed := np.flatnonzero(found < 0)).size:
+            others = pa.array([ids[index] for index in missed], pa.string())
+            found[missed] = np.append(new.numbers, -1)[find_ids(others, pa.array(new.ids))]
+        return found
 
     def additions(self, inputs: Mapping[str, Any]) -> tuple[Additions, list[Newcomers]]:
         """What the request adds to the graph, and its newcomers of each kind."""
         new = [self._listed(inputs.get(name), kind) for kind, name in enumerate(self.node_keywords)]
-        graph = self.graph.with_edges(np.zeros(0, np.int64))
-        if (given := inputs.get("edges")) is not None and not _is_empty(given):
-            graph = self._edges(self.table(given, "edges"), new)
-        size, places, names = len(self.rows), [], []
-        for kind, (own, known) in enumerate(zip(new, self.rows.ranges, strict=True)):
-            ids, prefix = self.rows.ids, [f"{name}:" for name in self.rows.kinds] or [""]
-            keys = [int(each) if ids is None else prefix[kind] + each for each in own.ids]
-            order = sorted(range(len(keys)), key=keys.__getitem__)
-            own.numbers = size + len(names) + np.argsort(order)
-            names += (keys := [keys[index] for index in order])
-            id_of = None if ids is None else lambda node, ids=ids: ids[node].as_py()
-            places += [known.start + bisect(known, key, key=id_of) for key in keys]
-        for ends, own in zip(graph.edges, (new[0], new[-1]), strict=True):
-            ends[ends >= size] = own.numbers[ends[ends >= size] - size]
-        graph.node_ids = pa.array(names, pa.int64() if self.rows.ids is None else pa.string())
+        graph, ends = self.graph.with_edges(np.zeros(0, np.int64)), []
+        if not _is_empty(given := inputs.get("edges")):
+            graph, ends = self._edges(self.table(given, "edges"), new)
+        ids, places, names = self.rows.ids, [], []
+        id_of = None if ids is None else lambda node: ids[node].as_py()
+        prefixes = [f"{name}:" for name in self.rows.kinds] or [""]
+        for own, known, prefix in zip(new, self.rows.ranges, prefixes, strict=True):
+            keys = np.array([int(k) if ids is None else prefix + k for k in own.ids], object)
+            own.order, own.start = keys.argsort(), len(self.rows) + len(names)
+            names += keys[own.order].tolist()
+            places += [known.start + bisect(known, key, key=id_of) for key in keys[own.order]]
+        if ends:
+            graph.edges = np.stack([self._numbers(texts, kind, new[kind]) for texts, kind in ends])
+            graph = self._without_idle_edges(graph)
+        graph.node_ids = pa.array(names, pa.int64() if ids is None else pa.string())
         graph.features = np.zeros((len(names), self.rows.features.shape[1]), np.float32)
         if names and (self.needs.features or self.data.wants.links):
             graph.features = self.node_features(new, inputs)
@@ -156,7 +172,7 @@ class NetworkIntake(Intake):
         return Additions(graph, np.array(places, np.int64)), new
 
     def _listed(self, given: Any, kind: int) -> Newcomers:
-        if given is None or _is_empty(given):
+        if _is_empty(given):
             return Newcomers()
         table, trained = self.table(given, self.node_keywords[kind]), self.id_column(kind)
         named = next((n for n in (trained, *_USUAL_IDS) if table.find(n) is not None), None)
@@ -178,45 +194,46 @@ class NetworkIntake(Intake):
                 f"is no node's number. Number the newcomers from {len(self.rows):,} on.",
             )
 
-    def _numbers(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
-        """Newcomers follow the known nodes in the request's order here, and others are -1."""
-        found = self.indexes[kind].find(ids)
-        found[found >= 0] += self.rows.ranges[kind].start
-        if new.ids and (missed := np.flatnonzero(found < 0)).size:
-            others = pa.array([ids[index] for index in missed], pa.string())
-            places = find_ids(others, pa.array(new.ids, pa.string()))
-            found[missed[places >= 0]] = len(self.rows) + places[places >= 0].astype(np.int64)
-        return found
-
-    def _edges(self, table: Table, new: list[Newcomers]) -> Graph:
-        """Adds to `new` the nodes that only these edges name."""
+    def _edges(self, table: Table, new: list[Newcomers]) -> tuple[Graph, list[tuple[list, int]]]:
+        """The edges' values, and each end's ids and kind. Adds to `new` whom only they name."""
         wanted = replace(self.edge_columns, **endpoints(table, self.edge_columns))
-        listed = edge_list(table, wanted, EdgeColumns(), True, None, self.notation())
-        sides = list(zip((listed.source, listed.destination), (0, len(new) - 1), strict=True))
-        ends = [(column.values.to_pylist(), kind) for column, kind in sides]
-        edges = np.stack([self._numbers(ids, kind, new[kind]) for ids, kind in ends])
-        for (column, kind), numbers in zip(sides, edges, strict=True):
+        relation = None if self.graph.edge_type is None else self.relation_column
+        listed = edge_list(table, wanted, EdgeColumns(), True, None, self.notation(), (), relation)
+        if listed.time is not None and listed.dated != self.graph.dated:
+            raise UsageError(f"Write {quoted(wanted.time)} as in training, such as {self.date()}.")
+        ends = []
+        for column, kind in ((listed.source, 0), (listed.destination, len(new) - 1)):
+            ends.append((texts := column.values.to_pylist(), kind))
+            own, unknown = new[kind], self.indexes[kind].find(texts) < 0
+            if unknown.any():
+                unknown &= find_ids(column.values, pa.array(own.ids, pa.string())) < 0
             if self.unknown_nodes[kind] == "error":
-                column.refuse(
-                    numbers < 0,
-                    f"is not a node. Correct it, or list it in --{self.node_keywords[kind]}.",
-                )
-            self._check_spelling(column, numbers < 0)
-        if (edges < 0).any():
-            for row, side in np.argwhere(edges.T < 0):
-                ids, kind = ends[side]
-                new[kind].ids += [ids[row]] * (self.unknown_nodes[kind] == "add")
-            for own in new:
-                own.ids = list(dict.fromkeys(own.ids))
-            edges = np.stack([self._numbers(ids, kind, new[kind]) for ids, kind in ends])
-        graph = Graph(edges, self.graph.features, edge_weight=listed.weight, edge_time=listed.time)
-        if self.needs.edge_features:
-            graph.edge_features = self.edge_features(table)
-        if self.needs.edge_types:
-            coded = table.column(table.require(self.relation_column, "the relations"))
-            graph.edge_type, names = pd.factorize(coded.text.fill_null("").to_numpy())
-            graph = with_types(replace(graph, relation_names=list(names)), self.data.spec, False)
-        return graph.with_edges((edges >= 0).all(axis=0) & self.are_links(graph))
+                remedy = f"Correct it, or list it in --{self.node_keywords[kind]}."
+                column.refuse(unknown, f"is not a node. {remedy}")
+            elif self.unknown_nodes[kind] == "add":
+                self._check_spelling(column, unknown)
+                own.ids += dict.fromkeys(compress(texts, unknown))
+        graph = Graph(np.zeros((2, len(table))), self.graph.features, edge_weight=listed.weight)
+        graph.edge_time = listed.time
+        graph.edge_features = self.edge_features(table) if self.needs.edge_features else None
+        if listed.relation is not None:
+            graph.edge_type, names = pd.factorize(listed.relation.values.to_numpy())
+            graph.relation_names = list(names)
+        return graph, ends
+
+    def _without_idle_edges(self, graph: Graph) -> Graph:
+        """Without those that the reader would leave out, and with the relations numbered."""
+        data, keep = self.data, (graph.edges >= 0).all(axis=0)
+        if graph.edge_weight is not None and data.dataset.encoding.get("zero_is_no_link"):
+            keep &= graph.edge_weight > 0
+        ignored = list(map(str, data.ignore_relations or ()))
+        return with_types(graph.with_edges(keep), data.spec, data.accept_drift, ignored)
+
+    def date(self) -> str | None:
+        """That of the latest edge, if edges have times."""
+        if (times := self.graph.edge_time) is None:
+            return super().date()
+        return shown_time(times.max(), self.graph.dated).replace(" ", "T")
 
     # What a reader of tables does in its own way
 
@@ -231,14 +248,10 @@ class NetworkIntake(Intake):
     def item_names(self, new: Newcomers) -> pa.Array | None:
         return None
 
-    def are_links(self, graph: Graph) -> np.ndarray | bool:
-        """Which of the request's edges count."""
-        return True
-
     def node_features(self, new: list[Newcomers], inputs: Mapping[str, Any]) -> Features:
         """In the order of their numbers. Any that follow from degrees may be left out."""
         (own,), width = new, self.rows.features.shape[1] - self.graph.vectors.get("count", 0)
-        order, table = np.argsort(own.numbers), own.table
+        order, table = own.order, own.table
         if made_features.stored_plan(self.graph.preprocessing) == made_features.IDS:
             return made_features.from_ids(np.array(own.ids)[order]).features
         if self.rows.featureless:
@@ -260,8 +273,6 @@ class NetworkIntake(Intake):
         return {} if features is None else {"edge_attr": [0.0] * features.shape[1]}
 
     def inputs(self) -> dict[str, Any]:
-        if not self.keywords:
-            return super().inputs()
         kind, columns = self.predicted_kind, self.edge_columns
         name = str(len(self.rows)) if self.rows.ids is None else "newcomer"
         while self.indexes[kind].find([name])[0] >= 0:
@@ -271,17 +282,15 @@ class NetworkIntake(Intake):
         edge = {columns.source or "source": ends[0], columns.destination or "destination": ends[1]}
         edge |= {columns.weight: 1.0} if columns.weight else {}
         edge |= {columns.time: self.date()} if columns.time else {}
-        if self.needs.edge_types:
+        if self.graph.edge_type is not None:
             edge[self.relation_column] = self.data.spec.relation_names[0]
         node = {self.id_column(kind): name, **self.node_example(kind)}
-        frames = pd.DataFrame([node]), pd.DataFrame([edge | self.edge_example()])
-        return super().inputs() | dict(
-            zip((self.node_keywords[kind], "edges"), frames, strict=True)
-        )
+        rows = {self.node_keywords[kind]: node, "edges": edge | self.edge_example()}
+        return super().inputs() | {name: pd.DataFrame([row]) for name, row in rows.items()}
 
 
 def _is_empty(given: Any) -> bool:
-    return isinstance(given, list | pd.DataFrame) and len(given) == 0
+    return given is None or (isinstance(given, list | pd.DataFrame) and len(given) == 0)
 
 
 def endpoints(table: Table, trained: EdgeColumns) -> dict[str, str]:

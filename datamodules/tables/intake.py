@@ -98,8 +98,11 @@ class Intake:
 
     def inputs(self) -> dict[str, Any]:
         """For `ids` and each keyword that matters to this model, an example that works."""
-        rows = np.array(self.rows.predicted[:2])
-        return {"ids": self.rows.taking(rows).own_ids.cast(pa.string()).to_pylist()}
+        return {"ids": self.some_ids()}
+
+    def some_ids(self) -> list[str]:
+        rows = self.rows.taking(np.array(self.rows.predicted[:2]))
+        return rows.own_ids.cast(pa.string()).to_pylist()
 
     def date(self) -> str | None:
         """How recent the data is: here, when the latest of its files was written."""

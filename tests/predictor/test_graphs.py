@@ -17,6 +17,7 @@ from tests.predictor.support import KNOWN, assert_rows_of, fitted, joined, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ENDS = {"source_column": "src", "destination_column": "dst"}
+NO_COLUMNS = "amount,age,plan,joined"
 COLUMNS = {"target": "y", "ignore": "amount", **ENDS}
 
 
@@ -36,10 +37,16 @@ CASES = {
     "order": (model("GraphSAGE", layers=2, aggregator="lstm"), {"direction": "reverse"}),
     "both ways": (model("GraphSAGE", layers=2, directed=True), {"direction": "forward"}),
     "edge features": (model("GATv2", layers=2), {"edge_features": "calls,via"}),
+    "typed": (model("RGCN", layers=2), {"relation_column": "via"}),
+    "learned vectors": (model("HGT", layers=1), {"relation_column": "via", "ignore": NO_COLUMNS}),
+    "ignored type": (
+        model("GCN", layers=1),
+        {"relation_column": "via", "ignore_relations": ["mail"], "allow_unused": True},
+    ),
     "trees": (model("Trees"), {"target": "amount", "ignore": "y"}),
     "labels": (model("LabelPropagation", steps=3), {}),
-    "made features": (model("GIN", layers=1), {"ignore": "amount,age,plan,joined"}),
-    "made, directed": (model("MLP"), {"ignore": "amount,age,plan,joined", "direction": "forward"}),
+    "made features": (model("GIN", layers=1), {"ignore": NO_COLUMNS}),
+    "made, directed": (model("MLP"), {"ignore": NO_COLUMNS, "direction": "forward"}),
     "whole graph": (model("GPS", layers=1, hidden=8), {}),
 }
 

@@ -46,6 +46,7 @@ class Predictor:
         #: `rows` and `neighbourhood`, past which a request is refused.
         self.limits = Limits(max_rows, max_neighbourhood)
         self._responder = load_responder(flags, self.limits)
+        self._responder.warm_up()
         #: How recent the data is, in ISO 8601, if that is known.
         self.date = self._responder.intake.date()
         #: Sentences on what requests cost, where that is more than their neighbourhood.

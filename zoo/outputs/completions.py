@@ -11,10 +11,10 @@ from torch import Tensor
 from datamodules.errors import UsageError
 from datamodules.examples.triples import PARTS, HeldOutTriples
 from datamodules.sources.triples.layout import named_places
-from datamodules.tables.columns.ids import find_ids
 from datamodules.tables.files.formats import TRIPLE
 from datamodules.tables.files.reader import Dialect, existing_file, read_table
 from datamodules.tables.files.table import Table, among, as_mask, quoted
+from datamodules.tables.id_index import IdIndex
 from zoo.decoders import TripleDecoder
 from zoo.outputs.links import DEFAULT_TOP_K, MAX_ROWS
 from zoo.outputs.triples import Answers, scorer
@@ -22,16 +22,39 @@ from zoo.outputs.triples import Answers, scorer
 _FORM = "Give each row a head, a relation and a tail, of which one end may be empty."
 
 
+class Facts:
+    """The known triples, indexed once for any number of queries."""
+
+    def __init__(self, triples: HeldOutTriples) -> None:
+        self.triples, rows = triples, triples.data.dataset.rows
+        self.ids = rows.own_ids.cast(pa.string()) if rows.ids is None else rows.ids
+        self.entities = IdIndex(self.ids)
+        self.answers = Answers(triples.queries(triples.edges), len(self.ids))
+        keys = self._keys(np.concatenate(triples.parts))
+        order = keys.argsort(kind="stable")
+        self._sorted = keys[order]
+        self._parts = np.repeat(range(3), list(map(len, triples.parts)))[order]
+
+    def parts(self, asked: np.ndarray) -> pa.Array:
+        """The part that each triple stands in, if any."""
+        places = self._sorted.searchsorted(keys := self._keys(asked), "right") - 1
+        return pa.array(PARTS).take(
+            pa.array(self._parts[places], mask=self._sorted[places] != keys)
+        )
+
+    def _keys(self, triples: np.ndarray) -> np.ndarray:
+        return (triples[:, 2] * len(self.ids) + triples[:, 0]) * len(self.ids) + triples[:, 1]
+
+
 @torch.no_grad()
 def completion_table(
-    decoder: TripleDecoder, vectors: Tensor, triples: HeldOutTriples, source: Any, top_k: int | None
+    decoder: TripleDecoder, vectors: Tensor, facts: Facts, source: Any, top_k: int | None
 ) -> pa.Table:
     """A row for each whole triple of `source`, and `top_k` for each with an empty end."""
+    triples, ids = facts.triples, facts.ids
     data, count = triples.data, min(top_k or DEFAULT_TOP_K, len(vectors))
-    rows = data.dataset.rows
-    ids = rows.own_ids.cast(pa.string()) if rows.ids is None else rows.ids
     names = pa.array(data.spec.relation_names or ["link"])
-    asked = _read(source, getattr(data, "dialect", Dialect()), ids, names)
+    asked = _read(source, getattr(data, "dialect", Dialect()), facts.entities, names)
     is_open = (asked < 0).any(axis=1)
     if is_open.sum() * count > MAX_ROWS:
         raise UsageError(f"The answers exceed the limit of {MAX_ROWS:,} rows. Lower --top_k.")
@@ -40,7 +63,7 @@ def completion_table(
     ends = np.zeros(scores.shape, np.int64)
     queries = triples.queries(asked)[np.arange(len(asked)) + len(asked) * (asked[:, 0] < 0)]
     score, places = scorer(decoder, vectors), np.flatnonzero(is_open)
-    for some, known in Answers(triples.queries(triples.edges), len(ids)).blocks(queries[places]):
+    for some, known in facts.answers.blocks(queries[places]):
         block, (mine, places) = score(some), np.split(places, [len(some)])
         block[known] = -torch.inf
         scores[mine], ends[mine] = block.topk(count)
@@ -52,21 +75,11 @@ def completion_table(
         dict(zip(TRIPLE, texts, strict=True))
         | {"predicted": pa.array(np.where(asked[row, 0] < 0, "head", "tail"), mask=was_given)}
         | {"rank": pa.array(rank + 1, mask=was_given), "score": scores[row, rank]}
-        | {"split": _parts(answered, triples)}
+        | {"split": facts.parts(answered)}
     )
 
 
-def _parts(answered: np.ndarray, triples: HeldOutTriples) -> pa.Array:
-    """The part that each triple stands in, if any."""
-    known = np.concatenate(triples.parts)
-    fact = np.unique(np.concatenate([known, answered]), axis=0, return_inverse=True)[1].ravel()
-    part = np.full(len(fact), -1)
-    part[fact[: len(known)]] = np.repeat(range(3), list(map(len, triples.parts)))
-    part = part[fact[len(known) :]]
-    return pa.array(PARTS).take(pa.array(part, mask=part < 0))
-
-
-def _read(source: Any, dialect: Dialect, ids: pa.Array, names: pa.Array) -> np.ndarray:
+def _read(source: Any, dialect: Dialect, entities: IdIndex, names: pa.Array) -> np.ndarray:
     """Rows of head, tail and relation, with -1 for the end that is asked for."""
     if isinstance(source, str | os.PathLike):
         existing_file(source, "--pairs")
@@ -77,8 +90,8 @@ def _read(source: Any, dialect: Dialect, ids: pa.Array, names: pa.Array) -> np.n
     asked = np.full((len(table), 3), -1)
     for side, place in zip((0, 2, 1), places, strict=True):
         if place is not None:
-            column, known = table.column(place), names if side == 2 else ids
-            asked[:, side] = find_ids(column.text, known)
+            column, known = table.column(place), IdIndex(names) if side == 2 else entities
+            asked[:, side] = known.find(column.text.fill_null("").to_pylist())
             empty = (as_mask(column.values.is_null()) | among(column.text, ["?"])) & (side < 2)
             noun = "relation" if side == 2 else "entity"
             column.refuse((asked[:, side] < 0) & ~empty, f"is no {noun} of the training triples.")

@@ -164,15 +164,17 @@ class Completion(Task):
         return {"relation": (names, along), "inverse relation": (names, against)}
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        from zoo.outputs.completions import completion_table  # It brings DuckDB.
+        from zoo.outputs.completions import Facts, completion_table  # It brings DuckDB.
 
         if (pairs := options.get("pairs")) is None:
             raise UsageError(
                 "This model completes triples. Give --pairs a table of head, relation and tail, "
                 "in which one end may be empty."
             )
-        vectors, triples = predictions.detach().cpu(), _triples(data)
-        return completion_table(self.decoder, vectors, triples, pairs, options.get("top_k"))
+        if "facts" not in (kept := options.get("kept", {})):  # A predictor's cache.
+            kept["facts"] = Facts(_triples(data))
+        vectors = predictions.detach().cpu()
+        return completion_table(self.decoder, vectors, kept["facts"], pairs, options.get("top_k"))
 
 
 def _triples(data: GraphDataModule) -> HeldOutTriples:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from datamodules.batching.batch import Needs
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features
 from datamodules.errors import UsageError
 from datamodules.network.bipartite import KINDS, with_kind
 from datamodules.sources.network_intake import NetworkIntake, Newcomers
@@ -48,11 +48,6 @@ class TableIntake(NetworkIntake):
         self.unknown_nodes = [data.unknown_nodes if each else "add" for each in listed]
         self.relation_column = encoding.relation_column or self.relation_column
 
-    def date(self) -> str | None:
-        """That of the latest edge, as the notes give it, if edges have times."""
-        spans = [note for note in self.graph.notes if note.startswith("  timed by column")]
-        return spans[0].rpartition(" to ")[2].replace(" ", "T") if spans else super().date()
-
     def notation(self) -> Notation:
         # Reading adds to the habits, so each request gets its own.
         return replace(self.data.notation, habits=dict(self.encoding.habits))
@@ -63,11 +58,6 @@ class TableIntake(NetworkIntake):
 
     def item_names(self, new: Newcomers) -> pa.Array | None:
         return names_of(self._raw(new, 1, 0))
-
-    def are_links(self, graph: Graph) -> np.ndarray | bool:
-        return (
-            graph.edge_weight is None or not self.encoding.zero_is_no_link or graph.edge_weight > 0
-        )
 
     def node_features(self, new: list[Newcomers], inputs: Mapping[str, Any]) -> Features:
         kinds = [self._raw(own, kind, len(new[0].ids) * kind) for kind, own in enumerate(new)]
@@ -85,7 +75,7 @@ class TableIntake(NetworkIntake):
 
     def _raw(self, own: Newcomers, kind: int, start: int) -> NodeKind:
         """In the order of their numbers, with empty cells for those that no table lists."""
-        order, names = np.argsort(own.numbers), list(self.node_example(kind))
+        order, names = own.order, list(self.node_example(kind))
         nothing = [pa.chunked_array([pa.nulls(1, pa.string())])] * len(names)
         table = own.table or Table("the request", names, nothing, np.zeros(1, np.int64))
         return NodeKind(

@@ -168,6 +168,7 @@ def _without_features(raw: RawGraph) -> Graph:
         warnings=raw.warnings,
         num_sources=raw.kinds[0].size if raw.kinds else None,
         edge_time=raw.edge_time,
+        dated=raw.edges_have_dates,
         edge_part=raw.edge_part,
     )
 
