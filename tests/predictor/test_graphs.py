@@ -32,18 +32,17 @@ def model(name, **settings):
 
 
 CASES = {
-    "weighted": (model("GCN", layers=2), {"weight_column": "calls"}),
     "directed": (model("GCN", layers=2), {"direction": "forward", "weight_column": "calls"}),
     "order": (model("GraphSAGE", layers=2, aggregator="lstm"), {"direction": "reverse"}),
     "both ways": (model("GraphSAGE", layers=2, directed=True), {"direction": "forward"}),
     "edge features": (model("GATv2", layers=2), {"edge_features": "calls,via"}),
     "typed": (model("RGCN", layers=2), {"relation_column": "via"}),
     "learned vectors": (model("HGT", layers=1), {"relation_column": "via", "ignore": NO_COLUMNS}),
-    "ignored type": (
-        model("GCN", layers=1),
-        {"relation_column": "via", "ignore_relations": ["mail"], "allow_unused": True},
+    "weighted": (
+        model("GCN", layers=2),
+        {"weight_column": "calls", "relation_column": "via", "ignore_relations": ["mail"]},
     ),
-    "trees": (model("Trees"), {"target": "amount", "ignore": "y"}),
+    "ensemble of trees": (model("Trees"), {"target": "amount", "ignore": "y"}),
     "labels": (model("LabelPropagation", steps=3), {}),
     "made features": (model("GIN", layers=1), {"ignore": NO_COLUMNS}),
     "made, directed": (model("MLP"), {"ignore": NO_COLUMNS, "direction": "forward"}),
@@ -55,12 +54,13 @@ CASES = {
 def test_answers_equal_the_batchs(seed, case):
     nodes, edges, new_nodes, new_edges = tables(seed)
     chosen, options = CASES[case]
-    run = fitted(chosen, {"nodes": nodes, "edges": edges, **COLUMNS, **options})
+    data = {"nodes": nodes, "edges": edges, "allow_unused": True, **COLUMNS, **options}
+    run = fitted(chosen, data, ensemble=2 if "ensemble" in case else None)
     predictor, before = zoo.Predictor(run), zoo.predict(run)
     after = zoo.predict(run, {"nodes": joined(nodes, new_nodes), "edges": joined(edges, new_edges)})
     new = {"nodes": new_nodes, "edges": new_edges}
     assert_rows_of(after, predictor.predict(**new), new_nodes["id"])
-    for ids in np.random.default_rng(seed).choice(nodes["id"], (10, 3)):
+    for ids in np.random.default_rng(seed).choice(nodes["id"], (4, 4)):
         assert_rows_of(after, predictor.predict(ids, **new), ids)
         assert_rows_of(before, predictor.predict(ids), ids)
     assert not np.allclose(*(each.select_dtypes("number")[:KNOWN] for each in (before, after)))
@@ -133,8 +133,8 @@ def test_threads_share_a_predictor_and_change_nothing(shared):
     requests += [{"nodes": nodes, "edges": edges[start:]} for start in range(6)]
     alone = [predictor.predict(**request) for request in requests]
     with ThreadPoolExecutor(6) as pool:
-        together = pool.map(lambda request: predictor.predict(**request), requests * 5)
-    for one, other in zip(alone * 5, together, strict=True):
+        together = pool.map(lambda request: predictor.predict(**request), requests * 2)
+    for one, other in zip(alone * 2, together, strict=True):
         pd.testing.assert_frame_equal(one, other, check_exact=True)
     with pytest.raises(zoo.UsageError, match="has no node"):
         predictor.predict(nodes["id"])

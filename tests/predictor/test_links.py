@@ -46,6 +46,10 @@ def test_lists_equal_the_batchs(seed, model, time):
     example = predictor.inputs()
     assert len(predictor.predict(pairs=example.pop("pairs"))) == 1
     assert len(predictor.top_k(k=2, **example | {"ids": None})) == 2
+    if time:
+        assert predictor.date == known["day"].max()
+        with pytest.raises(zoo.UsageError, match="Write 'day' as in training"):
+            predictor.top_k(**new | {"edges": more.assign(day=3)})
     with pytest.raises(zoo.UsageError, match="no source '39x'"):
         predictor.top_k(["39x"])
 

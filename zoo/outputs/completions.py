@@ -38,9 +38,8 @@ class Facts:
     def parts(self, asked: np.ndarray) -> pa.Array:
         """The part that each triple stands in, if any."""
         places = self._sorted.searchsorted(keys := self._keys(asked), "right") - 1
-        return pa.array(PARTS).take(
-            pa.array(self._parts[places], mask=self._sorted[places] != keys)
-        )
+        unknown = self._sorted[places] != keys
+        return pa.array(PARTS).take(pa.array(self._parts[places], mask=unknown))
 
     def _keys(self, triples: np.ndarray) -> np.ndarray:
         return (triples[:, 2] * len(self.ids) + triples[:, 0]) * len(self.ids) + triples[:, 1]
