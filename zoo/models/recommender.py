@@ -77,10 +77,10 @@ class Recommender(DirectModel):
     def meet_graph(self, data: GraphDataModule) -> None:
         self.task.recommender = self._scorer
         self.task.why_not_plain = "lists items from users' histories, and has no vectors"
-        if self.encoder.chosen.get("timed") and not data.rounds.timed:
+        if (timed := self.encoder.chosen.get("timed")) == (not data.rounds.timed):
             raise UsageError(
-                f"This {self.shown_name} has learnt from the times of events, and these have "
-                "none. Check --data.time_column, and leave --data.split out."
+                f"This {self.shown_name} has learnt {'from' if timed else 'without'} the times of "
+                "events. Give it data with the same --data.time_column and --data.split."
             )
 
     def _scorer(self, moment: Round) -> Scorer:
@@ -112,7 +112,7 @@ class Recommender(DirectModel):
     @property
     def shown_choices(self) -> str:
         chosen = self.encoder.chosen.items()
-        return ", ".join(f"{k} {v:g}" for k, v in chosen if k in self.hparams and v < np.inf)
+        return ", ".join(f"{k} {v:,.10g}" for k, v in chosen if k in self.hparams and v < np.inf)
 
     def forward(self, batch: Batch, embed: bool = False) -> Tensor:
         if embed:

@@ -35,9 +35,7 @@ def _share(name: str, about: str) -> Metric:
 
 
 class ListTask(PairTask):
-    """Attributes:
-    recommender: The scorer of a round, for a model that has no vectors to decode.
-    """
+    """Lists come from the decoder, or from the `recommender` of a model without vectors."""
 
     table_options = ("pairs", "top_k")
     always_ranks = False
@@ -84,7 +82,7 @@ class ListTask(PairTask):
     def _note(self, data: GraphDataModule, stage: str, known: np.ndarray) -> None:
         self._counts[stage] = {"known users": int(known.sum()), "newcomers": int(np.sum(~known))}
         trend = chosen_trend(data.rounds.for_choosing())[0]["trend"]
-        recent = f", with a half-life of {trend:,g} (days, for dates)" * (trend < np.inf)
+        recent = f", with a half-life of {trend:,.10g} (days, for dates)" * (trend < np.inf)
         self._remarks[""] = f"The popularity rows rank the items by their users so far{recent}."
         if not known.all():
             self._remarks["new"] = "Newcomers are the users who have no link in training."
