@@ -12,5 +12,5 @@ data:
     negatives: 1024
     batch_size: 512
 trainer:
-  max_epochs: 21
-  check_val_every_n_epoch: 3
+  max_epochs: 16
+  check_val_every_n_epoch: 4

@@ -128,7 +128,10 @@ class HeldOutTriples(NodePairs):
 
     @cached_property
     def batch_size(self) -> int:
-        return self.data.batch_size or int(np.clip(self.num_units // 16, 32, 512))
+        data = self.data
+        # Messages over the whole graph cost the same for any number of queries.
+        most = 4096 if data.needs and data.needs.hops and not data.fanout else 512
+        return data.batch_size or int(np.clip(self.num_units // 16, 32, most))
 
     @cached_property
     def _has_no_loop(self) -> np.ndarray:

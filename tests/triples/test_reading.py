@@ -46,9 +46,14 @@ def parts(data):
     ],
 )
 def test_names_stay_text_in_any_layout(header, order, options):
-    rows = [header.split()] * bool(header) if header else []
+    rows = [header.split()] if header else []
     rows += [[fact[int(place)] for place in order] for fact in FACTS]
     assert parts(Triples(write("a.txt", rows), **WHOLE, **options))[0] == set(FACTS)
+
+
+def test_a_first_triple_that_reads_like_a_header_is_kept():
+    rows = [("start", "type", "end"), ("end", "type", "7"), *FACTS]
+    assert parts(Triples(write("a.txt", rows), **WHOLE))[0] == set(rows)
 
 
 def test_a_frame_and_ntriples_are_read():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,12 +37,12 @@ def with_any_header(
     row, known = table.row(0), [table.keeping(~table.like_first_row()), *filter(None, [first])]
     if header is None:
         named = {*map(folded, row)} & {folded(name) for name in columns if not name.isdecimal()}
-        recurs = any(among(each, row).any() for part in known for each in part.columns)
         header = bool(named) or (first is not None and row == first.names)
-        # Only `head, relation, tail` stays a header where `head` is an entity too.
-        spelt = None not in named_places(row)
-        header = header or (spelt and (not recurs or min(map(len, row)) > 1))
-        if not header and not recurs:
+        if None not in (places := named_places(row)):
+            # Even `source, type, target` is a triple, if other rows have that relation.
+            place = cast(int, places[1])
+            header = header or not among(known[0].columns[place], [row[place]]).any()
+        if not header and not any(among(each, row).any() for t in known for each in t.columns):
             raise UsageError(
                 f"{table.origin}: the first row, {quoted(', '.join(row))}, could be a header or a "
                 "triple. Set --data.header to true or false."
