@@ -31,7 +31,7 @@ class TimedLinks(HeldOutLinks):
                 "--data.split time, without --data.pairs. Or train one with --model.activity false."
             )
         super().__init__(data)
-        if not data.dataset.rows.featureless:
+        if not data.dataset.rows.featureless or data.dataset.encoding.get("id_column"):
             # A table lists its nodes before their first link, and some never get one.
             self.pool = self.visible
         self._pasts: dict[float, Sampler] = {}

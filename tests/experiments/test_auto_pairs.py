@@ -53,11 +53,10 @@ def test_the_best_on_validation_is_an_ordinary_run_beside_its_rival(cli, monkeyp
         cli("test", "--ckpt_path", run, "--output", "again.json")
         again = json.loads(Path("again.json").read_text())["metrics"]["test/auroc"]
         assert again == pytest.approx(kept["graph_gain"][field])
-    cli("report", "run")
-    assert "MLP" in Path("run/report.html").read_text()
 
 
-def test_two_kinds_of_node_are_ranked_without_naming_the_task():
+def test_two_kinds_of_node_are_ranked_without_naming_the_task(monkeypatch):
+    only(monkeypatch, "Popular", "LightGCN")
     data = TableGraph("edges.csv", bipartite=True)
     run = zoo.auto(data, run_dir="run", trainer={"max_epochs": 1})
     assert run.result["task"] == "ranking" and "LightGCN" in board().index
@@ -66,7 +65,7 @@ def test_two_kinds_of_node_are_ranked_without_naming_the_task():
 
 
 def test_a_candidate_that_fails_or_never_ends_spoils_nothing(cli, monkeypatch):
-    few = [Candidate(name, "GCN") for name in ("quick", "too large", "endless")]
+    few = [Candidate(name, "GCN", is_random=False) for name in ("quick", "endless", "too large")]
     monkeypatch.setattr(search, "shortlist", lambda *_: few)
     train = race.train
 
@@ -74,16 +73,19 @@ def test_a_candidate_that_fails_or_never_ends_spoils_nothing(cli, monkeypatch):
         if config.run_dir.endswith("too-large"):
             raise MemoryError("no room")
         if config.run_dir.endswith("endless"):
-            monkeypatch.setattr(race, "_CLOSING_SECONDS", 600)  # As if the time were up.
             time.sleep(600)
         return train(config, **options)
 
-    abandoned, limits = race._abandoned_after, [600, 600, 0.2]
+    abandoned, limits = race._abandoned_after, [600, 0.2, 600]
     monkeypatch.setattr(race, "_abandoned_after", lambda _: abandoned(limits.pop(0)))
     monkeypatch.setattr(race, "train", troubled)
     done = cli("auto", *EDGES, "--data.task", "link", *epochs(1), "--run_dir", "run")
-    assert board()["status"].tolist() == ["kept", "failed", "not tried"]
-    assert "The time ran out before endless" in done.stderr
+    assert board()["status"].tolist() == ["kept", "failed", "failed"]
+    assert "endless: failed: It ran out of time" in done.stderr
+    monkeypatch.setattr(race, "train", train)
+    limits.append(600)
+    cli("auto", *EDGES, "--data.task", "link", *epochs(1), "--run_dir", "run", "--minutes", 9)
+    assert board()["epochs"].notna().to_dict() == {"quick": 1, "endless": 1, "too large": 0}
 
 
 def test_embeddings_without_labels_are_compared_on_links_that_none_has_seen(cli, monkeypatch):

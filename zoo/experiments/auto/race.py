@@ -36,8 +36,9 @@ from zoo.tasks.labels import Labels
 _CLOSING_PASSES, _CLOSING_SECONDS = 8, 3.0
 #: A first turn may take this many even shares of the time that is left.
 _FIRST_SHARES = 2.0
-#: A first turn that cannot stop between steps is abandoned this long after the time is up.
+#: A first turn that cannot stop between steps is abandoned this long after its time is up.
 _GRACE_SECONDS = 10.0
+_TOO_SLOW = "It ran out of time. To try it again, repeat the command with more --minutes."
 #: Where nothing is blended, a candidate ends once this many turns like its last would not win.
 _CATCHING_UP = 4
 
@@ -77,8 +78,7 @@ def _abandoned_after(seconds: float) -> Iterator[None]:
     handler = signal.signal(signal.SIGALRM, stop)
     timer = signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
-        with suppress(OutOfTime):
-            yield
+        yield
     finally:
         signal.signal(signal.SIGALRM, handler)
         signal.setitimer(signal.ITIMER_REAL, *timer)
@@ -113,6 +113,8 @@ class Race:
         entrants = []
         for each in progress:
             entrant = Entrant(**{**each, "candidate": Candidate(**each["candidate"])})  # type: ignore[arg-type]
+            if entrant.error == _TOO_SLOW:
+                entrant = Entrant(entrant.candidate, entrant.repeat)
             # All seeds of a candidate share one, with the settings that the first has trained with.
             if (name := entrant.candidate.name) not in begun:
                 candidate = begun[name] = self._as_trained(entrant)
@@ -152,7 +154,7 @@ class Race:
 
     def take_turn(self, end: float) -> Entrant | None:
         """Train whoever is next, unless nobody is, or only the time for closing is left."""
-        slowest = sorted(self._pass_seconds.values())[-4:]
+        slowest = sorted(self._pass_seconds.values())[-4 if self.validation else -1 :]
         left = end - time.monotonic() - _CLOSING_SECONDS - _CLOSING_PASSES * sum(slowest)
         entrant = next_turn(self.entrants)
         # However short the budget, the constant and one model that learns get a turn.
@@ -163,15 +165,19 @@ class Race:
             self.entrants.append(entrant)
         waiting = sum(not (each.epochs or each.finished) for each in self.entrants)
         started = time.monotonic()
-        deadline = Deadline(started + left * min(1, _FIRST_SHARES / (1 + waiting)))
-        limit = left + _GRACE_SECONDS if can_close and not entrant.epochs else math.inf
+        share = left * min(1, _FIRST_SHARES / (1 + waiting))
+        # A simple rival must leave time for the models that are likelier to win.
+        limit = (left if entrant.candidate.uses_graph else share) + _GRACE_SECONDS
         before = entrant.score
-        with _abandoned_after(limit):
-            self._attempt(entrant, deadline, entrant.next_epochs)
+        try:
+            with _abandoned_after(limit if can_close and not entrant.epochs else math.inf):
+                self._attempt(entrant, Deadline(started + share), entrant.next_epochs)
+        except OutOfTime:
+            entrant.error, entrant.score, entrant.finished = _TOO_SLOW, None, True
         if self.validation is None and before is not None and entrant.score is not None:
             hope = entrant.score + _CATCHING_UP * (entrant.score - before)
-            leaders = (each.score or 0 for each in self.standing[:1])
-            entrant.finished |= entrant.candidate.uses_graph and hope < max(leaders)
+            best = self.standing[0].score or 0
+            entrant.finished |= entrant.candidate.uses_graph and hope < best
         entrant.seconds += time.monotonic() - started
         return entrant
 
@@ -258,7 +264,7 @@ class Race:
     def report(self, entrant: Entrant, spent: float, budget: float) -> None:
         clock = f"[{spent:3.0f}/{budget:.0f} s] {entrant.name}: "
         if entrant.score is None:
-            line = f"failed: {entrant.error}" if entrant.error else "ran out of time"
+            line = f"failed: {entrant.error}"
         else:
             value = entrant.score if self.metric.higher_is_better else -entrant.score
             line = f"{self.metric.name} {value:.4f}"
