@@ -6,6 +6,8 @@ Finished runs in OUTPUT are kept. Seed n takes the random split n, as in `many_g
 """
 
 import argparse
+import contextlib
+import io
 import shutil
 import warnings
 from pathlib import Path
@@ -45,9 +47,10 @@ def ensemble(output: Path, molecules: Path, seeds: int) -> None:
         data = {"file": molecules / file, "target": target, "split_index": seed}
         data["group_repeats"] = False
         run = fitted(output / f"ensemble-{seed}", "GIN", data, ensemble=5, seed_everything=seed)
-        alone = zoo.test(run.dir / "members" / "0")["test/rmse"]
+        with contextlib.redirect_stdout(io.StringIO()):
+            alone = zoo.test(run.dir / "members" / "0")["test/rmse"]
+            rows = zoo.predict(run).assign(true=true).query("split == 'test'")
         scores.append(run.metrics | {"alone": alone})
-        rows = zoo.predict(run).assign(true=true).query("split == 'test'")
         quarter = pd.qcut(rows["upper"] - rows["lower"], 4, labels=False)
         tested.append(rows.assign(quarter=quarter))
     show("one GIN, test RMSE", [each["alone"] for each in scores])

@@ -26,6 +26,7 @@ def test_a_frozen_encoder_serves_a_new_target_and_task(shape):
     assert second.result["task"] == "classification"
     assert start["new"] == ["encoder.head.bias", "encoder.head.weight"]
     assert start["moved"] == 0
+    assert second.metrics["train/auroc"] > 0.65  # Two steps alone would not get a head there.
     assert np.allclose(vectors(second), before, atol=1e-5)
 
 

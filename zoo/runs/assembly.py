@@ -81,6 +81,8 @@ def assemble(
     if config.freeze and learns:
         fine_tuning.freeze(model)
     datamodule = processes.attach(trainer, model, datamodule)
+    if earlier is not None and config.ensemble == 1:
+        fine_tuning.fit_new_head(model, datamodule)
     if config.monitor is not None:
         model.task.monitor = model.task.validation_key("--monitor", config.monitor)
     if config.coverage is not None:

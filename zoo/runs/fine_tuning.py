@@ -5,6 +5,9 @@ import shutil
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+import torch
+
 from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
@@ -13,10 +16,14 @@ from zoo.config.resolved import Config
 from zoo.config.starting import one_model
 from zoo.models.direct import DirectModel
 from zoo.module import GraphModule
+from zoo.nn import Linear
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.folders import START
 from zoo.storage.named_code import admit, named_task
 from zoo.storage.records import Checkpoint, Start
+from zoo.tasks.labels import Labels
+
+_PROBED_ITEMS, _RIDGE = 5_000, 5.0
 
 
 def earlier_model(config: Config) -> Checkpoint | None:
@@ -97,6 +104,38 @@ def start(config: Config, model: GraphModule, data: GraphDataModule, earlier: Ch
         head=sorted(filter(of_head, weights)),
         moved=moved,
     )
+
+
+def fit_new_head(model: GraphModule, data: GraphDataModule) -> None:
+    """Fit a new linear head to the encoder as it is, before anything else moves.
+
+    A random one would bend the encoder to its own errors (Kumar et al., 2022), and a few labels
+    give too few steps to train it.
+    """
+    new = model.start["new"] if model.start and not model.task.wants.pairs else []
+    if not {"encoder.head.weight", "encoder.added_head.weight"} & set(new):
+        return
+    head = model.get_submodule(new[0].rpartition(".")[0])
+    labels = Labels(model.task, data, "train")
+    labels.keep_at_most(_PROBED_ITEMS)
+    rows, places = np.unique(labels.nodes, return_inverse=True)
+    vectors = model.outputs_of(data.training_sampler(), rows, embed=True).float()[places]
+    if not isinstance(head, Linear) or head.bias is None or vectors.shape[1] != len(head.weight):
+        return
+    mean = vectors.mean(0)
+    scale = (vectors - mean).square().mean().sqrt().clamp(min=1e-6)
+    vectors = (vectors - mean) / scale
+    weight, bias = (torch.zeros(each.shape, requires_grad=True) for each in head.parameters())
+    search = torch.optim.LBFGS([weight, bias], max_iter=50, line_search_fn="strong_wolfe")
+
+    def evaluate() -> torch.Tensor:
+        search.zero_grad()
+        loss = labels.loss(vectors @ weight + bias) + _RIDGE * weight.square().sum() / len(vectors)
+        loss.backward()
+        return loss
+
+    search.step(evaluate)
+    head.load_state_dict({"weight": weight / scale, "bias": bias - mean @ weight / scale})
 
 
 def freeze(model: GraphModule) -> None:
