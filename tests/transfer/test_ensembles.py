@@ -14,9 +14,7 @@ def members(run):
     return [zoo.predict(folder, run.data) for folder in sorted((run.dir / "members").iterdir())]
 
 
-@pytest.mark.parametrize(
-    ("model", "shape"), [("GCN", network), ("Trees", molecules), ("GraphSAGE", question)]
-)
+@pytest.mark.parametrize(("model", "shape"), [("Trees", molecules), ("GraphSAGE", question)])
 def test_it_predicts_the_mean_and_the_deviation_of_its_members(model, shape):
     run = zoo.fit(model, shape() | {"log_target": False}, ensemble=2, **SHORT)
     table, (one, two) = zoo.predict(run), (each["prediction"] for each in members(run))

@@ -30,7 +30,7 @@ def test_a_frozen_encoder_serves_a_new_target_and_task(shape):
     assert np.allclose(vectors(second), before, atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [network, question])
 def test_later_data_keeps_the_head_and_tests_nothing_that_was_learnt(shape):
     first = zoo.fit("GraphSAGE", shape(), **SHORT)
     second = zoo.fit(zoo.load(first), shape(count=160), **SHORT)

@@ -24,7 +24,8 @@ class Run:
         #: The graph of training, if `zoo.fit` got it as an object that the folder cannot hold.
         self.data: Any = None
         self._safe = safe
-        self.epoch_rows: list[dict[str, float]] = []
+        # `history` as training held it, which a job's other processes have too.
+        self._epochs: list[dict[str, float]] = []
 
     @cached_property
     def result(self) -> Result:

@@ -175,7 +175,7 @@ def train(
         score_warnings.show(doubts)
     finished = Run(run_dir)
     finished.result, finished.model = result, model.eval()
-    finished.epoch_rows = checkpointer.record.history
+    finished._epochs = checkpointer.record.history
     return finished
 
 
@@ -291,7 +291,7 @@ def _join(
     model.members_trained = records
     model.task.calibration, model.region = model.task.uncalibrated(parts.datamodule), None
     with _writing(run_dir):
-        checkpointer.adopt(model, done[0].epoch_rows, records[0]["best_epoch"])
+        checkpointer.adopt(model, done[0]._epochs, records[0]["best_epoch"])
         checkpointer.write(finished=True)
 
 
