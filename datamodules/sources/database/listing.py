@@ -160,6 +160,7 @@ def assemble_lists(
         preprocessing=encoding.plain(),
         num_sources=raw.target.size,
         edge_time=events.times[kept][order],
+        dated=raw.dates,
         item_names=(names := names_of(items.table)) and names.take(items.order),
     )
     structure = Scheduled(
