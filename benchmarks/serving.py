@@ -63,7 +63,7 @@ def ratios(run: Path, ids: list[str], seconds: float) -> None:
         call()
     times = interleaved(sides, seconds)
     for name, taken in times.items():
-        print(f"{run.name}, {name}: {taken * 1e3:.2f} ms, 1/{times['everyone'] / taken:.0f}")
+        print(f"{run.name}, {name}: {taken * 1e3:.2f} ms, 1/{times['everyone'] / taken:.0f} of all")
 
 
 def send(connection: http.client.HTTPConnection, path: str, body: object = None) -> tuple[int, str]:

@@ -1,30 +1,34 @@
 """The server's paths, who may use them, and what is counted."""
 
+import asyncio
 import base64
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import prometheus_client as prometheus
-from anyio import CapacityLimiter, move_on_after, to_thread
+from anyio import move_on_after
 from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from datamodules.errors import UsageError
 from zoo.serving import HOST, TOKEN
 from zoo.serving.openapi import document
 from zoo.serving.service import PREDICT, TOP_K, Service
 
-# More would only take turns, each with memory of its own. These let small requests pass a large.
+# They take turns on one core. A few let small requests pass a large one.
 _WORKERS = 4
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
-def make_app(service: Service, token: str, max_bytes: int) -> FastAPI:
-    app, workers = FastAPI(title="zoo", redoc_url=None), CapacityLimiter(_WORKERS)
+def make_app(service: Service, token: str, max_bytes: int) -> ASGIApp:
+    app = FastAPI(title="zoo", redoc_url=None)
+    # The same threads throughout, since the allocators keep memory for each.
+    workers, loader = ThreadPoolExecutor(_WORKERS), ThreadPoolExecutor(1)
     app.openapi = lambda: document(app, service.current, max_bytes, bool(token))  # type: ignore[method-assign]
     registry = prometheus.CollectorRegistry()
     prometheus.ProcessCollector(registry=registry)
@@ -35,16 +39,19 @@ def make_app(service: Service, token: str, max_bytes: int) -> FastAPI:
     failed = prometheus.Gauge("zoo_reload_failed", "1 if the latest did", registry=registry)
     failed.set_function(lambda: service.failure is not None)
 
-    @app.middleware("http")
-    async def admit(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    async def admit(scope: Scope, receive: Receive, send: Send) -> None:
         start, status = time.perf_counter(), 500
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
         try:
-            response = _refusal(request, token) or await answer(request)
-            status = response.status_code
-            return response
+            await (_refusal(Request(scope), token) or app)(scope, receive, noting)
         finally:
             # Any other name would let strangers add series without end.
-            path = request.scope["path"] if request.scope["path"] in paths else "other"
+            path = scope["path"] if scope["path"] in paths else "other"
             counts.labels(path, status).inc()
             seconds.labels(path).observe(time.perf_counter() - start)
 
@@ -64,7 +71,7 @@ def make_app(service: Service, token: str, max_bytes: int) -> FastAPI:
     @app.post(TOP_K, summary="The best new links of each id")
     async def predict(request: Request) -> Response:
         body = await _body(request, max_bytes)
-        return await to_thread.run_sync(respond, request.scope["path"], body, limiter=workers)
+        return await asyncio.wrap_future(workers.submit(respond, request.scope["path"], body))
 
     @app.get("/health", summary="The run, and the date of its data")
     async def health(request: Request) -> Response:
@@ -76,18 +83,18 @@ def make_app(service: Service, token: str, max_bytes: int) -> FastAPI:
         if (await _body(request, max_bytes)).strip() not in (b"", b"{}") or request.query_params:
             return _json(422, detail="A reload takes nothing. It reads the server's --ckpt_path.")
         try:
-            await to_thread.run_sync(service.reload)
+            await asyncio.wrap_future(loader.submit(service.reload))
         except UsageError as error:
             return _json(409, detail=str(error))
         return await health(request)
 
     @app.get("/metrics", summary="Counts and latencies, for Prometheus", response_class=Response)
-    def metrics() -> Response:
+    async def metrics() -> Response:
         text = prometheus.generate_latest(registry)
         return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
     paths = {getattr(route, "path", "") for route in app.routes}
-    return app
+    return admit
 
 
 def _json(code: int = 200, /, **content: Any) -> Response:

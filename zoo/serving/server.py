@@ -51,7 +51,12 @@ class Server:
             self._service = Service(flags, limits)
             app = make_app(self._service, token, max_bytes)
             config = uvicorn.Config(
-                app, log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
+                app,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
             )
             unless_started.pop_all()
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -1,6 +1,8 @@
 """The run that is being served, and its replacement by a newer one."""
 
+import ctypes
 import gc
+import platform
 import threading
 import time
 import weakref
@@ -99,10 +101,16 @@ class Service:
             deadline = time.monotonic() + _DRAIN_SECONDS
             while not self.failure and old() and time.monotonic() < deadline:
                 time.sleep(0.05)
-            gc.collect()  # A model and its Trainer refer to each other.
-            pa.default_memory_pool().release_unused()
+            _return_memory()
             if self.failure:
                 raise UsageError(self.failure)
+
+
+def _return_memory() -> None:
+    gc.collect()  # A model and its Trainer refer to each other.
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":  # It would keep what the old run has freed.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _plain(value: Any) -> Any:
