@@ -61,7 +61,7 @@ class NetworkIntake(Intake):
         unknown_nodes: For each kind, what an edge to a node that no table lists does.
     """
 
-    keywords = ("nodes", "edges")
+    keywords: tuple[str, ...] = ("nodes", "edges")
     node_keywords: tuple[str, ...] = ("nodes",)
 
     def __init__(self, data: GraphDataModule, needs: Needs, limits: Limits) -> None:
@@ -145,10 +145,10 @@ class NetworkIntake(Intake):
     def additions(self, inputs: Mapping[str, Any]) -> tuple[Additions, list[Newcomers]]:
         """What the request adds to the graph, and its newcomers of each kind."""
         new = [self._listed(inputs.get(name), kind) for kind, name in enumerate(self.node_keywords)]
-        graph, ends = self.graph.with_edges(np.zeros(0, np.int64)), []
+        graph, ends = self.graph.with_edges(np.zeros(0, np.int64)), list[tuple[list, int]]()
         if not _is_empty(given := inputs.get("edges")):
             graph, ends = self._edges(self.table(given, "edges"), new)
-        ids, places, names = self.rows.ids, [], []
+        ids, places, names = self.rows.ids, [], list[str | int]()
         id_of = None if ids is None else lambda node: ids[node].as_py()
         prefixes = [f"{name}:" for name in self.rows.kinds] or [""]
         for own, known, prefix in zip(new, self.rows.ranges, prefixes, strict=True):
@@ -223,7 +223,7 @@ class NetworkIntake(Intake):
 
     def _without_idle_edges(self, graph: Graph) -> Graph:
         """Without those that the reader would leave out, and with the relations numbered."""
-        data, keep = self.data, (graph.edges >= 0).all(axis=0)
+        data, keep = self.data, graph.edges.min(axis=0) >= 0
         if graph.edge_weight is not None and data.dataset.encoding.get("zero_is_no_link"):
             keep &= graph.edge_weight > 0
         ignored = list(map(str, data.ignore_relations or ()))
@@ -279,7 +279,10 @@ class NetworkIntake(Intake):
             name += "_"
         other = self.rows.taking(np.array(self.rows.ranges[kind - 1][:1])).own_ids[0]
         ends = [name, str(other)][:: -1 if kind else 1]
-        edge = {columns.source or "source": ends[0], columns.destination or "destination": ends[1]}
+        edge: dict[str, Any] = {
+            columns.source or "source": ends[0],
+            columns.destination or "destination": ends[1],
+        }
         edge |= {columns.weight: 1.0} if columns.weight else {}
         edge |= {columns.time: self.date()} if columns.time else {}
         if self.graph.edge_type is not None:

@@ -32,7 +32,8 @@ class IdIndex:
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """Each id's row, or -1."""
         found = np.array([self._place(each) for each in ids], np.int64)
-        if missed := [i for i in np.flatnonzero(found < 0) if _MAY_BE_RESPELLED.search(ids[i])]:
+        unknown = np.flatnonzero(found < 0).tolist()
+        if missed := [i for i in unknown if _MAY_BE_RESPELLED.search(ids[i])]:
             others = self._respell(pa.array([ids[i] for i in missed], pa.string()))
             found[missed] = [self._place(each) for each in others.to_pylist()]
         return found

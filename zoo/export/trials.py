@@ -65,4 +65,4 @@ def predictions_for(model: GraphModule, inputs: Inputs) -> Tensor:
     sampler = CollectionSampler(graphs, given["graph_features"], model.spec)
     batch = Batch(Layerwise(sampler, np.arange(1)), None, torch.empty(0))
     with model.evaluating():
-        return model.answer(batch.to(model.device, model.dtype), embed=False)
+        return model.answer(batch.to(model.device, model.dtype), "predictions")

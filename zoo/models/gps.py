@@ -45,9 +45,8 @@ class GPS(FeatureModel):
 
     def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
-        return (
-            settings | {"layers": min(settings["layers"], 4)} if "layers" in settings else settings
-        )
+        layers = settings.get("layers")
+        return settings | {"layers": min(layers, 4)} if isinstance(layers, int) else settings
 
     def walk_steps(self, spec: GraphSpec) -> int:
         if self.hparams["walk_encoding"] is None:

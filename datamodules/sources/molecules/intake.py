@@ -39,7 +39,7 @@ class MoleculeIntake(Intake):
     def inputs(self) -> dict[str, Any]:
         encoding = self._encoding()
         columns = encoding.graph_columns.example() if encoding.graph_columns else {}
-        frame = pd.DataFrame([{encoding.smiles: "CCO", **columns}])
+        frame = pd.DataFrame([{str(encoding.smiles): "CCO", **columns}])
         return super().inputs() | {"smiles": frame if columns else ["CCO"]}
 
     def _encoding(self) -> MoleculeEncoding:

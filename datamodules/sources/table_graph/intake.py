@@ -143,7 +143,7 @@ class GraphsIntake(Intake):
         encoding = GraphEncoding.model_validate(self.data.dataset.encoding)
         assert encoding.features is not None
         graph, ends = {self.data.graph_column: "new graph"}, encoding.edge_columns
-        edge = {ends.source: "a", ends.destination: "b", **graph}
+        edge: dict[Any, Any] = {ends.source: "a", ends.destination: "b", **graph}
         edge |= {ends.weight: 1.0} if ends.weight else {}
         if encoding.relation_column:
             edge[encoding.relation_column] = self.data.spec.relation_names[0]
