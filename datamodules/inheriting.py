@@ -47,10 +47,8 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     origin = replace(earlier.origin, refitted=False)
     if not related or (data.all_new and origin.trained is None):
         origin = replace(origin, digest="other", trained="", validated="")
-    profile = earlier.profile | new.profile
-    profile.pop("degree_inputs", None)
-    if "degree_inputs" in earlier.profile:
-        profile["degree_inputs"] = earlier.profile["degree_inputs"]
+    # The degrees that a model sees are among its inputs.
+    profile: Any = earlier.profile | {k: v for k, v in new.profile.items() if k != "degree_inputs"}
     spec = replace(
         earlier,
         **{name: getattr(head, name) for name in _OF_THE_HEAD},
@@ -70,10 +68,8 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     _check_columns(fresh, view)
     if not view.refits:
         _check_held_out(fresh, view, earlier)
-    summaries = view.dataset.report.summaries | drift.of_target(
-        view.dataset.target, view.parts.train
-    )
-    spec = replace(spec, summaries=drift.to_store(summaries), origin=view.origin())
+    found = view.dataset.report.summaries | drift.of_target(view.dataset.target, view.parts.train)
+    spec = replace(spec, summaries=drift.to_store(found), origin=view.origin())
     vars(view).update(spec=spec, fitted=spec)  # What it has read serves the new model too.
     return Inherited(spec, keeps_head, view.provenance.left_out)
 
@@ -131,10 +127,9 @@ def _check_columns(fresh: GraphDataModule, view: GraphDataModule) -> None:
                 f"The earlier model reads {name!r} as a feature, so it cannot learn to predict "
                 "it. Train that model again without the column, which --data.ignore leaves out."
             )
-    for option in ("features", "descriptors", "ignore"):
-        differing = read ^ asked if option == "features" else asked - read
-        if option == "ignore":
-            differing = {name for name in read - asked if name in str(vars(fresh).get(option))}
+    ignored = {name for name in read - asked if name in str(vars(fresh).get("ignore"))}
+    changes = {"features": read ^ asked, "descriptors": asked - read, "ignore": ignored}
+    for option, differing in changes.items():
         if vars(fresh).get(option) and differing:
             raise UsageError(
                 f"A fine-tuned model keeps its inputs, and --data.{option} would change them "

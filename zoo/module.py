@@ -18,7 +18,7 @@ from zoo.storage.arguments import recording
 from zoo.storage.constructing import lightning_keywords
 from zoo.storage.named_code import admit, named_task
 from zoo.storage.providers import stamp
-from zoo.storage.records import Arguments, Checkpoint, Member, Start
+from zoo.storage.records import Arguments, Checkpoint, Start
 from zoo.storage.signing import is_own, signature
 from zoo.storage.upgrade import assumed_arguments, upgrade
 from zoo.tasks.methods import DecoderChoice, ObjectiveChoice, chosen_method, task_for
@@ -90,8 +90,8 @@ class GraphModule(Steps):
             DecoderChoice(link_decoder, link_decoder_args),
         )
         self.spec: GraphSpec | None = None
-        #: What is known of each member, if the encoder is an ensemble's.
-        self.members_trained: list[Member] = []
+        #: The epoch that each member kept, if this is an ensemble.
+        self.member_epochs: list[int] = []
         #: What it took from an earlier model, if it was fine-tuned.
         self.start: Start | None = None
         #: Whether `Trainer.validate` calibrates the task, as a run has it do for the kept weights.
@@ -120,8 +120,8 @@ class GraphModule(Steps):
             checkpoint["region"] = self.region._asdict()
         if self.start is not None:
             checkpoint["start"] = self.start
-        if self.members_trained:
-            checkpoint["members"] = self.members_trained
+        if self.member_epochs:
+            checkpoint["members"] = self.member_epochs
         checkpoint["hyper_parameters"] = self.constructor_arguments
         datamodule = getattr(internals.trainer_of(self), "datamodule", None)
         names = {"aggregator": self.settings.get("aggregator"), "task": self.spec.task}
@@ -152,8 +152,8 @@ class GraphModule(Steps):
         self.region = Region(**checkpoint["region"]) if "region" in checkpoint else None
         self.start = checkpoint.get("start")
         if members := checkpoint.get("members"):
-            one: Any = self.encoder.members[0] if self.members_trained else self.encoder  # type: ignore[index]
-            self.encoder, self.members_trained = Ensemble([copy_of(one) for _ in members]), members
+            one: Any = self.encoder.members[0] if self.member_epochs else self.encoder  # type: ignore[index]
+            self.encoder, self.member_epochs = Ensemble([copy_of(one) for _ in members]), members
         elif members is not None and not self.learns:
             raise UsageError("This ensemble's training has not ended. Resume it with `zoo fit`.")
         if earlier not in (None, spec) and internals.trainer_of(self) is not None:

@@ -39,8 +39,7 @@ def test_every_command_takes_one(cli):
     assert pd.read_csv("vectors.csv").shape[1] == 1 + 2 * 8
     cli("explain", "--ckpt_path=run", "--nodes=3", "--output=why.csv")
     cli("fit", "--refit=run", "--run_dir=whole")
-    kept = [each["best_epoch"] + 1 for each in zoo.Run("run").result["members"]]
-    assert [each["epochs"] for each in zoo.Run("whole").result["members"]] == kept
+    assert zoo.Run("whole").result["members"] == zoo.Run("run").result["members"]
     assert "Leave --ensemble out" in cli("fit", "--ckpt_path=run", "--ensemble=1", expect=2).stderr
 
 

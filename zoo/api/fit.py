@@ -41,8 +41,8 @@ def fit(model: Any = None, data: Any = None, *, quiet: bool = False, **settings:
         model = given | {"class_path": "zoo.models.plain:Module", "net": net}
     if isinstance(model, Blend) and model.spec is not None:
         model = model.main_model
-    if isinstance(model, GraphModule) and model.members_trained:
-        settings.setdefault("ensemble", len(model.members_trained))
+    if isinstance(model, GraphModule) and model.member_epochs:
+        settings.setdefault("ensemble", len(model.member_epochs))
     if data is None and isinstance(
         earlier := settings.get("refit", settings.get("init_from")), Run
     ):

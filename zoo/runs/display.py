@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from datamodules.base import GraphDataModule
 from zoo.config.python_messages import worded
 from zoo.module import GraphModule
-from zoo.storage.records import Member, Result, Start
+from zoo.storage.records import Result, Start
 from zoo.tasks import Task
 
 _BAR_SECONDS = 0.2
@@ -90,9 +90,10 @@ def show_start(start: Start, model: GraphModule) -> None:
         print(f"It had learnt from {start['moved']:,} items of the test, which leave it.")
 
 
-def show_member(number: int, member: Member, monitor: str) -> None:
-    score = "" if member["score"] is None else f", {monitor} {_digits(member['score'])}"
-    print(f"Member {number}: kept epoch {member['best_epoch']}{score}", flush=True)
+def show_member(number: int, result: Result) -> None:
+    score = result["metrics"].get(monitor := result["monitor"])
+    scored = "" if score is None else f", {monitor} {_digits(score)}"
+    print(f"Member {number}: kept epoch {result['best_epoch']}{scored}", flush=True)
 
 
 def show_kept(result: Result, by_monitor: bool) -> None:

@@ -8,9 +8,8 @@ from torch import nn
 from datamodules.errors import UsageError
 from zoo.config.resolved import Config
 from zoo.module import GraphModule
-from zoo.runs.finished import Run
 from zoo.storage import checkpoint as checkpoints
-from zoo.storage.records import Checkpoint, FlagValues, Member
+from zoo.storage.records import Checkpoint, FlagValues
 
 MEMBERS = "members"
 #: Apart by this much, the ensembles of two seeds share no member.
@@ -39,13 +38,12 @@ def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> Non
 def configs(config: Config, run_dir: Path, resumed: Checkpoint | None) -> Iterator[Config]:
     """Each member's, which goes on from where an earlier attempt left it."""
     earlier = config.ckpt_path.parent / MEMBERS if config.ckpt_path else None
-    chosen = checkpoints.read(checkpoints.locate(config.refit)) if config.refit else None
-    epochs = [each["best_epoch"] + 1 for each in chosen.get("members", [])] if chosen else []
+    kept = checkpoints.read(checkpoints.locate(config.refit))["members"] if config.refit else []
     for index in range(config.ensemble):
         folder = run_dir / MEMBERS / str(index)
         changes: FlagValues = {"ensemble": 1, "run_dir": str(folder), "wandb": None}
         changes["seed_everything"] = (_SEEDS_APART * config.seed_everything + index) % 2**32
-        changes |= {"trainer.max_epochs": epochs[index]} if index < len(epochs) else {}
+        changes |= {"trainer.max_epochs": kept[index] + 1} if index < len(kept) else {}
         last = earlier / str(index) / "last.ckpt" if earlier else None
         if not (last and last.exists()):
             if resumed is not None and index < len(resumed["members"]):
@@ -54,13 +52,3 @@ def configs(config: Config, run_dir: Path, resumed: Checkpoint | None) -> Iterat
                 (folder / "best.ckpt").unlink(missing_ok=True)  # A kill may have left it alone.
             last = None
         yield config.derive(changes | {"ckpt_path": str(last) if last else None})
-
-
-def described(member: Run) -> Member:
-    result = member.result
-    return {
-        "seed": result["seed"],
-        "epochs": result["epochs"],
-        "best_epoch": result["best_epoch"] or 0,
-        "score": result["metrics"].get(result["monitor"]),
-    }

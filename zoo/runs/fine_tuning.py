@@ -66,7 +66,7 @@ def start(config: Config, model: GraphModule, data: GraphDataModule, earlier: Ch
     earlier = one_model(earlier, config.seed_everything)
     before, name = GraphSpec.of(earlier["graph_spec"]), model.shown_name
     spec, keeps_head, moved = inherit(data, model.preferred_task, before)
-    model.members_trained, model.region = [], None
+    model.member_epochs, model.region = [], None
     model.build_anew(spec)
     if not model.inductive and spec.fingerprint != before.fingerprint:
         raise UsageError(

@@ -45,7 +45,7 @@ from zoo.runs.library_noise import without_noise
 from zoo.runs.resuming import check_resumable
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.json_files import write_record
-from zoo.storage.records import Checkpoint, Member, Metrics, Result
+from zoo.storage.records import Checkpoint, Metrics, Result
 from zoo.tasks.calibration import Calibration
 from zoo.tasks.rivals import rule_metrics
 from zoo.tracking.experiment import Experiment
@@ -221,6 +221,7 @@ def _announce(parts: Parts, run_dir: Path, resumed: Checkpoint | None) -> None:
     name = model.method_name(type(model).__name__, model.settings)
     data = datamodule.dataset
     action = "Training" if resumed is None else f"Resuming after epoch {resumed['epoch']}:"
+    action = "Resuming" if resumed and "members" in resumed else action
     print(
         f"{action} {name} ({weights:,} weights) on {type(datamodule).__name__} "
         f"({len(data.rows):,} {data.structure.unit}s, {datamodule.spec.task}) "
@@ -274,7 +275,7 @@ def _join(
     parts: Parts, checkpointer: Checkpointer, run_dir: Path, members: Iterable[Run], speaks: bool
 ) -> None:
     """Make the model the mean of the members. The first one's curves stand for all."""
-    model, done, records = parts.model, list[Run](), list[Member]()
+    model, done = parts.model, list[Run]()
     if not (checkpointer.folder and checkpointer.folder.resumed):
         with _writing(run_dir):
             checkpointer.adopt(model, [], -1)
@@ -282,16 +283,15 @@ def _join(
     try:
         for member in members:
             done.append(member)
-            records.append(ensembling.described(member))
             if speaks:
-                display.show_member(len(done), records[-1], model.task.monitor)
+                display.show_member(len(done), member.result)
     except KeyboardInterrupt as stop:
         raise Interrupted(getattr(stop, "signal", 2), f"Interrupted. {_resume(run_dir)}") from None
     model.spec, model.encoder = done[0].model.spec, Ensemble([each.model.encoder for each in done])
-    model.members_trained = records
+    model.member_epochs = [each.result["best_epoch"] or 0 for each in done]
     model.task.calibration, model.region = model.task.uncalibrated(parts.datamodule), None
     with _writing(run_dir):
-        checkpointer.adopt(model, done[0]._epochs, records[0]["best_epoch"])
+        checkpointer.adopt(model, done[0]._epochs, model.member_epochs[0])
         checkpointer.write(finished=True)
 
 
@@ -311,8 +311,8 @@ def _score(
     if kept is not None:
         # The other processes get the first one's weights when Lightning starts a stage.
         model.load_state_dict(kept["state_dict"])
-    members = model.members_trained
-    epochs = members[0]["epochs"] if members else trainer.current_epoch
+    members = model.member_epochs
+    epochs = len(checkpointer.record.history) if members else trainer.current_epoch
     best_epoch = trainer.strategy.broadcast(kept["epoch"] if kept else None)
     row = next((row for row in checkpointer.record.history if row["epoch"] == best_epoch), {})
     metrics: Metrics = {name: row[name] for name in row if name.startswith("train/")}

@@ -88,15 +88,6 @@ class RunState(TypedDict):
     inputs: NotRequired[list[str]]
 
 
-class Member(TypedDict):
-    """One of an ensemble's models. `score` is the validation metric that chose its epoch."""
-
-    seed: int
-    epochs: int
-    best_epoch: int
-    score: float | None
-
-
 class Start(TypedDict):
     """What a fine-tuned model took from an earlier one."""
 
@@ -121,8 +112,8 @@ class Checkpoint(Stamp):
     calibration: NotRequired[Arguments]
     region: NotRequired[Arguments]
     start: NotRequired[Start]
-    #: Of an ensemble, and empty until all have been trained.
-    members: NotRequired[list[Member]]
+    #: The epoch that each of an ensemble's members kept, and empty until all have been trained.
+    members: NotRequired[list[int]]
     epoch: NotRequired[int]
     signature: NotRequired[str]
     #: Whether this user made it. `read` decides that, whatever the file says.
@@ -182,7 +173,7 @@ class Result(Description):
     warnings: list[str]
     graph_gain: NotRequired[GraphGain]
     init_from: NotRequired[Start]
-    members: NotRequired[list[Member]]
+    members: NotRequired[list[int]]
     #: The run that this one is a refit of, which has the held-out scores.
     refit: NotRequired[str]
 
