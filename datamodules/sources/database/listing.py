@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +143,7 @@ def assemble_lists(
         _fit(raw, encoding, [users, items])
         encoding.repeats = data.repeats
         encoding.feeds = {events.name: Feed.of(events, encoding.tables[events.name], moments.end)}
-    parts = zip_longest(Split._fields, moments.parts, fillvalue=())
+    parts = zip(Split._fields, moments.parts or [np.zeros(0)] * 3, strict=True)
     windows = {stage: list(map(window, times)) for stage, times in parts}
     windows["predict"] = [window(moments.now)]
     kept = (owners >= 0) & (listed.of_each >= 0) & (events.times < seen_until(moments.now))
