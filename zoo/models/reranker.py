@@ -45,7 +45,11 @@ _OPTIONS = {
 
 
 def _ease(moment: Round, settings: Settings) -> Scorer:
-    return EASE.scorer(moment.once(_for_ease), settings)
+    """Times a power of what is popular now, a product that trees would need many lists to learn."""
+    score = EASE.scorer(moment.once(_for_ease), settings)
+    counts = moment.once(popularity, settings["trend"])
+    factors = (counts / counts.max()).clip(1e-6) ** settings["lift"]
+    return lambda some: score(some) * factors
 
 
 def _for_ease(moment: Round) -> Round:
@@ -167,6 +171,7 @@ class Reranker(Recommender):
     def learn_from(self, rounds: Rounds) -> dict[str, Any]:
         choosing, first = rounds.for_choosing(), rounds("val")[0]
         ease = {**EASE.grids(choosing), "damping": [0.25, 0.0]}
+        ease["lift"] = [0.0, 0.25, 0.5, 1.0] if rounds.timed else [0.0]
         found = {
             "Popular": chosen_trend(choosing),
             "ItemKNN": choose(ItemKNN.scorer, ItemKNN.grids(choosing), choosing, ItemKNN.costly),
