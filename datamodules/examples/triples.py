@@ -95,7 +95,7 @@ class HeldOutTriples(NodePairs):
         if data.graph.edge_part is not None:
             fact_of = fact_of.ravel()
             return given_parts(data.graph, np.arange(len(edges)), fact_of).clip(0)[fact_of]
-        sizes = np.multiply((data.val_size, data.test_size), wanted)
+        sizes = data.val_size * wanted[0], data.test_size * wanted[1]
         num_val, num_test = held_out_counts(*sizes, len(facts))
         order = np.random.default_rng(data.split_seed + data.split_index).permutation(len(facts))
         named = facts[order] + [0, 0, self.num_nodes]

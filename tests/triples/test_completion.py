@@ -175,6 +175,15 @@ def test_a_query_that_has_no_answer_is_refused(row, message, trained):
         zoo.predict(trained[0], pairs="q.csv")
 
 
+def test_numbered_queries_without_a_header_are_refused_if_either_end_could_be_meant():
+    model = zoo.models.TransE(hidden=2)
+    rows = np.indices((4, 3, 4)).reshape(3, -1).T
+    data = model.attach(Triples(pd.DataFrame(rows, columns=COLUMNS)))
+    Path("q.csv").write_text("1,2,\n")
+    with pytest.raises(UsageError, match="needs the header"):
+        model.task.table(data, model.embed(data), pairs=Path("q.csv"))
+
+
 def test_another_test_file_is_scored_without_what_was_validated_on(trained, cli):
     run, parts = trained
     pd.concat([parts["val"][:20], parts["test"][:10]]).to_csv("new.csv", index=False)

@@ -54,7 +54,7 @@ def completion_table(
     data, count = triples.data, min(top_k or DEFAULT_TOP_K, len(vectors))
     names = pa.array(data.spec.relation_names or ["link"])
     asked = _read(source, getattr(data, "dialect", Dialect()), facts.entities, names)
-    is_open = (asked < 0).any(axis=1)
+    is_open = asked.min(axis=1) < 0
     if is_open.sum() * count > MAX_ROWS:
         raise UsageError(f"The answers exceed the limit of {MAX_ROWS:,} rows. Lower --top_k.")
     # Each query has a row of `count` places, and a whole triple fills only its first.
@@ -95,7 +95,7 @@ def _read(source: Any, dialect: Dialect, entities: IdIndex, names: pa.Array) -> 
             noun = "relation" if side == 2 else "entity"
             column.refuse((asked[:, side] < 0) & ~empty, f"is no {noun} of the training triples.")
     assert places[1] is not None
-    table.column(places[1]).refuse((asked[:, :2] < 0).all(axis=1), f"has neither end. {_FORM}")
+    table.column(places[1]).refuse(asked[:, :2].max(axis=1) < 0, f"has neither end. {_FORM}")
     return asked
 
 
@@ -110,7 +110,9 @@ def _laid_out(table: Table, names: pa.Array) -> tuple[Table, list[int | None]]:
     if places[1] is not None and (None not in places or len(table.columns) == 2):
         return table, places
     if len(table.columns) == 2:  # A column that is empty throughout is not read.
-        asks_head = among(table.column(0).text, names).all()
+        asks_head, asks_tail = (among(table.column(n).text, names).all() for n in (0, 1))
+        if asks_head and asks_tail:
+            raise UsageError(f"{table.origin} needs the header head,relation,tail.")
         return table, [None, 0, 1] if asks_head else [0, 1, None]
     if len(table.columns) != 3:
         raise UsageError(f"{table.origin} starts with {quoted(table.row(0))}. {_FORM}")

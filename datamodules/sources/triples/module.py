@@ -91,13 +91,13 @@ class Triples(GraphDataModule):
         if not (trained := part == 0).any():
             raise UsageError("The split column of --data.train marks no triple as train.")
         ends, ids = _numbered(pa.concat_arrays([heads, tails]), np.tile(trained, 2))
-        types, names = _numbered(relations, trained, self.fitted and self.fitted.relation_names)
+        learnt = self.fitted.relation_names if self.fitted else []
+        types, names = _numbered(relations, trained, learnt)
         triples = np.column_stack([*ends.reshape(2, -1), types])
         first = distinct(triples, part)
         repeated = np.bincount(part, minlength=3) - np.bincount(part[first], minlength=3)
         triples, part = triples[first], part[first]
-        learnt = len(self.fitted.relation_names if self.fitted else names)
-        seen = (triples < [len(ids), len(ids), learnt]).all(axis=1)
+        seen = (triples < [len(ids), len(ids), len(learnt or names)]).all(axis=1)
         graph = KnowledgeGraph(
             triples[part == 0, :2].T,
             np.zeros((len(ids), 0), np.float32),
@@ -168,9 +168,9 @@ def _with_parts(table: Table, places: list[int], number: int) -> tuple[Table, np
 
 
 def _numbered(
-    text: pa.Array, trained: np.ndarray, learnt: list[str] | None = None
+    text: pa.Array, trained: np.ndarray, learnt: Sequence[str] = ()
 ) -> tuple[np.ndarray, pa.Array]:
-    """Each cell's number, and the names of training. A name outside it has a number past those."""
+    """Each cell's number, and the names of training after any `learnt`. Others count on."""
     names = pc.unique(text.filter(trained)).sort()
     if learnt:
         names = pc.unique(pa.concat_arrays([pa.array(learnt), names]))
