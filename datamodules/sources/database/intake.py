@@ -170,7 +170,7 @@ class DatabaseIntake(Intake):
             rows, cells = known.rows, self.encoding.tables[name].example()
             first = map(rows.table.taking(np.zeros(1, int)).column, known.needed)
             keys = {each.name: each.text[0].as_py() for each in first if each.name not in cells}
-            new = {rows.schema.id: ids[name]}
+            new: dict[Any, object] = {rows.schema.id: ids[name]}
             links = {c: x for c, x in known.links.items() if c not in rows.schema.composites}
             new |= {column: ids[x] for column, x in links.items() if x in ids and x != name}
             if rows.schema.time and len(known.last):

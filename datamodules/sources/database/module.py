@@ -111,7 +111,8 @@ class Database(LabelledTables):
         self._check_question()
 
     def check_honoured(self, shapes: Sequence[type[Structure]]) -> None:
-        asked = [Scheduled] if self._lists else [Relational, Network][: 1 + self._one_graph]
+        asked: list[type[Structure]] = [Relational, Network]
+        asked = [Scheduled] if self._lists else asked[: 1 + self._one_graph]
         super().check_honoured(shapes if len(shapes) == 1 else asked)
 
     def _check_question(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.relational.growth import Inserted
@@ -154,7 +155,7 @@ class NewRows:
         old, new = self.raw.tables[name], rows[rows >= self.raw.tables[name].size]
         if old.ids is None:
             return pa.array(rows)
-        later = [self.tables[name].ids.take(new - old.size)] if len(new) else []
+        later = [pc.take(self.tables[name].ids, new - old.size)] if len(new) else []
         return pa.concat_arrays([old.ids.take(rows[: len(rows) - len(new)]), *later])
 
     def _grow(self, name: str, columns: list[Column]) -> None:

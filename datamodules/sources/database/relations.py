@@ -44,7 +44,7 @@ def relate(
     names, relations, links = list(tables), [], []
     for way in one_way_links(tables.values(), edges, tables, times, until):
         parent, child = names[way.relation["parent"]], names[way.relation["child"]]
-        ties = order and order.ties(child, way.found, way.is_undated)
+        ties = order.ties(child, way.found, way.is_undated) if order else None
         links.append(Links.build(way.owners, way.found, way.when, tables[parent].size, ties))
         relations.append(way.relation)
     return relations, links

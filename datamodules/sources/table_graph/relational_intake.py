@@ -43,7 +43,7 @@ class RelationalIntake(DatabaseIntake):
     def examples(self) -> dict[str, Any]:
         frames = super().examples()["rows"]
         if EDGES not in frames:
-            ends = (self.raw.tables[x].ids[0].as_py() for x in self.raw.edges[0][1:3])
+            ends = (self.raw.tables[x].text(ID)[0].as_py() for x in self.raw.edges[0][1:3])
             frames[EDGES] = pd.DataFrame([dict(zip(ENDS, ends, strict=True))])
         return {
             keyword: pd.DataFrame({columns.get(x, x): cells for x, cells in frames[table].items()})
