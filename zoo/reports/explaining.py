@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import cast
 
 import pyarrow as pa
 from tqdm import tqdm
@@ -11,6 +12,7 @@ from datamodules.errors import UsageError
 from zoo.config.flags import Flag
 from zoo.explanations.importance import Explainer, Explanation
 from zoo.explanations.lists import ListExplainer
+from zoo.module import GraphModule
 from zoo.outputs import tables
 from zoo.outputs.destinations import check_output
 from zoo.predictor import Predictor
@@ -22,11 +24,9 @@ MAX_NODES, MAX_NODES_ON_A_PAGE = 1_000, 50
 
 def explain(predictor: Predictor, ids: list[str]) -> tuple[Explainer, list[Explanation]]:
     """An explanation for each id, or without any one of the model overall."""
-    model, data = predictor.model, predictor.data
-    kind = (
-        ListExplainer if ListExplainer.serves(model) else resolve_name(model.data_shape.explainer)
-    )
-    explainer = kind(model, data)
+    model = cast(GraphModule, predictor.model)
+    usual = resolve_name(model.data_shape.explainer)
+    explainer = (ListExplainer if ListExplainer.serves(model) else usual)(model, predictor.data)
     if not ids:
         return explainer, [explainer.overall()]
     nodes = tqdm(explainer.find(ids), unit="node", leave=False, disable=None)
