@@ -28,7 +28,7 @@ def _in_single_precision() -> Iterator[None]:
 class DirectModel(GraphModule):
     """Each epoch is one call of `learn` on all training nodes, the same in every process."""
 
-    tasks = ("classification", "regression")
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     search_space: ClassVar[SearchSpace] = {}
     run_defaults: ClassVar[Defaults] = {"*": {"max_epochs": 1}}
     pools_itself = True

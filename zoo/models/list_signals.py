@@ -40,7 +40,7 @@ def of_items(moment: Round, trend: float, columns: list[int]) -> Iterator[np.nda
     takers, lengths = popularity(moment, np.inf), past.sizes.repeat(past.sizes)
     yield takers / takers.sum()
     yield np.bincount(past.items, np.log(lengths), past.num_items) / (share(None) * len(lengths))
-    if past.ages is not None:
+    if past.ages is not None and moment.now is not None:
         span = past.ages.max() or 1
         trend, ages = min(trend, span / 4), past.ages - past.ages.min()
         recent = [popularity(moment, trend * times) for times in (0.25, 1, 4)]

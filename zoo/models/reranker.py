@@ -54,7 +54,7 @@ def _ease(moment: Round, settings: Settings) -> Scorer:
 
 def _for_ease(moment: Round) -> Round:
     past = moment.past
-    if min(np.count_nonzero(past.sizes), past.num_items) > EASE_ITEMS:
+    if min(int(np.count_nonzero(past.sizes)), past.num_items) > EASE_ITEMS:
         kept = np.argsort(-popularity(moment, np.inf), kind="stable")[:EASE_ITEMS]
         past = past.keeping(np.isin(past.items, kept))
     return replace(moment, past=past)
@@ -74,7 +74,8 @@ class Shortlist:
         if chosen["users"]:
             self.scorers.append(signals.by_peers(moment, ease["trend"], chosen["users"]))
         with np.errstate(all="ignore"):
-            self.items = np.float32([*signals.of_items(moment, ease["trend"], chosen["items"])]).T
+            columns = [*signals.of_items(moment, ease["trend"], chosen["items"])]
+        self.items = np.array(columns, np.float32).T
         # That an item nobody has taken is in the data may only tell that someone will.
         self.untaken = np.flatnonzero(popularity(moment, np.inf) == 0)
 

@@ -30,7 +30,11 @@ def pair_table(
 
 
 def list_table(
-    score: Scorer, data: GraphDataModule, top_k: int | None, users: np.ndarray | None = None
+    score: Scorer,
+    data: GraphDataModule,
+    top_k: int | None,
+    users: np.ndarray | None,
+    by_torch: bool,
 ) -> pa.Table:
     """These users' or each user's best items, with their scores."""
     check_range("--top_k", top_k, at_least=1)
@@ -43,7 +47,7 @@ def list_table(
             f"{count:,} links for each of {len(users):,} nodes exceed the limit of {MAX_ROWS:,} "
             "rows. Lower --top_k, or score chosen pairs with --pairs."
         )
-    best, items = best_items(score, moment, moment.past.take(users), count)
+    best, items = best_items(score, moment, moment.past.take(users), count, by_torch)
     rows, ranks = np.nonzero(np.isfinite(best))
     targets = items[rows, ranks] + data.rounds.items.start
     return _table(data, users[rows], targets, rank=ranks + 1, score=best[rows, ranks])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
+import torch
 
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.compiling import kernel
@@ -31,10 +32,13 @@ def offered_scores(
 
 
 def best_items(
-    score: Scorer, moment: Round, asked: Histories, count: int
+    score: Scorer, moment: Round, asked: Histories, count: int, by_torch: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `top`, for each of these histories."""
-    parts = [top(scores, count) for _, scores in offered_scores(score, moment, asked)]
+    """As `top`, for each of these histories. `by_torch` leaves the order of ties to `topk`."""
+    parts = [
+        torch.from_numpy(scores).topk(count) if by_torch else top(scores, count)
+        for _, scores in offered_scores(score, moment, asked)
+    ]
     best, items = map(np.concatenate, zip(*parts, strict=True))
     return best, items
 

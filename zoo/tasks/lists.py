@@ -155,7 +155,8 @@ class ListTask(PairTask):
                     f"nodes, and the graph has {len(predictions):,}. Score chosen pairs with "
                     "--pairs."
                 )
-            return links.list_table(score, data, top_k, options.get("users"))
+            # A stored model's vectors must give the lists that they always gave.
+            return links.list_table(score, data, top_k, options.get("users"), not self.recommender)
 
         def of_pairs(found: np.ndarray) -> np.ndarray:
             if self.recommender:
