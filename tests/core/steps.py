@@ -64,6 +64,7 @@ STEPS = {
     for name in zoo.models.__all__
     if not issubclass(getattr(zoo.models, name), DirectModel)
 } | {
+    "GPS": ("GPS", {}, many_graphs),
     "GraphSAGE-max": ("GraphSAGE", {"aggregator": "max"}, nodes),
     "GraphSAGE-pool": ("GraphSAGE", {"aggregator": "pool"}, nodes),
     "GraphSAGE-std": ("GraphSAGE", {"aggregator": "std"}, nodes),

@@ -83,7 +83,8 @@ def test_bad_edges_never_reach_the_compiled_loops(edges, weight):
         Adjacency.build(np.array([edges]).T, 2, weight and np.array([weight]))
 
 
-@every_model
+# GPS attends to the whole graph.
+@pytest.mark.parametrize(("name", "options"), [m for m in MODELS if m[0] != "GPS"], ids=str)
 @pytest.mark.parametrize("fanout", [None, [-1], [100]])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_pruned_and_unlimited_batches_equal_the_whole_graph(name, options, fanout, sparse):

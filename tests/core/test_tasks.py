@@ -52,9 +52,10 @@ def registered(monkeypatch):
 @pytest.mark.parametrize(("task", "name"), EVERY_METRIC)
 def test_any_metric_picks_the_kept_epoch(task, name, cli):
     flags = ["--data.task", task, "--model.lr", "0.3", "--monitor", f"val/{name}"]
+    flags += ["--data.hide_links=true"] if name == "link_auroc" else []
     cli("fit", *SMALL, *flags, *epochs(6), "--run_dir", "run")
     curve, outcome = pd.read_csv("run/metrics.csv")[f"val/{name}"], result("run")
-    rises = name in ("acc", "f1_macro", "auroc", "ap", "r2", "probe_acc", "mrr") or "@" in name
+    rises = name.endswith(("acc", "f1_macro", "auroc", "ap", "r2", "mrr")) or "@" in name
     assert outcome["best_epoch"] == (curve.idxmax() if rises else curve.idxmin())
     assert outcome["monitor"] == f"val/{name}"
     assert outcome["metrics"][f"val/{name}"] == pytest.approx(curve[outcome["best_epoch"]])

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     #: The row and the column of each cell to set in bold.
-    bold: frozenset[tuple[int, int]] = frozenset()
+    bold: tuple[tuple[int, int], ...] = ()
 
     def cells(self, escape: Callable[[str], Any], bold: Callable[[Any], Any]) -> Iterator[list]:
         """The header and then each row, in some format."""
@@ -100,7 +100,7 @@ def overview(summary: pd.DataFrame) -> Table:
             bold |= {(place, column)} if number(row.mean, metric) == best else set()
     described = "; ".join(describe(setting) for setting, _, _ in settings)
     title = f"Mean ± standard deviation over {summary['n'].max()} runs. {described}."
-    return table._replace(title=title, bold=frozenset(bold))
+    return table._replace(title=title, bold=tuple(bold))
 
 
 def _settings(summary: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame, Metric]]:

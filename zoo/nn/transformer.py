@@ -12,6 +12,7 @@ from datamodules.errors import UsageError
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.layer import Layer, Linear
+from zoo.ops.backends import gather
 
 #: Attention takes time by the square of a graph's nodes.
 MAX_NODES = 50_000
@@ -34,22 +35,20 @@ class GraphAttention(nn.Module):
             heard = self._attend(rows[None], (members.rows[:, None] == members.rows)[None, None])[0]
         else:
             groups, places = members.cached("groups", lambda: _groups_by_size(members))
-            padded = rows.index_select(0, torch.cat([nodes.flatten() for nodes, _ in groups]))
-            parts = padded.split([nodes.numel() for nodes, _ in groups])
-            heard = torch.cat(
-                [
-                    self._attend(part.unflatten(0, nodes.shape), real[:, None, None]).flatten(0, 1)
-                    for part, (nodes, real) in zip(parts, groups, strict=True)
-                ]
-            ).index_select(0, places)
+            padded = gather(rows, torch.cat([nodes.flatten() for nodes, _ in groups]))
+            parts = zip(padded.split([nodes.numel() for nodes, _ in groups]), groups, strict=True)
+            of_groups = [
+                self._attend(part.unflatten(0, nodes.shape), real[:, None, None]).flatten(0, 1)
+                for part, (nodes, real) in parts
+            ]
+            heard = gather(torch.cat(of_groups), places)
         return self.answering(heard.to(x.dtype))
 
     def _attend(self, rows: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = rows.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         rate = self.rate if self.training else 0.0
-        return (
-            scaled_dot_product_attention(query, key, value, mask, rate).transpose(1, 2).flatten(2)
-        )
+        heard = scaled_dot_product_attention(query, key, value, mask, rate)
+        return heard.transpose(1, 2).flatten(2)
 
 
 def _groups_by_size(members: Block) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
