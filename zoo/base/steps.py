@@ -54,7 +54,6 @@ class Steps(Building):
             self.train()
         # Any other calibration was fitted to weights that are about to change.
         self.task.calibration = self.task.uncalibrated(self._datamodule().in_use)
-        self.region = None
         if self.spec and not (data := self._datamodule().in_use).is_as_trained:
             self.spec = replace(self.spec, origin=data.origin())
         # An epoch measures only what is drawn, or what a callback or the scheduler watches.

@@ -243,7 +243,10 @@ def _writing(run_dir: Path) -> Iterator[None]:
 
 def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
     model, datamodule, trainer = parts
-    stop, failure = checkpointer.stop, None
+    stop, failure, task = checkpointer.stop, None, model.task
+    # An epoch that is chosen by its intervals must measure them as the kept weights will.
+    watched = task.wants.values and task.metric(task.monitor).calibrated
+    model.region = closing.training_region(model, datamodule) if watched else None
     with signals.handling(stop.note):
         try:
             # Lightning ignores Ctrl-C after one; the inner context puts our handler back.

@@ -150,7 +150,7 @@ class MultiOutput(SeveralTargets):
         return torch.stack([each.cpu() if each.is_mps else each for each in values], dim=1)
 
     def table(self, data: GraphDataModule, predictions: Tensor, **options: Any) -> pa.Table:
-        columns, doubt = {}, options.get("doubt")
+        columns, doubt = dict[str, Tensor](), options.get("doubt")
         for index, (name, values) in enumerate(zip(self.names, predictions.T, strict=True)):
             own = None if doubt is None else doubt[:, index, None]
             single = self._calibrated(index).columns(values, options.get("coverage"), own)
