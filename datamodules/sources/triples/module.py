@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from datamodules.base import GraphDataModule
 from datamodules.batching.structure import Structure
+from datamodules.core.wants import LINKS
 from datamodules.errors import UsageError
 from datamodules.examples.triples import PARTS, KnowledgeGraph, distinct
 from datamodules.sources.triples.layout import places_of, with_any_header
@@ -42,7 +43,7 @@ class Triples(GraphDataModule):
     """
 
     path_arguments = PARTS
-    usual_task = "completion"
+    usual_task: str = "completion"
 
     def __init__(
         self,
@@ -55,9 +56,9 @@ class Triples(GraphDataModule):
         encoding: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if str(kwargs.get("task") or "link").lower() == "link":
-            kwargs["task"] = self.usual_task
         super().__init__(**kwargs)
+        if self.task is None or self.wants == LINKS:
+            self._take_task(self.usual_task)
         if train is None:
             raise UsageError("Triples needs a file of triples. Pass its path as --data.train.")
         self.train, self.val, self.test, self.header = train, val, test, header
