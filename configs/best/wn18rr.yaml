@@ -3,7 +3,7 @@ format_version: 2
 model:
   class_path: ComplEx
   init_args:
-    hidden: 512
+    hidden: 200
     lr: 0.2
     penalty: 0.1
 data:
@@ -12,5 +12,5 @@ data:
     negatives: 1024
     batch_size: 512
 trainer:
-  max_epochs: 16
+  max_epochs: 12
   check_val_every_n_epoch: 4

@@ -142,7 +142,9 @@ def test_a_search_that_dies_as_it_closes_still_predicts(cli, monkeypatch, step):
     cli(*AUTO, "--run_dir=a", "--minutes=0.0001")
     earlier = {name: Path("a", name).read_bytes() for name in ("best.ckpt", "leaderboard.csv")}
     with monkeypatch.context() as patch:
-        patch.setattr(search if step == "write_frame" else closing, step, lambda *_, **__: sys.exit(9))
+        patch.setattr(
+            search if step == "write_frame" else closing, step, lambda *_, **__: sys.exit(9)
+        )
         cli(*AUTO, "--run_dir=a", "--minutes=60", expect=9)
     assert Path("a/leaderboard.csv").read_bytes() == earlier["leaderboard.csv"]
     assert (Path("a/best.ckpt").read_bytes() == earlier["best.ckpt"]) == (step != "write_frame")

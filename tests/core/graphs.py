@@ -70,7 +70,7 @@ def built(name, data, **options):
     torch.manual_seed(0)
     cls = getattr(zoo.models, name)
     small = {} if issubclass(cls, DirectModel) else {"hidden": 8, "dropout": 0.0}
-    if name in ("DeepWalk", "Node2Vec", "LightGCN"):
+    if name in ("DeepWalk", "Node2Vec", "LightGCN") or cls.tasks == ("completion",):
         del small["dropout"]
     model = cls(**small | REQUIRED.get(name, {}) | options).double()
     model.attach(data)
