@@ -1,5 +1,7 @@
 """Decoders that read a relation: DistMult, ComplEx, RotatE and TransE."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -81,7 +83,8 @@ class TransE(TripleDecoder):
 
     def score_all(self, sources: Tensor, destinations: Tensor) -> Tensor:
         # Half precision would lose a small distance between long vectors.
-        with torch.autocast(sources.device.type, enabled=False):
+        casts = torch.amp.is_autocast_available(device := sources.device.type)
+        with torch.autocast(device, enabled=False) if casts else nullcontext():
             rest = torch.addmm(destinations.square().sum(1), sources, destinations.T, alpha=-2)
             return -_root(rest + sources.square().sum(1, keepdim=True))
 
