@@ -34,6 +34,7 @@ nav:
       - how-to/explain.md
       - how-to/linked-tables.md
       - how-to/links.md
+      - how-to/typed-graphs.md
       - how-to/knowledge-graphs.md
       - how-to/embeddings.md
       - how-to/molecules.md

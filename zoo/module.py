@@ -170,11 +170,13 @@ class GraphModule(Steps):
             data: A PyG `Data` with unscaled features, a list of them, or a data module.
             threshold: Choose the positive class wherever its probability reaches this.
         """
-        return Predictor.of(self, data).predict(probabilities, threshold)
+        predictor = Predictor.of(self, data)
+        return predictor.predict(probabilities, threshold)[predictor.data.dataset.rows.returned]
 
     def embed(self, data: Any) -> Tensor:
         """Each node's vector: for a supervised model, the input of its last weights."""
-        return Predictor.of(self, data).vectors()
+        predictor = Predictor.of(self, data)
+        return predictor.vectors()[predictor.data.dataset.rows.returned]
 
     def as_module(self) -> torch.nn.Module:
         """A copy as a plain module of `(x, edge_index, edge_weight, edge_attr)`, for PyG's tools.

@@ -27,6 +27,7 @@ class Rows:
         kinds: The rows of each kind, if there are several. Each id then starts with its kind and
             a colon, since two kinds may have an id in common.
         predicted_kind: The kind that has the target.
+        returned: The rows that a model's `predict` and `embed` give.
         id_name: What tables of results call the ids, if that is the user's own name for them.
         keys: The text that identifies each row across files, if the ids do not.
         part: In the rows of a request, the number of each one's part of the split, or -1.
@@ -43,6 +44,7 @@ class Rows:
     predicted_kind: str | None = None
     keys: pa.Array | None = None
     id_name: str | None = None
+    returned: slice = field(default_factory=lambda: slice(None))
     part: np.ndarray | None = None
 
     def __len__(self) -> int:

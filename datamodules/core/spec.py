@@ -329,6 +329,11 @@ class GraphSpec:
         return len(self.kinds.get("names", [""]))
 
     @property
+    def has_made_up_columns(self) -> bool:
+        """Whether features mark the nodes or the kinds of one typed graph, so no user has them."""
+        return bool(self.vectors) or "widths" in self.kinds
+
+    @property
     def num_classes(self) -> int:
         return len(self.class_names or ())
 

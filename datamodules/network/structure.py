@@ -46,6 +46,8 @@ class Network(Structure):
         dataset = Dataset.of(self.graph, self)
         dataset.rows.kinds = kinds_of(self.graph)
         dataset.rows.predicted_kind = self.graph.preprocessing.get("target_kind")
+        if "widths" in self.graph.kinds:
+            dataset.rows.returned = slice(len(dataset.rows.predicted))
         return dataset
 
     @cached_property

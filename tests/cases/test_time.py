@@ -282,7 +282,7 @@ def test_a_rev_type_is_skipped_only_if_it_is_a_copy():
     ends = data["user", "rates", "item"].edge_index.flip(0)
     for edges, count in ((ends, 2), (ends[:, :50], 4)):
         data["item", "rev_rates", "user"].edge_index = edges
-        assert len(Database(data, "user.y").spec.schema["relations"]) == count
+        assert len(Database(data, "user.y", until="all").spec.schema["relations"]) == count
 
 
 def test_a_heterodatas_other_numbers_are_refused():

@@ -101,7 +101,9 @@ def assert_keeps_the_contract(cls, data, task, **options):
     assert model.task.monitor in trainer.callback_metrics
     # A baseline's only weight is the best constant, which is 0 here. test_baselines.py has more.
     for name, value in [] if issubclass(cls, DirectModel) else model.named_parameters():
-        assert not value.equal(before[name]), f"{name} did not learn"
+        # Along a link to one row, HGT's attention is 1 whatever its scores.
+        idle = model.spec.schema and {"key", "query", "prior"} & set(name.split("."))
+        assert idle or not value.equal(before[name]), f"{name} did not learn"
     (metrics,) = trainer.test(model, datamodule=data, verbose=False)
     # A probe needs labels, which two kinds of node lack here.
     expected = METRICS[task] - ({"probe_acc"} if not isinstance(data, Synthetic) else set())

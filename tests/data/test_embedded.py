@@ -123,7 +123,7 @@ def test_a_data_set_that_draws_with_torch_is_the_same_each_time():
         ("pathlib.Path", None, "must extend"),
         ("KarateClub", {"colour": 1}, "colour"),
         ("FakeDataset", {"num_graphs": 2, "avg_num_nodes": 10}, "none of the 2 labelled graphs"),
-        (HeteroData(), None, "A HeteroData needs"),
+        (HeteroData(), None, "has no edges"),
         (Data(torch.ones(4, 2)), None, "edge_index"),
         (Data(torch.ones(3, 2), EDGES, y=torch.ones(3)), None, "outside 0 to 2"),
         (Data(torch.full((4, 2), torch.nan), EDGES), None, "NaN"),

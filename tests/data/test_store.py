@@ -43,6 +43,17 @@ def full_graph():
         num_sources=1,
         bounds=np.array([0, 1, -1], np.int8),
         edge_time=np.array([3.0, 4.0]),
+        edge_type=np.array([1, 0], np.int32),
+        relation_names=["cites", "writes"],
+        inverse_types=[0, 1],
+        node_type=np.array([0, 1, 1]),
+        kinds={"names": ["paper", "author"]},
+        featureless=np.array([False, True, True]),
+        vectors={"count": 1, "ids": "AAAAAAAAAAA=", "edges": [7]},
+        item_names=pyarrow.array(["", "Tea", "Rye"]),
+        edge_part=np.array([0, 2], np.int8),
+        non_links=np.array([[0, 2, 1]]),
+        dated=True,
     )
 
 

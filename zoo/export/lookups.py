@@ -14,7 +14,9 @@ from zoo.nn.lookup import Lookup
 def is_tied(model: GraphModule) -> bool:
     """Whether it, or a member of it, has weights or labels for the nodes of one graph."""
     parts = model.encoder.modules()
-    return not model.inductive or any(isinstance(part, Lookup | Spreading) for part in parts)
+    if not model.inductive or model.task.spec.has_made_up_columns:
+        return True
+    return any(isinstance(part, Lookup | Spreading) for part in parts)
 
 
 class Outputs(nn.Module):

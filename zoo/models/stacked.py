@@ -61,9 +61,11 @@ class FeatureModel(GraphModule):
             "dropout": 0.5,
             "activation": "relu",
             "edge_dropout": 0.0,
+            "node_dropout": 0.0,
             "degree_features": False,
         },
         "regression": {"input_dropout": 0.0},
+        "completion": {"dropout": 0.1},
         "embedding": {"hidden": 256, "dropout": 0.5},
         "link": {"dropout": 0.5, "edge_dropout": 0.3},
         "cca": {"hidden": 512, "dropout": 0.0},
@@ -85,7 +87,7 @@ class FeatureModel(GraphModule):
         input_dropout: float | None = None,
         activation: str | None = None,
         edge_dropout: float | None = None,
-        node_dropout: float = 0.0,
+        node_dropout: float | None = None,
         degree_features: bool | None = None,
         walk_encoding: int = 0,
         activity: bool | None = None,
@@ -189,6 +191,7 @@ class StackedModel(FeatureModel):
     defaults: ClassVar[Defaults] = {
         "*": {"head": False, "residual": False},
         "regression": {"head": True},
+        "completion": {"residual": True, "norm": "layer"},
     }
 
     def __init__(
@@ -215,7 +218,8 @@ class StackedModel(FeatureModel):
     def suggested(self, spec: GraphSpec) -> Values:
         settings = super().suggested(spec)
         # Stored as a word, since an unset norm would be chosen again when the run is repeated.
-        if settings and (self._without_norm or "norm" not in settings):
+        refused = self._without_norm and (settings or "norm" in self._inherited("defaults"))
+        if refused or (settings and "norm" not in settings):
             settings["norm"] = "none"
         return settings
 

@@ -29,14 +29,16 @@ class ByKind:
     own_columns: Whether `x` is the features, so that each kind gets only its own.
     """
 
-    def __init__(self, spec: GraphSpec, types: int, own_columns: bool) -> None:
+    def __init__(self, module: nn.Module, spec: GraphSpec, types: int, own_columns: bool) -> None:
         self.names, relations = metadata_of(spec)
-        self.relations = relations[:types]
+        # HGTConv mixes its weights up unless the edges come in the order of its metadata.
+        order = next(filter(None, (vars(m).get("edge_types_map") for m in module.modules())), {})
+        self.relations = sorted(enumerate(relations[:types]), key=lambda r: order.get(r[1], 0))
         self.columns = columns_of_kinds(spec) if own_columns else [slice(None)] * len(self.names)
 
     def __call__(self, module: nn.Module, x: Tensor, block: Block, as_data: bool) -> Tensor:
         """One row for each source, with zeros for a kind of which the module says nothing."""
-        nodes, edges = block.cached(("by kind", len(self.relations)), lambda: self._split(block))
+        nodes, edges = block.cached(("by kind", *self.relations), lambda: self._split(block))
         kinds = zip(self.names, self.columns, strict=True)
         xs = {kind: x[:, columns].index_select(0, nodes[kind]) for kind, columns in kinds}
         if as_data:
@@ -65,7 +67,7 @@ class ByKind:
         for own in nodes.values():
             place[own] = torch.arange(len(own), device=own.device)
         edges = {}
-        for number, (src, name, dst) in enumerate(self.relations):
+        for number, (src, name, dst) in self.relations:
             own = ends[:, types == number]
             # A trial graph's types are drawn without regard to the kinds.
             fits = (kinds[own[0]] == self.names.index(src)) & (

@@ -124,7 +124,7 @@ class GraphCall:
         self.reads_types = has_a_place and bool(spec.relation_names)
         self.types = known_types(module, spec, told) if self.reads_types else 1
         self.drops_inverses = self.reads_types and self.types < spec.num_edge_types
-        self.by_kind = ByKind(spec, self.types, is_net) if dictionaries else None
+        self.by_kind = ByKind(module, spec, self.types, is_net) if dictionaries else None
 
     def edges_of(self, block: Block) -> Block:
         """The block whose edges the module gets."""

@@ -48,8 +48,8 @@ NEED_EDGE_FEATURES = ("GINEConv", "NNConv", "GMMConv", "PDNConv")
 #: These also read `x_0`, the vectors that entered the first layer.
 READ_THE_START = ("GCN2Conv", "FAConv")
 #: These bound or normalise their output, or keep its width, so they give poor scores themselves.
-WANT_A_HEAD = ("GatedGraphConv", "GPSConv", "AntiSymmetricConv", "CGConv", *READ_THE_START)
-WANT_A_HEAD += ("HGTConv", "HANConv")
+WANT_A_HEAD: tuple[str, ...] = ("HGTConv", "HANConv", *READ_THE_START)
+WANT_A_HEAD += ("GatedGraphConv", "GPSConv", "AntiSymmetricConv", "CGConv")
 #: The histogram only gives PNA its shapes: `fit_degree_scalers` then measures the real graph.
 PNA_DEFAULTS = {
     "aggregators": ["mean", "min", "max", "std"],

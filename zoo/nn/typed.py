@@ -48,7 +48,8 @@ class RelationalConv(Layer):
         self.root = Linear(in_width, out_width)
 
     def forward(self, x: Rows, block: Block) -> Tensor:
-        x, groups, weight = dense(x), groups_of(block, self.uses_edge_types), self.weight
+        x, groups = dense(x), groups_of(block, self.uses_edge_types)
+        weight: Tensor = self.weight
         if self.mix is not None:
             weight = (self.mix @ weight.flatten(1)).view(-1, *weight.shape[1:])
         if self.kind and block.reused and is_constant(x):
@@ -92,7 +93,11 @@ class TypedAttention(Layer):
         self.key, self.value = (_matrices(types or 1, heads, width, width) for _ in range(2))
         self.prior = nn.Parameter(torch.ones(types or 1, heads, 1, 1))
         self.output = KindLinear(kinds, out_width, out_width)
-        self.gate = nn.Parameter(torch.ones(kinds, 1)) if in_width == out_width else None
+        self.gate = nn.Parameter(torch.zeros(kinds, 1)) if in_width == out_width else None
+        if self.gate is not None:
+            # It starts by passing the neighbours' vectors on unchanged, which a few labels need.
+            for each in (self.sent.weight[:, :, out_width:], self.value, self.output.weight):
+                each.data[:] = torch.eye(each.shape[-1])
 
     def forward(self, x: Rows, block: Block) -> Tensor:
         x, groups, heads = dense(x), groups_of(block, self.uses_edge_types), self.key.shape[1:3]

@@ -47,8 +47,9 @@ class NetworkShape(Shape):
         words = spec.num_features - len(spec.scaling.get("measured", ()))
         words -= spec.kinds.get("measured", 0) + spec.vectors.get("count", 0)
         if spec.vectors and profile["labels"] < FEW_LABELS:
-            # Dropping a node's one input drops its whole vector, which only words can make up for.
-            return {"degree_features": False, "lr": 0.005, "input_dropout": 0.5 * (words > WIDE)}
+            # Without its own words a node must heed its neighbours. Other inputs cannot be spared.
+            noisy: Values = {"input_dropout": 0.2, "node_dropout": 0.5, "lr": 0.005}
+            return {"degree_features": False} | (noisy if words > WIDE else {"input_dropout": 0.0})
         if profile["wide"] and profile["labels"] < FEW_LABELS and words > WIDE:
             # Each model's own defaults were made for a few labels on bags of words.
             return {"degree_features": False}
@@ -135,7 +136,7 @@ class NetworkShape(Shape):
             )
 
     def why_not_plain(self, encoder: Encoder) -> str:
-        if self.spec.vectors or "widths" in self.spec.kinds:
+        if self.spec.has_made_up_columns:
             return (
                 "has weights for the kinds or the nodes of one typed graph, so it is no function "
                 "of features and edges. Use `zoo predict`, or zoo.Predictor."

@@ -80,6 +80,7 @@ FORMER_DEFAULTS: dict[int, FlagValues] = {
         "data.encoding": "utf-8",
         "data.decimal": ".",
         "data.bipartite": False,
+        "model.node_dropout": 0.0,
     },
 }
 
