@@ -48,6 +48,8 @@ class Additions:
             ranks[graph.edges],
             _stacked(known.features, new.features)[order],
         )
+        if known.node_type is not None and new.node_type is not None:
+            graph.node_type = np.append(known.node_type, new.node_type)[order]
         own = pa.array(np.arange(size)) if known.node_ids is None else known.node_ids
         graph.node_ids = pa.concat_arrays([own, new.node_ids]).take(order)
         if first is not None:
@@ -132,7 +134,9 @@ class Neighbourhoods:
         graph.edges = local[len(local) - graph.edges.size :].reshape(2, -1)
         graph.features = self._features(nodes, more)
         if graph.node_type is not None:
-            graph.node_type = graph.node_type[nodes]
+            graph.node_type = graph.node_type[nodes.clip(max=self.size - 1)]
+            if more is not None:  # Newcomers stand in the order of their numbers.
+                graph.node_type[nodes >= self.size] = more.graph.node_type
         sampler = self._sampler(graph, nodes, touched, changed)
         return Patch(sampler, local[: len(seeds)], np.where(nodes < self.size, nodes, -1))
 

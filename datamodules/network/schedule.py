@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,7 @@ class Scheduled(Network):
         trained_until: Training sees the events before this time.
         repeats: Whether an item counts that the user has had before.
         id_name: What tables of results call the users' ids.
+        source: The tables that it was made of, which a trained model keeps for requests.
     """
 
     title = "a list(...) question"
@@ -50,6 +51,7 @@ class Scheduled(Network):
     trained_until: float
     repeats: bool
     id_name: str
+    source: Any = None
 
     def between(self, start: float, end: float) -> slice:
         """The edges from one time until before the other."""

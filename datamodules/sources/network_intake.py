@@ -22,13 +22,13 @@ from datamodules.network import made_features
 from datamodules.network.neighbourhood import Additions, Neighbourhoods
 from datamodules.sources.table_graph.edges import EdgeColumns, edge_list
 from datamodules.sources.table_graph.endpoints import named_pairs
-from datamodules.tables.columns.ids import find_ids, node_ids
+from datamodules.tables.columns.ids import node_ids
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.columns.vectors import vectors_of
-from datamodules.tables.files.table import Column, Table, matches, quoted
+from datamodules.tables.files.table import Column, Table, matches, positions, quoted
 from datamodules.tables.id_index import all_found
-from datamodules.tables.intake import Intake, Limits, Scene
+from datamodules.tables.intake import Intake, Limits, Scene, has_rows, some
 
 #: Up to this many nodes and messages, computing every node takes about a second.
 SMALL = 2**20
@@ -73,8 +73,8 @@ class NetworkIntake(Intake):
         self.unknown_nodes = ["add" if self.rows.featureless else "error"]
         weight = graph.preprocessing.get("weight_key", "edge_weight")
         self.edge_columns = EdgeColumns(weight=None if graph.edge_weight is None else weight)
-        if graph.kinds:
-            self.keywords = ()  # A request cannot say of which kind a newcomer is.
+        if data.wants.triples:
+            self.keywords = ()
         if needs.whole_graph:
             self.notes.append(
                 "This model needs the whole graph. Known nodes were computed once, and a request "
@@ -108,14 +108,16 @@ class NetworkIntake(Intake):
             sampler, scored, numbers = self.neighbourhoods.cut(scene.scored)
             return Scene(sampler, scored, scene.rows, scene.known, numbers)
         more, new = self.additions(inputs)
-        return self.around(self.asked(ids, new), more)
-
-    def asked(self, ids: list[str] | None, new: list[Newcomers]) -> np.ndarray:
-        """The numbers of these ids, or else of the newcomers that the model predicts for."""
         own = new[self.predicted_kind]
-        if ids is None and not own.ids:
-            raise UsageError("The request has no newcomer. Name the nodes to predict in --ids.")
-        return own.numbers if ids is None else self.among(ids, self.predicted_kind, own)
+        return self.around(self.among(ids or some(own.ids), self.predicted_kind, new), more)
+
+    def joined(self, inputs: Mapping[str, Any]) -> tuple[GraphDataModule, list[str]]:
+        known = self.neighbourhoods.graph
+        self.limits.check_neighbourhood(known.edges.shape[1])
+        if self.edge_columns.time:
+            known = replace(known, edge_time=self.graph.edge_time)
+        more, new = self.additions(inputs)
+        return self.data_with(_read=more.joined_to(known)), new[self.predicted_kind].ids
 
     def around(self, asked: np.ndarray, more: Additions) -> Scene:
         """For these known nodes and newcomers, in this order and with any repeats."""
@@ -130,23 +132,22 @@ class NetworkIntake(Intake):
         rows.ids = pa.concat_arrays([own, more.graph.node_ids.cast(own.type)]).take(places)
         return Scene(sampler, scored, rows, known, numbers)
 
-    def among(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
+    def among(self, ids: list[str], kind: int, new: list[Newcomers]) -> np.ndarray:
         """The numbers of these known nodes or newcomers."""
-        return all_found(self._numbers(ids, kind, new), ids, [*self.rows.kinds, self.noun][kind])
+        noun = [*self.rows.kinds, self.noun][kind]
+        return all_found(self._numbers(ids, kind, new[kind]), ids, noun)
 
     def _numbers(self, ids: list[str], kind: int, new: Newcomers) -> np.ndarray:
-        found = self.indexes[kind].find(ids)
-        found[found >= 0] += self.rows.ranges[kind].start
-        if new.ids and (missed := np.flatnonzero(found < 0)).size:
-            others = pa.array([ids[index] for index in missed], pa.string())
-            found[missed] = np.append(new.numbers, -1)[find_ids(others, pa.array(new.ids))]
-        return found
+        found, known = self.indexes[kind].find(ids, new.ids), self.rows.ranges[kind]
+        numbers = np.where(found < 0, -1, found + known.start)
+        numbers[found >= len(known)] = new.numbers[found[found >= len(known)] - len(known)]
+        return numbers
 
     def additions(self, inputs: Mapping[str, Any]) -> tuple[Additions, list[Newcomers]]:
         """What the request adds to the graph, and its newcomers of each kind."""
         new = [self._listed(inputs.get(name), kind) for kind, name in enumerate(self.node_keywords)]
         graph, ends = self.graph.with_edges(np.zeros(0, np.int64)), list[tuple[list, int]]()
-        if not _is_empty(given := inputs.get("edges")):
+        if has_rows(given := inputs.get("edges")):
             graph, ends = self._edges(self.table(given, "edges"), new)
         ids, places, names = self.rows.ids, [], list[str | int]()
         id_of = None if ids is None else lambda node: ids[node].as_py()
@@ -158,21 +159,27 @@ class NetworkIntake(Intake):
             places += [known.start + bisect(known, key, key=id_of) for key in keys[own.order]]
         if ends:
             graph.edges = np.stack([self._numbers(texts, kind, new[kind]) for texts, kind in ends])
-            graph = self._without_idle_edges(graph)
+            graph = self.without_idle_edges(graph)
         graph.node_ids = pa.array(names, pa.int64() if ids is None else pa.string())
         graph.features = np.zeros((len(names), self.rows.features.shape[1]), np.float32)
         if names and (self.needs.features or self.data.wants.links):
-            graph.features = self.node_features(new, inputs)
-            if self.graph.vectors:  # A newcomer has none.
-                graph.features = scipy.sparse.csr_array(graph.features)
-                graph.features.resize(len(names), self.rows.features.shape[1])
+            graph.features = self.widened(self.node_features(new, inputs))
         graph.num_sources = len(new[0].ids)
+        if self.graph.node_type is not None:
+            graph.node_type = self._node_types(new[0])
         if self.graph.item_names is not None:
             graph.item_names = self.item_names(new[1]) or pa.nulls(len(new[1].ids), pa.string())
         return Additions(graph, np.array(places, np.int64)), new
 
+    def widened(self, features: Features) -> Features:
+        """With the columns of any learned vectors, of which a newcomer has none."""
+        if self.graph.vectors:
+            features = scipy.sparse.csr_array(features)
+            features.resize(features.shape[0], self.rows.features.shape[1])
+        return features
+
     def _listed(self, given: Any, kind: int) -> Newcomers:
-        if _is_empty(given):
+        if not has_rows(given):
             return Newcomers()
         table, trained = self.table(given, self.node_keywords[kind]), self.id_column(kind)
         named = next((n for n in (trained, *_USUAL_IDS) if table.find(n) is not None), None)
@@ -186,6 +193,17 @@ class NetworkIntake(Intake):
             "is in the graph already. Ask for it in --ids, or give the newcomer an id of its own.",
         )
         return Newcomers(ids, table)
+
+    def _node_types(self, new: Newcomers) -> np.ndarray:
+        """Those of a PyG `Data`, in the order of the newcomers' numbers."""
+        if len(new.table or ()) < len(new.ids):
+            raise UsageError("List each newcomer in --nodes, with its node_type.")
+        if new.table is None:
+            return np.zeros(0, np.int64)
+        column = new.table.column(new.table.require("node_type", "the kinds of node"))
+        types = positions(column.text, list(map(str, range(len(self.graph.kinds["names"])))))
+        column.refuse(types < 0, "is no node_type of training.")
+        return types[new.order]
 
     def _check_spelling(self, column: Column, new: np.ndarray) -> None:
         if self.rows.ids is None and new.any():
@@ -204,15 +222,13 @@ class NetworkIntake(Intake):
         ends = []
         for column, kind in ((listed.source, 0), (listed.destination, len(new) - 1)):
             ends.append((texts := column.values.to_pylist(), kind))
-            own, unknown = new[kind], self.indexes[kind].find(texts) < 0
-            if unknown.any():
-                unknown &= find_ids(column.values, pa.array(own.ids, pa.string())) < 0
+            unknown = self.indexes[kind].find(texts, new[kind].ids) < 0
             if self.unknown_nodes[kind] == "error":
                 remedy = f"Correct it, or list it in --{self.node_keywords[kind]}."
                 column.refuse(unknown, f"is not a node. {remedy}")
             elif self.unknown_nodes[kind] == "add":
                 self._check_spelling(column, unknown)
-                own.ids += dict.fromkeys(compress(texts, unknown))
+                new[kind].ids += dict.fromkeys(compress(texts, unknown))
         graph = Graph(np.zeros((2, len(table))), self.graph.features, edge_weight=listed.weight)
         graph.edge_time = listed.time
         graph.edge_features = self.edge_features(table) if self.needs.edge_features else None
@@ -221,7 +237,7 @@ class NetworkIntake(Intake):
             graph.relation_names = list(names)
         return graph, ends
 
-    def _without_idle_edges(self, graph: Graph) -> Graph:
+    def without_idle_edges(self, graph: Graph) -> Graph:
         """Without those that the reader would leave out, and with the relations numbered."""
         data, keep = self.data, graph.edges.min(axis=0) >= 0
         if graph.edge_weight is not None and data.dataset.encoding.get("zero_is_no_link"):
@@ -257,26 +273,25 @@ class NetworkIntake(Intake):
         if self.rows.featureless:
             return np.ones((len(order), width), np.float32)
         assert table is not None
-        return _vectors(table, "x", self.data.feature_sources())[order]
+        return read_vectors(table, "x", self.data.feature_sources())[order]
 
     def edge_features(self, table: Table) -> np.ndarray:
         names = [f"edge_attr{index}" for index in range(self.graph.num_edge_features)]
-        return _vectors(table, "edge_attr", names)
+        return read_vectors(table, "edge_attr", names)
 
     def node_example(self, kind: int) -> dict[str, Any]:
         row = self.rows.features[[0]]
         row = row if isinstance(row, np.ndarray) else row.toarray()
-        return {} if self.rows.featureless else {"x": row[0].astype(float).tolist()}
+        x = {} if self.rows.featureless else {"x": row[0].astype(float).tolist()}
+        return x | ({} if self.graph.node_type is None else {"node_type": 0})
 
     def edge_example(self) -> dict[str, Any]:
         features = self.neighbourhoods.graph.edge_features
         return {} if features is None else {"edge_attr": [0.0] * features.shape[1]}
 
-    def inputs(self) -> dict[str, Any]:
+    def examples(self) -> dict[str, Any]:
         kind, columns = self.predicted_kind, self.edge_columns
-        name = str(len(self.rows)) if self.rows.ids is None else "newcomer"
-        while self.indexes[kind].find([name])[0] >= 0:
-            name += "_"
+        name = self.indexes[kind].free_id()
         other = self.rows.taking(np.array(self.rows.ranges[kind - 1][:1])).own_ids[0]
         ends = [name, str(other)][:: -1 if kind else 1]
         edge: dict[str, Any] = {
@@ -289,11 +304,7 @@ class NetworkIntake(Intake):
             edge[self.relation_column] = self.data.spec.relation_names[0]
         node = {self.id_column(kind): name, **self.node_example(kind)}
         rows = {self.node_keywords[kind]: node, "edges": edge | self.edge_example()}
-        return super().inputs() | {name: pd.DataFrame([row]) for name, row in rows.items()}
-
-
-def _is_empty(given: Any) -> bool:
-    return given is None or (isinstance(given, list | pd.DataFrame) and len(given) == 0)
+        return {name: pd.DataFrame([row]) for name, row in rows.items()}
 
 
 def endpoints(table: Table, trained: EdgeColumns) -> dict[str, str]:
@@ -306,7 +317,7 @@ def endpoints(table: Table, trained: EdgeColumns) -> dict[str, str]:
     return {role: names[table.require(end or role, f"the {role}s")] for role, end in roles.items()}
 
 
-def _vectors(table: Table, whole: str, names: list[str]) -> np.ndarray:
+def read_vectors(table: Table, whole: str, names: list[str]) -> np.ndarray:
     """From a column of lists, or from a column for each entry, by its name or its number."""
     if (index := table.find(whole)) is not None and pa.types.is_nested(table.columns[index].type):
         columns, values = [table.column(index)], vectors_of(table.column(index), len(names))

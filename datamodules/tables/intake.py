@@ -1,7 +1,7 @@
 """How loaded data takes a request in, at a cost that does not grow with the data."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,11 +15,11 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.batching.sampler import Sampler
 from datamodules.core.rows import Rows
-from datamodules.errors import UsageError
+from datamodules.errors import UsageError, check_range
 from datamodules.fitting import check_edges, check_fits
 from datamodules.tables.files.reader import Dialect, read_table
-from datamodules.tables.files.table import Table, quoted
-from datamodules.tables.id_index import IdIndex
+from datamodules.tables.files.table import Table, positions, quoted
+from datamodules.tables.id_index import IdIndex, all_found
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Limits:
 
     rows: int = 10_000
     neighbourhood: int = 2_000_000
+
+    def __post_init__(self) -> None:
+        check_range("--max_rows", self.rows, at_least=1)
+        check_range("--max_neighbourhood", self.neighbourhood, at_least=1)
 
     def check_rows(self, count: int, name: str) -> None:
         if count > self.rows:
@@ -84,7 +88,6 @@ class Intake:
         self.notes: list[str] = []
         kind = self.rows.predicted_kind
         self.predicted_kind = list(self.rows.kinds).index(kind) if kind else 0
-        self._cached = data._cached_names()
         own = None if self.rows.ids is None else self.rows.own_ids
         #: One for each kind of row.
         self.indexes = [
@@ -93,12 +96,23 @@ class Intake:
 
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
         """For these ids, or else for what is new. `inputs` are among the `keywords`."""
-        assert ids is not None
+        if inputs and ids is not None:
+            raise UsageError("Ask for known --ids and for new graphs in separate requests.")
+        if ids is None:
+            return self.new_graphs(inputs)
         return self.known(self.find(ids), None if self.computes_once else self.data.sampler)
 
-    def inputs(self) -> dict[str, Any]:
-        """For `ids` and each keyword that matters to this model, an example that works."""
-        return {"ids": self.some_ids()}
+    def new_graphs(self, inputs: Mapping[str, Any]) -> Scene:
+        """For data of many graphs, in which a new one depends on no other."""
+        raise NotImplementedError
+
+    def joined(self, inputs: Mapping[str, Any]) -> tuple[GraphDataModule, list[str]]:
+        """For lists: all of the data with the additions, and the ids that those are about."""
+        raise NotImplementedError
+
+    def examples(self) -> dict[str, Any]:
+        """For each keyword that matters to this model, an example that works."""
+        return {}
 
     def some_ids(self) -> list[str]:
         rows = self.rows.taking(np.array(self.rows.predicted[:2]))
@@ -109,20 +123,25 @@ class Intake:
         times = [file.stat().st_mtime for file in self.data.input_files() if file.exists()]
         return datetime.fromtimestamp(int(max(times)), UTC).isoformat() if times else None
 
-    def find(self, ids: list[str]) -> np.ndarray:
-        """The rows with these ids, among those that the model predicts for."""
-        kind = self.predicted_kind
-        return self.indexes[kind].require(ids, self.noun) + self.rows.ranges[kind].start
+    def find(self, ids: list[str], kind: int | None = None) -> np.ndarray:
+        """The rows with these ids, by default among those that the model predicts for."""
+        kind = self.predicted_kind if kind is None else kind
+        found = all_found(self.indexes[kind].find(ids), ids, [*self.rows.kinds, self.noun][kind])
+        return found + self.rows.ranges[kind].start
 
     def known(self, rows: np.ndarray, sampler: Sampler | None) -> Scene:
         """For these rows of the data, in this order and with any repeats."""
         distinct, order = np.unique(rows, return_inverse=True)
         return Scene(sampler, distinct, self.rows.taking(distinct, order), distinct)
 
-    def read_apart(self, ids: list[str] | None, **sources: Any) -> Scene:
-        """For rows that depend on no known one: what the reader makes of these arguments."""
-        if ids is not None:
-            raise UsageError("Ask for known --ids and for new graphs in separate requests.")
+    def whole(self, joined: GraphDataModule) -> Scene:
+        """For every row of what `joined` gave."""
+        new, old = (x.own_ids if x.ids is None else x.ids for x in (joined.dataset.rows, self.rows))
+        numbers = positions(new, old).astype(np.int64)
+        return Scene(joined.sampler, np.arange(len(new)), joined.dataset.rows, None, numbers)
+
+    def read_apart(self, **sources: Any) -> Scene:
+        """For all that the reader makes of these arguments."""
         read, spec = self.data_with(**sources).dataset, self.data.spec
         check_fits(spec, read)
         check_edges(spec, read, self.needs)
@@ -131,25 +150,30 @@ class Intake:
     def data_with(self, **attributes: Any) -> GraphDataModule:
         """A copy with these attributes, which has forgotten all that followed from the old ones."""
         data = copy.copy(self.data)
-        for name in self._cached:
+        for name in data._cached_names():
             vars(data).pop(name, None)
         vars(data).update(attributes, spec=self.data.spec, _key=None)
         return data
 
     def frame(self, given: Any, name: str) -> pd.DataFrame:
-        """A data frame, a mapping of columns or a list of rows. A request names no file."""
-        if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
+        """A data frame, a mapping of columns, a list of rows or one row. Never a file's name."""
+        if isinstance(given, Mapping) and all(map(pd.api.types.is_scalar, given.values())):
+            given = [given]
+        if isinstance(given, list | tuple) and any(
+            all(isinstance(row, kind) for row in given) for kind in (Mapping, list | tuple)
+        ):
             self.limits.check_rows(len(given), f"rows of {name}")
-            given = pd.DataFrame(list(given), dtype=object)
-        elif isinstance(given, Mapping) or hasattr(given, "__array__"):
+            return pd.DataFrame(list(given), dtype=object)
+        is_array = hasattr(given, "__array__") and not isinstance(given, pd.DataFrame)
+        if is_array or isinstance(given, Mapping):
             try:
                 given = given.to_pandas() if hasattr(given, "to_pandas") else pd.DataFrame(given)
             except (ValueError, TypeError) as error:
                 raise UsageError(f"--{name} is no table: {error}.") from None
         if not isinstance(given, pd.DataFrame):
             raise UsageError(
-                f"--{name} takes a data frame, or a list with a mapping for each row, and not "
-                f"{quoted(given)}."
+                f"--{name} takes a data frame or a list of rows, and not {quoted(given)}."
+                + " Known ones go in --ids." * (name == "nodes")
             )
         self.limits.check_rows(len(given), f"rows of {name}")
         return given
@@ -175,9 +199,12 @@ class Intake:
     def texts(self, given: Any, name: str) -> list[str]:
         """Ids or the like, as a file would spell them. One may stand alone."""
         given = given.tolist() if hasattr(given, "tolist") else given
-        given = [given] if isinstance(given, str | int) else given
-        if not isinstance(given, list | tuple | range) or not len(given):
-            raise UsageError(f"--{name} takes a list that is not empty, and not {quoted(given)}.")
+        if isinstance(given, pd.DataFrame | Mapping):
+            raise UsageError(f"--{name} takes a list, not a table. This model takes {self.takes}.")
+        alone = isinstance(given, str) or not isinstance(given, Iterable)
+        given = [given] if alone else list(given)
+        if not given:
+            raise UsageError(f"--{name} is empty.")
         self.limits.check_rows(len(given), name)
         texts = []
         for each in given:
@@ -186,3 +213,18 @@ class Intake:
                 raise UsageError(f"--{name} holds text or numbers, and not {quoted(each)}.")
             texts.append(str(each).strip().encode(errors="replace").decode())
         return texts
+
+    @property
+    def takes(self) -> str:
+        return ", ".join(f"--{name}" for name in ("ids", *self.keywords))
+
+
+def some(newcomers: list[str]) -> list[str]:
+    if not newcomers:
+        raise UsageError("The request has no newcomer. Name those to predict for in --ids.")
+    return newcomers
+
+
+def has_rows(given: Any) -> bool:
+    """A newcomer may have no edges, and a new customer no orders."""
+    return len(given) > 0 if isinstance(given, list | tuple | pd.DataFrame) else given is not None

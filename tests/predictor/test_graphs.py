@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 import zoo
 from datamodules.network.neighbourhood import Neighbourhoods
@@ -66,7 +66,7 @@ def test_answers_equal_the_batchs(seed, case):
     assert not np.allclose(*(each.select_dtypes("number")[:KNOWN] for each in (before, after)))
     example = predictor.inputs()
     assert len(predictor.predict(example.pop("ids"))) == 2
-    assert predictor.predict(**example)["node_id"].tolist() == ["newcomer"]
+    assert predictor.predict(**example)["node_id"].tolist() == ["new-1"]
     assert ["whole graph" in note for note in predictor.notes] == [True] * (case == "whole graph")
 
 
@@ -114,6 +114,78 @@ def test_a_pyg_graph_takes_rows_of_x(has_x):
     assert len(predictor.predict(**predictor.inputs() | {"ids": None})) == 1
 
 
+@pytest.mark.parametrize("name", ["HGT", "GCN"])
+def test_a_hetero_data_takes_newcomers_of_each_kind(name):
+    torch.manual_seed(0)
+    x, places = 5 + 3 * torch.randn(62, 4), torch.randn(6, 2)
+    writes, at = ("author", "writes", "paper"), ("paper", "at", "venue")
+    numbers = torch.arange(60)
+    old = {writes: torch.randint(40, (2, 90)), at: torch.stack([numbers, numbers % 5])}
+    new = {writes: torch.tensor([[40, 3, 40], [60, 61, 7]]), at: torch.tensor([[60, 61], [5, 0]])}
+
+    def graph(papers, authors, venues, edges):
+        y = (torch.arange(papers) % 3).where(torch.arange(papers) < 60, -1)
+        nodes = {"paper": {"x": x[:papers], "y": y}, "venue": {"x": places[:venues]}}
+        nodes["author"] = {"num_nodes": authors}
+        return HeteroData(nodes | {key: {"edge_index": each} for key, each in edges.items()})
+
+    run = fitted(model(name, layers=2), graph(60, 40, 5, old))
+    after = zoo.predict(run, graph(62, 41, 6, {k: torch.cat([old[k], new[k]], 1) for k in old}))
+    predictor, ids = zoo.Predictor(run), ["61", "7", "60", "10"]
+    request = {"nodes": {"paper": x[60:], "author": 1, "venue": places[5:]}, "edges": new}
+    assert_rows_of(after, predictor.predict(ids, **request), ids)
+    assert_rows_of(after, predictor.predict(**request), ["60", "61"])
+    assert len(predictor.predict(**predictor.inputs() | {"ids": None})) == 1
+    for wrong, cause in [
+        ({"nodes": x[60:]}, "takes a dictionary"),
+        ({"nodes": {"paper": x[60:]}}, "no author '40'"),
+        ({"nodes": {"author": x}}, "how many are new"),
+        ({"edges": {at: [[1, 2], [3]]}}, "two rows of node numbers"),
+    ]:
+        with pytest.raises(zoo.UsageError, match=cause):
+            predictor.predict(**request | wrong)
+
+
+def test_a_pyg_graph_with_kinds_of_node_takes_newcomers():
+    torch.manual_seed(0)
+    x, edges, numbers = torch.randn(42, 3), torch.randint(40, (2, 64)), torch.arange(64)
+    edges[0, 60:] = torch.tensor([40, 41, 41, 40])
+
+    def graph(count, size):
+        y = (numbers[:count] % 2).where(numbers[:count] < 40, -1)
+        types = {"node_type": numbers[:count] % 3, "edge_type": numbers[:size] % 2}
+        return Data(x[:count], edges[:, :size], y=y, **types)
+
+    run = fitted(model("HGT", layers=2), graph(40, 60))
+    new = pd.DataFrame({"source": edges[0, 60:], "target": edges[1, 60:], "edge_type": [0, 1] * 2})
+    nodes = pd.DataFrame({"x": x[40:].tolist(), "node_type": [1, 2]})
+    answer = zoo.Predictor(run).predict(nodes=nodes, edges=new)
+    assert_rows_of(zoo.predict(run, graph(42, 64)), answer, [40, 41])
+
+
+@pytest.mark.parametrize("name", ["GraphSAGE", "DeepWalk"])
+def test_an_embedding_answers_with_its_vectors(cli, name):
+    nodes, edges, new_nodes, new_edges = tables(0)
+    (nodes := nodes[new_nodes.columns]).to_csv("nodes.csv", index=False)
+    edges.to_csv("edges.csv", index=False)
+    data = {"nodes": "nodes.csv", "edges": "edges.csv", "task": "embedding", **ENDS}
+    run = fitted(
+        name, data | {"allow_unused": True, "walks_per_node": 1, "walk_length": 6, "window": 2}
+    )
+    predictor, ids = zoo.Predictor(run), nodes["id"][:3]
+
+    def embedded():
+        cli("embed", "--ckpt_path", run.dir, "--output=vectors.parquet")
+        return pd.read_parquet("vectors.parquet")
+
+    assert_rows_of(embedded(), predictor.predict(ids), ids)
+    if name == "GraphSAGE":
+        joined(nodes, new_nodes).to_csv("nodes.csv", index=False)
+        joined(edges, new_edges).to_csv("edges.csv", index=False)
+        answer = predictor.predict(nodes=new_nodes, edges=new_edges)
+        assert_rows_of(embedded(), answer, new_nodes["id"])
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("predictor")
@@ -154,6 +226,14 @@ def test_a_request_reads_only_its_neighbourhood(shared, monkeypatch):
     assert len(sizes) == 2 and max(sizes) < KNOWN / 5
 
 
+def test_a_request_may_be_spelled_in_several_ways(shared):
+    run, nodes, edges = shared
+    predictor, ends = zoo.Predictor(run), edges[:1][["src", "dst"]]
+    expected, row = predictor.predict(nodes=nodes[:1], edges=ends), nodes.iloc[0].to_dict()
+    answer = predictor.predict({row["id"]}, nodes=row, edges=[tuple(ends.iloc[0])])
+    pd.testing.assert_frame_equal(answer, expected)
+
+
 def test_mistakes_name_their_cause(shared):
     run, nodes, edges = shared
     predictor, known = zoo.Predictor(run, max_rows=20, max_neighbourhood=25), edges["dst"].iloc[-2]
@@ -171,6 +251,8 @@ def test_mistakes_name_their_cause(shared):
         ({"nodes": nodes, "edges": edges.assign(dst="nobody")}, "'nobody' is not a node"),
         ({"edges": edges[-2:-1]}, "no newcomer"),
         ({"nodes": "nodes.csv"}, "takes a data frame"),
+        ({"nodes": [known]}, "Known ones go in `ids`"),
+        ({"ids": nodes}, "takes a list, not a table"),
         ({"smiles": ["CCO"]}, "takes no 'smiles'"),
         ({"ids": [known], "top_k": 3}, "needs a link model"),
         ({}, "Say what to predict"),

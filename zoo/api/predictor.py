@@ -11,7 +11,7 @@ from datamodules.tables.intake import Limits
 from zoo.api.keywords import checkpoint_flags
 from zoo.config.python_messages import errors_in_python, in_python, worded
 from zoo.runs.library_noise import without_noise
-from zoo.runs.restored import load_responder
+from zoo.runs.predicting import load_responder
 
 
 class Predictor:

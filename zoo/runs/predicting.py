@@ -1,6 +1,7 @@
-"""A checkpoint's predictions as a table, for `zoo predict` and `zoo.predict`."""
+"""A checkpoint's predictions: all as one table, or a few for each request."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from datamodules.errors import UsageError
 from datamodules.storage.addresses import SqlTable
 from datamodules.tables.intake import Limits
-from zoo.config.flags import Flag
+from zoo.config.flags import Flag, split
 from zoo.config.python_messages import worded
 from zoo.outputs import sql, tables
 from zoo.outputs.destinations import check_spares
-from zoo.predictor import check_ranges
-from zoo.runs.restored import restore
+from zoo.responder import LinkResponder, Responder, check_ranges
+from zoo.runs.restored import Restored, restore
 
 
 def prediction_table(
@@ -45,7 +47,7 @@ def prediction_table(
         scores = predictor.table(**given)
     else:
         unlimited = Limits(sys.maxsize, sys.maxsize)
-        scores = predictor.responder(unlimited).answer(given | {"ids": nodes})
+        scores = _responder(predictor, unlimited).answer(given | {"ids": nodes})
     if scores is None or not predictor.is_first:
         return None
     for remark in remarks:
@@ -57,3 +59,18 @@ def prediction_table(
     if place:
         print(f"Wrote {len(scores):,} rows to {place}")
     return scores
+
+
+def load_responder(args: Sequence[str | Flag], limits: Limits) -> Responder:
+    """For `zoo.Predictor` and the server."""
+    if not re.fullmatch(r"1|\[\d+\]", str(dict(split(args)).get("trainer.devices", 1))):
+        raise UsageError("A predictor runs on one device. Leave --trainer.devices out.")
+    return _responder(restore(args, predicts=True), limits)
+
+
+def _responder(restored: Restored, limits: Limits) -> Responder:
+    """This process answers alone, and the model stays on its device."""
+    plugin = restored.trainer.precision_plugin
+    plugin.convert_module(restored.model).to(restored.trainer.strategy.root_device)
+    kind = LinkResponder if restored.data.wants.links else Responder
+    return kind(restored.model, restored.data, limits, plugin.forward_context)

@@ -1,14 +1,13 @@
 """The `Predictor` of a checkpoint, on the devices and in the precision that the flags name."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from torch import Tensor
 
 from datamodules.batching.batch import leaving_devices
-from datamodules.errors import UsageError, check_range
+from datamodules.errors import UsageError
 from zoo.base.steps import Output
 from zoo.config.flags import Flag, split, take_safe, take_value
 from zoo.config.lightning_cli import RunOptions
@@ -16,16 +15,13 @@ from zoo.config.resolved import Config
 from zoo.config.settings import settings_of
 from zoo.module import GraphModule
 from zoo.outputs.destinations import check_spares
-from zoo.predictor import LinkResponder, Predictor, Responder
+from zoo.predictor import Predictor
 from zoo.runs import devices, display, result, score_warnings
 from zoo.runs.assembly import assemble
 from zoo.runs.inputs import present_inputs, stored_inputs
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.folders import own_files
 from zoo.storage.records import Checkpoint, Metrics
-
-if TYPE_CHECKING:
-    from datamodules.tables.intake import Limits
 
 
 class Restored(Predictor):
@@ -45,13 +41,6 @@ class Restored(Predictor):
     def metrics(self, stage: str) -> Metrics:
         """Those of `val` or `test`, or none for an empty split."""
         return result.evaluate(self.trainer, self.model, self.data, stage, self.seed)
-
-    def responder(self, limits: "Limits") -> Responder:
-        """For requests, which this process answers alone. The model stays on its device."""
-        plugin = self.trainer.precision_plugin
-        plugin.convert_module(self.model).to(self.trainer.strategy.root_device)
-        kind = LinkResponder if self.data.wants.links else Responder
-        return kind(self.model, self.data, limits, plugin.forward_context)
 
     def _all_rows(self, wanted: Output) -> Tensor:
         self.model.predicts = wanted
@@ -86,12 +75,3 @@ def restore(args: Sequence[str | Flag], *outputs: Path | None, predicts: bool = 
         display.show_notes(predictor.data)
         score_warnings.show(predictor.data.warnings)
     return predictor
-
-
-def load_responder(args: Sequence[str | Flag], limits: "Limits") -> Responder:
-    """For `zoo.Predictor` and the server."""
-    check_range("--max_rows", limits.rows, at_least=1)
-    check_range("--max_neighbourhood", limits.neighbourhood, at_least=1)
-    if not re.fullmatch(r"1|\[\d+\]", str(dict(split(args)).get("trainer.devices", 1))):
-        raise UsageError("A predictor runs on one device. Leave --trainer.devices out.")
-    return restore(args, predicts=True).responder(limits)

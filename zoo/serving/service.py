@@ -19,7 +19,7 @@ from datamodules.tables.intake import Limits
 from zoo.config.flags import Flag, split, take_value
 from zoo.config.python_messages import errors_in_python
 from zoo.runs.library_noise import without_noise
-from zoo.runs.restored import load_responder
+from zoo.runs.predicting import load_responder
 from zoo.storage.checkpoint import locate
 
 PREDICT, TOP_K = "/predict", "/top_k"

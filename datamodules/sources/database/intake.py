@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from datamodules.sources.database.stages import LATEST, Source
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.files.table import Table, quoted
 from datamodules.tables.id_index import all_found
-from datamodules.tables.intake import Intake, Limits, Scene
+from datamodules.tables.intake import Intake, Limits, Scene, has_rows
 
 # Scoring this many takes about a second, and then each costs a look-up.
 _SCORED_AT_ONCE = 100_000
@@ -41,11 +42,13 @@ class DatabaseIntake(Intake):
         structure: Any = data.dataset.structure
         # The data of training, which a run may still hold, has not kept its tables.
         source: Source = structure.source or data.read().structure.source  # type: ignore[union-attr]
-        (self.raw, self.encoding, self.subjects), self.windows = source, structure.windows
+        (self.raw, self.encoding, self.subjects), self._structure = source, structure
         raw, encoders = self.raw, self.encoding.tables
         self.tables = {name: Known(rows, encoders[name], raw) for name, rows in raw.tables.items()}
         self.target, self.presence = raw.target.name, Presence(raw, raw.target)
         self.now = float(self.subjects.times.max())
+        read = partial(time_of, "--at", tables=raw.tables, schema=Schema({}))
+        self._time_of = lru_cache(read)  # Reading a date would be a sixth of a request's time.
         self.computes_once = len(self.rows) <= _SCORED_AT_ONCE
         if self.encoding.question:
             self.keywords += ("at",)
@@ -55,10 +58,11 @@ class DatabaseIntake(Intake):
     def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
         if ids and self.computes_once and not inputs and self.indexes[0].find(ids).min() >= 0:
             return super().scene(ids, inputs)
-        raw, old = self.raw, self.windows.tables
+        raw, old = self.raw, self._structure.tables
         new = NewRows(raw, self.tables, given := self.given(inputs))
         if ids is None:
-            asked = self._concerned(new, given)
+            if not len(asked := self.concerned(new, given)):
+                raise UsageError(f"Say which rows of {self.target} to predict for, as --ids.")
         else:
             asked = all_found(new.find(self.target, ids), ids, f"row of {self.target} with the id")
         rows, order = np.unique(asked, return_inverse=True)
@@ -71,14 +75,11 @@ class DatabaseIntake(Intake):
         tables.subjects = tables.ranks = rows
         named = Rows(np.empty((len(rows), 0)), ids=new.ids(self.target, rows), input_order=order)
         named.id_name, named.shown = self.rows.id_name, self._shown(new, rows, times)
-        sampler = RelationalSampler(GrownWindows(self.windows, tables), named.features)
+        sampler = RelationalSampler(GrownWindows(self._structure.windows, tables), named.features)
         scored = np.arange(len(rows))
         sampler.reach(sampler.seeds(scored), self.needs.hops, self.limits.check_neighbourhood)
         known = None if self.encoding.question else np.where(rows < raw.target.size, rows, -1)
         return Scene(sampler, scored, named, known)
-
-    def inputs(self) -> dict[str, Any]:
-        return super().inputs() | self.examples()
 
     def date(self) -> str | None:
         """That of the latest row."""
@@ -97,17 +98,14 @@ class DatabaseIntake(Intake):
         frames |= {self.target: inputs["nodes"]} if "nodes" in inputs else {}
         return {name: self.table(frame, name) for name, frame in frames.items() if has_rows(frame)}
 
-    def _concerned(self, new: NewRows, given: dict[str, Table]) -> np.ndarray:
+    def concerned(self, new: NewRows, given: dict[str, Table]) -> np.ndarray:
         """The new rows of the table to predict, or else the rows of it that new rows link to."""
         if self.target in given:
             return self.raw.target.size + np.arange(len(given[self.target]))
         linked = [np.array([-1])]
         for rows in new.tables.values():
             linked += [rows.links[c] for c, x in rows.schema.links.items() if x == self.target]
-        found = pd.unique(np.concatenate(linked))[1:]
-        if len(found) == 0:
-            raise UsageError(f"Say which rows of {self.target} to predict for, as --ids.")
-        return found
+        return pd.unique(np.concatenate(linked))[1:]
 
     def _times(self, new: NewRows, links: list[Any], rows: np.ndarray, at: object) -> np.ndarray:
         """The time that each of these rows of the table to predict sees up to."""
@@ -123,6 +121,8 @@ class DatabaseIntake(Intake):
                     f"{quoted(new.ids(self.target, rows[~present])[0])} was not "
                     f"{'active' if question.active else 'known'} on {shown_time(now, raw.dates)}, "
                     "so the question is not about it."
+                    + " It needs an earlier row that links to it."
+                    * (own.times is None)
                 )
         elif own.times is not None:
             times = np.nan_to_num(own.times[rows], nan=BEFORE_ALL)
@@ -139,7 +139,7 @@ class DatabaseIntake(Intake):
     def _moment(self, at: object, end: float) -> float:
         """`end` is just after the latest row, old or new."""
         if at not in (None, LATEST):
-            return time_of("--at", str(at), self.raw.tables, Schema({}))
+            return self._time_of(str(at))
         if at is None and self.subjects.asked_at != LATEST:
             return self.now
         periods, dates = [feed.period for feed in self.encoding.feeds.values()], self.raw.dates
@@ -165,7 +165,7 @@ class DatabaseIntake(Intake):
     def examples(self) -> dict[str, Any]:
         """A new row for each table, which links to the others."""
         listed = {name: known for name, known in self.tables.items() if not known.grows}
-        ids, frames = {name: known.free_id() for name, known in listed.items()}, {}
+        ids, frames = {name: known.index.free_id() for name, known in listed.items()}, {}
         for name, known in listed.items():
             rows, cells = known.rows, self.encoding.tables[name].example()
             first = map(rows.table.taking(np.zeros(1, int)).column, known.needed)
@@ -182,8 +182,3 @@ class DatabaseIntake(Intake):
             frames[name] = pd.DataFrame([keys | cells])
         at = {"at": shown_time(self.now, self.raw.dates)} if self.encoding.question else {}
         return {"rows": frames} | at
-
-
-def has_rows(frame: Any) -> bool:
-    """A new customer may have no orders."""
-    return not isinstance(frame, list | tuple | pd.DataFrame) or len(frame) > 0

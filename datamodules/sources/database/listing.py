@@ -35,7 +35,7 @@ from datamodules.sources.database.question import (
     shown_times,
 )
 from datamodules.sources.database.rows import Rows
-from datamodules.sources.database.stages import Subjects, encode, feed_faults, report_of
+from datamodules.sources.database.stages import Source, Subjects, encode, feed_faults, report_of
 from datamodules.tables.base import LabelledTables
 from datamodules.tables.columns.names import names_of
 from datamodules.tables.columns.times import shown_time
@@ -169,6 +169,7 @@ def assemble_lists(
         trained_until=seen_until(on_the_second(encoding.borders, raw.dates)[0]),
         repeats=data.repeats,
         id_name=raw.target.schema.id or "id",
+        source=data.fitted and Source(raw, encoding, subjects),
     )
     dataset = replace(structure.dataset(), report=report_of(raw, encoding, encoded, subjects))
     if data.fitted is not None:

@@ -110,6 +110,12 @@ class Database(LabelledTables):
             self._take_task("ranking")
         self._check_question()
 
+    @property
+    def intake(self) -> str | None:  # type: ignore[override]
+        if self.spec.kinds:
+            return "datamodules.sources.pyg.intake:HeteroIntake"
+        return f"{__package__}.list_intake:ListIntake" if self._lists else None
+
     def check_honoured(self, shapes: Sequence[type[Structure]]) -> None:
         asked: list[type[Structure]] = [Relational, Network]
         asked = [Scheduled] if self._lists else asked[: 1 + self._one_graph]

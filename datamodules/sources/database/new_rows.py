@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from datamodules.sources.database.loading import RawDatabase
 from datamodules.sources.database.rows import Rows, unresolved
 from datamodules.sources.database.schema import Edges
 from datamodules.sources.database.times import take_linked_times
-from datamodules.tables.columns.ids import find_ids, node_ids
+from datamodules.tables.columns.ids import node_ids
 from datamodules.tables.columns.times import read_times
 from datamodules.tables.encoder import TableEncoder
 from datamodules.tables.files.table import Column, Table, as_mask, quoted
@@ -30,6 +29,7 @@ class Known:
     """What a new row needs to know of a table.
 
     Attributes:
+        names: Its columns, without the keys that are made of several.
         links: The links that are columns. A question may have added others, as chains of those.
         needed: The places of the columns that a new row must have.
         last: The latest time, and then one with a time of day if there is any.
@@ -40,6 +40,7 @@ class Known:
     def __init__(self, rows: Rows, encoder: TableEncoder, raw: RawDatabase) -> None:
         self.rows, self._raw = rows, raw
         table, schema = rows.table, rows.schema
+        self.names = (table.names or [])[: len(table.columns) - len(schema.composites)]
         self.links = {c: o for c, o in schema.links.items() if rows.has(c) or c.isdecimal()}
         keys = filter(None, (schema.id, schema.time, *self.links))
         names = [name for key in keys for name in schema.composites.get(key, [key])]
@@ -63,13 +64,9 @@ class Known:
                 chunks += other.key(name, "").text.filter(other.links[name] < 0).chunks
         return IdIndex(pa.chunked_array(chunks, pa.string()).unique().drop_null())
 
-    def free_id(self) -> str:
-        return next(x for x in map("new-{}".format, count(1)) if self.index.find([x])[0] < 0)
-
     def read(self, given: Table) -> Rows:
         """With their ids and their own times, and with the columns where the table has them."""
-        old, schema = self.rows, self.rows.schema
-        names = (old.table.names or [])[: len(old.table.columns) - len(schema.composites)]
+        old, schema, names = self.rows, self.rows.schema, self.names
         if missing := [names[n] for n in self.needed if given.find(names[n]) is None]:
             raise UsageError(
                 f"The new rows of {old.name} need the column {', '.join(map(quoted, missing))}."
@@ -142,13 +139,12 @@ class NewRows:
 
     def find(self, name: str, ids: list[str]) -> np.ndarray:
         """The old or new row of this table that has each id, or -1."""
-        found, new = self.known[name].index.find(ids), self.tables.get(name)
-        if new is not None and new.ids is None:
+        index, new = self.known[name].index, self.tables.get(name)
+        if new is None:
+            return index.find(ids)
+        if new.ids is None:
             return IdIndex(None, new.first + new.size).find(ids)
-        if new is not None and (missed := found < 0).any():
-            among = find_ids(pa.array(ids, pa.string()).filter(missed), new.ids)
-            found[missed] = np.where(among < 0, -1, among + new.first)
-        return found
+        return index.find(ids, new.ids.to_pylist())
 
     def ids(self, name: str, rows: np.ndarray) -> pa.Array:
         """Those of some sorted rows."""

@@ -112,6 +112,8 @@ def read_schema(given: Any, proposed: str | None = None) -> Schema:
 
     For a folder, a table's file or a database it is proposed, unless a model brings what was.
     """
+    if isinstance(given, Schema):
+        return given
     if not isinstance(given, str | os.PathLike):
         return _parsed(given, Path(), "The schema")
     if found := find_tables(os.fspath(given)):

@@ -19,9 +19,7 @@ class MoleculeIntake(Intake):
     data: Molecules
     keywords = ("smiles",)
 
-    def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
-        if not inputs:
-            return super().scene(ids, inputs)
+    def new_graphs(self, inputs: Mapping[str, Any]) -> Scene:
         given = inputs["smiles"]
         records = isinstance(given, list) and any(isinstance(each, Mapping) for each in given)
         if not (records or isinstance(given, Mapping) or hasattr(given, "columns")):
@@ -34,13 +32,13 @@ class MoleculeIntake(Intake):
         self.limits.check_neighbourhood(int(sizes.sum()))
         id_column = self.data.id_column if table.find(self.data.id_column) is not None else None
         with _PARSING:
-            return self.read_apart(ids, file=frame, smiles=column.name, id_column=id_column)
+            return self.read_apart(file=frame, smiles=column.name, id_column=id_column)
 
-    def inputs(self) -> dict[str, Any]:
+    def examples(self) -> dict[str, Any]:
         encoding = self._encoding()
         columns = encoding.graph_columns.example() if encoding.graph_columns else {}
         frame = pd.DataFrame([{str(encoding.smiles): "CCO", **columns}])
-        return super().inputs() | {"smiles": frame if columns else ["CCO"]}
+        return {"smiles": frame if columns else ["CCO"]}
 
     def _encoding(self) -> MoleculeEncoding:
         return MoleculeEncoding.model_validate(self.data.dataset.encoding)

@@ -107,8 +107,8 @@ class TableIntake(NetworkIntake):
         columns = self.encoding.edge_features if self.needs.edge_features else []
         return TableEncoder(columns=columns).example()
 
-    def inputs(self) -> dict[str, Any]:
-        found, kind = super().inputs(), self.predicted_kind
+    def examples(self) -> dict[str, Any]:
+        found, kind = super().examples(), self.predicted_kind
         if (words := self.encoder.vocabulary) is not None:
             found["tokens"] = {found[self.node_keywords[kind]].iloc[0, 0]: words[:2]}
         return found
@@ -120,15 +120,13 @@ class GraphsIntake(Intake):
     data: TableGraph
     keywords = ("nodes", "edges", "graphs", "tokens")
 
-    def scene(self, ids: list[str] | None, inputs: Mapping[str, Any]) -> Scene:
-        if not inputs:
-            return super().scene(ids, inputs)
+    def new_graphs(self, inputs: Mapping[str, Any]) -> Scene:
         if "edges" not in inputs or not isinstance(inputs.get("tokens", {}), Mapping):
             raise UsageError("New graphs need their --edges, and any --tokens as a mapping.")
         sources = dict.fromkeys(self.keywords) | dict(inputs)
         for name in inputs.keys() - {"tokens"}:
             sources[name] = self.frame(inputs[name], name)
-        scene = self.read_apart(ids, **sources)
+        scene = self.read_apart(**sources)
         if self._graphs:
             for name in sorted(self._graphs.intersection(scene.rows.shown["graph_id"].to_pylist())):
                 raise UsageError(f"The graph {quoted(name)} is known. Give a new one its own name.")
@@ -139,7 +137,7 @@ class GraphsIntake(Intake):
         """With a target per node, the graphs that a request's nodes would be taken to join."""
         return set(self.rows.shown.get("graph_id", pa.array([])).unique().to_pylist())
 
-    def inputs(self) -> dict[str, Any]:
+    def examples(self) -> dict[str, Any]:
         encoding = GraphEncoding.model_validate(self.data.dataset.encoding)
         assert encoding.features is not None
         graph, ends = {self.data.graph_column: "new graph"}, encoding.edge_columns
@@ -155,4 +153,4 @@ class GraphsIntake(Intake):
             tables["graphs"] = [graph | encoding.graph_columns.example()]
         words = encoding.features.vocabulary
         tokens = {} if words is None else {"tokens": {"a": words[:2]}}
-        return super().inputs() | {k: pd.DataFrame(rows) for k, rows in tables.items()} | tokens
+        return {k: pd.DataFrame(rows) for k, rows in tables.items()} | tokens

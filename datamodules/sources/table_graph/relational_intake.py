@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from datamodules.sources.database.intake import DatabaseIntake, has_rows
+from datamodules.sources.database.intake import DatabaseIntake
 from datamodules.sources.table_graph.relational import EDGES, ENDS, ID, NODES, TIME, WEIGHT
 from datamodules.tables.files.table import Table
+from datamodules.tables.intake import has_rows
 
 
 class RelationalIntake(DatabaseIntake):
