@@ -152,6 +152,7 @@ def test_a_blend_of_trees_and_a_transformer_exports_for_molecules(cli, request):
     one = view.sampler.graphs.taking(np.array([7]))
     given = {"x": one.features, "edge_index": one.edges.astype(int), "edge_attr": one.edge_features}
     given["graph_features"] = view.dataset.rows.features[7:8]
+    given["fingerprints"] = view.sampler.graphs.fingerprints(np.array([7]))
     inputs = {name: torch.tensor(scipy.sparse.csr_array(given[name]).toarray()) for name in names}
     expected = blend.model.predict(Molecules(**data))[7:8]
     assert_close(run_onnx("m.onnx", inputs), expected, rtol=1e-4, atol=1e-4)

@@ -42,6 +42,7 @@ _AXES: dict[str, dict[int, str]] = {
     "edge_attr": {0: "edges"},
     "edge_weight": {0: "edges"},
     "graph_features": {},
+    "fingerprints": {},
 } | {name: {0: name} for name in ("nodes", "pairs", "triples")}
 
 
@@ -125,7 +126,8 @@ def _of_any_graph(model: GraphModule) -> _Plan:
     spec = model.task.spec
     if not model.encoder.needs.edge_features:
         spec = replace(spec, num_edge_features=0)
-    traced, *checked = (random_graph(spec, *size) for size in (_TRACED_SIZE, *CHECKED_SIZES))
+    sizes = _TRACED_SIZE, *CHECKED_SIZES
+    traced, *checked = (random_graph(spec, model.encoder.needs, *size) for size in sizes)
     description = _describe(model, traced, model.data_shape.plain_rows)
     module = Traceable(model, list(traced))
     return _Plan(module, description, traced, checked, partial(predictions_for, model))

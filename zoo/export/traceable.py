@@ -18,6 +18,7 @@ from zoo.nn.whole import Scaling, block_of, directed, listed_edges, with_degrees
 # A trace must not depend on values, and assumes sizes of at least 2. So spare nodes and edges are
 # added: they keep tiny graphs above that size, and edges to be dropped are moved onto them.
 _SPARE = 2
+_OF_THE_GRAPH = {"graph_features", "fingerprints"}
 
 
 class Traceable(nn.Module):
@@ -45,8 +46,10 @@ class Traceable(nn.Module):
         given = dict(zip(self.names, tensors, strict=True))
         num_nodes, x = given["x"].shape[0], pad(self.scaling(given["x"]), (0, 0, 0, _SPARE))
         block, nodes = self._block(given, num_nodes), torch.arange(x.shape[0])
-        own = given.get("graph_features")
-        own = None if own is None else pad(self.graph_scaling(own), (0, 0, 0, 1))
+        # The spare nodes make a second graph.
+        own = {name: pad(given[name], (0, 0, 0, 1)) for name in given.keys() & _OF_THE_GRAPH}
+        if "graph_features" in own:
+            own["x"] = self.graph_scaling(own.pop("graph_features"))
 
         def outputs(encoder: Encoder, embed: bool = False) -> Tensor:
             if isinstance(encoder, Mixture):  # Each member has further features of its own.
@@ -55,7 +58,7 @@ class Traceable(nn.Module):
             features = with_degrees(with_walks(x, *edges, needs), *edges, needs)
             graph = Subgraph(nodes, features, [block] * needs.hops)
             graph = self.shape.plain_batch(graph, (nodes >= num_nodes).long(), 2)
-            graph.x = graph.x if own is None else own
+            vars(graph).update(own)
             return encoder(graph)
 
         output = self.task.predictions(outputs(self.encoder))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.batching.batch import Batch
+from datamodules.batching.batch import Batch, Needs
 from datamodules.batching.sampler import Layerwise
 from datamodules.collection.graphs import GraphArrays
 from datamodules.collection.sampler import CollectionSampler
@@ -18,7 +18,7 @@ from zoo.module import GraphModule
 Inputs: TypeAlias = dict[str, Tensor]
 
 
-def random_graph(spec: GraphSpec, nodes: int, edges: int) -> Inputs:
+def random_graph(spec: GraphSpec, needs: Needs, nodes: int, edges: int) -> Inputs:
     """Dense ones have self-loops and repeated edges, and sparse ones isolated nodes."""
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(nodes, spec.num_features, generator=generator)
@@ -40,6 +40,8 @@ def random_graph(spec: GraphSpec, nodes: int, edges: int) -> Inputs:
         inputs["graph_features"] = _unscaled(
             torch.randn(1, own_width, generator=generator), spec.packed["scaling"]
         )
+    if needs.fingerprints:
+        inputs["fingerprints"] = torch.tensor(_as_collection(inputs).fingerprints(np.arange(1)))
     return inputs
 
 
@@ -52,17 +54,20 @@ def predictions_for(model: GraphModule, inputs: Inputs) -> Tensor:
 
     from datamodules.sources.pyg.module import PyGDataset
 
-    if "graph_features" not in inputs:
+    if not inputs.keys() & {"graph_features", "fingerprints"}:
         data = PyGDataset(Data(**inputs), accept_drift=True)
         with warnings.catch_warnings(action="ignore"):  # The inputs are unlike those of training.
             return model.predict(data, probabilities=True)
     # A Data has no place for a graph's own columns.
-    assert model.spec is not None
-    given = {name: value.numpy() for name, value in inputs.items()}
-    graph = Graph(given["edge_index"], given["x"], edge_weight=given.get("edge_weight"))
-    graph.edge_features = given.get("edge_attr")
-    graphs = GraphArrays.of(graph, np.zeros(graph.num_nodes, np.int64), 1)
-    sampler = CollectionSampler(graphs, given["graph_features"], model.spec)
+    own = inputs.get("graph_features", torch.ones(1, 1)).numpy()
+    sampler = CollectionSampler(_as_collection(inputs), own, model.task.spec)
     batch = Batch(Layerwise(sampler, np.arange(1)), None, torch.empty(0))
     with model.evaluating():
         return model.answer(batch.to(model.device, model.dtype), "predictions")
+
+
+def _as_collection(inputs: Inputs) -> GraphArrays:
+    given = {name: value.numpy() for name, value in inputs.items()}
+    graph = Graph(given["edge_index"], given["x"], edge_weight=given.get("edge_weight"))
+    graph.edge_features = given.get("edge_attr")
+    return GraphArrays.of(graph, np.zeros(graph.num_nodes, np.int64), 1)
