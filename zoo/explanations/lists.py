@@ -92,7 +92,8 @@ class ListExplainer(Explainer):
         if node not in self.moment.users:
             raise UsageError(f"{self.title(node)} gets no list then, being unknown or inactive.")
         history = self.moment.past.take(np.array([node]))
-        (scores,), (items,) = best_items(self.score, self.moment, history, DEFAULT_TOP_K)
+        count, by_torch = min(DEFAULT_TOP_K, history.num_items), self.task.by_torch(self.data)
+        (scores,), (items,) = best_items(self.score, self.moment, history, count, by_torch)
         items = items[np.isfinite(scores)]
         found: list[Explanation] = [
             Suggestion(node, title, f"{scores[n]:.4g}", item=self._id(items[n]), rank=n + 1)

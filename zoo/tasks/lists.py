@@ -130,6 +130,10 @@ class ListTask(PairTask):
     def remarks(self) -> list[str]:
         return list(self._remarks.values())
 
+    def by_torch(self, data: GraphDataModule) -> bool:
+        """Whether ties keep the order that stored models gave them, and not that of the metrics."""
+        return not (self.recommender or data.dataset.report.question)
+
     def scorer(self, data: GraphDataModule, predictions: Tensor) -> Scorer:
         """That of `zoo predict`, given every node's vector."""
         (moment,) = data.rounds("predict")
@@ -155,8 +159,7 @@ class ListTask(PairTask):
                     f"nodes, and the graph has {len(predictions):,}. Score chosen pairs with "
                     "--pairs."
                 )
-            # A stored model's vectors must give the lists that they always gave.
-            return links.list_table(score, data, top_k, options.get("users"), not self.recommender)
+            return links.list_table(score, data, top_k, options.get("users"), self.by_torch(data))
 
         def of_pairs(found: np.ndarray) -> np.ndarray:
             if self.recommender:
