@@ -135,7 +135,7 @@ class Neighbourhoods:
         graph.features = self._features(nodes, more)
         if graph.node_type is not None:
             graph.node_type = graph.node_type[nodes.clip(max=self.size - 1)]
-            if more is not None:  # Newcomers stand in the order of their numbers.
+            if more is not None and more.graph.node_type is not None:
                 graph.node_type[nodes >= self.size] = more.graph.node_type
         sampler = self._sampler(graph, nodes, touched, changed)
         return Patch(sampler, local[: len(seeds)], np.where(nodes < self.size, nodes, -1))

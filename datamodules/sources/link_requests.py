@@ -12,7 +12,7 @@ from datamodules.sources.network_intake import endpoints
 from datamodules.sources.table_graph.edges import EdgeColumns
 from datamodules.tables.files.formats import TRIPLE
 from datamodules.tables.files.table import as_mask, quoted
-from datamodules.tables.intake import Intake, some
+from datamodules.tables.intake import Intake, check_asked
 
 #: The most rows of an answer.
 MAX_LISTED = 1_000_000
@@ -28,7 +28,7 @@ def link_options(intake: Intake, ids: list[str] | None, options: Mapping[str, An
     elif "pairs" in asked:
         asked["pairs"] = rows = read_pairs(intake, asked["pairs"], intake.find)
     else:
-        asked["users"] = rows = _users(intake, some(ids or []))
+        asked["users"] = rows = _users(intake, ids or [])
     count = len(rows) * min(asked.get("top_k", 1), len(intake.rows))
     if count > (limit := max(MAX_LISTED, intake.limits.rows)):
         raise UsageError(f"The answer has {count:,} rows, and the limit is {limit:,}.")
@@ -36,6 +36,7 @@ def link_options(intake: Intake, ids: list[str] | None, options: Mapping[str, An
 
 
 def _users(intake: Intake, ids: list[str]) -> np.ndarray:
+    check_asked(ids)
     rows, listed = intake.find(ids), intake.data.rounds("predict")[0].users
     if (absent := listed.take(listed.searchsorted(rows), mode="clip") != rows).any():
         raise UsageError(

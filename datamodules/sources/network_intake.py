@@ -28,7 +28,7 @@ from datamodules.tables.columns.values import Notation
 from datamodules.tables.columns.vectors import vectors_of
 from datamodules.tables.files.table import Column, Table, matches, positions, quoted
 from datamodules.tables.id_index import all_found
-from datamodules.tables.intake import Intake, Limits, Scene, has_rows, some
+from datamodules.tables.intake import Intake, Limits, Scene, check_asked, has_rows
 
 #: Up to this many nodes and messages, computing every node takes about a second.
 SMALL = 2**20
@@ -108,8 +108,8 @@ class NetworkIntake(Intake):
             sampler, scored, numbers = self.neighbourhoods.cut(scene.scored)
             return Scene(sampler, scored, scene.rows, scene.known, numbers)
         more, new = self.additions(inputs)
-        own = new[self.predicted_kind]
-        return self.around(self.among(ids or some(own.ids), self.predicted_kind, new), more)
+        check_asked(ids := ids or new[self.predicted_kind].ids)
+        return self.around(self.among(ids, self.predicted_kind, new), more)
 
     def joined(self, inputs: Mapping[str, Any]) -> tuple[GraphDataModule, list[str]]:
         known = self.neighbourhoods.graph

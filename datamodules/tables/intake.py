@@ -1,7 +1,7 @@
 """How loaded data takes a request in, at a cost that does not grow with the data."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -219,10 +219,10 @@ class Intake:
         return ", ".join(f"--{name}" for name in ("ids", *self.keywords))
 
 
-def some(newcomers: list[str]) -> list[str]:
-    if not newcomers:
+def check_asked(asked: Sized) -> None:
+    """Without `ids`, a request is about what it adds."""
+    if not len(asked):
         raise UsageError("The request has no newcomer. Name those to predict for in --ids.")
-    return newcomers
 
 
 def has_rows(given: Any) -> bool:

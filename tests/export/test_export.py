@@ -168,6 +168,13 @@ def test_a_model_of_one_graph_exports_as_a_lookup_by_node(cli, name):
     assert_close(found, zoo.load("run").predict(Synthetic(60, num_features=5), True)[[59, 3]])
 
 
+def test_a_recommender_is_pointed_to_the_server(cli, request):
+    views = request.config.rootpath / "examples/films/views.csv"
+    data = {"edges": views, "source_column": "user_id", "destination_column": "film_id"}
+    run = zoo.fit("Popular", data | {"bipartite": True, "time_column": "date"}, quiet=True)
+    assert "zoo serve" in cli("export", "--ckpt_path", run.dir, "--output=m.pt2", expect=2).stderr
+
+
 def test_a_knowledge_graphs_file_scores_triples_as_predict_does(cli):
     rows = [(f"e{n % 9}", f"r{n % 2}", f"e{n % 7}") for n in range(60)]
     pd.DataFrame(rows, columns=["head", "relation", "tail"]).to_csv("kg.csv", index=False)

@@ -21,6 +21,7 @@ from zoo.export.forests import forests_of
 from zoo.export.lookups import Outputs, Scores, is_tied
 from zoo.export.traceable import Traceable
 from zoo.export.trials import Inputs, predictions_for, random_graph
+from zoo.models.recommender import Recommender
 from zoo.module import GraphModule
 from zoo.outputs.destinations import check_output
 from zoo.predictor import Predictor
@@ -101,6 +102,7 @@ def _why_not(model: GraphModule, is_onnx: bool) -> str:
     reads = {
         model.data_shape.needs_sampler: model.data_shape.needs_sampler,
         "the common neighbours of each pair": needs.common_neighbours,
+        "users' histories": isinstance(model, Recommender),
         "the edges' types": needs.edge_types and not tied,
     }
     for what in filter(reads.get, reads):

@@ -26,7 +26,7 @@ from datamodules.sources.database.stages import LATEST, Source
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.files.table import Table, quoted
 from datamodules.tables.id_index import all_found
-from datamodules.tables.intake import Intake, Limits, Scene, has_rows
+from datamodules.tables.intake import Intake, Limits, Scene, check_asked, has_rows
 
 # Scoring this many takes about a second, and then each costs a look-up.
 _SCORED_AT_ONCE = 100_000
@@ -61,8 +61,7 @@ class DatabaseIntake(Intake):
         raw, old = self.raw, self._structure.tables
         new = NewRows(raw, self.tables, given := self.given(inputs))
         if ids is None:
-            if not len(asked := self.concerned(new, given)):
-                raise UsageError(f"Say which rows of {self.target} to predict for, as --ids.")
+            check_asked(asked := self.concerned(new, given))
         else:
             asked = all_found(new.find(self.target, ids), ids, f"row of {self.target} with the id")
         rows, order = np.unique(asked, return_inverse=True)
