@@ -51,7 +51,9 @@ def links_of_edges(graph: Graph, links: np.ndarray) -> tuple[np.ndarray, np.ndar
     lesser, greater = np.sort(graph.edges, axis=0).astype(np.int64)
     real = np.flatnonzero(lesser != greater)
     keys = links[:, 1].astype(np.int64) * graph.num_nodes + links[:, 0]
-    return real, np.searchsorted(keys, (greater * graph.num_nodes + lesser)[real])
+    # Searching in order is several times faster on a large graph.
+    wanted, places = np.unique((greater * graph.num_nodes + lesser)[real], return_inverse=True)
+    return real, np.searchsorted(keys, wanted)[places]
 
 
 def adjacency_before(graph: Graph, border: float, direction: str) -> Adjacency:

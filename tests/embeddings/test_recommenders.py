@@ -35,7 +35,7 @@ def drawn(shape, seed=0):
 
 
 @pytest.mark.parametrize("damping", [0, 0.25])
-@pytest.mark.parametrize("shape", [(40, 15), (15, 40)], ids=["by items", "by users"])
+@pytest.mark.parametrize("shape", [(40, 15), (15, 60)], ids=["by items", "by users"])
 def test_ease_is_the_dense_formula(shape, damping, monkeypatch):
     monkeypatch.setattr(ease, "_ROWS_AT_ONCE", 4)
     x, moment = drawn(shape)

@@ -15,7 +15,7 @@ from zoo.tasks.list_rules import from_history, popularity
 
 #: It inverts a square matrix over the items, or over the users if those are fewer.
 MAX_SIZE = 20_000
-_ROWS_AT_ONCE = 512
+_FEW_ITEMS, _ROWS_AT_ONCE = 6000, 512
 
 
 class EASE(Recommender):
@@ -65,7 +65,9 @@ def _solved(moment: Round, l2: float, damping: float) -> Callable[[csr_array, np
     scale /= np.sqrt(np.mean(scale[taken.indices] ** 2))  # So that `l2` weighs as before.
     taken.data *= scale[taken.indices]
     takers = taken.T.tocsr()
-    if len(taken.indptr) > len(takers.indptr):
+    users, items = taken.shape
+    # Scoring through the users is slower, so they must be much fewer, or the items many.
+    if items <= max(users, min(3 * users, _FEW_ITEMS)):
         weights = _inverse(takers, taken, l2)
         weights /= -weights.diagonal().copy()
         weights *= scale[:, None]
