@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from datamodules.base import GraphDataModule
-from datamodules.core import drift
-from datamodules.core.spec import GraphSpec
+from datamodules.core import drift, identities
+from datamodules.core.spec import GraphSpec, Lesson, Origin
 from datamodules.errors import UsageError
 
 #: The fields of a spec that say what the head's outputs mean.
@@ -23,9 +23,11 @@ _IF_NEW = "pass --data.all_new true"
 
 
 class Inherited(NamedTuple):
-    """Attributes:
-    keeps_head: Whether the earlier outputs mean the same here.
-    moved: How many items of the data's own test part the earlier model had learnt from.
+    """A fine-tuned model's spec, and how its data relates to the earlier model's.
+
+    Attributes:
+        keeps_head: Whether the earlier outputs mean the same here.
+        moved: How many items of the data's own test part the earlier model had learnt from.
     """
 
     spec: GraphSpec
@@ -38,15 +40,13 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     fresh = data.view(task)
     fresh.prepare_data()
     new, wanted = fresh.spec, data._find_task(earlier.task)[1]
-    related = _shares_labels(fresh, earlier)
+    now, lessons = _lesson(new), [*earlier.lessons, _lesson(earlier)]
+    related = [each for each in lessons if _shares_labels(fresh, each)]
     keeps_head = wanted.family == fresh._find_task(new.task)[1].family and (
-        wanted.pairs or (related and _head_fits(fresh, earlier))
+        wanted.pairs or (lessons[-1] in related and _head_fits(fresh, earlier))
     )
     # Amounts keep their scale, and classes their numbers, where the head is kept.
     head = earlier if keeps_head and (wanted.values or _classes(new) != _classes(earlier)) else new
-    origin = replace(earlier.origin, refitted=False)
-    if not related or (data.all_new and origin.trained is None):
-        origin = replace(origin, digest="other", trained="", validated="")
     # The degrees that a model sees are among its inputs.
     profile: Any = earlier.profile | {k: v for k, v in new.profile.items() if k != "degree_inputs"}
     spec = replace(
@@ -59,7 +59,9 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
         | {k: v for k, v in new.preprocessing.items() if k in _OF_THE_DATA},
         profile=profile,
         summaries={k: v for k, v in earlier.summaries.items() if not k.startswith(drift.TARGET)},
-        origin=origin,
+        origin=_all_seen(related, earlier.origin, data.all_new),
+        # The new run's origin takes in those of the same target.
+        lessons=[each for each in lessons if each not in related or each.target != now.target],
         inherited="vectors" if wanted.pairs else earlier.inherited or "scores",
     )
     view = data.view(task, spec, learns=True)
@@ -67,7 +69,7 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     view.setup()
     _check_columns(fresh, view)
     if not view.refits:
-        _check_held_out(fresh, view, earlier)
+        _check_held_out(fresh, view, lessons)
     found = view.dataset.report.summaries | drift.of_target(view.dataset.target, view.parts.train)
     spec = replace(spec, summaries=drift.to_store(found), origin=view.origin())
     vars(view).update(spec=spec, fitted=spec)  # What it has read serves the new model too.
@@ -78,23 +80,41 @@ def _classes(spec: GraphSpec) -> set[str]:
     return set(spec.class_names or ())
 
 
-def _target_names(spec: GraphSpec) -> set[str]:
-    """None where the data has no names, as with a PyG `y`."""
+def _lesson(spec: GraphSpec) -> Lesson:
     stored: Any = spec.preprocessing
-    names = stored["question"]["target"] if stored.get("question") else stored.get("target")
-    return {name.casefold() for name in ([names] if isinstance(names, str) else names or ())}
+    question = stored.get("question")
+    names = (question or stored).get("target") or ()
+    target = sorted(name.casefold() for name in ([names] if isinstance(names, str) else names))
+    borders = list(stored["borders"]) if question else []
+    return Lesson(spec.task, target, stored.get("labels"), borders, spec.origin)
 
 
-def _shares_labels(fresh: GraphDataModule, earlier: GraphSpec) -> bool:
-    """Whether the earlier model may have learnt what is to be predicted here."""
-    before, now = (fresh._find_task(each.task)[1] for each in (earlier, fresh.spec))
-    if before.pairs or now.pairs:
-        return before.links and now.links
-    if not (names := _target_names(earlier)):
-        return before.family == now.family
-    labels = earlier.preprocessing.get("labels")
-    renamed = labels is not None and labels == fresh.spec.preprocessing.get("labels")
-    return renamed or not names.isdisjoint(_target_names(fresh.spec))
+def _shares_labels(fresh: GraphDataModule, then: Lesson) -> bool:
+    """Whether it may have taught what is to be predicted here."""
+    now = _lesson(fresh.spec)
+    old, new = (fresh._find_task(each.task)[1] for each in (then, now))
+    if old.pairs or new.pairs:
+        return old.links and new.links
+    if not (then.target and now.target):
+        return old.family == new.family
+    renamed = then.labels is not None and then.labels == now.labels
+    return renamed or not set(then.target).isdisjoint(now.target)
+
+
+def _all_seen(lessons: list[Lesson], latest: Origin, all_new: bool) -> Origin:
+    """One origin, with the rows or links of all these lessons."""
+    origins = [replace(each.origin, refitted=False) for each in lessons]
+    if not all_new and (unrecorded := [each for each in origins if each.trained is None]):
+        return unrecorded[0]
+    origins = [each for each in origins if each.trained is not None]
+    if len(origins) == 1:
+        return origins[0]
+    trained = validated = ""
+    for each in origins:
+        trained = identities.recorded(identities.read(each.trained or ""), trained)
+        validated = identities.recorded(identities.read(each.validated or ""), validated)
+    # No data has this digest, so each item is looked up in the records.
+    return replace(latest, digest="other", trained=trained, validated=validated, refitted=False)
 
 
 def _head_fits(fresh: GraphDataModule, earlier: GraphSpec) -> bool:
@@ -107,7 +127,7 @@ def _head_fits(fresh: GraphDataModule, earlier: GraphSpec) -> bool:
 
     new = fresh.spec
     # Without names, fewer classes are more likely another target than a smaller sample.
-    known = _classes(new) <= _classes(earlier) and bool(_target_names(earlier))
+    known = _classes(new) <= _classes(earlier) and bool(_lesson(earlier).target)
     target = drift.of_target(fresh.dataset.target, fresh.parts.train)
     return (
         outputs(new) == outputs(earlier)
@@ -122,7 +142,7 @@ def _check_columns(fresh: GraphDataModule, view: GraphDataModule) -> None:
     """Refuse a target among the inputs, and a choice of inputs that would have no effect."""
     read, asked = (set(each.feature_sources()) - {""} for each in (view, fresh))
     for name in sorted(read):
-        if {name.casefold(), name.casefold().partition(".")[2]} & _target_names(fresh.spec):
+        if {name.casefold(), name.casefold().partition(".")[2]} & set(_lesson(fresh.spec).target):
             raise UsageError(
                 f"The earlier model reads {name!r} as a feature, so it cannot learn to predict "
                 "it. Train that model again without the column, which --data.ignore leaves out."
@@ -137,7 +157,7 @@ def _check_columns(fresh: GraphDataModule, view: GraphDataModule) -> None:
             )
 
 
-def _check_held_out(fresh: GraphDataModule, view: GraphDataModule, earlier: GraphSpec) -> None:
+def _check_held_out(fresh: GraphDataModule, view: GraphDataModule, lessons: list[Lesson]) -> None:
     """Refuse where the scores would count what the earlier model has learnt."""
     view.check_scores("test")
     if len(fresh.parts.val) and not len(view.parts.val):
@@ -147,16 +167,15 @@ def _check_held_out(fresh: GraphDataModule, view: GraphDataModule, earlier: Grap
         )
     if view.all_new:
         return
-    before = view._find_task(earlier.task)[1]
-    if view.wants.links and before.pairs and not before.links:
-        raise UsageError(
-            "The earlier model learnt from all links of its graph, so none of them can be held "
-            f"out. Start from a link model, or if this is another graph, {_IF_NEW}."
-        )
-    then, now = (each.preprocessing for each in (earlier, fresh.spec))
-    if then.get("question") and now.get("question"):
-        borders: Any = zip(then["borders"], now["borders"], strict=True)  # type: ignore[call-overload]
-        if any(new < old for old, new in borders):
+    borders = _lesson(fresh.spec).borders
+    for then in lessons:
+        before = view._find_task(then.task)[1]
+        if view.wants.links and before.pairs and not before.links:
+            raise UsageError(
+                "The earlier model learnt from all links of its graph, so none of them can be held "
+                f"out. Start from a link model, or if this is another graph, {_IF_NEW}."
+            )
+        if any(new < old for old, new in zip(then.borders, borders, strict=False)):
             raise UsageError(
                 "The earlier model learnt from times that would be held out here. Give a later "
                 f"--data.val_from and --data.test_from, or if this is another database, {_IF_NEW}."

@@ -221,6 +221,23 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What one training learnt, and from which data.
+
+    Attributes:
+        target: The names of its columns, or its question. A PyG `y` has none.
+        labels: The digest of its labels, where the reader keeps one.
+        borders: Of a question, the times at which validation and the test began.
+    """
+
+    task: str
+    target: list[str]
+    labels: str | None
+    borders: list[float]
+    origin: Origin
+
+
+@dataclass(frozen=True)
 class GraphSpec:
     """Plain values only, so that a checkpoint holding them loads with `weights_only=True`.
 
@@ -250,6 +267,7 @@ class GraphSpec:
             those within the graphs.
         origin: Which data the model saw.
         inherited: Of a fine-tuned model, whether the encoder first gave `scores` or `vectors`.
+        lessons: Of a fine-tuned model, what its weights had learnt before this target.
         relation_names: The name of each relation, if the edges have types.
         inverse_types: For each type of message, that of the opposite one. See `edge_types`.
         forecasts_links: Whether training scores links, of which the latest are held out.
@@ -285,6 +303,7 @@ class GraphSpec:
     relation_names: list[str] = field(default_factory=list)
     inverse_types: list[int] = field(default_factory=list)
     inherited: Literal["", "scores", "vectors"] = ""
+    lessons: list[Lesson] = field(default_factory=list)
     forecasts_links: bool = False
     hide_links: bool = False
     kinds: Kinds = field(default_factory=Kinds)

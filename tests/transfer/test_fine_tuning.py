@@ -46,6 +46,26 @@ def test_later_data_keeps_the_head_and_tests_nothing_that_was_learnt(shape):
     assert set(now[100:]) == {"train", "val", "test"}
 
 
+def test_a_target_that_returns_is_not_tested_on_what_it_first_learnt():
+    first = zoo.fit("MLP", network(), **SHORT)
+    between = zoo.fit(data=network("kind"), init_from=first, **SHORT)
+    again = zoo.fit(data=network() | {"split_seed": 5}, init_from=between, **SHORT)
+    then, now = (zoo.predict(run)["split"] for run in (first, again))
+    assert set(then[now == "test"]) == {"test"}
+    assert again.result["init_from"]["new"] == ["encoder.head.bias", "encoder.head.weight"]
+    assert [lesson.target for lesson in again.model.spec.lessons] == [["kind"]]
+
+
+def test_a_target_between_two_link_runs_has_its_own_split_and_hides_no_leak():
+    links = network(None, 200) | {"task": "link"}
+    first = zoo.fit("GCN", links, **SHORT)
+    tables = {name: links[name] for name in ("edges", "nodes")}
+    between = zoo.fit(data=tables | {"target": "kind"}, init_from=first, **SHORT)
+    assert sum(zoo.predict(between)["split"] == "test") == 40
+    again = zoo.fit(data=links | {"split_seed": 5, "test_size": 0.5}, init_from=between, **SHORT)
+    assert again.result["init_from"]["moved"] > 50
+
+
 def test_a_run_without_labels_gets_a_head_and_then_stands_alone(cli):
     short = ["--trainer.max_epochs=2", "--data=Synthetic"]
     model = ["--model=GCN", "--model.hidden=8", "--model.embedding_loss=dgi"]

@@ -44,6 +44,8 @@ class Building(Settings):
     learns = False
     #: The inputs that the encoder is given and does not read, as far as the model has found.
     unread: tuple[str, ...] = ()
+    #: The model to suggest for those.
+    better_reader = "GATv2"
     _unset: list[str]
     _is_frozen = False
 
@@ -215,7 +217,8 @@ class Building(Settings):
             unused.append("node features")
         if not unused or self.is_baseline or data.allow_unused:
             return
-        ignores = f"{self.shown_name} ignores the {' and the '.join(unused)}. GATv2 reads them."
+        what = " and the ".join(unused)
+        ignores = f"{self.shown_name} ignores the {what}. {self.better_reader} reads them."
         if data.brings_own_inputs and not self.is_compared:
             raise UsageError(f"{ignores} To train without them, pass --data.allow_unused true.")
         warnings.warn(ignores, stacklevel=1)

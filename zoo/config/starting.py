@@ -58,7 +58,7 @@ def settings_from(
     before, dropped = stored.get("data", {}).get("init_args", {}), set(_ANSWERS)
     for name, dependent in (("target", _OF_THE_TARGET), ("task", _OF_THE_TASK)):
         if asked.values.get(f"data.{name}") not in (None, before.get(name)):
-            dropped |= dependent
+            dropped |= dependent if before.get("target") else _OF_THE_TASK
     settings.values = {
         key: value
         for key, value in settings.values.items()

@@ -49,6 +49,8 @@ class PyG(StackedModel):
         name, self._conv = _layer_named(conv if isinstance(conv, str) else class_name(conv))
         self._stock = pyg.stock_name(self._conv)
         self.remember(conv=name, conv_args=checked_arguments(pyg.FLAG, conv_args))
+        if self._stock == "GPSConv":
+            self.better_reader = "--model GPS"
         settings = self.hparams
         if settings["head"] is None and self._stock in pyg.WANT_A_HEAD:
             self.remember(head=True)

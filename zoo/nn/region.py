@@ -17,7 +17,7 @@ _FOLDED_WIDTH = 256
 class Region(NamedTuple):
     """Each input's moments and range in training.
 
-    A network's vectors would not do: one that has never met an input often maps it to the middle.
+    Distances between a network's vectors would miss strange inputs, which often get usual vectors.
 
     Attributes:
         edge: The distance from the mean within which nine in ten training items lie.
@@ -35,7 +35,7 @@ class Region(NamedTuple):
         (least, greatest), scale = inputs.aminmax(dim=0), inputs.std(0, correction=0)
         if not (varied := least < greatest).any():
             return None
-        # An input that training hardly moved says that an item is new, but not infinitely so.
+        # The floor keeps an input that hardly varied in training from outweighing all others.
         mean, scale = inputs.mean(0), scale.clamp(min=0.3 * scale[varied].median())
         edge = ((inputs - mean) / scale).norm(dim=1).quantile(0.9).clamp(min=1)
         return cls(mean, scale, least, greatest, edge)
@@ -65,7 +65,7 @@ class Inputs(Encoder):
 
 @singledispatch
 def _inputs(graph: Subgraph) -> Tensor:
-    """Not a row's past in linked tables, which outgrows that of training as time goes by."""
+    """An item's own features. Its past in linked tables is left out, since that always grows."""
     return _features(graph, graph.blocks[-1].num_dst if graph.blocks else len(graph.nodes))
 
 

@@ -12,7 +12,7 @@ from zoo.storage import checkpoint as checkpoints
 from zoo.storage.records import Checkpoint, FlagValues
 
 MEMBERS = "members"
-#: Apart by this much, the ensembles of two seeds share no member.
+#: Member `i` of seed `s` takes the seed `1000 * s + i`, so two ensembles share no member.
 _SEEDS_APART = 1000
 
 
@@ -24,8 +24,8 @@ def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> Non
         return
     if model.task.wants.pairs:
         raise UsageError(
-            f"--ensemble averages the predictions of a target, and {model.task.spec.task} has "
-            "none: each seed's vectors lie in a space of their own. Leave it out."
+            f"--ensemble is for classes and amounts, not for the {model.task.spec.task} task. "
+            "Leave it out. To compare several seeds, use `zoo bench --seeds`."
         )
     net = config.given.get("model.net")
     if not model.has_seed or isinstance(net, nn.Module) or "@" in str(net):
@@ -36,7 +36,7 @@ def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> Non
 
 
 def configs(config: Config, run_dir: Path, resumed: Checkpoint | None) -> Iterator[Config]:
-    """Each member's, which goes on from where an earlier attempt left it."""
+    """Each member's configuration. A member that has begun resumes from its last checkpoint."""
     earlier = config.ckpt_path.parent / MEMBERS if config.ckpt_path else None
     kept = checkpoints.read(checkpoints.locate(config.refit))["members"] if config.refit else []
     for index in range(config.ensemble):
@@ -49,6 +49,6 @@ def configs(config: Config, run_dir: Path, resumed: Checkpoint | None) -> Iterat
             if resumed is not None and index < len(resumed["members"]):
                 raise UsageError(f"An ensemble resumes from its members, and {last} is missing.")
             if resumed is not None:
-                (folder / "best.ckpt").unlink(missing_ok=True)  # A kill may have left it alone.
+                (folder / "best.ckpt").unlink(missing_ok=True)  # Left by a kill before last.ckpt.
             last = None
         yield config.derive(changes | {"ckpt_path": str(last) if last else None})

@@ -52,7 +52,7 @@ def attached(config: Config) -> tuple[GraphModule, GraphDataModule]:
 
 
 def keep_copy(config: Config, earlier: Checkpoint, run_dir: Path) -> None:
-    """So that a refit, and an ensemble's later members, need no other folder."""
+    """Copy the earlier model, so that resuming and refitting do not need its folder."""
     if config.init_from:
         shutil.copyfile(checkpoints.locate(config.init_from), run_dir / START)
     else:
