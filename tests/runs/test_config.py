@@ -38,6 +38,7 @@ def test_another_class_keeps_the_settings_that_it_accepts(model):
 @pytest.mark.parametrize("name", recipes.names())
 def test_every_recipe_resolves_and_has_a_summary(name):
     classes = SMALL if name.startswith("devices/") else []
+    classes = ["--data.train=train.txt"] if name == "best/wn18rr" else classes
     assert resolve(["--recipe", name, *classes]).stored()["format_version"] == 2
     assert recipes.summary_of(name)
 

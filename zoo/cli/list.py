@@ -47,8 +47,10 @@ def _docstring(module: str, name: str | None) -> str | None:
     for node in tree.body:
         if isinstance(node, ast.ClassDef) and node.name == name:
             return ast.get_docstring(node)
-        if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
-            return _docstring(resolve_name("." * node.level + (node.module or ""), package), name)
+        if isinstance(node, ast.ImportFrom):
+            source = "." * node.level + (node.module or "")
+            for alias in (each for each in node.names if (each.asname or each.name) == name):
+                return _docstring(resolve_name(source, package), alias.name)
     return None
 
 

@@ -50,7 +50,7 @@ class GPS(FeatureModel):
 
     def walk_steps(self, spec: GraphSpec) -> int:
         if self.hparams["walk_encoding"] is None:
-            self.remember(walk_encoding=12 * ("walk_encoding" in self.data_shape.options))
+            self.remember(walk_encoding=self.data_shape.position_steps)
         return self.hparams["walk_encoding"]
 
     def build_encoder(self, spec: GraphSpec, out_width: int | None) -> Transformer:

@@ -64,6 +64,7 @@ class Shape(ABC):
         intake: That of its `Intake`, unless the data module names another.
         sketch: The path of the function that draws its data.
         plain_rows: How many rows a plain module or an exported file gives for one graph.
+        position_steps: The length of the random walks that tell a transformer where a node is.
         needs_sampler: What its models read that no exported file can be given, if anything.
     """
 
@@ -73,6 +74,7 @@ class Shape(ABC):
     intake: ClassVar[str] = "datamodules.tables.intake:Intake"
     sketch: ClassVar[str]
     plain_rows: ClassVar[str] = "nodes"
+    position_steps: ClassVar[int] = 0
     needs_sampler: ClassVar[str] = ""
 
     def __init__(self, spec: GraphSpec) -> None:

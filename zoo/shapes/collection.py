@@ -33,6 +33,7 @@ class CollectionShape(Shape):
     explainer = "zoo.explanations.collection:CollectionExplainer"
     sketch = "zoo.tracking.sketch:of_collection"
     plain_rows = "1"
+    position_steps = 12
 
     def encoder(self, model: Model, spec: GraphSpec, out_width: int | None) -> Encoder:
         assert out_width is not None
