@@ -28,7 +28,7 @@ from tests.core.graphs import (
 )
 from tests.runs.support import assert_same_run, epochs, result
 from zoo.decoders import ncn
-from zoo.outputs import links as link_tables
+from zoo.tasks import lists
 from zoo.tasks.link import among_non_links
 
 NCN = {"link_decoder": "ncn", "link_decoder_args": {"hidden": 6, "dropout": 0.0}}
@@ -231,7 +231,7 @@ def test_the_commands_give_the_dense_scores(cli, monkeypatch):
     assert (
         "do not fit" in cli("test", "--ckpt_path=run", "--model.link_decoder=dot", expect=2).stderr
     )
-    monkeypatch.setattr(link_tables, "MAX_DECODED_NODES", 79)
+    monkeypatch.setattr(lists, "MAX_DECODED_NODES", 79)
     assert "--pairs" in cli("predict", "--ckpt_path", "run", "--output", "x.csv", expect=2).stderr
 
 

@@ -288,8 +288,9 @@ def test_bench_and_tune_rank_by_a_ranking_metric(cli):
     summary = pd.read_csv("bench/summary.csv")
     assert (
         summary[["task", "split", "metric"]].values.tolist()
-        == [["ranking", "time", "test/ndcg@10"]] * 2
+        == [["ranking", "time", "test/ndcg@10"]] * 3
     )
+    assert "what is popular now" in summary.method.tolist()
     tuned = cli(
         "tune", "--model", "LightGCN", *DATA[:2], *short, "--trials", 2, "--output", "study"
     )

@@ -9,10 +9,14 @@ from datamodules import TableGraph
 from datamodules.core.adjacency import Adjacency
 from datamodules.errors import UsageError
 from tests.embeddings.graphs import Given, as_set, random_edges
-from zoo.decoders.dot import Dot
-from zoo.outputs import embeddings, links, ranks
+from zoo.outputs import embeddings, ranks
+from zoo.tasks import Link
 
 VECTORS = torch.tensor(np.random.default_rng(0).normal(size=(12, 4)))
+
+
+def link_table(vectors, data, pairs, top_k):
+    return Link(data.spec).table(data, vectors, pairs=pairs, top_k=top_k)
 
 
 @pytest.mark.parametrize("top_k", [3, 50])
@@ -21,7 +25,7 @@ def test_top_links_match_a_dense_search(monkeypatch, direction, top_k):
     monkeypatch.setattr(ranks, "CHUNK_SCORES", 60)
     edges = random_edges(12, 30)
     data = Given(edges, 12, task="link", direction=direction)
-    table = links.link_table(Dot(0), VECTORS, data, None, top_k).to_pandas()
+    table = link_table(VECTORS, data, None, top_k).to_pandas()
     dense = (VECTORS @ VECTORS.T).numpy()
     for node in range(12):
         ranked = np.argsort(-dense[node]).tolist()
@@ -43,7 +47,7 @@ def named():
 )
 def test_given_pairs_are_scored_by_the_users_ids(named, tmp_path, text):
     (tmp_path / "pairs.csv").write_text(text)
-    table = links.link_table(Dot(0), VECTORS[:4], named, tmp_path / "pairs.csv", None).to_pydict()
+    table = link_table(VECTORS[:4], named, tmp_path / "pairs.csv", None).to_pydict()
     z = dict(zip(named.graph.node_ids.to_pylist(), VECTORS[:4].numpy(), strict=True))
     assert (table["source"], table["target"]) == (["b", "007"], ["7", "a"])
     assert table["score"] == pytest.approx([z["b"] @ z["7"], z["007"] @ z["a"]])
@@ -53,7 +57,7 @@ def test_pairs_are_read_with_the_graphs_delimiter(tmp_path):
     (tmp_path / "edges.csv").write_text("source:target\na:b\nb:c\nc:d\n")
     (tmp_path / "pairs.csv").write_text("a:d\n")
     data = TableGraph(edges=tmp_path / "edges.csv", task="link", delimiter=":")
-    table = links.link_table(Dot(0), VECTORS[:4], data, tmp_path / "pairs.csv", None).to_pydict()
+    table = link_table(VECTORS[:4], data, tmp_path / "pairs.csv", None).to_pydict()
     assert (table["source"], table["target"]) == (["a"], ["d"])
 
 
@@ -67,7 +71,7 @@ def test_bad_requests_for_links_are_refused(named, tmp_path):
         (None, 0, "at least 1"),
     ]:
         with pytest.raises(UsageError, match=message):
-            links.link_table(Dot(0), VECTORS[:4], named, pairs, top_k)
+            link_table(VECTORS[:4], named, pairs, top_k)
 
 
 def test_modularity_matches_networkx():
