@@ -12,8 +12,10 @@ from zoo.values import Defaults, SearchSpace, Values
 
 
 class GPS(FeatureModel):
-    """A graph transformer: GIN's messages, which read edge features, beside attention within each
-    graph. With a target per graph, random walks tell each node its position.
+    """A graph transformer: GIN's messages along the edges, beside attention within each graph.
+
+    It reads edge features. With a target per graph, random walks tell each node its position.
+    Attention takes time by the square of a graph's nodes, of which there may be 50,000.
 
     Args:
         heads: Attention heads. They must divide `hidden`.
