@@ -65,9 +65,7 @@ def test_so_is_one_of_many_graphs():
     assert PyGDataset(items, ignore="pos").spec.num_features == 3
 
 
-@pytest.mark.parametrize(
-    ("kind", "way"), [(HeteroData, "edge_index"), (TemporalData, "time_column")]
-)
+@pytest.mark.parametrize(("kind", "way"), [(HeteroData, "no edges"), (TemporalData, "time_column")])
 def test_other_kinds_of_object_are_shown_their_way(kind, way):
     with pytest.raises(UsageError, match=way):
         PyGDataset(kind()).setup()

@@ -109,7 +109,7 @@ class DynamicAttention(Layer):
         messages = (sent if self.edge_messages else messages).unflatten(1, heads)
         bent = leaky_relu(sent + gather(received, rows), SLOPE).unflatten(1, heads)
         attention = dropout(_attention((bent * self.score).sum(2), operator), rate)
-        return _sum((messages * attention[:, :, None]).flatten(1), rows, operator.shape[0])
+        return sum_rows((messages * attention[:, :, None]).flatten(1), rows, operator.shape[0])
 
 
 def _joined(output: Tensor, heads: int, join: bool) -> Tensor:
@@ -121,12 +121,12 @@ def _edge_features(block: Block) -> Tensor:
     assert block.edge_attr is not None
     dtype = torch.promote_types(block.edge_attr.dtype, torch.float32)
     proper = (block.rows != block.cols).to(dtype)[:, None]
-    totals = _sum(block.edge_attr * proper, block.rows, block.num_dst)
-    means = totals / _sum(proper, block.rows, block.num_dst).clamp(min=1)
+    totals = sum_rows(block.edge_attr * proper, block.rows, block.num_dst)
+    means = totals / sum_rows(proper, block.rows, block.num_dst).clamp(min=1)
     return loop_merger(block)(block.edge_attr, means.to(block.edge_attr.dtype))
 
 
-def _sum(values: Tensor, rows: Tensor, count: int) -> Tensor:
+def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
     zeros = values.new_zeros(count, values.shape[1])
     return zeros.scatter_add(0, rows[:, None].expand_as(values), values)
 
@@ -142,4 +142,4 @@ def _attention(score: Tensor, operator: SparseOperator) -> Tensor:
     lowest = score.new_zeros(count, score.shape[1]) - torch.inf
     peak = lowest.scatter_reduce(0, rows[:, None].expand_as(score), score.detach(), "amax")
     attention = (score - peak.index_select(0, rows)).exp()
-    return attention / _sum(attention, rows, count).index_select(0, rows)
+    return attention / sum_rows(attention, rows, count).index_select(0, rows)

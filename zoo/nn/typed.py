@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from datamodules.batching.batch import Block
+from zoo.nn.attention import sum_rows
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, dense, first_rows, propagation
 from zoo.ops.backends import gather, widened
@@ -109,7 +110,7 @@ class TypedAttention(Layer):
         score = widened(gather(query, edges.rows).unflatten(1, heads) * key).sum(2)
         receivers = groups.of_destinations(torch.arange(block.num_dst, device=x.device))
         share = _softmax(score, edges.weight, receivers[edges.rows], block.num_dst)
-        sums = _sum((share[:, :, None] * value).flatten(1), edges.rows, edges.num_dst)
+        sums = sum_rows((share[:, :, None] * value).flatten(1), edges.rows, edges.num_dst)
         heard = groups.total(groups.product(sums.to(x.dtype), self.value))
         output = self.output(functional.gelu(heard), block)
         if self.gate is None:
@@ -121,15 +122,10 @@ class TypedAttention(Layer):
         return gate * output + (1 - gate) * own
 
 
-def _sum(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    zeros = values.new_zeros(count, values.shape[1])
-    return zeros.scatter_add(0, rows[:, None].expand_as(values), values)
-
-
 def _softmax(score: Tensor, weight: Tensor | None, rows: Tensor, count: int) -> Tensor:
     lowest = score.new_zeros(count, score.shape[1]) - torch.inf
     peak = lowest.scatter_reduce(0, rows[:, None].expand_as(score), score.detach(), "amax")
     share = (score - peak.index_select(0, rows)).exp()
     share = share if weight is None else share * weight[:, None]
-    totals = _sum(share, rows, count)
+    totals = sum_rows(share, rows, count)
     return share / torch.where(totals > 0, totals, 1).index_select(0, rows)

@@ -22,7 +22,7 @@ from zoo.tasks.calibration import WEIGHTS_REMARK, Calibration, calibration_error
 from zoo.tasks.link import ranked_area
 
 # With fewer validation nodes of the rarer class, AUROC soon ties at its best.
-_FEW_POSITIVES = 10
+_FEW_POSITIVES, _FEW_TO_COUNT = 10, 50
 _OF_ORDER = ("val/auroc", "val/ap")
 
 
@@ -31,6 +31,8 @@ def _telling_monitor(spec: GraphSpec) -> str:
     profile = spec.profile
     if spec.num_classes == 2:
         return "val/auroc" if profile["validation_minority"] >= _FEW_POSITIVES else "val/loss"
+    if spec.vectors and profile["validation_minority"] < _FEW_TO_COUNT:
+        return "val/loss"  # Accuracy peaks by luck, before the learned vectors have settled.
     return "val/acc" if 2 * profile["minority"] >= profile["labels"] else "val/loss"
 
 
