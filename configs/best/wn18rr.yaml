@@ -3,7 +3,7 @@ format_version: 2
 model:
   class_path: ComplEx
   init_args:
-    hidden: 200
+    hidden: 512
     lr: 0.2
     penalty: 0.1
 data:
@@ -12,5 +12,5 @@ data:
     negatives: 1024
     batch_size: 512
 trainer:
-  max_epochs: 12
+  max_epochs: 16
   check_val_every_n_epoch: 4
