@@ -39,10 +39,10 @@ def set_up() -> None:
     install += ["-c", pins.name, "-e", ".[dev]"]
     if subprocess.call([BIN / "python", *install], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed. Run the command again to retry.")
-    # pip would compile on one core, and the packages' own tests too.
-    tests = re.compile(r"site-packages.*\Wtests\W")
-    with warnings.catch_warnings(action="ignore"):
-        compileall.compile_dir(VENV, quiet=2, workers=0, rx=tests)
+    if sys.dont_write_bytecode:  # Otherwise Python compiles what is used, which is a small part.
+        tests = re.compile(r"site-packages.*\Wtests\W")
+        with warnings.catch_warnings(action="ignore"):
+            compileall.compile_dir(VENV, quiet=2, workers=0, rx=tests)
     STAMP.write_text("\n".join(wanted), encoding="utf-8")
 
 

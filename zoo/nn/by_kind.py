@@ -32,7 +32,8 @@ class ByKind:
     def __init__(self, module: nn.Module, spec: GraphSpec, types: int, own_columns: bool) -> None:
         self.names, relations = metadata_of(spec)
         # HGTConv mixes its weights up unless the edges come in the order of its metadata.
-        order = next(filter(None, (vars(m).get("edge_types_map") for m in module.modules())), {})
+        maps = (vars(part).get("edge_types_map") for part in module.modules())
+        order: dict[Any, int] = next(filter(None, maps), {})
         self.relations = sorted(enumerate(relations[:types]), key=lambda r: order.get(r[1], 0))
         self.columns = columns_of_kinds(spec) if own_columns else [slice(None)] * len(self.names)
 

@@ -23,7 +23,7 @@ def joined(graphs: Any) -> Any:
             "A HeteroData's split of links cannot be read. Put the edges in a data frame with a "
             "column of train, val and test, and pass datamodules.TableGraph(frame, bipartite=True)."
         )
-    data, links, non_links = copy.copy(graphs[0]), [], []
+    data, links, non_links = copy.copy(graphs[0]), list[Any](), list[Any]()
     for part, graph in enumerate(graphs):
         found = [graph.edge_index[:, :0]] * 2
         if "edge_label_index" in graph:
