@@ -11,7 +11,7 @@ from sklearn.metrics import ndcg_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import zoo
-from datamodules import TableGraph, UsageError
+from datamodules import Database, TableGraph, UsageError
 from datamodules.core.histories import Histories, Round
 from zoo.models import EASE, ItemKNN, Popular, ease, reranker
 from zoo.outputs import ranks
@@ -189,6 +189,41 @@ def test_newcomers_get_lists_without_retraining(model, cli):
     if model == "LightGCN":
         edges.assign(item=19 - edges.item).to_csv("other.csv", index=False)
         assert "another graph" in cli("predict", *later, "other.csv", expect=2).stderr
+    Path("alone.csv").write_text("user,item\n-1,11\n-1,12\n")
+    assert "Give the earlier" in cli("predict", *later, "alone.csv", expect=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore:The edges hold")
+@pytest.mark.parametrize("as_question", [False, True])
+def test_one_table_of_invoice_lines_gives_named_lists(as_question):
+    """Some rows lack a customer, some have a remark for a name, and two columns name no product."""
+    names = SHOP["products"].set_index("product_id")["name"]
+    lines = BOUGHT.assign(
+        shop_name="High Street",
+        customer_name="Mx " + BOUGHT.customer_id.astype(str),
+        product_name=BOUGHT.product_id.map(names).mask(BOUGHT.index % 50 == 0, "was damaged"),
+        customer_id=BOUGHT.customer_id.astype("Int64").mask(BOUGHT.index % 9 == 0),
+    )
+    if as_question:
+        lines.to_csv("lines.csv", index=False)
+        data = Database("lines.csv", "list(lines.product_id)", for_each="customer_id", within="30d")
+    else:
+        ends = {"source_column": "customer_id", "destination_column": "product_id"}
+        with pytest.raises(UsageError, match="unknown_nodes to drop"):
+            zoo.fit(Popular(), shop(lines, **ends))
+        data = shop(lines, unknown_nodes="drop", **ends)
+    run = zoo.fit(Popular(), data)
+    assert data.graph.edges.shape[1] == lines.customer_id.count()
+    lists = zoo.predict(run)
+    items = lists["prediction" if as_question else "target"].astype(int)
+    assert lists["name"].tolist() == names[items].tolist()
+
+
+def test_coverage_is_of_the_items_on_offer():
+    x, moment = drawn((5, 40))
+    moment.wanted, moment.repeats, moment.offered = csr_array(x + 1), True, np.arange(40) < 20
+    found = measure(lambda _: lambda some: np.ones((len(some), 40)), [moment], "val")
+    assert found["coverage@10"] == 0.5
 
 
 def test_what_cannot_be_done_is_refused(monkeypatch):

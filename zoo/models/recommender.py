@@ -82,6 +82,15 @@ class Recommender(DirectModel):
                 f"This {self.shown_name} has learnt {'from' if timed else 'without'} the times of "
                 "events. Give it data with the same --data.time_column and --data.split."
             )
+        events, trained = data.graph.edges.shape[1], self.encoder.chosen.get("events", 0)
+        # A question checks its own history, and may be asked about an early date.
+        excused = data.accept_drift or data.all_new or data.dataset.report.question
+        if 10 * events < trained and not excused:
+            raise UsageError(
+                f"{self.shown_name} makes each list from all users' events, and the {events:,} "
+                "here are far fewer than training had. Give the earlier rows along with the new "
+                "ones, or if these are all, --data.accept_drift true."
+            )
 
     def _scorer(self, moment: Round) -> Scorer:
         if not self.encoder.chosen:
@@ -99,7 +108,8 @@ class Recommender(DirectModel):
         if not self._has_learnt:
             rounds = self._datamodule().in_use.rounds
             chosen = self.learn_from(rounds) if self.trainer.is_global_zero else {}
-            self.encoder.chosen = self.trainer.strategy.broadcast(chosen) | {"timed": rounds.timed}
+            met = {"timed": rounds.timed, "events": len(rounds("val")[0].past.items)}
+            self.encoder.chosen = self.trainer.strategy.broadcast(chosen) | met
             self._has_learnt = True
         return 0 * self.encoder.offset.sum()  # Lightning's loop wants a gradient.
 

@@ -15,6 +15,7 @@ from zoo.module import GraphModule
 from zoo.outputs.links import DEFAULT_TOP_K
 from zoo.outputs.ranks import Scorer, best_items
 from zoo.storage.records import Result
+from zoo.tasks.list_metrics import catalogue
 from zoo.tasks.lists import ListTask
 
 #: How many users a report shows, how many of those may be newcomers, and how many items of theirs.
@@ -37,7 +38,7 @@ def samples(model: GraphModule, data: GraphDataModule, stage: str) -> dict[str, 
     new = users[~known[users]][: max(NEWCOMERS, USERS - int(known[users].sum()))]
     shown = [*users[known[users]][: USERS - len(new)], *new]
     panels = [_panel(data, moment, score, user, known[user]) for user in shown]
-    return {"stage": stage, "items": moment.past.num_items, "panels": panels}
+    return {"stage": stage, "items": int(catalogue(rounds).sum()), "panels": panels}
 
 
 def _panel(

@@ -27,6 +27,12 @@ def sampled_users(rounds: list[Round], purpose: str) -> list[np.ndarray]:
     return found
 
 
+def catalogue(rounds: list[Round]) -> np.ndarray:
+    """Whether each item is on offer in any of these rounds."""
+    every = np.ones(rounds[0].past.num_items, bool)
+    return np.any([every if each.offered is None else each.offered for each in rounds], axis=0)
+
+
 def measure(
     scorer: Callable[[Round], Scorer],
     rounds: list[Round],
@@ -55,6 +61,7 @@ def measure(
         "ndcg@10": np.add.reduceat(hit / np.log2(ranks + 1), starts) / _GAINS.cumsum()[room - 1],
         "map@10": np.add.reduceat(hit * hits_so_far / ranks, starts) / room,
     }
+    listed = listed[catalogue(rounds)]
     values = of_lists | {"mrr": 1 / ranks[starts], "hits@100": ranks <= 100, "coverage@10": listed}
     if known is not None and (old := known[np.concatenate(samples)]).any() and not old.all():
         for group, mask in (("known", old), ("newcomer", ~old)):

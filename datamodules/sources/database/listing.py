@@ -37,7 +37,7 @@ from datamodules.sources.database.question import (
 from datamodules.sources.database.rows import Rows
 from datamodules.sources.database.stages import Source, Subjects, encode, feed_faults, report_of
 from datamodules.tables.base import LabelledTables
-from datamodules.tables.columns.names import names_of
+from datamodules.tables.columns.names import free_columns, names_in_events, names_of
 from datamodules.tables.columns.times import shown_time
 from datamodules.tables.files.table import counted, folded
 from datamodules.tables.labels import Labels
@@ -151,6 +151,9 @@ def assemble_lists(
     order = np.lexsort((*edges, events.times[kept]))
     encoded = encode(raw, encoding)
     blocks, sources = zip(users.features(encoded), items.features(encoded), strict=True)
+    names = names_of(items.table) or names_in_events(
+        free_columns(events), np.where(kept, listed.of_each, -1), items.table.size
+    )
     graph = Graph(
         edges=edges[:, order],
         features=scipy.sparse.csr_array(scipy.sparse.block_diag(blocks, "csr")),
@@ -160,7 +163,7 @@ def assemble_lists(
         num_sources=raw.target.size,
         edge_time=events.times[kept][order],
         dated=raw.dates,
-        item_names=(names := names_of(items.table)) and names.take(items.order),
+        item_names=names and names.take(items.order),
     )
     structure = Scheduled(
         graph,

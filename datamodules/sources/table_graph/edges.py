@@ -37,7 +37,7 @@ class EdgeList:
     weight: np.ndarray | None
     columns: EdgeColumns
     notes: list[str]
-    unused: list[str]
+    unused: list[Column]
     bipartite: bool
     time: np.ndarray | None = None
     features: Sequence[Column] = ()
@@ -54,10 +54,12 @@ def edge_list(
     notation: Notation,
     features: Sequence[str] = (),
     relation: str | None = None,
+    if_empty: str | None = None,
 ) -> EdgeList:
     """`remembered` are a trained model's columns, and `ids` those of the node table.
 
     If a trained model's `features` are not all there, none is read: it may not need them.
+    `if_empty` is `--data.unknown_nodes`, where that may drop the rows that lack an endpoint.
     """
     if len(table.columns) < 2:
         raise UsageError(
@@ -121,10 +123,12 @@ def edge_list(
 
     if 0 in (given["source"], given["destination"]):
         table = _without_comments(table, ids)
+    if if_empty == "drop":
+        table = _with_both_ends(table, (given["source"], given["destination"]), notes)
     if len(table) == 0:
         raise UsageError(f"{table.origin} is empty below its header. It needs at least one edge.")
     columns = {role: table.column(index) for role, index in given.items()}
-    source, destination = (_endpoints(columns[role]) for role in ("source", "destination"))
+    source, destination = (_endpoints(columns[end], if_empty) for end in ("source", "destination"))
     notes.append(f"  from column {quoted(source.name)} to column {quoted(destination.name)}")
     weight = None
     if "weight" in columns:
@@ -143,8 +147,8 @@ def edge_list(
         features = ()
     chosen = [locate(name, "--data.edge_features") for name in features]
     _check_features(table, chosen, (given["source"], given["destination"]))
-    if unused := [table.column(index).name for index in free if index not in chosen]:
-        shown = ", ".join(map(quoted, unused[:10]))
+    if unused := [table.column(index) for index in free if index not in chosen]:
+        shown = ", ".join(quoted(column.name) for column in unused[:10])
         flags = "--data.weight_column, --data.relation_column and --data.edge_features"
         notes.append(f"  not used: {shown} (see {flags})")
     if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
@@ -200,9 +204,18 @@ def _without_comments(table: Table, ids: pa.Array | None) -> Table:
     return replace(table.keeping(~comment), comments=table.comments + int(comment.sum()))
 
 
-def _endpoints(column: Column) -> Column:
+def _with_both_ends(table: Table, ends: tuple[int, int], notes: list[str]) -> Table:
+    empty = np.logical_or(*(as_mask(table.column(end).text.is_null()) for end in ends))
+    if empty.all() or not empty.any():
+        return table
+    notes.append(f"  dropped {counted(int(empty.sum()), 'row')} with an empty endpoint")
+    return table.keeping(~empty)
+
+
+def _endpoints(column: Column, if_empty: str | None) -> Column:
     column = replace(column, values=column.text)
-    column.refuse(as_mask(column.values.is_null()), "is empty. Name a node, or remove the row.")
+    remedy = "set --data.unknown_nodes to drop" if if_empty == "error" else "remove the row"
+    column.refuse(as_mask(column.values.is_null()), f"is empty. Name a node, or {remedy}.")
     column.refuse(
         matches(column.values[:_SAMPLE], r"\s\{'"),
         "holds NetworkX attributes. Save nx.to_pandas_edgelist(graph) as CSV instead.",

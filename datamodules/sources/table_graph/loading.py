@@ -25,6 +25,7 @@ from datamodules.sources.table_graph.nodes import Numbering, id_index, number_no
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import Source, column_names
 from datamodules.tables.columns.ids import node_ids, padded_alike
+from datamodules.tables.columns.names import names_in_events, names_of
 from datamodules.tables.columns.tokens import read_tokens
 from datamodules.tables.columns.values import Notation
 from datamodules.tables.files.reader import Dialect
@@ -172,7 +173,13 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
         if kind.name == encoding.target_kind:
             nodes.table, nodes.taken = kind.padded(nodes.size), kind.taken
     raw = _joined(edges, numbering, nodes, [], "the node tables lack")
-    return replace(raw, kinds=kinds)
+    raw.kinds, raw.item_names = kinds, names_of(kinds[1])
+    if raw.item_names is None and options.finds_links:
+        items = np.full(len(edges.source.values), -1)
+        kept = slice(None) if numbering.kept is None else numbering.kept
+        items[kept] = numbering.edges[1] - kinds[1].start
+        raw.item_names = names_in_events(edges.unused, items, kinds[1].size)
+    return raw
 
 
 def _joined(
@@ -188,8 +195,8 @@ def _joined(
     table = table if numbering.kept is None else table.taking(np.flatnonzero(numbering.kept))
     notes = [f"Edges: {count:,}, from {source.origin}", *edges.notes, *numbering.notes]
     of_edges = RawTable(table=table if names else None, notation=nodes.notation)
-    time = numbering.of_kept(edges.time)
-    raw = RawGraph(numbering, nodes, of_edges, time, edges.unused, notes, warnings)
+    time, unused = numbering.of_kept(edges.time), [column.name for column in edges.unused]
+    raw = RawGraph(numbering, nodes, of_edges, time, unused, notes, warnings)
     raw.edges_have_dates = edges.dated
     if edges.relation is not None:
         relations = pc.unique(edges.relation.values).sort()
@@ -237,6 +244,7 @@ def _edge_list(
         encoding.remembering(options.notation),
         features + parts,
         relation,
+        None if options.graph_column else options.unknown_nodes,
     )
     if parts or encoding.link_split:
         encoding.link_split = edges.features[-1].name if parts and edges.features else None

@@ -56,6 +56,7 @@ class TableGraph(LabelledTables):
         weight_column: The edge column of weights. By default edges have none.
         edge_header: Whether the edge file has a header. By default its first row decides.
         unknown_nodes: What to do about an edge to a node that is not listed: error, add or drop.
+            The last also drops rows with an empty endpoint.
         delimiter: The character between cells. By default it is detected.
         encoding: The tables' encoding, such as cp1251. By default each file's is detected.
         decimal: The decimal mark: a point or a comma. By default the cells decide.

@@ -23,7 +23,7 @@ class RawGraph:
     unused: The other columns of the edge table.
     kinds: Both kinds of node, if there are two.
     graphs: The graphs, if the nodes fall into several.
-    edge_type, relation_names: As in a `Graph`.
+    edge_type, relation_names, item_names: As in a `Graph`.
     """
 
     numbering: Numbering
@@ -40,6 +40,7 @@ class RawGraph:
     edge_part: np.ndarray | None = None
     edge_type: np.ndarray | None = None
     relation_names: list[str] | None = None
+    item_names: pa.Array | None = None
 
     def without_weight_zero(self) -> "RawGraph":
         """An item that was shown and not clicked is no link, though both nodes stay."""

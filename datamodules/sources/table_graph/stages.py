@@ -17,7 +17,6 @@ from datamodules.sources.table_graph.features import NodeEncoder, Training
 from datamodules.sources.table_graph.membership import RawGraphs
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import LabelledTables
-from datamodules.tables.columns.names import names_of
 from datamodules.tables.columns.selection import Choice
 from datamodules.tables.encoder import TableEncoder
 from datamodules.tables.files.table import positions, quoted
@@ -127,7 +126,7 @@ def encode(raw: RawGraph, labels: Labels, encoding: GraphEncoding, directed: boo
     graph.feature_sources, graph.features_from_edges = encoded.sources, bool(encoder.structure)
     graph.notes = [*raw.notes, *_node_notes(raw), *encoded.notes]
     graph.summaries = encoder.graph_summaries(raw)
-    graph.item_names = names_of(raw.kinds[1]) if raw.kinds else None
+    graph.item_names = raw.item_names
     graph.edge_type, graph.relation_names = raw.edge_type, raw.relation_names
     if raw.learns_vectors:
         graph.featureless = _featureless(raw, encoder)
