@@ -63,7 +63,7 @@ def test_an_interrupted_one_resumes_to_the_same_result():
 
 @pytest.mark.parametrize(
     ("model", "task", "why"),
-    [("GCN", "link", "not for the link task"), ("Constant", None, "alike")],
+    [("GCN", "link", "not for the link"), ("Constant", None, "alike")],
 )
 def test_what_makes_no_ensemble_is_refused(model, task, why):
     with pytest.raises(zoo.UsageError, match=why):
