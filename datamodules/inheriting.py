@@ -7,6 +7,7 @@ from datamodules.base import GraphDataModule
 from datamodules.core import drift, identities
 from datamodules.core.spec import GraphSpec, Lesson, Origin
 from datamodules.errors import UsageError
+from datamodules.fitting import TITLES
 
 #: The fields of a spec that say what the head's outputs mean.
 _OF_THE_HEAD = (
@@ -40,6 +41,11 @@ def inherit(data: GraphDataModule, task: str | None, earlier: GraphSpec) -> Inhe
     fresh = data.view(task)
     fresh.prepare_data()
     new, wanted = fresh.spec, data._find_task(earlier.task)[1]
+    if new.shape != earlier.shape:
+        raise UsageError(
+            f"The earlier model was trained on {TITLES[earlier.shape]}, and this target needs a "
+            f"model of {TITLES[new.shape]}. Start from such a run, or train a new model."
+        )
     now, lessons = _lesson(new), [*earlier.lessons, _lesson(earlier)]
     related = [each for each in lessons if _shares_labels(fresh, each)]
     keeps_head = wanted.family == fresh._find_task(new.task)[1].family and (
@@ -149,8 +155,11 @@ def _check_columns(fresh: GraphDataModule, view: GraphDataModule) -> None:
             )
     ignored = {name for name in read - asked if name in str(vars(fresh).get("ignore"))}
     changes = {"features": read ^ asked, "descriptors": asked - read, "ignore": ignored}
+    changes = {option: names for option, names in changes.items() if vars(fresh).get(option)}
+    if vars(fresh).get("detailed_atoms") is False and view.spec.preprocessing.get("detailed_atoms"):
+        changes["detailed_atoms"] = {"the atoms' details"}
     for option, differing in changes.items():
-        if vars(fresh).get(option) and differing:
+        if differing:
             raise UsageError(
                 f"A fine-tuned model keeps its inputs, and --data.{option} would change them "
                 f"({', '.join(sorted(differing)[:5])}). Leave it out, or train a new model."

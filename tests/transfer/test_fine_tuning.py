@@ -1,6 +1,7 @@
 """A fine-tuned model keeps the encoder and its inputs, and is never scored on what it had seen."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,6 +82,22 @@ def test_a_run_without_labels_gets_a_head_and_then_stands_alone(cli):
     assert np.allclose(vectors("whole"), before, atol=1e-5)
 
 
+def test_the_first_steps_do_not_wreck_an_embedding():
+    first = zoo.fit("GraphSAGE", network(None) | {"task": "embedding"}, **SHORT)
+    frozen = zoo.fit(data=network(), init_from=first, freeze=True, **SHORT)
+    free = zoo.fit(data=network(), init_from=first, **SHORT)
+    assert free.metrics["val/rmse"] < 1.2 * frozen.metrics["val/rmse"]
+
+
+def test_a_count_after_a_list_is_refused_for_its_real_cause(cli):
+    shop = Path(__file__).parents[2] / "examples/shop/shop.yaml"
+    asked = ["--data.for_each=customers", "--data.target=list(orders.product_id)"]
+    data = ["--data=Database", f"--data.schema={shop}", *asked, "--data.within=30d"]
+    cli("fit", "--model=GraphSAGE", *data, "--trainer.max_epochs=1", "--run_dir=lists")
+    said = cli("fit", "--init_from=lists", "--data.target=count(orders)", expect=2).stderr
+    assert "a model of linked tables" in said
+
+
 def test_each_member_starts_from_its_own_and_a_blend_gives_its_network():
     first = zoo.fit("GCN", network(), ensemble=2, **SHORT)
     second = zoo.fit(data=network("kind"), init_from=first, freeze=True, **SHORT)
@@ -118,8 +135,11 @@ def test_inputs_that_do_not_fit_are_refused():
     for why, change in cases.items():
         with pytest.raises(zoo.UsageError, match=why):
             zoo.fit(data=data | {"features": None} | change, init_from=first, **SHORT)
-    with pytest.raises(zoo.UsageError, match="not trained on molecules"):
+    with pytest.raises(zoo.UsageError, match="Start from such a run"):
         zoo.fit(data=molecules(), init_from=first, **SHORT)
+    atoms = zoo.fit("GIN", molecules(count=30), **SHORT)
+    with pytest.raises(zoo.UsageError, match="keeps its inputs"):
+        zoo.fit(data=molecules() | {"detailed_atoms": False}, init_from=atoms, **SHORT)
     with pytest.raises(zoo.UsageError, match="change its shape"):
         zoo.fit({"hidden": 5}, data, init_from=first, **SHORT)
     with pytest.raises(zoo.UsageError, match="Name it with"):

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from rdkit import Chem
 from rdkit.Chem import Crippen
 
+import zoo
 from datamodules import Molecules
+from tests.transfer.shapes import SHORT, molecules
 
 
 def graphs(*smiles, **options):
@@ -30,3 +33,8 @@ def test_the_atoms_shares_add_up_to_logp():
     atoms = graphs("ClC(Cl)=C(Cl)Cl").taking(np.arange(1))  # Hydrogens would have shares too.
     total = atoms.features[:, atoms.feature_sources.index("logP")].sum()
     assert np.isclose(total, Crippen.MolLogP(Chem.MolFromSmiles("ClC(Cl)=C(Cl)Cl")))
+
+
+def test_pygs_gps_layer_points_to_the_model_that_reads_bonds():
+    with pytest.warns(UserWarning, match="GPS reads them"):
+        zoo.fit({"class_path": "PyG", "conv": "GPSConv", "hidden": 4}, molecules(count=30), **SHORT)

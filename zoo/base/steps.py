@@ -21,6 +21,7 @@ from zoo.base.building import Building
 from zoo.nn import Encoder
 from zoo.nn.mixture import Ensemble
 from zoo.nn.region import Inputs, Region
+from zoo.storage.records import Start
 from zoo.training import accumulation, internals, optimizers
 from zoo.training.distributed import (
     collect_rows,
@@ -42,6 +43,7 @@ class Steps(Building):
     #: Where the inputs of the training items lie, if intervals widen with the distance from it.
     region: Region | None = None
     calibrates: bool
+    start: Start | None
     _training_losses: list[Tensor]
     _watched: set[str]
 
@@ -67,6 +69,9 @@ class Steps(Building):
         clips = trainer is not None and trainer.gradient_clip_val
         may_fuse = self.device.type in ("cpu", "cuda") and not clips
         optimizer = optimizers.build_optimizer(self.settings, self.parameter_groups(), may_fuse)
+        if self.start and "encoder.added_head.weight" in self.start["new"] and not self._is_frozen:
+            # Vectors that were learnt without labels do not survive a first step of full size.
+            optimizers.warm_up(optimizer, lambda: self.global_step)
         if self.hparams["lr_scheduler"] is None:
             return optimizer
         task = self.task

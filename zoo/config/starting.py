@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from datamodules.core.wants import BUILT_IN, Wants
 from zoo.config.flags import Flag
 from zoo.config.settings import TABLE, Settings, settings_of
 from zoo.models.blend import main_member
@@ -12,7 +13,7 @@ from zoo.storage.records import Checkpoint
 #: The user's answers about the earlier data say nothing of the new.
 _ANSWERS = {"accept_drift", "all_new", "at"}
 _OF_THE_TARGET = {"task", "log_target", "positive", "class_weights"}
-_OF_THE_TARGET |= {"pairs", "p", "q", "negatives", "rank_against"}
+_OF_THE_TARGET |= {"pairs", "p", "q", "negatives", "rank_against", "repeats", "hide_links"}
 _OF_THE_TASK = _OF_THE_TARGET | {"split", "val_size", "test_size"}
 
 
@@ -56,9 +57,12 @@ def settings_from(
         cast(Checkpoint, {**single, "config": config} if config else single), flags, safe
     )
     before, dropped = stored.get("data", {}).get("init_args", {}), set(_ANSWERS)
-    for name, dependent in (("target", _OF_THE_TARGET), ("task", _OF_THE_TASK)):
+    # A split of links says nothing of how to split a target's rows.
+    of_links = BUILT_IN.get(checkpoint["graph_spec"]["task"], Wants()).links
+    dependents = {"target": _OF_THE_TASK if of_links else _OF_THE_TARGET, "task": _OF_THE_TASK}
+    for name, dependent in dependents.items():
         if asked.values.get(f"data.{name}") not in (None, before.get(name)):
-            dropped |= dependent if before.get("target") else _OF_THE_TASK
+            dropped |= dependent
     settings.values = {
         key: value
         for key, value in settings.values.items()

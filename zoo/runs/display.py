@@ -87,7 +87,7 @@ def show_start(start: Start, model: GraphModule) -> None:
     source = start["run"] or "the given model"
     print(f"Took {what} and the encoding of the inputs from {source}. {head}{frozen}")
     if start["moved"]:
-        print(f"It had learnt from {start['moved']:,} items of the test, which leave it.")
+        print(f"{start['moved']:,} items are left out of the test, since it has learnt from them.")
 
 
 def show_member(number: int, result: Result) -> None:

@@ -1,5 +1,6 @@
 """Optimisers and schedulers from plain values, so that checkpoints need no pickled class."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
@@ -9,6 +10,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from datamodules.errors import UsageError, check_choice
 
+_WARM_UP_STEPS = 100
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
 _BAD_ARGUMENTS = (TypeError, ValueError, ArithmeticError)
 
@@ -48,6 +50,23 @@ def build_optimizer(
         return cls(groups, **arguments)
     except _BAD_ARGUMENTS as error:
         raise UsageError(f"The optimiser {cls.__name__} cannot be set up: {error}") from error
+
+
+def warm_up(optimizer: Optimizer, steps_done: Callable[[], int]) -> None:
+    """Let the first steps grow evenly to their full size, unseen by any scheduler."""
+    rates: list[float] = []
+
+    def lower(*_: Any) -> None:
+        rates[:] = [group["lr"] for group in optimizer.param_groups]
+        for group in optimizer.param_groups:
+            group["lr"] = group["lr"] * min(1, (steps_done() + 1) / _WARM_UP_STEPS)
+
+    def restore(*_: Any) -> None:
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    optimizer.register_step_pre_hook(lower)
+    optimizer.register_step_post_hook(restore)
 
 
 def build_scheduler(
