@@ -47,13 +47,18 @@ class Rounds:
         else:
             made = self._knowing(links.adjacency)
             made.barred = self._barred(links.known_before(stage))
-        return [_asking(made, self._matrix(links.held_out(stage)))]
+        return [asking(made, self._matrix(links.held_out(stage)))]
+
+    @property
+    def known(self) -> np.ndarray:
+        """Whether each user has a link in training. The others are newcomers."""
+        return self("val")[0].past.sizes > 0
 
     def for_choosing(self, stage: str = "val") -> list[Round]:
         """The rounds on which settings are chosen: validation's, or else the latest events."""
         rounds = self(stage)
-        asking = [each for each in rounds if each.wanted is not None and len(each.users)]
-        return asking or rounds[0].once(self._cut, 1)
+        scored = [each for each in rounds if each.wanted is not None and len(each.users)]
+        return scored or rounds[0].once(self._cut, 1)
 
     def at(self, now: float, until: float | None = None) -> Round:
         """The round at `now`, which with `until` asks for the events before that."""
@@ -67,7 +72,7 @@ class Rounds:
         if until is None:
             return made
         wanted = events.keeping((-events.ages >= now) & (-events.ages < until)).taken
-        return _asking(made, wanted if made.repeats else wanted > past.taken)
+        return asking(made, wanted if made.repeats else wanted > past.taken)
 
     def adjacency(self, moment: Round) -> Adjacency | None:
         """The edges that pass messages in a round, unless they are those of training."""
@@ -85,10 +90,10 @@ class Rounds:
         if past.ages is None:
             folds = np.random.default_rng(self.data.split_seed).random(len(past.items))
             if self.items.start == 0:
-                # A link is hidden from both of its ends.
+                # Both ends of a link share a draw. The square of the greater is uniform again.
                 folds = past.by_pair(folds).maximum(past.by_pair(folds).T).data ** 2
             for held in (folds // ROUND_SHARE == fold for fold in range(count)[::-1]):
-                rounds.append(_asking(self._round(past.keeping(~held)), past.keeping(held).taken))
+                rounds.append(asking(self._round(past.keeping(~held)), past.keeping(held).taken))
         elif len(past.ages):
             times, shares = self.data.graph.edge_time, ROUND_SHARE * np.arange(1, count + 1)
             assert times is not None
@@ -115,6 +120,7 @@ class Rounds:
         return Histories.of(edges, shape, -graph.edge_time[rows].astype(float), weights)
 
     def _knowing(self, adjacency: Adjacency) -> Round:
+        """A round without times, whose past is these links."""
         links = self._matrix(undirected_adjacency(self.data, adjacency))
         weights = None if adjacency.weight is None else links.data
         users, indptr = np.arange(len(self.users)), links.indptr.astype(np.int64)
@@ -129,6 +135,7 @@ class Rounds:
         return made
 
     def _barred(self, links: Adjacency | None = None) -> csr_array | None:
+        """These links and, with one kind of node, each node itself."""
         barred = links and self._matrix(links)
         if self.items.start > 0:
             return barred
@@ -139,6 +146,7 @@ class Rounds:
         return links.matrix()[: len(self.users), self.items.start :]
 
 
-def _asking(moment: Round, wanted: csr_array) -> Round:
+def asking(moment: Round, wanted: csr_array) -> Round:
+    """Makes it a round that is scored, on the users who have an item in `wanted`."""
     moment.users, moment.wanted = np.flatnonzero(np.diff(wanted.indptr)), wanted
     return moment

@@ -9,7 +9,7 @@ from datamodules.examples.link_splits import adjacency_before
 from datamodules.examples.links import undirected_adjacency
 from datamodules.examples.pairs import contrast
 from datamodules.examples.ranked_links import RankedLinks
-from datamodules.examples.rounds import Rounds
+from datamodules.examples.rounds import Rounds, asking
 from datamodules.network.schedule import Scheduled, Window
 
 #: A model that learns from whole rounds gets those of the latest training times.
@@ -40,6 +40,8 @@ class WindowLinks(RankedLinks):
 
 
 class WindowRounds(Rounds):
+    """A round for each window."""
+
     def __init__(self, data: GraphDataModule) -> None:
         super().__init__(data)
         self.timed = True
@@ -49,11 +51,11 @@ class WindowRounds(Rounds):
         if stage == "predict":
             return list(map(self._of_window, schedule.windows[stage]))
         windows = schedule.windows[stage][-TRAINING_WINDOWS if stage == "train" else 0 :]
-        rounds = [self._asking(each, schedule.wanted(each)) for each in windows]
+        rounds = [self._scored(each, schedule.wanted(each)) for each in windows]
         if stage == "val" and not rounds:
             # The first round of validation also says what training knew.
             until, nobody = schedule.trained_until, np.zeros(0, np.int32)
-            return [self._asking(Window("", until, until, until, nobody, nobody), _NO_PAIRS)]
+            return [self._scored(Window("", until, until, until, nobody, nobody), _NO_PAIRS)]
         return [r for r in rounds if stage != "train" or (len(r.users) and len(r.past.items))]
 
     def _of_window(self, window: Window) -> Round:
@@ -61,9 +63,7 @@ class WindowRounds(Rounds):
         made.users, made.offered = window.users, np.isin(self.items, window.items)
         return made
 
-    def _asking(self, window: Window, wanted: np.ndarray) -> Round:
+    def _scored(self, window: Window, wanted: np.ndarray) -> Round:
         made, (users, items) = self._of_window(window), wanted.T
         ones, shape = np.ones(len(users), np.float32), (len(self.users), len(self.items))
-        made.wanted = csr_array((ones, (users, items - self.items.start)), shape)
-        made.users = np.unique(users)
-        return made
+        return asking(made, csr_array((ones, (users, items - self.items.start)), shape))

@@ -57,7 +57,7 @@ def test_the_best_on_validation_is_an_ordinary_run_beside_its_rival(cli, monkeyp
 
 def test_two_kinds_of_node_are_ranked_without_naming_the_task(monkeypatch):
     only(monkeypatch, "Popular", "LightGCN")
-    data = TableGraph("edges.csv", bipartite=True)
+    data = TableGraph(pd.read_csv("edges.csv"), bipartite=True)  # The run must keep the frame.
     run = zoo.auto(data, run_dir="run", trainer={"max_epochs": 1})
     assert run.result["task"] == "ranking" and "LightGCN" in board().index
     assert run.metrics["val/ndcg@10"] == pytest.approx(board()["val/ndcg@10"].max())

@@ -43,5 +43,8 @@ def auto(
         settings: Any other flag of `zoo auto`, such as `seed_everything` or `wandb`.
     """
     home, started = output_folder(run_dir, "auto"), time.monotonic()
-    Search(as_flags(data=data, **settings), home, minutes, metric, started).run()
-    return AutoRun(home)
+    search = Search(as_flags(data=data, **settings), home, minutes, metric, started)
+    search.run()
+    run = AutoRun(home)
+    run.data = data if search.config.objects("data") else None
+    return run

@@ -45,7 +45,7 @@ def user_title(data: GraphDataModule, user: int) -> str:
 
 
 def _user_columns(data: GraphDataModule, users: list[int]) -> dict[str, pa.Array]:
-    """Those that `zoo predict` has for them, but with `node_id` as in other explanations."""
+    """The columns that name a user in `zoo predict`, but with `node_id` for `source`."""
     ids = data.dataset.rows.own_ids.take(pa.array(users, pa.int64()))
     *columns, _ = data.dataset.structure.pair_columns(ids, ids).items()
     return {"node_id" if name == "source" else name: each for name, each in columns}
@@ -134,7 +134,7 @@ class ListExplainer(Explainer):
             notes.append(f"{unlisted:,} of the {len(had):,} items were tried only in groups.")
 
     def _rescoring(self, history: Histories, items: np.ndarray) -> tuple[Without, int]:
-        """For a model that reads histories, and how often that may be called."""
+        """`Without` for a model that reads histories, and how often it may be called."""
         is_sum = isinstance(self.model, ItemKNN | EASE)
         weights = 1.0 if history.weights is None else history.weights
 

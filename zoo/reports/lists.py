@@ -32,7 +32,7 @@ def samples(model: GraphModule, data: GraphDataModule, stage: str) -> dict[str, 
     has_lists = task.always_ranks or data.rounds.items.start > 0
     if not has_lists or not (rounds := [each for each in data.rounds(stage) if len(each.users)]):
         return None
-    moment, known = rounds[-1], data.rounds("val")[0].past.sizes > 0
+    moment, known = rounds[-1], data.rounds.known
     score = task.held_out_scorer(partial(model._scored_vectors, data), data, moment)
     users = np.random.default_rng(0).permutation(moment.users)
     new = users[~known[users]][: max(NEWCOMERS, USERS - int(known[users].sum()))]

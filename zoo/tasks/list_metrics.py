@@ -14,6 +14,8 @@ MAX_SCORES = {"choosing": 2**26, "val": 2**30, "test": 2**33}
 MIN_SAMPLE = 1000
 _GAINS = 1 / np.log2(np.arange(10) + 2)
 
+#: Besides a model's own: `trend` is the half-life of popularity, `half_life` that of a user's
+#: events, and `own` the weight of the items that the user had.
 Settings: TypeAlias = dict[str, float]
 Grids: TypeAlias = Mapping[str, Sequence[float]]
 
@@ -93,7 +95,9 @@ def choose(
         values = grids[name]
         start = values.index(best[name])
         for way in (values[start + 1 :], values[:start][::-1]):
-            for value in way if best[name] == values[start] or name not in costly else ():
+            if name in costly and best[name] != values[start]:
+                break  # Going up has helped, so going down will not.
+            for value in way:
                 if ndcg(*best.values()) < ndcg(*(best | {name: value}).values()):
                     best[name] = value
                 elif name in costly:

@@ -63,7 +63,7 @@ class ListTask(PairTask):
                 "--monitor val/mrr or val/hits@100, add --data.rank_against sampled."
             )
         scorer = partial(self.held_out_scorer, embed, data)
-        rounds, known = data.rounds(stage), _known(data)
+        rounds, known = data.rounds(stage), data.rounds.known
         self._note(data, stage, known[np.concatenate(sampled_users(rounds, stage))])
         baseline = rounds[0].once(_popular_metrics, data, stage)
         shown = {BASELINE + name: baseline[name] for name in NAMES if name != "coverage@10"}
@@ -72,7 +72,7 @@ class ListTask(PairTask):
     def held_out_scorer(
         self, embed: Callable[..., Tensor], data: GraphDataModule, moment: Round
     ) -> Scorer:
-        """That of a round of validation or the test."""
+        """The scorer for a round of validation or the test."""
         if self.recommender:
             return self.recommender(moment)
         edges = data.rounds.adjacency(moment)
@@ -107,17 +107,18 @@ class ListTask(PairTask):
         return score
 
     def _blank(self, vectors: Tensor, some: Histories) -> np.ndarray:
+        """The rows of `some` that get the popular list."""
         unknown = (some.sizes == 0) | ~vectors[some.users].numpy().any(axis=1)
         return np.flatnonzero(unknown & (self.knows_only_links or self.always_ranks))
 
     def rule_metrics(self, data: GraphDataModule, stage: str) -> dict[str, dict[str, float]]:
-        """Of the popular list and, with repeats, the user's own, the better on validation."""
+        """The popular list's or, with repeats and if it validates better, the own history's."""
         if stage not in self._counts:
             return {}
         rounds, choosing = data.rounds(stage), data.rounds.for_choosing()
         if data.repeats and (own := chosen_history(choosing))[1] > chosen_trend(choosing)[1]:
             scorer = partial(from_history, settings=own[0])
-            return {"what the user had before": measure(scorer, rounds, stage, _known(data))}
+            return {"what the user had before": measure(scorer, rounds, stage, data.rounds.known)}
         return {"what is popular now": rounds[0].once(_popular_metrics, data, stage)}
 
     def note_choices(self, choices: str) -> None:
@@ -135,7 +136,7 @@ class ListTask(PairTask):
         return not (self.recommender or data.dataset.report.question)
 
     def scorer(self, data: GraphDataModule, predictions: Tensor) -> Scorer:
-        """That of `zoo predict`, given every node's vector."""
+        """The scorer for `zoo predict`, given every node's vector."""
         (moment,) = data.rounds("predict")
         if self.recommender:
             return self.recommender(moment)
@@ -182,11 +183,6 @@ class ListTask(PairTask):
         return not (reads_graph or self.recommender or self.knows_only_links or self.always_ranks)
 
 
-def _known(data: GraphDataModule) -> np.ndarray:
-    """Whether each user has a link in training."""
-    return data.rounds("val")[0].past.sizes > 0
-
-
 def _fallback(data: GraphDataModule, moment: Round) -> Scorer:
     """The popular list. Data to predict for has no validation, and may be too small to split."""
     choosing = data.rounds.for_choosing("predict" if moment.wanted is None else "val")
@@ -194,4 +190,5 @@ def _fallback(data: GraphDataModule, moment: Round) -> Scorer:
 
 
 def _popular_metrics(first: Round, data: GraphDataModule, stage: str) -> dict[str, float]:
-    return measure(partial(_fallback, data), data.rounds(stage), stage, _known(data))
+    """Called through `first.once`, so that it is computed in one epoch only."""
+    return measure(partial(_fallback, data), data.rounds(stage), stage, data.rounds.known)

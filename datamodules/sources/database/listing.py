@@ -56,7 +56,7 @@ class Listed(NamedTuple):
 
 
 def find_items(expression: Expression, entity: str, tables: dict[str, Rows]) -> Listed:
-    """For a column that is neither an id nor a link, a table of its values is added."""
+    """The events and their items. A column that is no id or link gets a table of its values."""
     named, column = tables[expression.table], expression.listed
     assert column is not None
     if named.name == entity:
@@ -68,17 +68,17 @@ def find_items(expression: Expression, entity: str, tables: dict[str, Rows]) -> 
     found = np.arange(events.size)
     if named is not events:
         found = entity_of_each(events, named.name, None, tables)
-    counts = np.append(expression.passes(named), False)[found]
+    passes = np.append(expression.passes(named), False)[found]
     links = {folded(link): link for link in named.schema.links}
     if folded(column) == folded(named.schema.id or ""):
         if named is events:
             raise UsageError(f"Each row of {named.name} has its own {column}. List another column.")
-        return Listed(events.name, named.name, np.where(counts, found, -1))
+        return Listed(events.name, named.name, np.where(passes, found, -1))
     link = links.get(folded(column)) or add_values([named], column, tables)
     items, found = named.schema.links[link], np.append(named.links[link], -1)[found]
     if named is not events:
         add_link(events, f"{named.name}.{link}", items, found)
-    return Listed(events.name, items, np.where(counts, found, -1))
+    return Listed(events.name, items, np.where(passes, found, -1))
 
 
 def _events(named: Rows, entity: str, tables: dict[str, Rows]) -> Rows:
@@ -201,7 +201,7 @@ class _Kind:
                 yield other, self.table.links[column][rows]
 
     def features(self, encoded: Mapping[str, EncodedTable]) -> tuple[Features, list[str]]:
-        """With the source of each. As in `TableGraph`, ids stand in where there is no column."""
+        """The features, and the column behind each. Ids stand in where there is no column."""
         blocks, sources = [], []
         for name, rows in self.described_by(self.order):
             if any(encoded[name].sources):
@@ -217,7 +217,7 @@ class _Kind:
 
 
 def _fit(raw: RawDatabase, encoding: RelationalEncoding, kinds: list[_Kind]) -> None:
-    """Only the columns that describe users and items, on those known before validation."""
+    """Fits the encoders of users' and items' columns, on the rows known before validation."""
     assert encoding.borders is not None
     seen = dict.fromkeys(raw.tables, np.zeros(0, np.int64))
     for kind in kinds:

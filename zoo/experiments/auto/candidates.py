@@ -76,7 +76,7 @@ def shortlist(data: GraphDataModule, task: Task) -> list[Candidate]:
 
 
 def _pair_networks(data: GraphDataModule) -> list[Trial]:
-    """Those that prefer no task of their own."""
+    """The general networks to try on links or embeddings. Others declare their own `trials`."""
     rows, wants = data.dataset.rows, data.wants
     mlp, sage, gcn = (Trial(name, name, {}) for name in ("MLP", "GraphSAGE", "GCN"))
     if wants.links and wants.examples != LINKS.examples:

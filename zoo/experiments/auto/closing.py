@@ -1,4 +1,4 @@
-"""What a search keeps in the folder `new`. Each way chooses first, and only then tests."""
+"""Saves a blend or one winner in the folder `new`. It is tested only once it has been chosen."""
 
 import math
 from pathlib import Path
@@ -106,7 +106,7 @@ def keep_winner(race: Race, new: Path) -> tuple[Result, dict[str, float]]:
 
 
 def _scored(race: Race, entrant: Entrant, key: str) -> Metrics:
-    """The metrics of its kept weights, on the split of this one."""
+    """The metrics of its kept weights on the split that `key` names, such as `test/auroc`."""
     config = race.config_of(entrant, entrant.epochs).derive({"trainer.logger": False})
     kept = checkpoints.read(checkpoints.locate(race.home / entrant.folder))
     with without_noise():

@@ -16,7 +16,7 @@ LEADERBOARD = "leaderboard.csv"
 
 
 def leaderboard(race: Race, weights: dict[str, float], result: Result) -> pd.DataFrame:
-    """What was kept, which alone has test scores, the candidates from the best down, any rule."""
+    """What was kept, the candidates from the best down, and any rule. Only the first is tested."""
     total = sum(weights.values()) or 1
     kept: Row = {"status": "kept", "run": ".", **result["metrics"]}
     rows = [{"model": "Blend"} | kept] if race.validation else []
