@@ -62,6 +62,7 @@ def runs_of(name: str, args: argparse.Namespace) -> tuple[str, list[dict[str, An
     if name in MOLECULES:
         file, target, metric = MOLECULES[name]
         data = {"file": args.molecules / file, "smiles": "smiles", "target": target}
+        data["detailed_atoms"] = not args.plain
         if name == "bbbp":  # It has one split by scaffold, so only the seeds vary.
             varied = [{"split": "scaffold"}] * REPEATS
         else:
@@ -76,7 +77,7 @@ def runs_of(name: str, args: argparse.Namespace) -> tuple[str, list[dict[str, An
     return metric, [{"data": data | each, "seed_everything": n} for n, each in enumerate(varied)]
 
 
-def run_zoo(folder: Path, model: str, keywords: dict[str, Any]) -> dict[str, float]:
+def run_zoo(folder: Path, model: dict[str, Any], keywords: dict[str, Any]) -> dict[str, float]:
     from lightning.pytorch import Trainer
 
     if not (record := folder / "measured.json").exists():
@@ -136,6 +137,7 @@ def main() -> None:
     parser.add_argument("--chemprop", type=Path, help="the Python of Chemprop's environment")
     parser.add_argument("--models", nargs="*", default=["GIN", "Trees"])
     parser.add_argument("--sets", nargs="+", choices=[*MOLECULES, "nci1", "proteins"])
+    parser.add_argument("--plain", action="store_true", help="no detailed atoms or fingerprints")
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -144,10 +146,12 @@ def main() -> None:
         metric, runs = runs_of(name, args)
         for model in args.models + ["Chemprop"] * bool(args.chemprop and metric == "rmse"):
             folders = [args.output.resolve() / f"{model}-{name}-{n}" for n in range(len(runs))]
+            plain = {"fingerprints": False} if args.plain and model == "Trees" else {}
+            chosen = {"class_path": model} | plain
             found = [
                 run_chemprop(folder, args.chemprop, run)
                 if model == "Chemprop"
-                else run_zoo(folder, model, run)
+                else run_zoo(folder, chosen, run)
                 for folder, run in zip(folders, runs, strict=True)
             ]
             values = [each[f"test/{metric}"] for each in found]

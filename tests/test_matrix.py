@@ -81,7 +81,7 @@ SHAPES = {
 #: Refused with status 2 for a reason of principle: words of the message, and the reason.
 REFUSED = {
     ("linked tables", "export"): (
-        "no function of features and edges",
+        "Use `zoo serve`",
         "A file takes one feature matrix and its edges, and this model reads tables and times.",
     ),
     ("linked tables", "inductive"): (

@@ -20,6 +20,8 @@ def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> Non
     """Refuse what cannot be an ensemble, and a resumed run that would become one or cease to."""
     if resumed is not None and ("members" in resumed) != (config.ensemble > 1):
         raise UsageError("A resumed run stays one model, or an ensemble. Leave --ensemble out.")
+    if resumed is not None and config.ensemble < (had := len(resumed.get("members", ()))):
+        raise UsageError(f"This ensemble has {had} members, and would lose some. Raise --ensemble.")
     if config.ensemble == 1:
         return
     if model.task.wants.pairs:
