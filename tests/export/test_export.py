@@ -19,6 +19,7 @@ from zoo.testing.shapes import SHAPES
 
 FIT = ["fit", "--data", "Synthetic", "--data.num_nodes", 60, "--data.num_features", 5]
 FIT += ["--trainer.max_epochs", 3, "--run_dir", "run"]
+SHORT = {"trainer": {"max_epochs": 1}, "quiet": True}
 BUSY = {"hidden": 6, "layers": 2, "norm": "batch", "residual": True, "jump": "cat", "l2": True}
 # The model and its arguments, the data's options, and whether edges have weights.
 CASES = {
@@ -140,13 +141,12 @@ def test_trees_export_to_onnx(cli, options):
 def test_a_blend_of_trees_and_a_transformer_exports_for_molecules(cli, request):
     file = request.config.rootpath / "tests/fixtures/release-0.2/first/molecules.csv"
     data = {"file": file, "smiles": "smiles", "target": "solubility"}
-    short = {"trainer": {"max_epochs": 1}, "quiet": True}
     members = []
     for name, settings in {"Trees": {"hops": 1}, "GPS": {"layers": 1, "walk_encoding": 3}}.items():
-        run = zoo.fit({"class_path": name, **settings}, data, run_dir=name, **short)
+        run = zoo.fit({"class_path": name, **settings}, data, run_dir=name, **SHORT)
         settled = dict(run.model.constructor_arguments)
         members.append({"model": name, "settings": settled, "weight": 0.5, "run": name})
-    blend = zoo.fit(zoo.models.Blend(members), data, **short)
+    blend = zoo.fit(zoo.models.Blend(members), data, **SHORT)
     names = export(blend.model, "m.onnx")["inputs"]
     view = blend.model.attach(Molecules(**data))
     one = view.sampler.graphs.taking(np.array([7]))
@@ -173,6 +173,22 @@ def test_a_recommender_is_pointed_to_the_server(cli, request):
     data = {"edges": views, "source_column": "user_id", "destination_column": "film_id"}
     run = zoo.fit("Popular", data | {"bipartite": True, "time_column": "date"}, quiet=True)
     assert "zoo serve" in cli("export", "--ckpt_path", run.dir, "--output=m.pt2", expect=2).stderr
+
+
+def test_a_blend_with_label_propagation_takes_any_graph_and_its_labelled_nodes(cli):
+    data, members = Synthetic(60, num_features=5), []
+    for name in ("LabelPropagation", "MLP"):
+        settings = {"steps": 2} if name == "LabelPropagation" else {}
+        run = zoo.fit({"class_path": name, **settings}, data, run_dir=name, **SHORT)
+        settled = dict(run.model.constructor_arguments)
+        members.append({"model": name, "settings": settled, "weight": 0.5, "run": name})
+    blend = zoo.fit(zoo.models.Blend(members), data, run_dir="run", **SHORT)
+    cli("export", "--ckpt_path", "run", "--output", "m.pt2")
+    files = {"zoo.json": ""}
+    module = torch.export.load("m.pt2", extra_files=files).module()
+    labelled = pd.Index(json.loads(files["zoo.json"])["labelled_ids"]).get_indexer(range(60))
+    inputs = data.graph.features, data.graph.edges.astype(int), labelled
+    assert_close(module(*map(torch.tensor, inputs)), blend.model.predict(data, True))
 
 
 def test_a_knowledge_graphs_file_scores_triples_as_predict_does(cli):

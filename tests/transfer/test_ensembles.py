@@ -59,6 +59,8 @@ def test_an_interrupted_one_resumes_to_the_same_result():
         zoo.load("cut/last.ckpt")
     resumed = zoo.fit(ckpt_path="cut", trainer={"callbacks": []}, quiet=True)
     assert resumed.metrics == pytest.approx(whole.metrics)
+    with pytest.raises(zoo.UsageError, match="has 3 members"):
+        zoo.fit(ckpt_path="cut", ensemble=2)
 
 
 @pytest.mark.parametrize(

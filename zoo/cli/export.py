@@ -16,7 +16,7 @@ def main(args: list[str]) -> None:
 
     from zoo.checkpoint import load
     from zoo.export.files import CHECKED_SIZES, check_destination, export
-    from zoo.export.lookups import is_tied
+    from zoo.export.lookups import needs_data
     from zoo.outputs.destinations import check_spares
     from zoo.runs.inputs import stored_inputs
     from zoo.runs.restored import restore
@@ -27,7 +27,7 @@ def main(args: list[str]) -> None:
     check_spares(options.output, [file, *stored_inputs(read(file))])
     flags, predictor = split(rest), None
     model = load(options.ckpt_path, take_safe(flags))
-    if is_tied(model):
+    if needs_data(model):
         predictor = restore(
             ["--ckpt_path", options.ckpt_path, *rest], options.output, predicts=True
         )
@@ -38,7 +38,9 @@ def main(args: list[str]) -> None:
     for side, tensors in (("input", description["inputs"]), ("output", description["output"])):
         for name, form in tensors.items():
             print(f"  {side:<8}{name:<15}{form}")
-    if predictor:
-        print("A node's number is its place in node_ids, in the file's zoo.json.")
+    if "labelled_ids" in description:
+        print("labelled holds each node's place in labelled_ids of the file's zoo.json, or -1.")
+    if "node_ids" in description:
+        print("A node's number is its place in node_ids of the file's zoo.json.")
     elif description["preprocessing"]:
         print("The file does not read tables: x must hold the encoded features.")

@@ -18,7 +18,7 @@ from torch.export import Dim, ExportedProgram
 
 from datamodules.errors import UsageError
 from zoo.export.forests import forests_of
-from zoo.export.lookups import Outputs, Scores, is_tied
+from zoo.export.lookups import Outputs, Scores, is_tied, needs_data, spreaders_of
 from zoo.export.traceable import Traceable
 from zoo.export.trials import Inputs, predictions_for, random_graph
 from zoo.models.recommender import Recommender
@@ -42,6 +42,7 @@ _AXES: dict[str, dict[int, str]] = {
     "edge_index": {1: "edges"},
     "edge_attr": {0: "edges"},
     "edge_weight": {0: "edges"},
+    "labelled": {0: "nodes"},
     "graph_features": {},
     "fingerprints": {},
 } | {name: {0: name} for name in ("nodes", "pairs", "triples")}
@@ -58,6 +59,7 @@ class Description(TypedDict):
     class_names: list[str] | None
     targets: NotRequired[Sequence[object]]
     node_ids: NotRequired[list[str | int]]
+    labelled_ids: NotRequired[list[str | int | None]]
     relation_names: NotRequired[list[str] | None]
     direction: str
     scaling: str
@@ -82,7 +84,13 @@ def export(model: GraphModule, path: str | Path, data: object = None) -> Descrip
     is_onnx = path.suffix.lower() == ".onnx"
     if why := _why_not(model, is_onnx):
         raise UsageError(f"This {name} cannot be exported. It {why}")
-    plan = _of_nodes(model, data) if is_tied(model) else _of_any_graph(model)
+    if not needs_data(model):
+        plan = _of_any_graph(model)
+    elif data is None:
+        raise UsageError(f"This {name} knows the nodes of one graph. Give that as `data`.")
+    else:
+        predictor = data if isinstance(data, Predictor) else Predictor.of(model, data)
+        plan = _of_nodes(model, predictor) if is_tied(model) else _with_labels(model, predictor)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
         temporary.touch()  # An unwritable folder fails here, and is not blamed on the model.
@@ -129,16 +137,25 @@ def _of_any_graph(model: GraphModule) -> _Plan:
     if not model.encoder.needs.edge_features:
         spec = replace(spec, num_edge_features=0)
     sizes = _TRACED_SIZE, *CHECKED_SIZES
-    traced, *checked = (random_graph(spec, model.encoder.needs, *size) for size in sizes)
+    traced, *checked = (random_graph(spec, model.encoder, *size) for size in sizes)
     description = _describe(model, traced, model.data_shape.plain_rows)
     module = Traceable(model, list(traced))
     return _Plan(module, description, traced, checked, partial(predictions_for, model))
 
 
-def _of_nodes(model: GraphModule, data: object) -> _Plan:
-    if data is None:
-        raise UsageError(f"This {type(model).__name__} belongs to one graph. Give it as `data`.")
-    predictor = data if isinstance(data, Predictor) else Predictor.of(model, data)
+def _with_labels(model: GraphModule, predictor: Predictor) -> _Plan:
+    plan, spreader = _of_any_graph(model), spreaders_of(predictor.model.encoder)[0]
+    ids = dict(zip(spreader.rows[:-1].tolist(), _ids(predictor), strict=True))
+    plan.description["labelled_ids"] = list(map(ids.get, range(len(spreader.known["seeds"]))))
+    return plan
+
+
+def _ids(predictor: Predictor) -> list[str | int]:
+    rows = predictor.data.dataset.rows
+    return (rows.own_ids if rows.ids is None else rows.ids).to_pylist()
+
+
+def _of_nodes(model: GraphModule, predictor: Predictor) -> _Plan:
     table, decoder = predictor.predict(probabilities=True), getattr(model.task, "decoder", None)
     if table.numel() > MAX_TABLE_VALUES:
         raise UsageError(
@@ -147,8 +164,8 @@ def _of_nodes(model: GraphModule, data: object) -> _Plan:
         )
     module = Scores(table, decoder) if decoder and model.task.why_not_plain else Outputs(table)
     traced, *checked = (module.example(count) for count, _ in (_TRACED_SIZE, *CHECKED_SIZES))
-    description, rows = _describe(model, traced, "nodes"), predictor.data.dataset.rows
-    description["node_ids"] = (rows.own_ids if rows.ids is None else rows.ids).to_pylist()
+    description = _describe(model, traced, "nodes")
+    description["node_ids"] = _ids(predictor)
     if isinstance(module, Scores):
         description["output"] = {"scores": f"float32 ({module.takes[0]},)"}
         description["relation_names"] = predictor.data.spec.relation_names
@@ -202,8 +219,7 @@ def _exporting(name: str) -> Iterator[None]:
 
 def _trace(module: nn.Module, inputs: Inputs) -> ExportedProgram:
     shapes = tuple(
-        {axis: Dim.AUTO if size == "edges" else Dim.DYNAMIC for axis, size in _AXES[name].items()}
-        for name in inputs
+        dict.fromkeys(_AXES[name], Dim.DYNAMIC if name == "x" else Dim.AUTO) for name in inputs
     )
     return torch.export.export(module, tuple(inputs.values()), dynamic_shapes=(shapes,))
 

@@ -12,11 +12,19 @@ from zoo.nn.lookup import Lookup
 
 
 def is_tied(model: GraphModule) -> bool:
-    """Whether it, or a member of it, has weights or labels for the nodes of one graph."""
-    parts = model.encoder.modules()
-    if not model.inductive or model.task.spec.has_made_up_columns:
-        return True
-    return any(isinstance(part, Lookup | Spreading) for part in parts)
+    """Whether it, or a member of it, runs on no graph but that of its training."""
+    has_vectors = any(isinstance(part, Lookup) for part in model.encoder.modules())
+    return has_vectors or not model.inductive or model.task.spec.has_made_up_columns
+
+
+def spreaders_of(encoder: nn.Module) -> list[Spreading]:
+    """The members that spread the training nodes' labels."""
+    return [part for part in encoder.modules() if isinstance(part, Spreading)]
+
+
+def needs_data(model: GraphModule) -> bool:
+    """Whether its file names nodes, whose ids only the data has."""
+    return is_tied(model) or bool(spreaders_of(model.encoder))
 
 
 class Outputs(nn.Module):

@@ -9,6 +9,8 @@ from torch.nn.functional import pad
 
 from datamodules.batching.batch import Block, Subgraph
 from zoo.export.forests import forests_of, make_traceable
+from zoo.export.lookups import spreaders_of
+from zoo.models.label_propagation import Spreading
 from zoo.module import GraphModule
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of
@@ -40,6 +42,9 @@ class Traceable(nn.Module):
             self.graph_scaling = Scaling(spec.packed["scaling"], spec.packed["width"])
         for forest in forests_of(self.encoder):
             make_traceable(forest)
+        for spreader in spreaders_of(self.encoder):
+            seeds = pad(spreader.known["seeds"], (0, 0, 1, 0)).float()
+            vars(spreader)["begin"] = lambda graph, seeds=seeds: (seeds[graph.nodes + 1],) * 2
         self.to("cpu", torch.float32).eval().requires_grad_(False)
 
     def forward(self, *tensors: Tensor) -> Tensor:
@@ -59,6 +64,8 @@ class Traceable(nn.Module):
             graph = Subgraph(nodes, features, [block] * needs.hops)
             graph = self.shape.plain_batch(graph, (nodes >= num_nodes).long(), 2)
             vars(graph).update(own)
+            if isinstance(encoder, Spreading):
+                graph.nodes = pad(given["labelled"], (0, _SPARE), value=-1)
             return encoder(graph)
 
         output = self.task.predictions(outputs(self.encoder))
