@@ -112,7 +112,7 @@ def predict_many(file: Path, count: int, folder: Path) -> None:
     """The molecules of `file` are repeated, and the zoo reads each repeat anew."""
     table, run, many = pd.read_csv(file), folder / "molecules", folder / "many.csv"
     table["length"] = table["smiles"].str.len()
-    data = {"file": table, "smiles": "smiles", "target": "length"}
+    data = {"file": table, "smiles": "smiles", "target": "length", "detailed_atoms": False}
     zoo.fit("GIN", data, trainer={"max_epochs": 1}, run_dir=run, quiet=True)
     harness.print_header("`zoo predict`", "molecules", "seconds", "peak GB")
     for size in (count // 10, count):
