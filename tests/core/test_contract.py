@@ -1,5 +1,7 @@
 """What holds for every registered model."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -101,8 +103,8 @@ def assert_keeps_the_contract(cls, data, task, **options):
     assert model.task.monitor in trainer.callback_metrics
     # A baseline's only weight is the best constant, which is 0 here. test_baselines.py has more.
     for name, value in [] if issubclass(cls, DirectModel) else model.named_parameters():
-        # Along a link to one row, HGT's attention is 1 whatever its scores.
-        idle = model.spec.schema and {"key", "query", "prior"} & set(name.split("."))
+        # An order has one user, who gets all of HGT's attention. A user's orders must compete.
+        idle = model.spec.schema and re.match(r"encoder\.layers\.\d\.0\.(key|query|prior)", name)
         assert idle or not value.equal(before[name]), f"{name} did not learn"
     (metrics,) = trainer.test(model, datamodule=data, verbose=False)
     # A probe needs labels, which two kinds of node lack here.
