@@ -29,9 +29,9 @@ def with_types(
     if fitted is not None and not fitted.relation_names:
         return replace(graph, edge_type=None, relation_names=None, inverse_types=None)
     types, names = graph.edge_type, graph.relation_names
-    count = int(types.max(initial=-1)) + 1 if names is None else len(names)
     if types.shape != graph.edges.shape[1:] or types.dtype.kind not in "iu":
         raise UsageError(f"edge_type needs an integer for each of {graph.edges.shape[1]:,} edges.")
+    count = int(types.max(initial=0)) + 1 if names is None else len(names)
     if count > MAX_RELATIONS:
         raise UsageError(
             f"The edges have {count:,} relations, and the limit is {MAX_RELATIONS:,}. A relation "

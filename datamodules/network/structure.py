@@ -172,4 +172,5 @@ class Network(Structure):
         weights = "; repeats add up, and the heavier direction counts"
         apart = "; a model that reads edge features merges only equal, opposite ones"
         note += weights if adjacency.weight is not None else ""
+        note += "; a model that reads relations keeps them apart" if self.relation_names else ""
         return [note + (apart if self.num_edge_features else "")]

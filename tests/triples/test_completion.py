@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import zoo
-from datamodules import Synthetic, Triples, UsageError
+from datamodules import Synthetic, TableGraph, Triples, UsageError
 from datamodules.batching.batch import Batch
 from zoo.outputs import triples as ranking
 from zoo.registry import DECODERS
@@ -173,6 +173,14 @@ def test_a_query_that_has_no_answer_is_refused(row, message, trained):
     Path("q.csv").write_text(f"head,relation,tail\n,lives_in,Ashby\n{row}\n")
     with pytest.raises(UsageError, match=f"row 3.*{message}"):
         zoo.predict(trained[0], pairs="q.csv")
+
+
+def test_a_relation_that_training_ignored_answers_no_query():
+    model = zoo.models.DistMult(hidden=2)
+    data = model.attach(TableGraph(FACTS, task="completion", ignore_relations="lives_in"))
+    query = pd.DataFrame([[None, "lives_in", "Ashby"]], columns=COLUMNS)
+    with pytest.raises(UsageError, match="'lives_in' is no relation"):
+        model.task.table(data, model.embed(data), pairs=query)
 
 
 def test_numbered_queries_without_a_header_are_refused_if_either_end_could_be_meant():

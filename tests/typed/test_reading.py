@@ -71,6 +71,18 @@ def test_relations_and_vectors_are_found_by_name_in_new_data():
     assert not np.allclose(scores(edges.assign(relation="rents")), before)
 
 
+def test_a_no_break_space_makes_no_other_relation():
+    edges, nodes = tables()
+    edges["relation"] = ["lives\N{NO-BREAK SPACE}in", *["lives in"] * (len(edges) - 1)]
+    assert TableGraph(edges, nodes, "y").spec.relation_names == ["lives in"]
+
+
+def test_unsigned_edge_types_are_read():
+    edges, types = torch.tensor([[0, 1, 2], [1, 2, 3]]), torch.tensor([0, 255, 1]).byte()
+    data = Data(torch.eye(20), edges, y=torch.arange(20) % 2, edge_type=types)
+    assert len(PyGDataset(data).spec.relation_names) == 256
+
+
 def test_a_relation_that_leads_to_the_class_is_refused_until_it_is_settled():
     edges, nodes = tables()
     telling = pd.DataFrame({"head": "club " + nodes["y"], "relation": "has", "tail": nodes["id"]})
@@ -123,7 +135,7 @@ def test_graphs_that_differ_only_in_their_edge_types_are_told_apart():
 
 @pytest.mark.parametrize(
     ("types", "message"),
-    [([0.5, 1, 1], "an integer for each"), ([0, -1, 1], "outside 0 to 1"), ([0, 1], "the shape")],
+    [([np.nan, 1, 1], "an integer for"), ([0, -1, 1], "outside 0 to 1"), ([0, 1], "the shape")],
 )
 def test_wrong_edge_types_are_named(types, message):
     edges = torch.tensor([[0, 1, 2], [1, 2, 3]])

@@ -29,6 +29,9 @@ class Facts:
         self.triples, rows = triples, triples.data.dataset.rows
         self.ids = rows.own_ids.cast(pa.string()) if rows.ids is None else rows.ids
         self.entities = IdIndex(self.ids)
+        self.relations = pa.array(triples.data.spec.relation_names or ["link"])
+        # An ignored relation keeps its name, but its vector has learnt nothing.
+        self.learnt = np.unique(triples.parts.train[:, 2])
         self.answers = Answers(triples.queries(triples.edges), len(self.ids))
         keys = self._keys(np.concatenate(triples.parts))
         order = keys.argsort(kind="stable")
@@ -51,25 +54,24 @@ def completion_table(
 ) -> pa.Table:
     """A row for each whole triple of `source`, and `top_k` for each with an empty end."""
     triples, ids = facts.triples, facts.ids
-    data, count = triples.data, min(top_k or DEFAULT_TOP_K, len(vectors))
-    names = pa.array(data.spec.relation_names or ["link"])
-    asked = _read(source, getattr(data, "dialect", Dialect()), facts.entities, names)
+    asked, count = _read(source, facts), min(top_k or DEFAULT_TOP_K, len(vectors))
     is_open = asked.min(axis=1) < 0
     if is_open.sum() * count > MAX_ROWS:
         raise UsageError(f"The answers exceed the limit of {MAX_ROWS:,} rows. Lower --top_k.")
     # Each query has a row of `count` places, and a whole triple fills only its first.
     scores = np.full((len(asked), count), -np.inf, vectors.numpy().dtype)
     ends = np.zeros(scores.shape, np.int64)
-    queries = triples.queries(asked)[np.arange(len(asked)) + len(asked) * (asked[:, 0] < 0)]
-    score, places = scorer(decoder, vectors), np.flatnonzero(is_open)
-    for some, known in facts.answers.blocks(queries[places]):
-        block, (mine, places) = score(some), np.split(places, [len(some)])
+    for_tails, for_heads = np.split(triples.queries(asked), 2)
+    queries = np.where(asked[:, :1] < 0, for_heads, for_tails)
+    score, waiting = scorer(decoder, vectors), np.flatnonzero(is_open)
+    for some, known in facts.answers.blocks(queries[waiting]):
+        block, (rows, waiting) = score(some), np.split(waiting, [len(some)])
         block[known] = -torch.inf
-        scores[mine], ends[mine] = block.topk(count)
+        scores[rows], ends[rows] = block.topk(count)
     scores[~is_open, 0] = decoder.of_triples(vectors, torch.from_numpy(asked[~is_open]))
     row, rank = np.nonzero(scores != -np.inf)
     answered, was_given = np.where(asked[row] < 0, ends[row, rank, None], asked[row]), ~is_open[row]
-    texts = ids.take(answered[:, 0]), names.take(answered[:, 2]), ids.take(answered[:, 1])
+    texts = ids.take(answered[:, 0]), facts.relations.take(answered[:, 2]), ids.take(answered[:, 1])
     return pa.table(
         dict(zip(TRIPLE, texts, strict=True))
         | {"predicted": pa.array(np.where(asked[row, 0] < 0, "head", "tail"), mask=was_given)}
@@ -78,24 +80,28 @@ def completion_table(
     )
 
 
-def _read(source: Any, dialect: Dialect, entities: IdIndex, names: pa.Array) -> np.ndarray:
+def _read(source: Any, facts: Facts) -> np.ndarray:
     """Rows of head, tail and relation, with -1 for the end that is asked for."""
     if isinstance(source, str | os.PathLike):
         existing_file(source, "--pairs")
+    names = facts.relations
     try:
         table, places = _laid_out(read_table(source, "triples", Dialect()), names)
-    except UsageError:
+    except UsageError:  # It may need the delimiter or the encoding of the training files.
+        dialect = getattr(facts.triples.data, "dialect", Dialect())
         table, places = _laid_out(read_table(source, "triples", dialect), names)
     asked = np.full((len(table), 3), -1)
-    for side, place in zip((0, 2, 1), places, strict=True):
+    for end, place in enumerate(places[::2]):
         if place is not None:
-            column, known = table.column(place), IdIndex(names) if side == 2 else entities
-            asked[:, side] = known.find(column.text.fill_null("").to_pylist())
-            empty = (as_mask(column.values.is_null()) | among(column.text, ["?"])) & (side < 2)
-            noun = "relation" if side == 2 else "entity"
-            column.refuse((asked[:, side] < 0) & ~empty, f"is no {noun} of the training triples.")
+            column = table.column(place)
+            asked[:, end] = facts.entities.find(column.text.fill_null("").to_pylist())
+            empty = as_mask(column.values.is_null()) | among(column.text, ["?"])
+            column.refuse((asked[:, end] < 0) & ~empty, "is no entity of the training triples.")
     assert places[1] is not None
-    table.column(places[1]).refuse(asked[:, :2].max(axis=1) < 0, f"has neither end. {_FORM}")
+    column = table.column(places[1])
+    asked[:, 2] = IdIndex(names).find(column.text.fill_null("").to_pylist())
+    column.refuse(~np.isin(asked[:, 2], facts.learnt), "is no relation of the training triples.")
+    column.refuse(asked[:, :2].max(axis=1) < 0, f"has neither end. {_FORM}")
     return asked
 
 

@@ -140,7 +140,8 @@ def edge_list(
         span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
         notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
     if (relations := columns.pop("relation", None)) is not None:
-        relations = replace(relations, values=notation.labels(relations))
+        spaced = pc.replace_substring(notation.labels(relations), "\N{NO-BREAK SPACE}", " ")
+        relations = replace(relations, values=spaced)
         relations.refuse(as_mask(relations.values.is_null()), "is empty. Name a relation.")
         notes.append(f"  typed by column {quoted(relations.name)}")
     if remembered.source and any(table.find(n) is table.numbered(n) is None for n in features):
