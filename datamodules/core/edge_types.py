@@ -45,14 +45,15 @@ def with_types(
         graph = graph.with_edges(~np.isin(names, ignored)[types])
     if fitted is not None:
         return _as_fitted(graph, names, fitted, accept_unknown)
-    for name in sorted(set(ignored) - set(names)):
-        hint = did_you_mean(name, names)
-        raise UsageError(f"--data.ignore_relations: there is no relation {name!r}. {hint}")
+    if missing := sorted(set(ignored) - set(names)):
+        hint = did_you_mean(missing[0], names)
+        raise UsageError(f"--data.ignore_relations: there is no relation {missing[0]!r}. {hint}")
     if not graph.edges.size:
-        raise UsageError("No edge is left that has a relation, so there is none to learn.")
+        raise UsageError("The graph has no edge left, so no relation can be learnt.")
     inverses = graph.inverse_types or _inverses(graph, count)
-    note = f"Relations: {count:,} ({', '.join(names[:3])}{', ...' * (count > 3)})"
-    notes = graph.notes and [*graph.notes, note + f", {len(ignored)} left out" * bool(ignored)]
+    note = f"Relations: {count:,} ({', '.join(names[:3])}{', ...' if count > 3 else ''})"
+    note += f", {len(ignored)} left out" if ignored else ""
+    notes = [*graph.notes, note] if graph.notes else []
     return replace(graph, relation_names=names, inverse_types=inverses, notes=notes)
 
 
@@ -74,6 +75,7 @@ def _as_fitted(graph: Graph, names: list[str], fitted: GraphSpec, accept_unknown
 
 
 def _inverses(graph: Graph, count: int) -> list[int]:
+    """Two relations mirror each other if their edges' hashes, one's turned round, sum alike."""
     assert graph.edge_type is not None
     src, dst = graph.edges.astype(np.uint64)
     along, against = np.zeros((2, count), np.uint64)
@@ -84,7 +86,9 @@ def _inverses(graph: Graph, count: int) -> list[int]:
         if inverses[relation] >= 0:
             continue
         mirrors = np.flatnonzero((along == against[relation]) & (along > 0)).tolist()
-        other = next((each for each in mirrors if inverses[each] < 0), len(inverses))
-        inverses += [-1] * (other == len(inverses))
-        inverses[relation], inverses[other] = other, relation
+        if free := [each for each in mirrors if inverses[each] < 0]:
+            inverses[relation], inverses[free[0]] = free[0], relation
+        else:
+            inverses[relation] = len(inverses)
+            inverses.append(relation)
     return inverses

@@ -22,9 +22,11 @@ PARTS = Split._fields
 
 @dataclass
 class KnowledgeGraph(Graph):
-    """Attributes:
-    given: For `val` or `test`, its triples, which are no edges. Any other part is drawn from those.
-    unseen: How many more it has, whose entities or relation are not in the graph.
+    """A graph whose validation or test triples may be given apart from its edges.
+
+    Attributes:
+        given: The triples of `val` or `test`. A part that is missing is drawn from the edges.
+        unseen: How many more each part has, with an entity or a relation that the graph lacks.
     """
 
     given: dict[str, np.ndarray] = field(default_factory=dict)
@@ -40,7 +42,7 @@ def distinct(triples: np.ndarray, priority: np.ndarray | None = None) -> np.ndar
 class HeldOutTriples(NodePairs):
     """An item is a query's two entities, then any sampled ones.
 
-    Its target is its relation and, in training, whether that never leads an entity to itself.
+    Its target is its relation and, in training, 1 if that never joins an entity to itself.
 
     Attributes:
         edges: The graph's edges as triples, with those that are drawn for validation or the test.
@@ -60,7 +62,7 @@ class HeldOutTriples(NodePairs):
         super().__init__(data)
         graph = data.graph
         given, self.unseen = getattr(graph, "given", {}), getattr(graph, "unseen", {})
-        self.num_relations = len(graph.relation_names or "-")
+        self.num_relations = len(graph.relation_names or ()) or 1
         types = np.zeros_like(graph.edges[0]) if graph.edge_type is None else graph.edge_type
         self.edges = np.column_stack([*graph.edges, types]).astype(np.int64)
         part = self._drawn([stage not in given for stage in PARTS[1:]])
@@ -87,19 +89,19 @@ class HeldOutTriples(NodePairs):
         # An edge that the graph lists again, or turned round as a mirror, would give itself away.
         turned = edges[:, [1, 0, 2]]
         turned[:, 2] = np.array(data.graph.inverse_types or [0])[edges[:, 2]]
-        is_first = (edges[:, 2] < turned[:, 2]) | (
-            (edges[:, 2] == turned[:, 2]) & (edges[:, 0] < edges[:, 1])
-        )
+        symmetric = edges[:, 2] == turned[:, 2]
+        is_first = np.where(symmetric, edges[:, 0] < edges[:, 1], edges[:, 2] < turned[:, 2])
         either = np.where(is_first[:, None], edges, turned)
         facts, fact_of = np.unique(either, axis=0, return_inverse=True)
+        fact_of = fact_of.ravel()
         if data.graph.edge_part is not None:
-            fact_of = fact_of.ravel()
             return given_parts(data.graph, np.arange(len(edges)), fact_of).clip(0)[fact_of]
         sizes = data.val_size * wanted[0], data.test_size * wanted[1]
         num_val, num_test = held_out_counts(*sizes, len(facts))
         order = np.random.default_rng(data.split_seed + data.split_index).permutation(len(facts))
-        named = facts[order] + [0, 0, self.num_nodes]
-        spare = np.delete(order, np.unique(named, return_index=True)[1] // 3)
+        # Training keeps the first fact that mentions each entity or relation.
+        mentions = facts[order] + [0, 0, self.num_nodes]
+        spare = np.delete(order, np.unique(mentions, return_index=True)[1] // 3)
         if len(spare) < num_val + num_test:
             raise UsageError(
                 f"Each entity and relation keeps a triple for training, which leaves "
@@ -108,7 +110,7 @@ class HeldOutTriples(NodePairs):
             )
         part = np.zeros(len(facts), np.int8)
         part[spare[len(spare) - num_val - num_test :]] = np.repeat([1, 2], [num_val, num_test])
-        return part[fact_of.ravel()]
+        return part[fact_of]
 
     def split(self, rows: Split) -> Split:
         return self.parts
@@ -140,7 +142,7 @@ class HeldOutTriples(NodePairs):
 
     def draw(self, units: np.ndarray, rng: np.random.Generator) -> Items:
         queries = self.trained[units]
-        each = -(-self.data.negatives // len(units)) * self.sampled
+        each = -(-self.data.negatives // len(units)) if self.sampled else 0
         others = self.random_nodes(len(units) * each, rng).reshape(len(units), each)
         target = np.column_stack([queries[:, 2], self._has_no_loop[queries[:, 2]]])
         return Items(np.hstack([queries[:, :2], others]), target)

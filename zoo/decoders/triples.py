@@ -27,7 +27,7 @@ class TripleDecoder(Decoder):
                 f"The decoder {type(self).__name__} scores triples. Use --data Triples, or "
                 "--data.task completion."
             )
-        self.relations = nn.Parameter(self.first_relations(2 * len(spec.relation_names or "-")))
+        self.relations = nn.Parameter(self.first_relations(2 * (len(spec.relation_names) or 1)))
         return needs
 
     def first_relations(self, count: int) -> Tensor:

@@ -19,7 +19,7 @@ class RGCN(StackedModel):
     """Relational GCN: each relation, in each direction, has weights of its own.
 
     Args:
-        bases: Make each relation's weights a mix of this many shared ones. By default none are.
+        bases: Make each relation's weights a mix of this many shared matrices. 0 shares none.
         aggregator: What sums up a node's neighbours of one relation: mean, another name from
             `zoo list aggregators`, or a class path.
         aggregator_args: Arguments for the aggregator's constructor.
@@ -62,5 +62,5 @@ class RGCN(StackedModel):
         aggregate = Adapter(build(self._aggregator, in_width, in_width, args))
         width, bases = aggregate.measure_width(in_width), self.settings["bases"]
         check_size([max(self._types, bases) * width, out_width])
-        kind = {Mean: "mean", Sum: "sum"}.get(self._aggregator)
-        return RelationalConv(in_width, out_width, self._types, bases, aggregate, width, kind)
+        reduction = {Mean: "mean", Sum: "sum"}.get(self._aggregator)
+        return RelationalConv(in_width, out_width, self._types, bases, aggregate, width, reduction)

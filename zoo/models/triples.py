@@ -8,7 +8,7 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import check_range
-from zoo.decoders.triples import TransE as Distance
+from zoo.decoders.triples import TransE as DistanceDecoder
 from zoo.models.stacked import MAX_WIDTH
 from zoo.module import GraphModule
 from zoo.nn.lookup import Lookup
@@ -59,8 +59,8 @@ class TripleModel(GraphModule):
         return name if other.lower() == cls.decoder else f"{name}({other})"
 
     def suggested(self, spec: GraphSpec) -> Values:
-        if self._task_method and issubclass(self._task_method.cls, Distance):
-            return {"lr": 0.5, "penalty": 1e-4}  # Only long vectors make a distance decide much.
+        if self._task_method and issubclass(self._task_method.cls, DistanceDecoder):
+            return {"lr": 0.5, "penalty": 1e-4}  # Distances differ enough only if vectors can grow.
         triples = cast(int, spec.preprocessing.get("triples", 10 * spec.num_nodes))
         return {"penalty": round(min(max(0.25 * spec.num_nodes / triples, 0.005), 0.1), 4)}
 

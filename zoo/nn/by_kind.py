@@ -24,9 +24,11 @@ def takes_dictionaries(module: nn.Module, arguments: set[str], spec: GraphSpec) 
 
 
 class ByKind:
-    """Args:
-    types: How many types of message the module knows.
-    own_columns: Whether `x` is the features, so that each kind gets only its own.
+    """Calls a module with a block's nodes split by kind and its edges by relation.
+
+    Args:
+        types: How many types of message the module knows.
+        own_columns: Whether `x` is the features, so that each kind gets only its own.
     """
 
     def __init__(self, module: nn.Module, spec: GraphSpec, types: int, own_columns: bool) -> None:
@@ -71,10 +73,8 @@ class ByKind:
         for number, (src, name, dst) in self.relations:
             own = ends[:, types == number]
             # A trial graph's types are drawn without regard to the kinds.
-            fits = (kinds[own[0]] == self.names.index(src)) & (
-                kinds[own[1]] == self.names.index(dst)
-            )
-            edges[src, name, dst] = place[own[:, fits]]
+            wanted = own.new_tensor([[self.names.index(src)], [self.names.index(dst)]])
+            edges[src, name, dst] = place[own[:, (kinds[own] == wanted).all(0)]]
         return nodes, edges
 
 
@@ -93,6 +93,5 @@ def known_types(module: nn.Module, spec: GraphSpec, told: bool) -> int:
             f"{type(module).__name__} has num_relations={room}, but the graph has "
             f"{len(spec.relation_names)}, and {spec.num_edge_types} with their inverses."
         )
-    if told if room is None else room >= spec.num_edge_types:
-        return spec.num_edge_types
-    return len(spec.relation_names) or 1
+    with_inverses = told if room is None else room >= spec.num_edge_types
+    return spec.num_edge_types if with_inverses else len(spec.relation_names) or 1

@@ -27,7 +27,7 @@ class RelationalConv(Layer):
     Args:
         types: How many types of message there are, or 0 if the edges have none.
         aggregate: Gives a row of `width` for each destination of a block.
-        kind: `mean` or `sum`, if it is no more than that.
+        reduction: `mean` or `sum` if `aggregate` does just that, so its result can be kept.
     """
 
     def __init__(
@@ -38,14 +38,12 @@ class RelationalConv(Layer):
         bases: int | None,
         aggregate: nn.Module,
         width: int,
-        kind: str | None,
+        reduction: str | None,
     ) -> None:
         super().__init__()
-        self.aggregate, self.kind, self.uses_edge_types = aggregate, kind, types > 0
+        self.aggregate, self.reduction, self.uses_edge_types = aggregate, reduction, types > 0
         self.weight = _matrices(bases or types or 1, width, out_width)
-        self.mix = None
-        if bases:
-            self.mix = nn.Parameter(torch.randn(types or 1, bases) / bases**0.5)
+        self.mix = nn.Parameter(torch.randn(types or 1, bases) / bases**0.5) if bases else None
         self.root = Linear(in_width, out_width)
 
     def forward(self, x: Rows, block: Block) -> Tensor:
@@ -53,8 +51,8 @@ class RelationalConv(Layer):
         weight: Tensor = self.weight
         if self.mix is not None:
             weight = (self.mix @ weight.flatten(1)).view(-1, *weight.shape[1:])
-        if self.kind and block.reused and is_constant(x):
-            heard = propagation(groups.block, self.kind).dense_product(x)
+        if self.reduction and block.reused and is_constant(x):
+            heard = propagation(groups.block, self.reduction).dense_product(x)
         else:
             heard = self.aggregate(x, groups.block)
         total = groups.total(groups.product(heard, weight))
@@ -96,18 +94,18 @@ class TypedAttention(Layer):
         self.output = KindLinear(kinds, out_width, out_width)
         self.gate = nn.Parameter(torch.zeros(kinds, 1)) if in_width == out_width else None
         if self.gate is not None:
-            # It starts by passing the neighbours' vectors on unchanged, which a few labels need.
+            # With few labels, it learns best if it starts by passing vectors on unchanged.
             for each in (self.sent.weight[:, :, out_width:], self.value, self.output.weight):
                 each.data[:] = torch.eye(each.shape[-1])
 
     def forward(self, x: Rows, block: Block) -> Tensor:
-        x, groups, heads = dense(x), groups_of(block, self.uses_edge_types), self.key.shape[1:3]
+        x, groups, by_head = dense(x), groups_of(block, self.uses_edge_types), self.key.shape[1:3]
         own, edges = first_rows(x, block.num_dst), groups.block
         # A type's matrices act on each group's query and on its sum, and not on each edge.
-        to_keys = self.key.transpose(2, 3) * self.prior / heads[1] ** 0.5
+        to_keys = self.key.transpose(2, 3) * self.prior / by_head[1] ** 0.5
         query = groups.product(groups.of_destinations(self.query(own, block)), to_keys)
-        key, value = gather(self.sent(x, block), edges.cols).unflatten(1, (2, *heads)).unbind(1)
-        score = widened(gather(query, edges.rows).unflatten(1, heads) * key).sum(2)
+        key, value = gather(self.sent(x, block), edges.cols).unflatten(1, (2, *by_head)).unbind(1)
+        score = widened(gather(query, edges.rows).unflatten(1, by_head) * key).sum(2)
         receivers = groups.of_destinations(torch.arange(block.num_dst, device=x.device))
         share = _softmax(score, edges.weight, receivers[edges.rows], block.num_dst)
         sums = sum_rows((share[:, :, None] * value).flatten(1), edges.rows, edges.num_dst)

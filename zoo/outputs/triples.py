@@ -69,8 +69,8 @@ def filtered_ranks(
 @kernel()
 def _mean_ranks(scores: np.ndarray, own: np.ndarray, rivals: np.ndarray, ranks: np.ndarray) -> None:
     for i in range(len(scores)):
-        row, counts, score, halves = scores[i], rivals[i], own[i], 0
+        row, is_rival, score, halves = scores[i], rivals[i], own[i], 0
         for j in range(len(row)):
             # A rival that is ahead costs two halves, and so does any NaN. A tie costs one.
-            halves += counts[j] * (2 - (row[j] < score) - (row[j] <= score))
+            halves += is_rival[j] * (2 - (row[j] < score) - (row[j] <= score))
         ranks[i] = 1 + halves / 2

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +24,9 @@ from zoo.tasks.base import Metric, Task
 #: Past this many scores, each epoch ranks a fixed sample of the validation triples.
 MAX_VALIDATION_SCORES = 2**30
 MIN_SAMPLE = 1000
-#: A query's own entity is the likeliest wrong answer. So it is a rival in every step, and starts
-#: ahead by this much where the relation has no loop.
+#: The entity that a query names is its likeliest wrong answer. So that entity is a rival in every
+#: step, with this much added to its score if the relation never joins an entity to itself.
 OWN_MARGIN = 1.0
-_answers: WeakKeyDictionary[HeldOutTriples, Answers] = WeakKeyDictionary()
 
 
 def _hits(places: int) -> Metric:
@@ -98,13 +96,13 @@ class Completion(Task):
         ends, others = output.index_select(0, index.T.flatten()).split([2 * count, len(drawn)])
         heads, tails = ends.chunk(2)
         queries, least = decoder.ask(heads, relations), torch.finfo(output.dtype).min
-        own, loop = (decoder.score_pairs(queries, end).view(-1, 1) for end in (tails, heads))
-        loop = (loop + margin).masked_fill(index[:, :1] == index[:, 1:2], least)
+        answer, own = (decoder.score_pairs(queries, end).view(-1, 1) for end in (tails, heads))
+        own = (own + margin).masked_fill(index[:, :1] == index[:, 1:2], least)
         logits = decoder.score_all(queries, others).to(output.dtype)
         counted = (drawn == index[:, :1]) | (drawn == index[:, 1:2])
         rest = logits.masked_fill(counted, least).logsumexp(1, keepdim=True)
         rest = rest + math.log(self.spec.num_nodes / len(drawn))
-        scores = torch.cat([own, loop, rest], 1).log_softmax(1)[:, 0]
+        scores = torch.cat([answer, own, rest], 1).log_softmax(1)[:, 0]
         return scores, decoder.sizes(ends).view(2, count).sum(0)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
@@ -133,16 +131,15 @@ class Completion(Task):
         share = len(held) / (len(held) + unseen)
         if unseen:
             self._remarks["unseen"] = (
-                "An unseen triple has an entity or a relation that training lacks. It is one of "
-                "the triples, and counts as a miss at both ends."
+                "Unseen triples have an entity or a relation that training lacks. They are "
+                "included in the triples above, each as a miss at both ends."
             )
         most = max(MIN_SAMPLE, MAX_VALIDATION_SCORES // (2 * triples.num_nodes))
         if stage == "val" and len(held) > most:
             self._remarks[stage] = f"The val ranks are those of a fixed sample of {most:,} triples."
             held = np.random.default_rng(0).choice(held, most, replace=False)
-        if triples not in _answers:
-            _answers[triples] = Answers(triples.queries(triples.known), triples.num_nodes)
-        ranks, losses = filtered_ranks(score, triples.queries(held), _answers[triples])
+        answers = Answers(triples.queries(triples.known), triples.num_nodes)
+        ranks, losses = filtered_ranks(score, triples.queries(held), answers)
         gains = {"mrr": 1 / ranks} | {f"hits@{places}": ranks <= places for places in (1, 3, 10)}
         found = {name: float(share * each.mean()) for name, each in gains.items()}
         return {"loss": float(losses.mean())} | found

@@ -54,6 +54,7 @@ def read_hetero(
             f"has {', '.join(data.node_types)}."
         )
     counts = [count_of(data, each) for each in names]
+    # The target and the split are read from the first kind, as if it were a graph without edges.
     first, own = data[names[0]], Data(edge_index=np.zeros((2, 0), np.int64), num_nodes=counts[0])
     own.update({key: first[key] for key in MASKS if key in first} | {"y": first.get(name)})
     graph = graph_from_pyg(own, split_index, None, module._target_wants, fitted, published=True)
@@ -62,8 +63,9 @@ def read_hetero(
 
     given = {each: _x(data, each) for each in names if "x" in data[each]}
     widths = [given[each].shape[1] if each in given else 0 for each in names]
-    for each, width, then in zip(names, widths, fitted.kinds["widths"] if fitted else widths):  # noqa: B905
-        if width != then:
+    sizes = list(zip(names, counts, widths, strict=True))
+    for number, (each, _, width) in enumerate(sizes):
+        if fitted and width != (then := fitted.kinds["widths"][number]):
             raise UsageError(f"{each}.x had {then} features in training, and here has {width}.")
     scalings: dict[str, Scaling] = state.get("scalings") or {
         each: fit_scaling(module.scaling, x, train if each == kind else train[:0])
@@ -71,7 +73,7 @@ def read_hetero(
     }
     blocks = [
         apply_scaling(scalings[each], given[each]) if each in given else np.zeros((count, 0))
-        for each, count in zip(names, counts, strict=True)
+        for each, count, _ in sizes
     ]
     node_type = np.repeat(np.arange(len(names)), counts)
     of_kind = scipy.sparse.eye_array(len(names), format="csr")[node_type]
@@ -85,7 +87,6 @@ def read_hetero(
         gap = -1 if graph.target.dtype.kind == "i" else np.nan
         rest = np.full((sum(counts[1:]), *graph.target.shape[1:]), gap, graph.target.dtype)
         graph.target = np.concatenate([graph.target, rest])
-    sizes = list(zip(names, counts, widths, strict=True))
     shown = (f"{count:,} {each} ({width or 'no'} features)" for each, count, width in sizes)
     sources = [f"{each}.x{i}" for each, _, width in sizes for i in range(width)]
     triples = list(map(list, relations))
@@ -154,7 +155,7 @@ def ends_of(data: Any, relation: tuple[str, str, str]) -> np.ndarray:
 
 
 def check_used(data: Any, target: str | None, trained: bool) -> None:
-    """Refuse the numbers for each node or edge that no model would read, but for ids and labels."""
+    """Refuse attributes of nodes or edges that no model would read, other than ids and labels."""
     counts = {each: count_of(data, each) for each in data.node_types}
     counts |= {each: np.shape(data[each].edge_index)[1] for each in data.edge_types}
     unused = [

@@ -115,7 +115,7 @@ class Triples(GraphDataModule):
         notes.append(f"{sizes} and {counted(graph.edges.shape[1], 'triple')} in --data.train")
         for number, stage in enumerate(PARTS):
             if count := repeated[number]:
-                where = "this part" + " or an earlier one" * (number > 0)
+                where = "this part or an earlier one" if number else "this part"
                 notes.append(f"  {stage}: left out {counted(count, 'triple')} already in {where}")
             if number and ((own := part == number).any() or count):
                 graph.given[stage], graph.unseen[stage] = triples[own & seen], (own & ~seen).sum()
@@ -171,7 +171,7 @@ def _with_parts(table: Table, places: list[int], number: int) -> tuple[Table, np
 def _numbered(
     text: pa.Array, trained: np.ndarray, learnt: Sequence[str] = ()
 ) -> tuple[np.ndarray, pa.Array]:
-    """Each cell's number, and the names of training after any `learnt`. Others count on."""
+    """Each cell's number, and the names: `learnt`, then training's. Others get higher numbers."""
     names = pc.unique(text.filter(trained)).sort()
     if learnt:
         names = pc.unique(pa.concat_arrays([pa.array(learnt), names]))
