@@ -46,7 +46,7 @@ def new(cls, **options):
 @pytest.mark.parametrize("fanout", [None, [3, 2]], ids=["whole", "sampled"])
 @pytest.mark.parametrize(("cls", "task"), [(cls, task) for cls in CLASSES for task in cls.tasks])
 def test_every_model_does_every_task_it_supports(cls, task, fanout):
-    if fanout and cls.__name__ == "GPS":
+    if fanout and (cls.__name__ == "GPS" or issubclass(cls, Recommender)):
         with pytest.raises(UsageError, match="cannot be sampled"):
             quiet_trainer().fit(new(cls), datamodule=Synthetic(ROWS, task=task, fanout=fanout))
         return

@@ -98,6 +98,8 @@ class Recommender(DirectModel):
         return self.scorer(moment, self.encoder.chosen)
 
     def check_can_train(self, datamodule: GraphDataModule) -> None:
+        if datamodule.fanout and not self.is_compared:
+            raise UsageError(f"{self.shown_name} cannot be sampled. Leave --data.fanout out.")
         if datamodule.inductive:
             raise UsageError(f"{self.shown_name} hides no nodes. Leave --data.inductive out.")
         if self.hparams.get("half_life") is not None and not datamodule.rounds.timed:

@@ -24,6 +24,8 @@ from zoo.values import SearchSpace
 EASE_ITEMS = 4000
 #: The trees learn from at most so many lists, and are validated on half as many.
 MAX_LISTS = 6000
+#: With fewer lists of users without history to learn from, such users get the popular list.
+MIN_NEWCOMERS = 100
 #: Validation follows each stage of so many trees. After `_PATIENCE` without gain, growing stops.
 _STAGE, _PATIENCE = 20, 3
 #: Candidates score more than this, and the other items at most this.
@@ -165,6 +167,8 @@ class Reranker(Recommender):
             if len(rows):
                 moves = forest.predict(table, num_threads=tree_threads())
                 scores[rows, items] = _FLOOR + np.exp(_start(table) + moves)
+            if not settings["ranks_newcomers"] and len(new := np.flatnonzero(some.sizes == 0)):
+                scores[new] = popular(moment, settings["parts"]["Popular"])(some.take(new))
             return scores
 
         return score
@@ -189,6 +193,8 @@ class Reranker(Recommender):
         }
         # Without validation, the latest round of training takes its place.
         training = rounds("train")[: None if set(choosing) & set(rounds("val")) else -1]
+        newcomers = sum(int(np.sum(each.past.sizes[each.users] == 0)) for each in training)
+        alone["ranks_newcomers"] = newcomers >= MIN_NEWCOMERS
         learnt = _examples(training, alone, MAX_LISTS)
         if learnt is None or (checked := _examples(choosing, alone, MAX_LISTS // 2)) is None:
             return alone
