@@ -8,7 +8,11 @@ from pathlib import Path
 import duckdb
 import pytest
 
-LONGEST = ("test_notebook.py", "test_docs.py", "test_processes.py")
+from tests import forked
+
+# The first mostly waits, which leaves a core to the checks that CI starts beside the tests.
+LONGEST = ["test_wandb_server.py", "test_notebook.py", "test_docs.py", "test_processes.py"]
+LONGEST += ["test_export.py", "test_matrix.py", "test_contract.py"]
 MIRROR = os.environ.get("ZOO_DATA_MIRROR")
 if MIRROR and "://" not in MIRROR:
     MIRROR = os.environ["ZOO_DATA_MIRROR"] = str(Path(MIRROR).resolve())
@@ -48,7 +52,8 @@ def pytest_collection():
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    places = {name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -98,10 +103,8 @@ def mirror():
 @pytest.fixture
 def warm_workers(monkeypatch):
     """Workers fork from one process that has imported torch, where each would take seconds to."""
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["zoo.experiments.bench"])
-        monkeypatch.setattr(multiprocessing, "get_context", lambda _=None: context)
+    context = forked.context()
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _=None: context)
 
 
 @pytest.fixture

@@ -1,11 +1,8 @@
 """Every shape of data against every command. A cell works, or one of two tables lists it."""
 
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +13,7 @@ import torch
 from torch_geometric.data import Data
 
 import zoo
+from tests.forked import in_two_processes
 
 ROOT = Path(__file__).parents[1]
 TABLES = ROOT / "tests/fixtures/release-0.2/first"
@@ -284,28 +282,15 @@ def test_a_cell_works_or_is_refused_on_principle(shape, check, cli, shared):
 
 @pytest.fixture(scope="module")
 def by_two_processes(tmp_path_factory):
-    """One job trains and predicts for every shape, to pay for one start-up."""
+    """One job trains and predicts for every shape."""
     folder, commands = tmp_path_factory.mktemp("two"), []
     for name, shape in SHAPES.items():
         commands += [
             ["fit", *MODEL, *shape.flags, "--trainer.max_epochs=4", f"--run_dir={name}"],
             ["predict", f"--ckpt_path={name}", f"--output={name}.csv", "--trainer.accelerator=cpu"],
         ]
-    script = f"""import torch
-from zoo.cli import main
-for command in {commands!r}:
-    assert main([*command, "--trainer.devices=2"]) == 0, command
-    torch.distributed.barrier()  # The first process may still be writing the checkpoint.
-"""
-    (folder / "job.py").write_text(script)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}", "job.py"]
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(torchrun, cwd=folder, env=env, capture_output=True, timeout=400)
-    assert done.returncode == 0, done.stderr.decode()
+    with chdir(folder):
+        in_two_processes(*commands)
     return folder
 
 

@@ -3,8 +3,6 @@
 import copy
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +19,7 @@ import zoo
 from datamodules import Database, UsageError
 from datamodules.batching.batch import Needs
 from datamodules.relational.tables import paths
+from tests.forked import in_two_processes
 from tests.runs.support import epochs, read, result
 from zoo.models import GAT, GCN, GraphSAGE, Trees
 from zoo.tracking.diagnostics import diagnose
@@ -308,8 +307,8 @@ def test_two_processes_train_the_model_of_one(cli):
     fit = ["fit", *DATA, "--model=GraphSAGE", "--model.dropout=0", "--model.optimizer=SGD"]
     fit += [*epochs(1), "--trainer.accelerator=cpu"]
     cli(*fit, "--run_dir=one")
-    command = [sys.executable, "-m", "zoo", *fit, "--trainer.devices=2", "--run_dir=two"]
-    subprocess.run(command, check=True, timeout=200)
+    in_two_processes([*fit, "--run_dir=two"])
+    assert result("two")["processes"] == 2
     one, two = (read(f"{run}/last.ckpt")["state_dict"] for run in ("one", "two"))
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
     assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)

@@ -1,9 +1,6 @@
 """A question through every command, with its baseline and its refit."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import zoo
+from tests.forked import in_two_processes
 from tests.tracking.test_wandb import private_client, read_back  # noqa: F401
 
 RULE = "the same as the last window"
@@ -136,16 +134,12 @@ def test_wandb_gets_the_baseline(cli, kind, monkeypatch):
 
 
 def test_two_processes_answer_as_one_does(cli):
-    """One command for the amount and one for the refit of a yes or no, as start-ups are slow."""
     net = ["--model=GraphSAGE", "--model.hidden=8", "--model.dropout=0", "--model.norm=layer"]
     net += ["--trainer.max_epochs=2", "--trainer.accelerator=cpu"]
     cli("fit", *net, *shop("buys"), "--run_dir=buys")
-    env = os.environ | {"PYTHONPATH": str(Path(zoo.__file__).parents[1])}
     for name, flags in {"spends": [*net, *shop("spends")], "refit": ["--refit=buys"]}.items():
         cli("fit", *flags, f"--run_dir={name}-1")
-        job = [sys.executable, "-m", "zoo", "fit", *flags, f"--run_dir={name}-2"]
-        done = subprocess.run([*job, "--trainer.devices=2"], env=env, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
+        in_two_processes(["fit", *flags, f"--run_dir={name}-2"])
         one, two = (zoo.Run(f"{name}-{count}") for count in (1, 2))
         assert two.result["processes"] == 2
         assert two.metrics == pytest.approx(one.metrics, rel=1e-2, abs=1e-2)

@@ -1,8 +1,6 @@
 """Every command on many graphs, through the real CLI."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,7 @@ import torch
 
 import zoo
 from datamodules import TableGraph
+from tests.forked import in_two_processes
 from tests.graphs.support import TABLES, graphs, write_tables
 from tests.graphs.test_reading import SMILES
 from tests.runs.support import assert_same_run, epochs, read, result
@@ -107,8 +106,8 @@ def test_two_processes_train_the_model_of_one(cli):
     fit = ["fit", *SMALL, *CLASSES, "--model.norm=layer", "--model.dropout=0", *epochs(2)]
     fit += ["--model.optimizer=SGD", "--data.batch_size=23", "--trainer.accelerator=cpu"]
     cli(*fit, "--run_dir=one")
-    command = [sys.executable, "-m", "zoo", *fit, "--trainer.devices=2", "--run_dir=two"]
-    subprocess.run(command, check=True, timeout=200)
+    in_two_processes([*fit, "--run_dir=two"])
+    assert result("two")["processes"] == 2
     one, two = (read(f"{run}/last.ckpt")["state_dict"] for run in ("one", "two"))
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
     assert result("one")["metrics"] == pytest.approx(result("two")["metrics"], abs=1e-3)

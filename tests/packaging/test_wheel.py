@@ -98,5 +98,6 @@ def test_everything_that_is_imported_is_declared():
                 imported.add(node.module.partition(".")[0])
     providers = metadata.packages_distributions()
     assert "torch" in imported
-    for name in imported - own - sys.stdlib_module_names:
-        assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
+    others = imported - own - sys.stdlib_module_names
+    sources = {name: map(canonicalize_name, providers.get(name, [name])) for name in others}
+    assert {name for name in others if declared.isdisjoint(sources[name])} == set()

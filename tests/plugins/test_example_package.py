@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.forked import in_another_process
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "zoo-example-plugin"
 QUICK = ("--trainer.max_epochs", "15", "--run_dir", "run")
 
@@ -48,9 +50,9 @@ def test_list_names_the_provider(python):
     assert provided == {"gated", "SimpleGIN", "Cliques", "focal"}
 
 
-def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, cli):
+def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, site, cli):
     model = ("--model", "GraphSAGE", "--model.aggregator", "gated")
-    python("-m", "zoo", "fit", *model, "--data", "KarateClub", *QUICK)
+    in_another_process(["fit", *model, "--data", "KarateClub", *QUICK], path=[site])
     python("-m", "zoo", "test", "--ckpt_path", "run", "--output", "again.json")
     trained = metrics("run/result.json")["test/loss"]
     assert metrics("again.json")["test/loss"] == pytest.approx(trained)
@@ -58,17 +60,16 @@ def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, cli)
     assert "pip install zoo-example-plugin" in error
 
 
-def test_the_model_learns_the_data_set(python, cli):
-    python(
-        "-m", "zoo", "fit", "--model", "simplegin", "--data", "cliques", "--data.size", "30", *QUICK
-    )
+def test_the_model_learns_the_data_set(site, cli):
+    fit = ["fit", "--model", "simplegin", "--data", "cliques", "--data.size", "30", *QUICK]
+    in_another_process(fit, path=[site])
     assert metrics("run/result.json")["test/acc"] > 0.9
     assert "pip install zoo-example-plugin" in cli("test", "--ckpt_path", "run", expect=2).stderr
 
 
-def test_the_task_ranks_a_benchmark_by_its_own_metric(python, cli):
+def test_the_task_ranks_a_benchmark_by_its_own_metric(site, cli):
     methods = ("--models", "MLP", "GCN", "--datasets", "Cliques", "--data.task", "focal")
-    python("-m", "zoo", "bench", *methods, "--seeds", "2", *QUICK[:2], "--output", "b")
+    in_another_process(["bench", *methods, "--seeds", 2, *QUICK[:2], "--output=b"], path=[site])
     runs, summary = pd.read_csv("b/results.csv"), pd.read_csv("b/summary.csv")
     means = runs.groupby("model")["test/worst_recall"].mean()
     assert summary["metric"].tolist() == ["test/worst_recall"] * 2

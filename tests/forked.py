@@ -1,0 +1,63 @@
+"""Runs `zoo` in other processes, which fork from one that has paid for the imports."""
+
+import multiprocessing
+import os
+import socket
+import sys
+
+
+def context():
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    found = multiprocessing.get_context("forkserver")
+    found.set_forkserver_preload(["zoo.experiments.bench"])
+    return found
+
+
+def in_another_process(*commands, path=()):
+    """`path` goes in front of its `sys.path`."""
+    _run([{}], commands, path)
+
+
+def in_two_processes(*commands):
+    """As torchrun would start them."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    job |= {"TORCHELASTIC_RUN_ID": "test", "GROUP_RANK": "0"}
+    job |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [job | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    _run(ranks, [[*command, "--trainer.devices=2"] for command in commands], ())
+
+
+def _run(environments, commands, path):
+    commands = [list(map(str, command)) for command in commands]
+    processes = [
+        context().Process(target=_main, args=({**os.environ, **own}, commands, path))
+        for own in environments
+    ]
+    for process in processes:
+        process.start()
+    try:
+        for process in processes:
+            process.join(300)
+        assert [process.exitcode for process in processes] == [0] * len(processes)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def _main(environment, commands, path):
+    import torch
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from zoo.cli import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    rank_zero_only.rank = int(environment.get("RANK", 0))  # Lightning read it on import.
+    sys.path[:0] = map(str, path)
+    for command in commands:
+        assert main(command) == 0, command
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()  # The first process may still be writing the checkpoint.
