@@ -1,8 +1,14 @@
 """`zoo serve`: a checkpoint's predictions over HTTP."""
 
+import ctypes
+import os
+import platform
+
 from zoo.cli.parser import checkpoint_parser
 from zoo.runs.libraries import load_libraries
 from zoo.serving import HOST, MAX_BYTES, PORT, TOKEN
+
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def main(args: list[str]) -> None:
@@ -15,6 +21,7 @@ def main(args: list[str]) -> None:
     add("--max_rows", type=int, metavar="N", help="the most ids, or rows of a table, in a request")
     add("--max_neighbourhood", type=int, metavar="N", help="the most edges or rows behind one")
     options, rest = parser.parse_known_args(args)
+    _use_one_heap()
     load_libraries()
 
     from datamodules.tables.intake import Limits
@@ -24,3 +31,10 @@ def main(args: list[str]) -> None:
     given = {"rows": options.max_rows, "neighbourhood": options.max_neighbourhood}
     limits = Limits(**{name: value for name, value in given.items() if value is not None})
     Server(flags, options.host, options.port, limits, options.max_bytes).wait()
+
+
+def _use_one_heap() -> None:
+    """Allocators keep freed memory for each thread, so the server would grow with each reload."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
