@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
 from torch import Tensor
 
 from datamodules.batching.batch import Block, Needs, Subgraph, as_tensor
 from datamodules.batching.sampler import Sampler, Seeds, stretches
 from datamodules.collection.graphs import GraphArrays
 from datamodules.collection.walk_encoding import return_probabilities
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features, Graph, with_columns
 from datamodules.core.parallel_edges import adjacency_of
 from datamodules.core.scaling import apply_scaling
 from datamodules.core.spec import GraphSpec, unscaled
@@ -105,11 +104,7 @@ class CollectionSampler(Sampler):
         adjacency = adjacency_of(union, self.spec.direction)
         features = apply_scaling(self.spec.scaling, union.features)
         if walk_steps:
-            returns = return_probabilities(adjacency, sizes, walk_steps)
-            if isinstance(features, np.ndarray):
-                features = np.hstack([features, returns])
-            else:
-                features = scipy.sparse.hstack([features, scipy.sparse.csr_array(returns)], "csr")
+            features = with_columns(features, return_probabilities(adjacency, sizes, walk_steps))
         if (
             union.edge_features is not None
             and union.num_edge_features == self.spec.num_edge_features

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features, Graph, as_dense
 from datamodules.core.input_hashes import INPUTS, left_behind
 from datamodules.core.spec import GraphSpec
 from datamodules.core.summary import Summary
@@ -88,7 +88,7 @@ def _of_features(features: Features) -> dict[str, Summary]:
     if width > _MAX_COLUMNS:
         filled = rows[rows != 0] if isinstance(rows, np.ndarray) else rows.data
         return {"x": of_numbers(filled if len(filled) else np.full(height and 1, np.nan))}
-    rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    rows = as_dense(rows)
     return {feature_name(index): of_numbers(column) for index, column in enumerate(rows.T)}
 
 

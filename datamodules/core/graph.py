@@ -19,6 +19,17 @@ MAX_EDGE_FEATURES = 1024
 _PER_EDGE = ("edge_weight", "edge_features", "edge_time", "edge_type", "edge_part")
 
 
+def as_dense(rows: Features) -> np.ndarray:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
+def with_columns(rows: Features, more: np.ndarray) -> Features:
+    """`rows` with `more` on their right. Sparse rows stay sparse."""
+    if isinstance(rows, np.ndarray):
+        return np.hstack([rows, more])
+    return scipy.sparse.hstack([rows, scipy.sparse.csr_array(more)], format="csr")
+
+
 class Split(NamedTuple):
     """Int64 node numbers of each part, sorted unless the order of the rows means nothing."""
 

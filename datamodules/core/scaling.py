@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from datamodules.core.graph import Features
+from datamodules.core.graph import Features, as_dense
 from datamodules.core.spec import Amount, Scaling
 from datamodules.core.tamed_scaling import apply_taming, fit_taming
 from datamodules.errors import UsageError
@@ -44,7 +44,7 @@ def apply_scaling(scaling: Scaling, rows: Features) -> Features:
         return apply_taming(scaling, rows)
     if method == "standard":
         if scaling["mean"] is not None:
-            rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+            rows = as_dense(rows)
             rows = rows - np.asarray(scaling["mean"], dtype=rows.dtype)
         factor = 1 / np.asarray(scaling["std"], dtype=rows.dtype)[None, :]
     else:

@@ -11,7 +11,7 @@ import scipy.sparse
 from datamodules.batching.batch import Needs
 from datamodules.batching.neighbours import choose_edges
 from datamodules.core.adjacency import Adjacency
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features, Graph, as_dense
 from datamodules.core.kernels import frozen, group_edges
 from datamodules.core.parallel_edges import adjacency_of
 from datamodules.core.spec import GraphSpec
@@ -183,7 +183,7 @@ class Neighbourhoods:
             counts[same] = self._neighbour_counts[nodes[same]]
             directed, anew = spec.direction != "undirected", np.isin(nodes, changed)
             profile = made_features.degree_profile(graph.edges, len(nodes), directed, counts=counts)
-            graph.features = _dense(graph.features)
+            graph.features = as_dense(graph.features)
             graph.features[anew] = made_features.from_degrees(profile[anew], self._plan).features
         adjacency = adjacency_of(graph, spec.direction)
         if self._degrees:
@@ -213,9 +213,5 @@ def _union(*parts: np.ndarray) -> np.ndarray:
 def _stacked(known: Features, new: Features) -> Features:
     dtype = np.float64 if known.dtype == np.float64 else np.float32
     if isinstance(known, np.ndarray):
-        return np.vstack([known, _dense(new)], dtype=dtype)
+        return np.vstack([known, as_dense(new)], dtype=dtype)
     return scipy.sparse.vstack([known, scipy.sparse.csr_array(new)], "csr", dtype)
-
-
-def _dense(rows: Features) -> np.ndarray:
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()

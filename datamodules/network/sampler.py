@@ -23,7 +23,7 @@ from datamodules.batching.sampler import (
 )
 from datamodules.core import kernels
 from datamodules.core.adjacency import Adjacency
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features, Graph, with_columns
 from datamodules.core.parallel_edges import upward_types
 from datamodules.core.scaling import apply_scaling
 from datamodules.core.spec import Scaling
@@ -224,9 +224,9 @@ class NetworkSampler(Sampler):
             degrees = as_tensor(self.adjacency.degree_table[nodes].astype(rows.dtype))
             # An edge without a weight weighs 1.
             degrees = degrees.repeat(1, 4 // degrees.shape[1])
-            rows = _joined(rows, tame_degrees(degrees, needs.degree_inputs).numpy())
+            rows = with_columns(rows, tame_degrees(degrees, needs.degree_inputs).numpy())
         if events:
-            rows = _joined(rows, events.activity(nodes).astype(rows.dtype))
+            rows = with_columns(rows, events.activity(nodes).astype(rows.dtype))
         if needs.adjacency_rows:
             joined = [self._matrix[nodes], scipy.sparse.csr_array(rows)]
             rows = scipy.sparse.hstack(joined, format="csr")
@@ -267,9 +267,3 @@ class NetworkSampler(Sampler):
     @cached_property
     def _matrix(self) -> scipy.sparse.csr_array:
         return self.adjacency.matrix()
-
-
-def _joined(rows: Features, more: np.ndarray) -> Features:
-    if isinstance(rows, np.ndarray):
-        return np.hstack([rows, more])
-    return scipy.sparse.hstack([rows, scipy.sparse.csr_array(more)], format="csr")

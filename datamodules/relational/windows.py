@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.core.compiling import kernel
-from datamodules.core.graph import Features
+from datamodules.core.graph import Features, as_dense
 from datamodules.core.kernels import frozen
 from datamodules.core.spec import History, Measure, RelationalSpec
 from datamodules.relational.tables import Links, RelatedTables, ends_before
@@ -133,8 +133,8 @@ def running_totals(history: History, table: Features, links: Links) -> np.ndarra
     """Row `n + 1` has the measures, and then their gaps, summed up to link `n` of its owner."""
     measures = history["measures"]
     gapped = [index for index, each in enumerate(measures) if each["gap"] >= 0]
-    chosen = table[:, [m["feature"] for m in measures] + [measures[n]["gap"] for n in gapped]]
-    chosen = chosen if isinstance(chosen, np.ndarray) else chosen.toarray()
+    places = [m["feature"] for m in measures] + [measures[n]["gap"] for n in gapped]
+    chosen = as_dense(table[:, places])
     totals = np.zeros((len(links.rows) + 1, chosen.shape[1]))
     totals[1:] = chosen[links.rows]
     for index, each in enumerate(measures):

@@ -16,7 +16,7 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.core.drift import spread_out
 from datamodules.core.edge_types import with_types
-from datamodules.core.graph import Features, Graph
+from datamodules.core.graph import Features, Graph, as_dense
 from datamodules.errors import UsageError
 from datamodules.network import made_features
 from datamodules.network.neighbourhood import Additions, Neighbourhoods
@@ -280,8 +280,7 @@ class NetworkIntake(Intake):
         return read_vectors(table, "edge_attr", names)
 
     def node_example(self, kind: int) -> dict[str, Any]:
-        row = self.rows.features[[0]]
-        row = row if isinstance(row, np.ndarray) else row.toarray()
+        row = as_dense(self.rows.features[[0]])
         x = {} if self.rows.featureless else {"x": row[0].astype(float).tolist()}
         return x | ({} if self.graph.node_type is None else {"node_type": 0})
 

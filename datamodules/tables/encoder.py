@@ -10,7 +10,7 @@ import scipy.sparse
 from pydantic import Field
 
 from datamodules.core import drift
-from datamodules.core.graph import Features
+from datamodules.core.graph import Features, as_dense
 from datamodules.core.record import Record
 from datamodules.core.summary import Summary
 from datamodules.errors import UsageError
@@ -58,7 +58,7 @@ class Encoded:
         check_memory(size, f"{width:,} features for {height:,} {rows}", remedy)
         if sparse:
             return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, self.blocks)), "csr")
-        return np.hstack([b if isinstance(b, np.ndarray) else b.toarray() for b in self.blocks])
+        return np.hstack([as_dense(b) for b in self.blocks])
 
 
 class TableEncoder(Record):

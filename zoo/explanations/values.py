@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.core.graph import Features
+from datamodules.core.graph import Features, as_dense
 from datamodules.core.standardising import MAX_DEVIATIONS
 from datamodules.tables.columns.times import shown_time
 
@@ -32,8 +32,7 @@ class Values:
         column: Any = self._columns.get(name) if self._columns else raw
         if column is None or column["kind"] in ("text", "vector"):
             return "", None
-        block = rows[:, places]
-        block = block if isinstance(block, np.ndarray) else block.toarray()
+        block = as_dense(rows[:, places])
         first, kind = block[0].astype(float), column["kind"]
         if kind == "categorical":
             return [*column["categories"], "empty"][first.argmax()] if first.any() else "", None

@@ -18,12 +18,12 @@ from datamodules.storage.addresses import scrubbed
 from datamodules.tables.intake import Limits
 from zoo.config.flags import Flag, split, take_value
 from zoo.config.python_messages import errors_in_python
+from zoo.outputs.links import DEFAULT_TOP_K
 from zoo.runs.library_noise import without_noise
 from zoo.runs.predicting import load_responder
 from zoo.storage.checkpoint import locate
 
 PREDICT, TOP_K = "/predict", "/top_k"
-_DEFAULT_K = 10
 # How long a reload waits for the old run's last requests, so that it can free that run.
 _DRAIN_SECONDS = 10
 
@@ -53,7 +53,7 @@ class Loaded:
 
     def answer(self, path: str, request: Mapping[str, Any]) -> list[dict[str, Any]]:
         if path == TOP_K:
-            request = {"top_k": _DEFAULT_K} | {
+            request = {"top_k": DEFAULT_TOP_K} | {
                 "top_k" if name == "k" else name: x for name, x in request.items() if x is not None
             }
         with errors_in_python():
