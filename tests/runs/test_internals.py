@@ -1,5 +1,6 @@
 """Each private part of Lightning and jsonargparse that the zoo leans on still does its job."""
 
+import inspect
 import re
 import signal
 import subprocess
@@ -114,3 +115,39 @@ def test_the_parser_tells_its_flags_and_their_types():
     parser.add_argument("--model.hidden", type=list[int] | None, default=[3])
     action = internals.parser_actions(parser)["model.hidden"]
     assert (internals.type_hint(action), action.default) == (list[int] | None, [3])
+
+
+@pytest.mark.parametrize("profiler", [None, "simple"])
+def test_lighter_hooks_are_the_same_hooks_without_the_inspection(profiler, monkeypatch):
+    class Validated(Line):
+        def validation_step(self, batch, batch_idx):
+            self.seen.append(batch_idx)
+
+    def fit(lighten, epochs):
+        hooks, inspected, callback, model = [], [], Callback(), Validated()
+        for name in filter(re.compile("on_").match, dir(Callback)):
+            setattr(callback, name, lambda *_, name=name: hooks.append(name))
+        trainer = plain(max_epochs=epochs, callbacks=[callback], profiler=profiler)
+        lighten(trainer)
+        with monkeypatch.context() as patch:
+            for name in ("getfullargspec", "signature"):
+                real = getattr(inspect, name)
+                patch.setattr(inspect, name, lambda f, real=real: inspected.append(f) or real(f))
+            trainer.fit(model, BATCHES, BATCHES)
+        return (hooks, model.seen), len(inspected), trainer.profiler
+
+    usual, short = fit(id, 3)[0], fit(internals.lighten_hooks, 1)[1]
+    light, inspections, used = fit(internals.lighten_hooks, 3)
+    assert light == usual and 0 < inspections <= short
+    if profiler:
+        assert len(used.recorded_durations["run_training_batch"]) == 9
+
+
+def test_a_model_that_notes_its_hooks_quickly_can_still_log():
+    class Logging(internals.QuickHooks, Line):
+        def on_train_epoch_end(self):
+            self.log("weight", self.weight.sum())
+
+    trainer = plain(max_epochs=1)
+    trainer.fit(Logging(), BATCHES)
+    assert trainer.callback_metrics["weight"] == pytest.approx(0.7)

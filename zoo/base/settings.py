@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule
 
 from datamodules.base import GraphDataModule
 from datamodules.core.spec import GraphSpec
@@ -16,7 +15,7 @@ from zoo.training import internals
 from zoo.values import Defaults, SearchSpace, Values
 
 
-class Settings(LightningModule):
+class Settings(internals.QuickHooks):
     #: The tasks that the model supports, with any that extend them.
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression", "embedding", "link")
     #: The task to take when the user names none, if not the one that suits the target.

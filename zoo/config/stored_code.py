@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from datamodules.sources.pyg.module import PyGDataset
 from zoo.config.lightning_cli import ZooCLI, type_name
 from zoo.storage.arguments import is_stand_in
 from zoo.storage.named_code import Named, named_code
@@ -22,6 +21,8 @@ _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unuse
 
 def suspects(values: Mapping[str, Any], cli: ZooCLI) -> Iterator[Named]:
     """What these stored values name, or would build without an import."""
+    from datamodules.sources.pyg.module import PyGDataset  # With it come the readers of tables.
+
     from_pyg = isinstance(data := cli.datamodule_class, type) and issubclass(data, PyGDataset)
     for flag, value in values.items():
         if not value or is_stand_in(value):

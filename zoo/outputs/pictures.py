@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import numpy as np
-from scipy.stats import rankdata
 
 #: More points than this are sampled down.
 MAX_POINTS = 3_000
@@ -137,6 +136,8 @@ def by_degree(degrees: np.ndarray, errors: np.ndarray, measure: str) -> Picture:
 
 def misranked(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """For each positive, the share of negatives that outscore it. The mean is 1 − AUROC."""
+    from scipy.stats import rankdata
+
     below = rankdata(scores)[positive] - rankdata(scores[positive])
     return 1 - below / (~positive).sum() if not positive.all() else np.zeros(len(scores))
 

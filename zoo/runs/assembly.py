@@ -68,6 +68,7 @@ def assemble(
     devices.free_memory()
     processes.check_strategy(trainer)
     internals.leave_signals_alone(trainer)
+    internals.lighten_hooks(trainer)
     internals.print_profile(trainer)
     model.learns = learns
     if checkpoint is not None:

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from functools import cache
 from importlib import metadata
 
 import torch
@@ -12,6 +13,8 @@ from datamodules.base import GraphDataModule
 from zoo.module import GraphModule
 from zoo.registry import DATA, MODELS
 from zoo.storage.records import FORMAT_VERSION, Description, Metrics
+
+_version = cache(metadata.version)
 
 
 def evaluate(
@@ -57,6 +60,6 @@ def describe(
         "versions": {
             "zoo": zoo.__version__,
             "python": platform.python_version(),
-            **{name: metadata.version(name) for name in ("torch", "lightning", "torch-geometric")},
+            **{name: _version(name) for name in ("torch", "lightning", "torch-geometric")},
         },
     }

@@ -12,7 +12,6 @@ from datamodules.collection.sampler import CollectionSampler
 from datamodules.core.graph import Graph
 from datamodules.core.spec import GraphSpec, unscaled
 from datamodules.errors import UsageError
-from zoo.aggregators.readout import Readout
 from zoo.nn import Encoder
 from zoo.nn.foreign import copy_of, describe
 from zoo.registry import AGGREGATORS
@@ -27,8 +26,10 @@ class Pooling(NamedTuple):
     readout: str = "sum"
     arguments: dict[str, Any] | None = None
 
-    def around(self, nodes: Encoder, spec: GraphSpec, out_width: int, name: str) -> Readout:
+    def around(self, nodes: Encoder, spec: GraphSpec, out_width: int, name: str) -> Encoder:
         """`name` is the model's."""
+        from zoo.aggregators.readout import Readout  # It imports PyG, which few runs need.
+
         aggregator = AGGREGATORS.load(self.readout)
         encoder = Readout(nodes, aggregator, self.arguments or {}, spec, out_width)
         encoder.foreign |= not aggregator.__module__.startswith("zoo.")
@@ -39,7 +40,7 @@ class Pooling(NamedTuple):
         return encoder
 
 
-def _mixes_graphs(encoder: Readout, spec: GraphSpec) -> str:
+def _mixes_graphs(encoder: Encoder, spec: GraphSpec) -> str:
     sampler = _trial_graphs(spec)
     with probing():
         trial = shaken(copy_of(encoder).to("cpu", torch.float32).eval())

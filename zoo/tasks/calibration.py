@@ -4,8 +4,6 @@ import math
 from typing import TypedDict
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 from torch import Tensor
 
 from zoo.outputs.pictures import sample
@@ -53,6 +51,9 @@ def fit_temperature(
     There are `offsets` only after training with class weights, whose shift they take out. Platt's
     soft targets and a weak prior keep the fit moderate on few nodes, or on nodes all got right.
     """
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
     width = scores.shape[1]
     rows = sample(len(scores), max(2_000, _MAX_SCORES // width))
     scores, count = scores[rows].astype(np.float64), len(rows)

@@ -2,13 +2,51 @@
 mend. tests/runs/test_internals.py fails when one of them changes."""
 
 import sys
+from contextlib import nullcontext
+from functools import cache, lru_cache
 from pathlib import Path
 from subprocess import Popen
+from types import MethodType
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer, loops
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+
+
+class QuickHooks(LightningModule):
+    """Lightning notes each hook's name here, and torch would check whether that is a weight."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+
+def lighten_hooks(trainer: Any) -> None:
+    """Spare the work around Lightning's hooks, which costs as much as a small graph's step.
+
+    It would start a generator for each hook although nothing is profiled, and read the same
+    methods' signatures in every step and every validation.
+    """
+    if type(trainer.profiler) is PassThroughProfiler:
+        vars(trainer.profiler)["profile"] = nullcontext
+    for module in (loops.training_epoch_loop, loops.evaluation_loop, loops.utilities):
+        vars(module)["is_param_in_hook_signature"] = _has_parameter
+    loop = trainer.fit_loop.epoch_loop.val_loop
+    loop._verify_dataloader_idx_requirement = cache(loop._verify_dataloader_idx_requirement)
+
+
+_function_has_parameter = lru_cache(is_param_in_hook_signature)
+
+
+def _has_parameter(hook: Any, *args: Any, **kwargs: Any) -> bool:
+    if type(hook) is MethodType:  # Its function answers alike, and keeps no model alive.
+        return _function_has_parameter(hook.__func__, *args, **kwargs)
+    return is_param_in_hook_signature(hook, *args, **kwargs)
 
 
 def trainer_of(module: LightningModule) -> Any:
