@@ -20,17 +20,25 @@ def in_another_process(*commands, path=()):
 
 
 def in_two_processes(*commands):
-    """As torchrun would start them."""
+    in_job(1, 2, *commands)
+
+
+def in_job(machines, devices, *commands, expect=None):
+    """As torchrun would start them. `expect` has each process's exit status, if not 0."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    job |= {"TORCHELASTIC_RUN_ID": "test", "GROUP_RANK": "0"}
-    job |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    ranks = [job | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
-    _run(ranks, [[*command, "--trainer.devices=2"] for command in commands], ())
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1]}
+    job |= {"TORCHELASTIC_RUN_ID": "test"}
+    job |= {"WORLD_SIZE": machines * devices, "LOCAL_WORLD_SIZE": devices}
+    ranks = [
+        job | {"RANK": rank, "GROUP_RANK": rank // devices, "LOCAL_RANK": rank % devices}
+        for rank in range(machines * devices)
+    ]
+    counts = [f"--trainer.devices={devices}", f"--trainer.num_nodes={machines}"]
+    _run(ranks, [[*command, *counts] for command in commands], (), expect)
 
 
-def _run(environments, commands, path):
+def _run(environments, commands, path, expect=None):
     commands = [list(map(str, command)) for command in commands]
     processes = [
         context().Process(target=_main, args=({**os.environ, **own}, commands, path))
@@ -41,7 +49,7 @@ def _run(environments, commands, path):
     try:
         for process in processes:
             process.join(300)
-        assert [process.exitcode for process in processes] == [0] * len(processes)
+        assert [process.exitcode for process in processes] == (expect or [0] * len(processes))
     finally:
         for process in processes:
             process.kill()
@@ -54,10 +62,12 @@ def _main(environment, commands, path):
     from zoo.cli import main
 
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update({name: str(value) for name, value in environment.items()})
     rank_zero_only.rank = int(environment.get("RANK", 0))  # Lightning read it on import.
     sys.path[:0] = map(str, path)
     for command in commands:
-        assert main(command) == 0, command
+        if status := main(command):
+            print(command, file=sys.stderr)
+            sys.exit(status)
         if torch.distributed.is_initialized():
             torch.distributed.barrier()  # The first process may still be writing the checkpoint.

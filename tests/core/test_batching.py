@@ -29,7 +29,7 @@ from tests.core.graphs import (
 )
 from zoo.models.direct import DirectModel
 from zoo.ops import propagation
-from zoo.training import layerwise
+from zoo.training import layerwise, machine
 
 OPTIONS = {
     "GCN": [
@@ -101,7 +101,7 @@ def test_pruned_and_unlimited_batches_equal_the_whole_graph(name, options, fanou
 @pytest.mark.parametrize("spill_share", [0.25, 0])
 def test_layer_by_layer_inference_is_exact(name, options, spill_share, monkeypatch):
     monkeypatch.setattr(layerwise, "CPU_CHUNK_VALUES", 200)
-    monkeypatch.setattr(layerwise, "SPILL_SHARE", spill_share)
+    monkeypatch.setattr(machine, "SPILL_SHARE", spill_share)
     graph = make_graph(40, 70, weighted=name != "GraphSAGE")
     whole, sampled = Given(graph), Given(graph, fanout=[1])
     model = built(name, whole, **options)

@@ -1,6 +1,6 @@
 """The one place with step logic: training, evaluation and prediction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -25,10 +26,11 @@ from zoo.storage.records import Start
 from zoo.training import accumulation, internals, optimizers
 from zoo.training.distributed import (
     collect_rows,
-    gather_rows,
+    refusing_together,
     touch_every_weight,
 )
 from zoo.training.layerwise import layer_by_layer
+from zoo.training.machine import ALONE, Machine
 
 Output = Literal["predictions", "vectors", "table"]
 
@@ -46,6 +48,8 @@ class Steps(Building):
     start: Start | None
     _training_losses: list[Tensor]
     _watched: set[str]
+    #: How many processes are running the present code in step.
+    _in_step = 1
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters())}]
@@ -90,10 +94,20 @@ class Steps(Building):
     def output_of(self, encoder: Encoder, batch: Batch, embed: bool = False) -> Tensor:
         """The same of any encoder that reads this model's batches."""
         if isinstance(batch.graph, Layerwise):
-            output = layer_by_layer(encoder, batch.graph, self.device, self.dtype, embed)
+            machine = Machine.of(self.trainer) if self._in_step > 1 else ALONE
+            output = layer_by_layer(encoder, batch.graph, self.device, self.dtype, embed, machine)
         else:
             output = encoder(batch.graph, embed)
         return output if output.dtype == torch.float64 else output.float()
+
+    @contextmanager
+    def sharing_tables(self, trainer: Trainer) -> Iterator[None]:
+        """For work that every process of the job does in step. A callback may run on one alone."""
+        self._in_step = trainer.world_size
+        try:
+            yield
+        finally:
+            self._in_step = 1
 
     @property
     def has_doubt(self) -> bool:
@@ -210,31 +224,51 @@ class Steps(Building):
         return loss
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluate("val", batch)
+        with self.sharing_tables(self.trainer):
+            self._evaluate("val", batch)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluate("test", batch)
+        with self.sharing_tables(self.trainer):
+            self._evaluate("test", batch)
 
     def _evaluate(self, stage: str, batch: Batch) -> None:
-        """A stage is one batch per process, so its metrics are complete here."""
-        scores, target, weight = gather_rows(
-            self.trainer.world_size, batch, self.scores(batch), batch.target, batch.weight
-        )
-        fitting = self.trainer.state.fn == "fit"
-        task, data = self.task, self._datamodule().in_use
+        """A stage is one batch per process. The first one gets all scores, and measures them."""
+        trainer, task, data = self.trainer, self.task, self._datamodule().in_use
+        collect = partial(collect_rows, trainer.world_size, batch)
+        scores, target = collect(self.scores(batch)), collect(batch.target)
+        weight = None if batch.weight is None else collect(batch.weight)
+        fitting, metrics = trainer.state.fn == "fit", {}
         names = self._watched if fitting and self._watched else task.metrics
         with torch.autocast(self.device.type, enabled=False):
-            wanted = not fitting or task.calibration_changes(names)
-            if self.calibrates and stage == "val" and wanted:
-                task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
-            losses = task.losses(task.bare(scores), target)
-            loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
-            metrics = {"loss": self._finite("validation", loss) if fitting else loss}
-            metrics |= task.measure(scores, target, names)
-            metrics |= {} if fitting else task.totals(task.bare(scores), target)
+            with refusing_together(trainer.world_size):
+                if trainer.is_global_zero:
+                    metrics = self._measure(stage, scores, target, weight, names)
+            if trainer.world_size > 1:
+                metrics = {name: torch.as_tensor(value).cpu() for name, value in metrics.items()}
+                metrics, task.calibration = trainer.strategy.broadcast((metrics, task.calibration))
+            if fitting:
+                self._finite("validation", torch.as_tensor(metrics["loss"]))
             if set(names) - metrics.keys():
                 metrics |= task.measure_vectors(partial(self._scored_vectors, data), data, stage)
         self._log_stage(stage, metrics)
+
+    def _measure(
+        self,
+        stage: str,
+        scores: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        names: Collection[str],
+    ) -> dict[str, Tensor | float]:
+        task, data, fitting = self.task, self._datamodule().in_use, self.trainer.state.fn == "fit"
+        if self.calibrates and stage == "val" and (not fitting or task.calibration_changes(names)):
+            task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
+        losses = task.losses(task.bare(scores), target)
+        loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
+        if fitting and not loss.isfinite():
+            return {"loss": loss}  # The run ends here, and a metric might fail first.
+        metrics = {"loss": loss} | task.measure(scores, target, names)
+        return metrics if fitting else metrics | task.totals(task.bare(scores), target)
 
     def _log_stage(self, stage: str, values: Mapping[str, Tensor | float]) -> None:
         task, data = self.task, self._datamodule().in_use
@@ -265,5 +299,6 @@ class Steps(Building):
         return (output if wanted == "vectors" else self.task.predictions(output)).cpu()
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        rows = self.answer(batch, self.predicts)
+        with self.sharing_tables(self.trainer):
+            rows = self.answer(batch, self.predicts)
         return collect_rows(self.trainer.world_size, batch, rows)

@@ -54,7 +54,8 @@ class DirectModel(GraphModule):
             self.trainer.limit_train_batches = 1
 
     def loss(self, batch: Batch) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False), _in_single_precision():
+        exactly = torch.autocast(self.device.type, enabled=False)
+        with exactly, _in_single_precision(), self.sharing_tables(self.trainer):
             if self._labels is None:
                 self._labels = Labels(self.task, self._datamodule().in_use, "train")
                 self._labels.sampler = self._labels.data.training_sampler()

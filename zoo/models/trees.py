@@ -18,6 +18,7 @@ from zoo.nn.encoder import State
 from zoo.nn.offset import Offset
 from zoo.ops.backends import widened
 from zoo.tasks.labels import Labels
+from zoo.training.distributed import from_all
 from zoo.values import Defaults, SearchSpace, Values
 
 ROUNDS_PER_EPOCH = 10
@@ -179,7 +180,8 @@ class Trees(DirectModel):
         request, forest, last = batch.graph, self.encoder, self._validated
         if embed or self._labels is None or not isinstance(request, Layerwise):
             return super().forward(batch, embed)
-        if len(request.nodes) * forest.table_width > MAX_TABLE_VALUES:
+        # Processes that share their tables must take the same way.
+        if max(from_all(self._in_step, len(request.nodes))) * forest.table_width > MAX_TABLE_VALUES:
             return super().forward(batch)
         if last is None or last.request is not request:
             last = _Validated(request, super().forward(batch, embed=True))

@@ -16,7 +16,7 @@ from zoo.module import GraphModule
 from zoo.nn.region import Inputs, Region
 from zoo.outputs.pictures import sample
 from zoo.tasks import Task
-from zoo.training.distributed import gather_rows
+from zoo.training.distributed import collect_rows
 
 #: Of more training items than this, a fixed sample is scored.
 MAX_TRAINING_ITEMS = 10_000
@@ -55,12 +55,12 @@ def training_sample(
     try:
         batch = batch.to(device, model.dtype)
         with torch.no_grad():
-            with trainer.precision_plugin.test_step_context():
+            with trainer.precision_plugin.test_step_context(), model.sharing_tables(trainer):
                 scores = model.to(device).eval().scores(batch)
-            scores, target = gather_rows(trainer.world_size, batch, scores, batch.target)
+            parts = [collect_rows(trainer.world_size, batch, x) for x in (scores, batch.target)]
     finally:
         model.to(home)
-    return scores.cpu(), target.cpu()
+    return trainer.strategy.broadcast((parts[0].cpu(), parts[1].cpu()))
 
 
 def training_region(model: GraphModule, data: GraphDataModule) -> Region | None:

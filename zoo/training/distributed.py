@@ -24,27 +24,15 @@ def touch_every_weight(module: torch.nn.Module) -> Tensor | int:
     )
 
 
-def gather_rows(processes: int, batch: Batch, *parts: Tensor | None) -> tuple[Any, ...]:
-    """Every process's rows in order, less the stand-in of a process without a share."""
-    if processes == 1:
-        return parts
-    mine = [None if part is None else part.cpu() for part in parts]
-    shares = _from_all(processes, mine if batch.loss_scale else None)
-    return tuple(
-        None if part is None else torch.cat(column).to(part.device)
-        for part, column in zip(parts, zip(*shares, strict=True), strict=True)
-    )
-
-
 def collect_rows(processes: int, batch: Batch, rows: Tensor) -> Tensor:
-    """As `gather_rows` for rows on the host, but only the first process gets any.
+    """For the first process, everyone's rows in order, less the stand-ins for empty shares.
 
     NCCL passes everything through the GPUs, so the rows travel a few at a time.
     """
     if processes == 1:
         return rows
-    rows = rows if batch.loss_scale else rows[:0]
-    counts, is_first = _from_all(processes, len(rows)), torch.distributed.get_rank() == 0
+    device, rows = rows.device, (rows if batch.loss_scale else rows[:0]).cpu()
+    counts, is_first = from_all(processes, len(rows)), torch.distributed.get_rank() == 0
     row_bytes = max(1, rows.shape[1:].numel() * rows.element_size())
     step = max(1, STAGED_BYTES // (processes * row_bytes))
     collected = rows.new_empty(sum(counts) if is_first else 0, *rows.shape[1:])
@@ -56,7 +44,7 @@ def collect_rows(processes: int, batch: Batch, rows: Tensor) -> Tensor:
         if is_first:
             for share, part in zip(collected.split(counts), parts, strict=True):
                 share[start : start + step] = part
-    return collected
+    return collected.to(device)
 
 
 @contextmanager
@@ -69,11 +57,13 @@ def refusing_together(processes: int) -> Iterator[None]:
         if processes == 1:
             raise
         refusal = str(error)
-    if processes > 1 and (refusals := _from_all(processes, refusal)):
+    if refusals := from_all(processes, refusal):
         raise UsageError(refusals[0])
 
 
-def _from_all(processes: int, value: Any) -> list[Any]:
-    values: list[Any] = [None] * processes
-    torch.distributed.all_gather_object(values, value)
+def from_all(processes: int, value: Any) -> list[Any]:
+    """Each process's value, unless that is `None`."""
+    values = [value] * processes
+    if processes > 1:
+        torch.distributed.all_gather_object(values, value)
     return [value for value in values if value is not None]

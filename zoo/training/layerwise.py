@@ -1,7 +1,6 @@
 """Exact outputs for any number of nodes, one layer at a time in bounded memory."""
 
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,61 +12,57 @@ from datamodules.batching.sampler import Layerwise
 from datamodules.network.sampler import NetworkSampler
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.mixture import Mixture
+from zoo.training.machine import ALONE, SPILL_SHARE, Machine
 from zoo.training.memory import free_bytes, widest
 
 # Numbers gathered for one chunk. On a CPU they should stay in cache; an accelerator wants more.
 CPU_CHUNK_VALUES = 2**22
 ACCELERATOR_CHUNK_VALUES = 2**26
-# A layer's outputs go to a temporary file if they would take more of the free memory than this.
-SPILL_SHARE = 0.25
 
 
 class _Table:
     """Some nodes' states, kept on the host."""
 
-    def __init__(self, nodes: np.ndarray, chunks: Iterable[tuple[slice, State]]) -> None:
-        self.nodes = nodes
-        self.parts: list[Tensor | None] = []
-        for rows, state in chunks:
-            if not self.parts:
-                self.parts = [
-                    None if part is None else _allocate(len(nodes), part) for part in state
-                ]
-            for kept, part in zip(self.parts, state, strict=True):
-                if kept is not None and part is not None:
-                    kept[rows] = part
+    def __init__(self, nodes: np.ndarray, parts: dict[int, Tensor]) -> None:
+        self.nodes, self.parts = nodes, parts
         self._places: np.ndarray | None = None
 
     def take(self, part: int, nodes: np.ndarray, device: torch.device) -> Tensor | None:
         """`self.nodes` must be sorted, and include `nodes`."""
-        kept = self.parts[part]
-        if kept is None:
+        if part not in self.parts:
             return None
         if self.nodes[-1] >= len(self.nodes):
             if self._places is None:
                 self._places = np.empty(self.nodes[-1] + 1, dtype=np.int32)
                 self._places[self.nodes] = np.arange(len(self.nodes))
             nodes = self._places[nodes]
-        return kept.index_select(0, as_tensor(nodes)).to(device)
+        return self.parts[part].index_select(0, as_tensor(nodes)).to(device)
 
-
-def _allocate(height: int, like: Tensor) -> Tensor:
-    size = height * like.shape[1] * like.element_size()
-    if size <= SPILL_SHARE * free_bytes(torch.device("cpu")):
-        return torch.empty(height, like.shape[1], dtype=like.dtype)
-    with tempfile.TemporaryFile() as file:
-        mapped = np.memmap(file, dtype=np.uint8, mode="w+", shape=size)
-    return torch.from_numpy(mapped).view(like.dtype).view(height, -1)
+    def outputs(self, nodes: np.ndarray) -> Tensor:
+        """The first part's rows of `nodes`, which are not copied if they lie together."""
+        start = int(self.nodes.searchsorted(nodes[0]))
+        rows = slice(start, start + len(nodes))
+        if np.array_equal(self.nodes[rows], nodes):
+            return self.parts[0][rows]
+        return self.parts[0][as_tensor(self.nodes.searchsorted(nodes))]
 
 
 def layer_by_layer(
-    encoder: Encoder, request: Layerwise, device: torch.device, dtype: torch.dtype, embed: bool
+    encoder: Encoder,
+    request: Layerwise,
+    device: torch.device,
+    dtype: torch.dtype,
+    embed: bool,
+    machine: Machine = ALONE,
 ) -> Tensor:
-    """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`."""
+    """The requested nodes' outputs, on the host. Only chunks of the graph reach `device`.
+
+    The processes of a `machine` may request different nodes. They compute those of all together.
+    """
     if isinstance(encoder, Mixture):
 
         def run(member: Encoder, embed: bool) -> Tensor:
-            return layer_by_layer(member, request, device, dtype, embed)
+            return layer_by_layer(member, request, device, dtype, embed, machine)
 
         return encoder.mix(run, len(request.nodes), embed).cpu()
     sampler, needs, depth = request.sampler, encoder.needs, encoder.depth(embed)
@@ -80,7 +75,8 @@ def layer_by_layer(
             return _in_batches(encoder, request, width, device, dtype, embed)
         output = encoder(sampler.whole(needs).to(device, dtype), embed)
         return output.index_select(0, as_tensor(request.nodes).to(device)).cpu()
-    levels = sampler.levels(request.nodes, needs, depth)
+    wanted = request.nodes if machine is ALONE else machine.union(request.nodes, sampler.num_rows)
+    levels = sampler.levels(wanted, needs, depth)
     is_dense = isinstance(sampler.features, np.ndarray) or encoder.foreign
     dense_width = sampler.features.shape[1] if is_dense else 0
     values = CPU_CHUNK_VALUES if device.type == "cpu" else ACCELERATOR_CHUNK_VALUES
@@ -99,16 +95,18 @@ def layer_by_layer(
         return encoder.step(hop, h, carry, block.to(device, dtype))
 
     def compute(level: int, below: _Table | None) -> Iterator[tuple[slice, State]]:
-        for rows in sampler.chunks(levels[level], needs, size):
+        for rows in machine.share_of(sampler.chunks(levels[level], needs, size)):
             nodes = levels[level][rows]
             state = begin(nodes) if level == 0 else step(level - 1, nodes, below)
             yield rows, (encoder.end(*state, embed), None) if level == depth else state
 
     table = None
     for level in range(int(encoder.passes_input_through and depth > 0), depth + 1):
-        table = _Table(levels[level], compute(level, table))
-    assert table is not None and table.parts[0] is not None
-    return table.parts[0]
+        # The table below goes with the last chunk, so no process still has it at the next level.
+        chunks, table = compute(level, table), None
+        table = _Table(levels[level], machine.table(len(levels[level]), chunks, level == depth))
+    assert table is not None
+    return table.parts[0] if machine is ALONE else table.outputs(request.nodes)
 
 
 def _in_batches(
