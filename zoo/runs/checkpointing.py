@@ -138,6 +138,17 @@ class Checkpointer(Checkpoint):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._snapshot(trainer)
 
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Give the kept weights to the other processes, which have no snapshots.
+
+        Lightning sends only tensors, and only as a stage starts. That is enough for the tasks on
+        pairs, whose weights may be too large to send in one piece.
+        """
+        if trainer.world_size > 1 and not self._model.task.wants.pairs:
+            weights = trainer.strategy.broadcast(self.kept and self.kept["state_dict"])
+            if weights and not trainer.is_global_zero:
+                pl_module.load_state_dict(weights)
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: Snapshot
     ) -> None:
