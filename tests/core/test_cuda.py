@@ -1,6 +1,5 @@
 """CUDA against the CPU. These skip without a GPU; `python -m benchmarks.gpu` reports on them."""
 
-import copy
 import subprocess
 import sys
 
@@ -10,52 +9,33 @@ import torch
 
 import zoo
 from tests.core.graphs import Given, built, make_graph, training_batch
-from tests.core.steps import DROP_EDGES, STEPS, step_of
-from tests.runs.support import DATA, SAMPLED, SMALL, epochs, result
+from tests.core.steps import (
+    CASES,
+    PRECISIONS,
+    STEPS,
+    WAITING,
+    assert_a_step_is_the_cpus,
+    error,
+    run_of,
+    step_of,
+    table_options,
+)
+from tests.runs.support import SAMPLED, SMALL, epochs, result
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CUDA = torch.device("cuda", 0)
-#: The weights' type, autocast's type, and the error allowed, as a share of the CPU's result.
-PRECISIONS = {
-    "64-true": (torch.float64, None, 1e-6),
-    "32-true": (torch.float32, None, 1e-3),
-    "16-mixed": (torch.float32, torch.float16, 0.03),
-    "bf16-mixed": (torch.float32, torch.bfloat16, 0.1),
-    "bf16-true": (torch.bfloat16, None, 0.1),
-}
-
-
-def error(found, expected):
-    return ((found.cpu().double() - expected).norm() / expected.norm()).item()
-
-
-def outputs_and_gradients(model, batch, autocast=None):
-    batch = batch.to(model.device, model.dtype)
-    with torch.autocast(model.device.type, autocast, enabled=autocast is not None):
-        outputs, loss = model(batch), model.loss(batch)
-    # Lightning scales a float16 loss too, lest small gradients vanish.
-    gradients = torch.autograd.grad(256 * loss, list(model.parameters()), allow_unused=True)
-    dense = [each.to_dense().flatten() for each in gradients if each is not None]
-    return outputs.detach(), torch.cat(dense)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("fanout", [None, [3]], ids=["whole", "sampled"])
 @pytest.mark.parametrize("case", STEPS)
 def test_values_and_gradients_are_the_cpus(case, fanout, precision):
-    dtype, autocast, allowed = PRECISIONS[precision]
-    model, data = step_of(case, fanout=fanout)
-    batch = next(iter(data.train_dataloader()))
-    found = outputs_and_gradients(copy.deepcopy(model).to(CUDA, dtype), batch, autocast)
-    expected = outputs_and_gradients(model, batch)
-    assert error(found[0], expected[0]) < allowed
-    assert error(found[0][0], expected[0][0]) < allowed  # The hub, which the others would hide.
-    assert error(found[1], expected[1]) < allowed
+    assert_a_step_is_the_cpus(case, fanout, CUDA, precision)
 
 
 @pytest.mark.parametrize("fanout", [None, [3]], ids=["whole", "sampled"])
 @pytest.mark.parametrize(
-    "case", [case for case in STEPS if case not in ("PyG", "Module", *DROP_EDGES)]
+    "case", [case for case in STEPS if case not in ("PyG", "Module", *WAITING)]
 )
 def test_a_step_never_waits(case, fanout):
     model, data = step_of(case, fanout=fanout)
@@ -78,17 +58,30 @@ def test_an_lstm_reads_more_neighbours_than_cudnn_takes():
     assert error(model.to(CUDA).predict(data, probabilities=True), expected) < 0.01
 
 
-@pytest.mark.parametrize("name", ["GCN", "GAT", "GATv2", "Constant", "LabelPropagation", "Trees"])
-def test_a_bf16_run_resumes_and_predicts_as_on_the_cpu(name, cli):
-    gpu = ["--trainer.accelerator", "cuda", "--trainer.precision", "bf16-mixed"]
-    cli("fit", "--model", name, *DATA, *gpu, *epochs(3), "--run_dir", "run")
-    cli("fit", "--ckpt_path", "run", *epochs(5))
-    assert result("run")["device"] == "cuda"
-    cpu = ["--trainer.accelerator", "cpu", "--trainer.precision", "32-true"]
-    cli("predict", "--ckpt_path", "run", "--output", "cpu.csv", *cpu)
-    cli("predict", "--ckpt_path", "run", "--output", "gpu.csv", *gpu)
-    tables = (pd.read_csv(file).filter(like="prob_") for file in ("cpu.csv", "gpu.csv"))
-    pd.testing.assert_frame_equal(*tables, atol=0.05)
+@pytest.mark.parametrize(
+    ("fanout", "precision"), [(None, "bf16-mixed"), ([3], "16-mixed")], ids=["whole", "sampled"]
+)
+@pytest.mark.parametrize("case", CASES)
+def test_a_run_resumes_and_answers_as_on_the_cpu(case, fanout, precision):
+    data = CASES[case][2](fanout=fanout)
+    run = run_of(case, data, accelerator="cuda", precision=precision)
+    run = zoo.fit(data=data, ckpt_path=run.dir, trainer={"max_epochs": 2}, quiet=True)
+    assert run.result["device"] == "cuda"
+
+    def answers(accelerator, precision):
+        trainer = {"accelerator": accelerator, "precision": precision}
+        if (options := table_options(run.result["task"])) is None:
+            table = zoo.embed(run, data, trainer=trainer)
+        else:
+            table = zoo.predict(run, data, trainer=trainer, **options)
+        # Of a list only the scores count, since rounding may swap its items.
+        values = torch.tensor(table.select_dtypes("floating").fillna(0).to_numpy(float))
+        return values, zoo.test(run, data, trainer=trainer)
+
+    expected, metrics = answers("cpu", "64-true")
+    exact, found = answers("cuda", "64-true")
+    assert error(exact, expected) < 1e-4 and found == pytest.approx(metrics, rel=1e-3, abs=0.01)
+    assert error(answers("cuda", precision)[0], expected) < 0.1
 
 
 def test_finished_runs_hold_no_memory():

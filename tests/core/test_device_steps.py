@@ -1,8 +1,10 @@
 """What a step asks of an accelerator, seen on the CPU and on torch's meta device.
 
 Meta tensors have shapes but no values, so reading one on the host fails.
+`Simulated` gives them values.
 """
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -16,13 +18,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from datamodules import Synthetic
 from datamodules.batching.batch import Batch, Block, Needs
 from tests.core.graphs import Given, built, make_graph, training_batch
-from tests.core.steps import DROP_EDGES, STEPS, step_of
-from zoo.aggregators.buckets import degree_buckets
+from tests.core.simulated import META, Simulated
+from tests.core.steps import (
+    CASES,
+    OTHERS,
+    STEPS,
+    WAITING,
+    assert_a_step_is_the_cpus,
+    error,
+    run_of,
+    step_of,
+    table_options,
+)
+from zoo.nn.buckets import degree_buckets
 from zoo.ops import backends, dots, pattern, propagation
 from zoo.ops.operator import SparseOperator
 from zoo.ops.pattern import Pattern
-
-META = torch.device("meta")
+from zoo.predictor import Predictor
+from zoo.registry import DECODERS, MODELS, OBJECTIVES, TASKS
 
 
 class Watch(TorchDispatchMode):
@@ -108,17 +121,53 @@ def test_a_half_precision_sum_over_a_hub_keeps_its_small_terms(dtype, path, lear
     assert source.grad.eq(8192).all()
 
 
-@pytest.mark.parametrize("case", [case for case in STEPS if case not in DROP_EDGES])
+@pytest.mark.parametrize("case", STEPS)
 def test_a_sampled_step_never_waits_nor_scatters_in_half_precision(case):
     """A GPU's scatter rounds after each term. A CPU's does not, so the values would not tell."""
     model, data = step_of(case, fanout=[3])
-    model.to(META, torch.bfloat16).train()
-    with Watch() as watch:
+    with Simulated() if case in WAITING else nullcontext(), Watch() as watch:
+        model.to(META, torch.bfloat16).train()
         model.loss(training_batch(model, data)).backward()
     assert any(each.grad is not None and each.grad.is_meta for each in model.parameters())
     sums = watch.arguments("scatter_add", "index_add")
     if STEPS[case][0] not in ("PyG", "Module"):  # Their sums are not the zoo's.
         assert torch.bfloat16 not in {args[0].dtype for args in sums}
+
+
+@pytest.mark.parametrize("case", STEPS)
+def test_a_step_on_a_simulated_device_has_the_cpus_values_and_gradients(case):
+    assert_a_step_is_the_cpus(case, [3], META, "64-true")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_on_a_simulated_device_predicts_as_on_the_cpu(case):
+    data = CASES[case][2](fanout=[3])
+    model = run_of(case, data, accelerator="cpu").model if case in OTHERS else step_of(case)[0]
+    predictor = Predictor.of(model.double(), data)
+
+    def answers():
+        if (options := table_options(model.spec.task)) is None:
+            return predictor.vectors()
+        table = predictor.table(**options).to_pandas().select_dtypes("floating")
+        return torch.tensor(table.fillna(0).to_numpy(float))
+
+    expected = answers()
+    with Simulated():
+        assert model.to(META).device == META and error(answers(), expected) < 1e-5
+
+
+def test_every_registered_model_decoder_objective_and_task_has_a_case():
+    """The tests above and those of `test_cuda.py` run these cases."""
+    assert {name for name, *_ in CASES.values()} == {entry.name for entry in MODELS.built_in}
+    tasks = [step_of(case)[0].task for case in STEPS]
+    used = {type(each) for task in tasks for each in (task, getattr(task, "decoder", None))}
+    for registry in (DECODERS, OBJECTIVES, TASKS):
+        assert not [each.name for each in registry.built_in if registry.load(each.name) not in used]
+
+
+def test_the_simulated_device_refuses_a_tensor_of_the_host():
+    with Simulated(), pytest.raises(AssertionError, match="two devices"):
+        torch.ones(2, 2, device=META) @ torch.ones(2, 2)
 
 
 def test_degree_buckets_need_no_value_from_the_device():

@@ -7,8 +7,8 @@ import zoo
 from datamodules import Synthetic
 from datamodules.batching.batch import Subgraph
 from tests.core.graphs import Given, built, make_graph, quiet_trainer, training_batch
-from zoo.aggregators import buckets
 from zoo.aggregators.lstm import LSTM
+from zoo.nn import buckets
 from zoo.ops import backends
 from zoo.ops.operator import SparseOperator
 from zoo.ops.pattern import Pattern

@@ -10,9 +10,10 @@ from torch_geometric.nn import SAGEConv, aggr
 
 from datamodules.batching.batch import Block
 from datamodules.errors import UsageError
-from zoo.aggregators import LSTM, Max, Mean, Pool, Sum, buckets
+from zoo.aggregators import LSTM, Max, Mean, Pool, Sum
 from zoo.aggregators.adapter import Adapter, build
 from zoo.aggregators.layer import SAGELayer
+from zoo.nn import buckets
 
 NODES = 7
 node = st.integers(0, NODES - 1)

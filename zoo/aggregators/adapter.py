@@ -11,7 +11,7 @@ from torch_geometric.nn.aggr import Aggregation
 from datamodules.batching.batch import Block
 from datamodules.errors import UsageError
 from zoo.aggregators import pyg
-from zoo.aggregators.buckets import block_of_messages, read_sequences, reduce_buckets
+from zoo.nn.buckets import block_of_messages, read_sequences, reduce_buckets
 from zoo.ops.backends import widened
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.nn.aggr import Aggregation
 
 from datamodules.batching.batch import Block
-from zoo.aggregators.buckets import block_of_messages, read_sequences
+from zoo.nn.buckets import block_of_messages, read_sequences
 
 
 class LSTM(Aggregation):

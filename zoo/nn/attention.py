@@ -9,7 +9,7 @@ from zoo.nn.dropout import dropout
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, SparseOperator, first_rows, propagation
 from zoo.ops.attention import SLOPE, attend, can_attend
-from zoo.ops.backends import gather
+from zoo.ops.backends import gather, widened
 from zoo.ops.dynamic_attention import attend_dynamically
 from zoo.ops.normalise import loop_merger
 
@@ -131,15 +131,20 @@ def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
     return zeros.scatter_add(0, rows[:, None].expand_as(values), values)
 
 
-def _attention(score: Tensor, operator: SparseOperator) -> Tensor:
-    """The softmax over each destination's edges, which the operator's values multiply."""
-    assert operator.values is not None
-    weight, rows, count = operator.values[:, None], operator.pattern.rows, operator.shape[0]
-    # The inner choice keeps the gradient of an explainer's mask finite at 0.
-    log_weight = torch.where(weight > 0, torch.where(weight > 0, weight, 1).log(), -torch.inf)
-    # In half precision a hub's sum of exponentials would lose its small terms.
-    score = score.to(weight.dtype) + log_weight
-    lowest = score.new_zeros(count, score.shape[1]) - torch.inf
+def softmax_by_row(score: Tensor, weight: Tensor | None, rows: Tensor, count: int) -> Tensor:
+    """The softmax over the edges of each of `count` rows. An edge's weight multiplies its term."""
+    score = widened(score)  # A hub's sum of exponentials would lose its small terms.
+    if weight is not None:
+        weight = weight.to(score.dtype)[:, None]
+        # The first choice keeps the gradient of an explainer's mask finite at 0.
+        logs = torch.where(weight > 0, weight, 1).log()
+        score = score + torch.where(weight > 0, logs, -torch.inf)
+    lowest = score.new_zeros(count, score.shape[1]) + torch.finfo(score.dtype).min
     peak = lowest.scatter_reduce(0, rows[:, None].expand_as(score), score.detach(), "amax")
-    attention = (score - peak.index_select(0, rows)).exp()
-    return attention / sum_rows(attention, rows, count).index_select(0, rows)
+    terms = (score - peak.index_select(0, rows)).exp()
+    totals = sum_rows(terms, rows, count)
+    return terms / torch.where(totals > 0, totals, 1).index_select(0, rows)
+
+
+def _attention(score: Tensor, operator: SparseOperator) -> Tensor:
+    return softmax_by_row(score, operator.values, operator.pattern.rows, operator.shape[0])

@@ -9,6 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from datamodules.batching.batch import Block, Needs, Subgraph
 from datamodules.errors import UsageError
+from zoo.nn.buckets import degree_buckets
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.layer import Layer, Linear
@@ -58,19 +59,14 @@ def _groups_by_size(members: Block) -> tuple[list[tuple[Tensor, Tensor]], Tensor
         For each group, its graphs' nodes with padding, and which are real. Then each node's place
         among all of these.
     """
-    indptr = members.indptr if members.host_indptr is None else members.host_indptr
-    assert indptr is not None
-    starts, sizes, device = indptr[:-1].long(), indptr.diff().long(), members.cols.device
-    _check_size(int(sizes.max()))
-    kinds, groups = sizes.clamp(min=16).float().log2().ceil(), []
-    for kind in kinds[sizes > 0].unique():
-        chosen = (kinds == kind) & (sizes > 0)
-        steps = torch.arange(int(sizes[chosen].max()))
-        real = steps < sizes[chosen, None]
-        groups.append((starts[chosen, None] + steps * real, real))
-    nodes, real = (torch.cat([group[part].flatten() for group in groups]) for part in (0, 1))
-    places = real.nonzero()[:, 0][nodes[real].argsort()]
-    return [(nodes.to(device), real.to(device)) for nodes, real in groups], places.to(device)
+    buckets = degree_buckets(members, padded=True)
+    _check_size(buckets[0].neighbours.shape[1])
+    nodes = torch.cat([bucket.neighbours.flatten() for bucket in buckets])
+    # Padding repeats a node, so its first place is the real one.
+    places = nodes.new_zeros(members.num_src).scatter_reduce(
+        0, nodes, torch.arange(len(nodes), device=nodes.device), "amin", include_self=False
+    )
+    return [(bucket.neighbours, bucket.real()) for bucket in buckets], places
 
 
 def _check_size(nodes: int) -> None:

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from datamodules.batching.batch import Block
-from zoo.nn.attention import sum_rows
+from zoo.nn.attention import softmax_by_row, sum_rows
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, dense, first_rows, propagation
 from zoo.ops.backends import gather, widened
-from zoo.ops.groups import Tiles, groups_of
+from zoo.ops.groups import Groups, OneGroup, Tiles, groups_of
 from zoo.ops.operator import is_constant
 
 
@@ -19,6 +19,13 @@ def _matrices(*shape: int) -> nn.Parameter:
     """Glorot's initialisation, for each matrix in the last two dimensions."""
     bound = (6 / (shape[-2] + shape[-1])) ** 0.5
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+def _product(layout: Groups | OneGroup | Tiles, rows: Tensor, weights: Tensor) -> Tensor:
+    """The gradient of a type's weights is a scattered sum over its tiles, so it needs `widened`."""
+    if weights.requires_grad and weights.element_size() < 4:
+        return layout.product(widened(rows), widened(weights)).to(weights.dtype)
+    return layout.product(rows, weights)
 
 
 class RelationalConv(Layer):
@@ -55,7 +62,7 @@ class RelationalConv(Layer):
             heard = propagation(groups.block, self.reduction).dense_product(x)
         else:
             heard = self.aggregate(x, groups.block)
-        total = groups.total(groups.product(heard, weight))
+        total = groups.total(_product(groups, heard, weight))
         return self.root.add_bias(self.root.add_product(total, first_rows(x, block.num_dst)))
 
 
@@ -74,7 +81,7 @@ class KindLinear(nn.Module):
         kinds = block.listed.node_type[: len(x)]
         tiles = block.listed.cached(("kinds", len(x)), lambda: Tiles(kinds))
         laid_out = x.new_zeros(tiles.size, x.shape[1]).index_copy(0, tiles.slots, x)
-        output = tiles.product(laid_out, self.weight).index_select(0, tiles.slots)
+        output = gather(_product(tiles, laid_out, self.weight), tiles.slots)
         return output + gather(self.bias, kinds)
 
 
@@ -103,13 +110,13 @@ class TypedAttention(Layer):
         own, edges = first_rows(x, block.num_dst), groups.block
         # A type's matrices act on each group's query and on its sum, and not on each edge.
         to_keys = self.key.transpose(2, 3) * self.prior / by_head[1] ** 0.5
-        query = groups.product(groups.of_destinations(self.query(own, block)), to_keys)
+        query = _product(groups, groups.of_destinations(self.query(own, block)), to_keys)
         key, value = gather(self.sent(x, block), edges.cols).unflatten(1, (2, *by_head)).unbind(1)
         score = widened(gather(query, edges.rows).unflatten(1, by_head) * key).sum(2)
         receivers = groups.of_destinations(torch.arange(block.num_dst, device=x.device))
-        share = _softmax(score, edges.weight, receivers[edges.rows], block.num_dst)
+        share = softmax_by_row(score, edges.weight, receivers[edges.rows], block.num_dst)
         sums = sum_rows((share[:, :, None] * value).flatten(1), edges.rows, edges.num_dst)
-        heard = groups.total(groups.product(sums.to(x.dtype), self.value))
+        heard = groups.total(_product(groups, sums.to(x.dtype), self.value))
         output = self.output(functional.gelu(heard), block)
         if self.gate is None:
             return output
@@ -118,12 +125,3 @@ class TypedAttention(Layer):
             assert block.listed is not None and block.listed.node_type is not None
             gate = gather(gate, block.listed.node_type[: block.num_dst])
         return gate * output + (1 - gate) * own
-
-
-def _softmax(score: Tensor, weight: Tensor | None, rows: Tensor, count: int) -> Tensor:
-    lowest = score.new_zeros(count, score.shape[1]) - torch.inf
-    peak = lowest.scatter_reduce(0, rows[:, None].expand_as(score), score.detach(), "amax")
-    share = (score - peak.index_select(0, rows)).exp()
-    share = share if weight is None else share * weight[:, None]
-    totals = sum_rows(share, rows, count)
-    return share / torch.where(totals > 0, totals, 1).index_select(0, rows)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from zoo.aggregators.adapter import Adapter, build, is_order_invariant
-from zoo.aggregators.buckets import block_of_messages
+from zoo.nn.buckets import block_of_messages
 from zoo.registry import AGGREGATORS
 from zoo.testing.checks import require, require_close, run_checks
 

@@ -1,4 +1,4 @@
-"""Degree bucketing, for aggregators that read a node's neighbours as a sequence.
+"""Degree bucketing, for what reads a node's neighbours, or a graph's nodes, as a sequence.
 
 Padding every node to the largest degree costs nodes × hub degree in memory, and lets a hub change
 other nodes' outputs. Here only nodes of like degree are processed together.
@@ -32,10 +32,14 @@ class Bucket(NamedTuple):
     neighbours: Tensor
     degree: Tensor
 
+    def real(self) -> Tensor:
+        """Which of `neighbours` are no padding."""
+        steps = torch.arange(self.neighbours.shape[1], device=self.degree.device)
+        return steps < self.degree[:, None]
+
     def shuffled(self) -> Tensor:
         keys = torch.rand(self.neighbours.shape, device=self.degree.device, dtype=torch.float32)
-        padding = torch.arange(keys.shape[1], device=keys.device) >= self.degree[:, None]
-        return self.neighbours.gather(1, keys.masked_fill(padding, 2).argsort(dim=1))
+        return self.neighbours.gather(1, keys.masked_fill(~self.real(), 2).argsort(dim=1))
 
 
 def block_of_messages(index: Tensor, num_nodes: int) -> Block:
