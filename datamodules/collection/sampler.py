@@ -8,14 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from datamodules.batching.batch import Block, Needs, Subgraph, as_tensor
-from datamodules.batching.sampler import Sampler, Seeds, stretches
+from datamodules.batching.sampler import Sampler, Seeds, as_features, scaled, stretches
 from datamodules.collection.graphs import GraphArrays
-from datamodules.collection.walk_encoding import return_probabilities
-from datamodules.core.graph import Features, Graph, with_columns
-from datamodules.core.parallel_edges import adjacency_of
-from datamodules.core.scaling import apply_scaling
-from datamodules.core.spec import GraphSpec, unscaled
-from datamodules.network.sampler import EdgeFeatures, NetworkSampler
+from datamodules.collection.layout import Layout
+from datamodules.core.graph import Features
+from datamodules.core.spec import GraphSpec
 
 # Up to this many values, all graphs are laid out once. Past it, each batch lays its own out.
 _LAID_OUT_VALUES = 2**27
@@ -47,7 +44,7 @@ class CollectionSampler(Sampler):
     def __init__(self, graphs: GraphArrays, own_columns: Features, spec: GraphSpec) -> None:
         super().__init__(own_columns, spec.packed["scaling"])
         self.graphs, self.spec = graphs, spec
-        self._laid_out: dict[int, NetworkSampler] = {}
+        self._laid_out: dict[tuple, Layout] = {}
 
     def __reduce__(self) -> tuple[type, tuple]:
         return CollectionSampler, (self.graphs, self.features, self.spec)
@@ -61,23 +58,23 @@ class CollectionSampler(Sampler):
         reused: bool = False,
     ) -> CollectionBatch:
         graphs = np.array(seeds.rows, dtype=np.int64)
-        sizes, steps = self.graphs.sizes(graphs), needs.walk_steps
+        sizes = self.graphs.sizes(graphs)
         if not sizes.any():
             # A spare graph of one node spares every layer the case of no rows.
-            sizes, blank = np.append(sizes, 1), self.graphs.taking(graphs)
-            blank.features = np.zeros((1, self.spec.num_features), np.float32)
-            within, inner = self._lay_out(blank, sizes, steps), np.arange(1)
+            sizes, features = np.append(sizes, 1), np.zeros((1, self.spec.num_features), np.float32)
+            spare = replace(self.graphs, features=features, node_codes=None)
+            spare.pointer, spare.edge_pointer = np.array([[0, 1], [0, 0]])
+            inner = Layout(spare, np.arange(1), self.spec, needs).whole(needs)
         elif self._is_large:
-            within = self._lay_out(self.graphs.taking(graphs), sizes, steps)
-            inner = np.arange(within.num_rows)
+            edges = self.graphs if needs.listed else replace(self.graphs, edge_features=None)
+            inner = Layout(edges, graphs, self.spec, needs, self._kinds).whole(needs)
         else:
-            within, inner = self._all(steps), self.graphs.nodes_of(graphs)
-        indptr = as_tensor(np.append(0, np.cumsum(sizes)).astype(np.int32))
-        cols = as_tensor(np.arange(len(inner), dtype=np.int32))
-        own = Subgraph(as_tensor(graphs), self.rows(graphs, Needs(0)), [])
-        batch = CollectionBatch(
-            own, within.sample(Seeds(inner), needs), Block(indptr, cols, len(sizes), len(inner))
-        )
+            inner = self._all(needs).cut(graphs, self.graphs.nodes_of(graphs), needs)
+        indptr, count = as_tensor(np.append(0, np.cumsum(sizes)).astype(np.int32)), len(inner.nodes)
+        members = Block(indptr, as_tensor(np.arange(count, dtype=np.int32)), len(sizes), count)
+        columns = self.scaled(graphs) if self._columns is None else self._columns[graphs]
+        own = Subgraph(as_tensor(graphs), as_features(columns), [])
+        batch = CollectionBatch(own, inner, members)
         if needs.fingerprints:
             batch.fingerprints = as_tensor(self.graphs.fingerprints(graphs))
         return batch
@@ -92,29 +89,20 @@ class CollectionSampler(Sampler):
         of_edges = int(graphs.edge_pointer[-1]) * (graphs.num_edge_features + 16)
         return int(graphs.pointer[-1]) * width + of_edges > _LAID_OUT_VALUES
 
-    def _all(self, walk_steps: int) -> NetworkSampler:
-        if walk_steps not in self._laid_out:
-            graphs = np.arange(self.graphs.num_graphs)
-            union, sizes = self.graphs.taking(graphs), self.graphs.sizes(graphs)
-            self._laid_out[walk_steps] = self._lay_out(union, sizes, walk_steps)
-        return self._laid_out[walk_steps]
-
-    def _lay_out(self, union: Graph, sizes: np.ndarray, walk_steps: int) -> NetworkSampler:
-        """With everything scaled, so that cutting a batch only copies."""
-        adjacency = adjacency_of(union, self.spec.direction)
-        features = apply_scaling(self.spec.scaling, union.features)
-        if walk_steps:
-            features = with_columns(features, return_probabilities(adjacency, sizes, walk_steps))
-        if (
-            union.edge_features is not None
-            and union.num_edge_features == self.spec.num_edge_features
-        ):
-            scaled = apply_scaling(self.spec.edge_scaling, union.edge_features)
-            union = replace(union, edge_features=scaled)
-        return NetworkSampler(
-            adjacency,
-            features,
-            unscaled(),
-            None,
-            EdgeFeatures.of(union, unscaled(), self.spec.direction),
+    @cached_property
+    def _columns(self) -> Features | None:
+        """The graphs' own, scaled once. Scaling may make sparse ones dense."""
+        return (
+            scaled(self.features, self.scaling) if isinstance(self.features, np.ndarray) else None
         )
+
+    @cached_property
+    def _kinds(self) -> np.ndarray | None:
+        graphs = self.graphs
+        return None if graphs.node_codes is None else scaled(graphs.features, self.spec.scaling)
+
+    def _all(self, needs: Needs) -> Layout:
+        if (inputs := (needs.walk_steps, needs.degree_inputs)) not in self._laid_out:
+            graphs = np.arange(self.graphs.num_graphs)
+            self._laid_out[inputs] = Layout(self.graphs, graphs, self.spec, needs, self._kinds)
+        return self._laid_out[inputs]

@@ -1,5 +1,6 @@
 """Where the inputs of a model's training items lie, and how far from there others do."""
 
+from dataclasses import replace
 from functools import singledispatch
 from typing import NamedTuple, Self
 
@@ -53,7 +54,8 @@ class Inputs(Encoder):
 
     def __init__(self, needs: Needs, region: Region | None = None) -> None:
         super().__init__()
-        self.needs, self.region, self.out_width = needs, region, _FOLDED_WIDTH
+        self.needs = replace(needs, edge_features=False, edge_types=False)
+        self.region, self.out_width = region, _FOLDED_WIDTH
 
     def depth(self, embed: bool) -> int:
         return 0
@@ -83,7 +85,9 @@ def _with_nodes(graph: CollectionBatch) -> Tensor:
 
 def _features(graph: Subgraph, count: int) -> Tensor:
     if isinstance(x := graph.x, Tensor):
-        folded = x.new_zeros(count, min(x.shape[1], _FOLDED_WIDTH), dtype=torch.float32)
+        if x.shape[1] <= _FOLDED_WIDTH:
+            return x[:count].float()
+        folded = x.new_zeros(count, _FOLDED_WIDTH, dtype=torch.float32)
         columns = torch.arange(x.shape[1], device=x.device) % _FOLDED_WIDTH
         return folded.index_add(1, columns, x[:count].float())
     rows = torch.repeat_interleave(x.indptr[: count + 1].diff().long())
