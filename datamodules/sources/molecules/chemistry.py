@@ -1,21 +1,27 @@
 """SMILES to graphs, through RDKit. Stored runs keep their features, so these only grow."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from operator import add
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from rdkit import Chem, rdBase
+import torch
+from rdkit import Chem
 from rdkit.Chem import rdMolDescriptors
-from rdkit.Chem.Scaffolds import MurckoScaffold
 from tqdm import tqdm
 
 from datamodules.collection.graphs import GraphArrays
+from datamodules.sources.molecules import parsing
+from datamodules.sources.molecules.records import UNSIGNED, signatures
 
 VERSION = 1
+_PIECE = 1000
+# Fewer molecules do not repay a helper's start, and more helpers would wait for this process.
+_PER_HELPER, _MAX_HELPERS = 3000, 16
 _HYBRID, _BOND, _STEREO = Chem.HybridizationType, Chem.BondType, Chem.BondStereo
 #: Each property is one-hot over its values, and all zero for any other.
 _OF_ATOMS: dict[str, Sequence[Any]] = {
@@ -47,129 +53,153 @@ class Parsed(NamedTuple):
     descriptors: np.ndarray | None
     scaffolds: np.ndarray | None
     #: The canonical SMILES, or the user's text where that is none.
-    keys: pa.Array
+    keys: pa.Array | None
 
 
 def descriptor_names() -> list[str]:
     return list(rdMolDescriptors.Properties.GetAvailableProperties())
 
 
-def parse(smiles: pa.Array, descriptors: list[str], with_scaffolds: bool, detailed: bool) -> Parsed:
-    """Each molecule is parsed once, and kept in a few bytes for each atom and bond."""
-    atom_kinds: dict[tuple, int] = {}
-    bond_kinds: dict[tuple, int] = {}
+class _Kinds:
+    """Numbers the kinds of atom, or of bond, in the order in which they first occur."""
+
+    def __init__(self, typecode: str) -> None:
+        self.numbers: dict[tuple, int] = {}
+        self.codes, self.pointer = array(typecode), array("q", [0])
+        self._by_signature: dict[int, int] = {}
+
+    def add(
+        self, signed: np.ndarray, pointer: np.ndarray, ask: Callable[[int, int], tuple]
+    ) -> None:
+        """`ask` takes a molecule's row and an item's index in it."""
+        known, (places, distinct) = self._by_signature, pd.factorize(signed)
+        codes = np.array([known.get(each, -1) for each in distinct.tolist()], np.int32)[places]
+        new = np.flatnonzero(codes < 0)
+        rows = pointer.searchsorted(new, "right") - 1
+        items = np.stack([new, signed[new], rows, new - pointer[rows]], 1)
+        for place, signature, row, index in items.tolist():
+            if signature == UNSIGNED or signature not in known:
+                known[signature] = self.numbers.setdefault(ask(row, index), len(self.numbers))
+            codes[place] = known[signature]
+        known.pop(UNSIGNED, None)
+        self.pointer.frombytes((pointer[1:] + len(self.codes)).tobytes())
+        self.codes.frombytes(codes.astype(self.codes.typecode).tobytes())
+
+
+def _pack(
+    piece: parsing.Piece, smiles: pa.Array, atoms: _Kinds, shares: _Kinds | None, bonds: _Kinds
+) -> np.ndarray:
+    """Adds the piece's atoms and bonds, and returns the ends of those."""
+    records, sizes, counts, *_ = zip(*piece, strict=True)
+    pointer, edge_pointer = (np.cumsum([0, *each], dtype=np.int64) for each in (sizes, counts))
+    signed = signatures(records, pointer, edge_pointer)
+    molecule = cache(lambda row: parsing.molecule_of(smiles[row].as_py()))
+    shares_of = cache(lambda row: _shares(molecule(row)))
+
+    def bond(row: int, index: int) -> tuple:
+        found = molecule(row).GetBondWithIdx(index)
+        signed.ends[edge_pointer[row] + index] = found.GetBeginAtomIdx(), found.GetEndAtomIdx()
+        return _bond(found)
+
+    with parsing.settings():
+        atoms.add(signed.atoms, pointer, lambda row, n: _atom(molecule(row), n, bool(shares)))
+        bonds.add(signed.bonds, edge_pointer, bond)
+        if shares:
+            shares.add(signed.shares, pointer, lambda row, n: shares_of(row)[n])
+    return signed.ends
+
+
+def _combined(atoms: _Kinds, shares: _Kinds | None) -> tuple[list[tuple], np.ndarray]:
+    """The kinds of atom with their shares, in the order of occurrence, and each atom's."""
+    if shares is None:
+        return list(atoms.numbers), np.asarray(atoms.codes)
+    firsts, seconds = list(atoms.numbers), list(shares.numbers)
+    pairs = np.asarray(atoms.codes) * len(seconds) + np.asarray(shares.codes)
+    distinct, numbers = pd.unique(pairs), np.zeros(len(firsts) * len(seconds), np.int32)
+    numbers[distinct] = np.arange(len(distinct))
+    places = (divmod(pair, len(seconds)) for pair in distinct.tolist())
+    return [firsts[first] + seconds[second] for first, second in places], numbers[pairs]
+
+
+def parse(
+    smiles: pa.Array, descriptors: list[str], with_scaffolds: bool, detailed: bool, with_keys: bool
+) -> Parsed:
+    """Each molecule is kept in a few bytes for each atom and bond."""
+    atoms, bonds, ends = _Kinds("i"), _Kinds("B"), array("i")
+    shares = _Kinds("H") if detailed else None
     skeletons: dict[str, int] = {}
-    keys = []
-    atoms, bonds, ends, scaffolds = array("i"), array("B"), array("i"), array("i")
-    pointer, edge_pointer = array("q", [0]), array("q", [0])
-    values = np.zeros((len(smiles), len(descriptors)), np.float32)
-    describe = rdMolDescriptors.Properties(descriptors).ComputeProperties if descriptors else None
-    texts = (text for n in range(0, len(smiles), 4096) for text in smiles[n : n + 4096].to_pylist())
-    bar = tqdm(texts, "Reading", len(smiles), False, unit=" molecules", delay=2, disable=None)
-    with rdBase.BlockLogs(), _legacy_stereo():
-        for row, text in enumerate(bar):
-            molecule = _molecule(text)
-            if molecule is not None:
-                kinds = _atoms(molecule)
-                kinds = map(add, kinds, _details(molecule)) if detailed else kinds
-                atoms.extend(_codes(atom_kinds, kinds))
-                listed = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
-                bonds.extend(_codes(bond_kinds, map(_bond, listed)))
-                for bond in listed:
-                    ends.extend((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()))
-                if describe:
-                    values[row] = describe(molecule)
-            if with_scaffolds:
-                skeleton = MurckoScaffold.MurckoScaffoldSmiles(mol=molecule) if molecule else ""
-                scaffolds.append(skeletons.setdefault(skeleton, len(skeletons)))
-            keys.append((text or "") if molecule is None else Chem.MolToSmiles(molecule))
-            pointer.append(len(atoms))
-            edge_pointer.append(len(bonds))
+    values, scaffolds, keys = [], array("i"), list[str]()
+    columns = [smiles[start : start + _PIECE] for start in range(0, len(smiles), _PIECE)]
+    helpers = min(torch.get_num_threads(), len(smiles) // _PER_HELPER, _MAX_HELPERS)
+    pieces = parsing.read_pieces(columns, helpers, descriptors, with_scaffolds, with_keys)
+    bar = tqdm(None, "Reading", len(smiles), False, unit=" molecules", delay=2, disable=None)
+    with closing(pieces), bar:
+        for column, piece in zip(columns, pieces, strict=True):
+            ends.frombytes(_pack(piece, column, atoms, shares, bonds).tobytes())
+            *_, described, outlines, texts = zip(*piece, strict=True)
+            with np.errstate(over="ignore"):
+                values.append(np.array(described, np.float32))
+            scaffolds.extend(skeletons.setdefault(each, len(skeletons)) for each in outlines)
+            keys += texts if with_keys else ()
+            bar.update(len(piece))
+    atom_kinds, codes = _combined(atoms, shares)
     table, properties = Chem.GetPeriodicTable(), _OF_ATOMS | (_DETAILS if detailed else {})
     of_atoms = _features(atom_kinds, properties)
     amounts = ([table.GetAtomicWeight(k[0]) / 100, *k[len(properties) :]] for k in atom_kinds)
     names = ["element", *(_SHARES if detailed else ())]
     of_atoms = np.hstack([of_atoms, np.array([*amounts], np.float32).reshape(-1, len(names))])
     graphs = GraphArrays(
-        np.asarray(pointer),
-        np.asarray(edge_pointer),
+        np.asarray(atoms.pointer),
+        np.asarray(bonds.pointer),
         np.asarray(ends).reshape(-1, 2).T,
         of_atoms,
-        _features(bond_kinds, _OF_BONDS),
-        node_codes=np.asarray(atoms),
-        edge_codes=np.asarray(bonds),
+        _features(bonds.numbers, _OF_BONDS),
+        node_codes=codes,
+        edge_codes=np.asarray(bonds.codes),
         sources=[name for name, each in properties.items() for _ in each] + names,
         edge_sources=[name for name, each in _OF_BONDS.items() for _ in each],
         node_names=pa.array([table.GetElementSymbol(kind[0]) for kind in atom_kinds], pa.string()),
-        blank=np.diff(pointer) == 0,
+        blank=np.diff(atoms.pointer) == 0,
     )
-    found = np.nan_to_num(values, posinf=0, neginf=0) if descriptors else None
-    return Parsed(graphs, found, np.asarray(scaffolds) if with_scaffolds else None, pa.array(keys))
+    return Parsed(
+        graphs,
+        np.nan_to_num(np.vstack(values), posinf=0, neginf=0) if descriptors else None,
+        np.asarray(scaffolds) if with_scaffolds else None,
+        pa.array(keys) if with_keys else None,
+    )
 
 
-def is_smiles(text: str) -> bool:
-    with rdBase.BlockLogs():
-        return _molecule(text) is not None
+def _atom(molecule: Any, index: int, detailed: bool) -> tuple:
+    """Whatever this reads must be covered by the atom's signature."""
+    atom, rings = molecule.GetAtomWithIdx(index), molecule.GetRingInfo()
+    charge, count = atom.GetFormalCharge(), rings.NumAtomRings(index)
+    kind = (
+        atom.GetAtomicNum(),
+        min(atom.GetDegree(), 5),
+        (charge > 0) - (charge < 0),
+        atom.GetTotalNumHs(),
+        atom.GetHybridization(),
+        atom.GetIsAromatic(),
+        atom.GetChiralTag() != Chem.ChiralType.CHI_UNSPECIFIED,
+        count and min(rings.MinAtomRingSize(index), 8),
+        min(count, 3),
+    )
+    if not detailed:
+        return kind
+    hand = atom.HasProp("_CIPCode") and atom.GetProp("_CIPCode")
+    return *kind, kind[0] not in _OF_ATOMS["element"], hand
 
 
-@contextmanager
-def _legacy_stereo() -> Iterator[None]:
-    """The newer perception says cis or trans, which depends on the order of the atoms."""
-    before = Chem.GetUseLegacyStereoPerception()
-    Chem.SetUseLegacyStereoPerception(True)
-    try:
-        yield
-    finally:
-        Chem.SetUseLegacyStereoPerception(before)
-
-
-def _molecule(text: str | None) -> Any:
-    # RDKit would take what follows a space for a name, and skip letters that are not ASCII.
-    smiles = (text or "").partition(" |")[0]
-    if not smiles or not smiles.isascii() or len(smiles.split()) > 1:
-        return None
-    molecule = Chem.MolFromSmiles(text)
-    if molecule is not None and ":" in smiles:
-        # Numbers that map atoms would make one molecule look like several.
-        for atom in molecule.GetAtoms():
-            atom.SetAtomMapNum(0)
-    return molecule
-
-
-def _atoms(molecule: Any) -> Iterable[tuple]:
-    rings, plain = molecule.GetRingInfo(), Chem.ChiralType.CHI_UNSPECIFIED
-    for index in range(molecule.GetNumAtoms()):
-        atom, count = molecule.GetAtomWithIdx(index), rings.NumAtomRings(index)
-        charge = atom.GetFormalCharge()
-        yield (
-            atom.GetAtomicNum(),
-            min(atom.GetDegree(), 5),
-            (charge > 0) - (charge < 0),
-            atom.GetTotalNumHs(),
-            atom.GetHybridization(),
-            atom.GetIsAromatic(),
-            atom.GetChiralTag() != plain,
-            count and min(rings.MinAtomRingSize(index), 8),
-            min(count, 3),
-        )
-
-
-def _details(molecule: Any) -> Iterable[tuple]:
+def _shares(molecule: Any) -> list[tuple]:
     crippen = rdMolDescriptors._CalcCrippenContribs(molecule)
-    for index, polar in enumerate(rdMolDescriptors._CalcTPSAContribs(molecule)):
-        atom = molecule.GetAtomWithIdx(index)
-        hand = atom.HasProp("_CIPCode") and atom.GetProp("_CIPCode")
-        yield atom.GetAtomicNum() not in _OF_ATOMS["element"], hand, *crippen[index], polar
+    polar = rdMolDescriptors._CalcTPSAContribs(molecule)
+    return [(*pair, surface) for pair, surface in zip(crippen, polar, strict=True)]
 
 
 def _bond(bond: Any) -> tuple:
     kind = bond.GetBondType()
     order = kind if kind in _OF_BONDS["bond order"] else None
     return order, bond.GetIsConjugated(), bond.IsInRing(), bond.GetStereo()
-
-
-def _codes(known: dict[tuple, int], kinds: Iterable[tuple]) -> list[int]:
-    return [known.setdefault(kind, len(known)) for kind in kinds]
 
 
 def _features(kinds: Iterable[tuple], properties: dict[str, Sequence[Any]]) -> np.ndarray:

@@ -3,8 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from rdkit import Chem, rdBase
 
 from datamodules.errors import UsageError
-from datamodules.sources.molecules.chemistry import is_smiles
+from datamodules.sources.molecules.parsing import is_smiles
 from datamodules.tables.files.formats import format_suffix
 from datamodules.tables.files.reader import Dialect, existing_file
 from datamodules.tables.files.table import Table, tidy
@@ -33,11 +33,14 @@ def read_molecules(source: Any, dialect: Dialect) -> Table:
         return with_names(source, "file", dialect)
     path = existing_file(source, "--data.file")
     if (suffix := format_suffix(path)) in _SD_FILES:
-        return _table(path, list(enumerate(_records(path, dialect), 1)))
+        rows = list(_records(path, dialect))
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name, "") for row in rows] for name in names}
+        return _table(path, range(1, len(rows) + 1), columns)
     if suffix in (*_LISTS, ".txt", ".csv", ".tsv") and dialect.delimiter is None:
         top = [m for _, line in islice(_lines(path, dialect), _SAMPLE) if (m := _LINE.match(line))]
         if top and _is_list(top, suffix in _LISTS):
-            return _listed(path, dialect)
+            return _listed(path, dialect, top[0])
     return with_names(source, "file", dialect)
 
 
@@ -70,17 +73,24 @@ def _opened(path: Path, dialect: Dialect) -> io.TextIOWrapper:
     return text
 
 
-def _listed(path: Path, dialect: Dialect) -> Table:
+def _listed(path: Path, dialect: Dialect, first: re.Match[str]) -> Table:
     """A SMILES in each line, perhaps with a name or further cells, and perhaps under a header."""
-    lines = [(number, m) for number, line in _lines(path, dialect) if (m := _LINE.match(line))]
-    first, names = lines[0][1], ["smiles", "name"]
+    numbers, smiles, rests = [], [], []
+    for number, line in _lines(path, dialect):
+        if match := _LINE.match(line):
+            numbers.append(number)
+            smiles.append(match[1])
+            rests.append(match[2])
+    names = ["smiles", "name"]
     mark = "\t" if "\t" in first[0] else None
     if "smiles" in first[1].lower() or not (is_smiles(first[1]) or re.search(r"[(=\d]", first[1])):
-        names, lines = [first[1], *filter(None, first[2].split(mark))], lines[1:]
+        names = [first[1], *filter(None, first[2].split(mark))]
+        del numbers[0], smiles[0], rests[0]
     elif mark:
         names += [str(place + 3) for place in range(first[2].count(mark))]
-    rows = [(n, [m[1], *m[2].split(mark, max(len(names) - 2, 0))]) for n, m in lines]
-    return _table(path, [(n, dict(zip(names, row, strict=False))) for n, row in rows])
+    rows = [rest.split(mark, len(names) - 2) for rest in rests] if names[1:] else []
+    others = map(list, zip_longest(*rows, fillvalue=""))
+    return _table(path, numbers, dict(zip(names, [smiles, *others], strict=False)))
 
 
 def _records(path: Path, dialect: Dialect) -> Iterator[dict[str, str]]:
@@ -96,11 +106,8 @@ def _records(path: Path, dialect: Dialect) -> Iterator[dict[str, str]]:
             yield own | {name: cell for name, cell in fields.items() if name.lower() != "smiles"}
 
 
-def _table(path: Path, rows: list[tuple[int, dict[str, str]]]) -> Table:
-    if not rows:
+def _table(path: Path, numbers: Sequence[int], columns: dict[str, list[str]]) -> Table:
+    if not numbers:
         raise UsageError(f"{path} is empty. It needs a molecule.")
-    names = list(dict.fromkeys(name for _, row in rows for name in row))
-    cells = [pa.chunked_array([[row.get(name, "") for _, row in rows]]) for name in names]
-    return Table(
-        str(path), names, list(map(tidy, cells)), np.array([n for n, _ in rows]), role="file"
-    )
+    cells = [tidy(pa.chunked_array([column], pa.string())) for column in columns.values()]
+    return Table(str(path), list(columns), cells, np.array(numbers), role="file")

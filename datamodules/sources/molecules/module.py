@@ -127,19 +127,23 @@ class Molecules(LabelledTables):
             if self.detailed_atoms:  # Unset, it leaves the digests of stored runs as they were.
                 encoding.detailed_atoms = True
         by_scaffold = self.split == "scaffold" and bool(targets) and all(map(raw.has, targets))
+        with speaking_of_graphs():
+            target = self.read_target(raw, targets, encoding)
+        # Keys tell which rows a model has learnt from. That matters only to rows in a split.
+        parted = self.split_column or encoding.split_column
+        keyed = self.fitted is None or target is not None or bool(parted and raw.has(parted))
         graphs, descriptors, scaffolds, keys = chemistry.parse(
-            smiles, encoding.descriptors, by_scaffold, encoding.detailed_atoms
+            smiles, encoding.descriptors, by_scaffold, encoding.detailed_atoms, keyed
         )
         assert graphs.blank is not None
         unread = _unread(column, graphs.blank, self.fitted is None)
         repeats = None
-        if encoding.grouped:
+        if encoding.grouped and keys is not None:
             raw.ids, repeats = keys, row_hashes(raw.size, [keys.to_numpy(zero_copy_only=False)])
         categorical = column_names(self.categorical, table)
         choice = Choice(column_names(self.features, table) + categorical, (), categorical)
 
         with speaking_of_graphs():
-            target = self.read_target(raw, targets, encoding)
             target = target and target.without(graphs.blank)
             labels = self.read_split(
                 raw, target, encoding, scaffolds=scaffolds, repeats=repeats, named=choice.named
@@ -207,7 +211,7 @@ class Molecules(LabelledTables):
 
 def _holds_smiles(column: Column) -> bool:
     """Single letters, such as N for no, are SMILES too."""
-    from datamodules.sources.molecules.chemistry import is_smiles
+    from datamodules.sources.molecules.parsing import is_smiles
 
     cells = column.values.drop_null()[:20].to_pylist() if column.values.type == "string" else []
     return 2 * sum(len(cell) > 2 and is_smiles(cell) for cell in cells) > len(cells)
