@@ -284,6 +284,7 @@ class DataOptions(PairOptions):
         return split.train, visible
 
     @classmethod
+    @cache
     def _cached_names(cls) -> list[str]:
         return [
             name for name, _ in inspect.getmembers(cls, lambda x: isinstance(x, cached_property))

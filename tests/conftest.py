@@ -1,7 +1,9 @@
+import copy
 import gc
 import inspect
 import multiprocessing
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -82,6 +84,21 @@ def one_search_for_callbacks():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def one_reading_of_each_signature():
+    """The parser of each model and data set would read their source, and the Trainer's, again."""
+    from jsonargparse import _signatures
+
+    read, known = _signatures.get_signature_parameters, {}
+
+    def parameters(cls, method=None, logger=True):
+        if (key := (cls, method, cls.__init__)) not in known:
+            known[key] = read(cls, method, logger=logger)
+        return [copy.copy(each) for each in known[key]]
+
+    _signatures.get_signature_parameters = parameters
+
+
+@pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ZOO_DATA_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["ZOO_KEY_FILE"] = str(tmp_path_factory.mktemp("key") / "signing.key")
@@ -90,6 +107,8 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A command adds its folder, and every later search for a package would visit them all.
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,15 @@ CASES = {
     "appnp": ("APPNP", {"steps": 2}, {"direction": "reverse"}, False),
     "gcnii": ("GCNII", {"layers": 2}, {"direction": "forward"}, True),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_table_of_operators():
+    """Each export to ONNX would parse the source of every operator again."""
+    if find_spec("onnxscript"):
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
 
 def graph(nodes, edges, weighted=False):

@@ -50,10 +50,10 @@ def test_list_names_the_provider(python):
     assert provided == {"gated", "SimpleGIN", "Cliques", "focal"}
 
 
-def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(python, site, cli):
+def test_the_aggregator_trains_and_its_checkpoint_needs_the_package(site, cli):
     model = ("--model", "GraphSAGE", "--model.aggregator", "gated")
     in_another_process(["fit", *model, "--data", "KarateClub", *QUICK], path=[site])
-    python("-m", "zoo", "test", "--ckpt_path", "run", "--output", "again.json")
+    in_another_process(["test", "--ckpt_path", "run", "--output", "again.json"], path=[site])
     trained = metrics("run/result.json")["test/loss"]
     assert metrics("again.json")["test/loss"] == pytest.approx(trained)
     error = cli("test", "--ckpt_path", "run", expect=2).stderr

@@ -2,6 +2,7 @@ import json
 import shutil
 from fractions import Fraction
 from pathlib import Path
+from random import random
 
 import numpy as np
 import pandas as pd
@@ -128,3 +129,12 @@ def test_checkpoints_pass_to_and_from_a_plain_trainer(cli, trained):
     assert torch.equal(zoo.load("plain.ckpt").embed(graph()), model.embed(graph()))
     assert "--data" in cli("test", "--ckpt_path", "plain.ckpt", expect=2).stderr
     cli("test", "--ckpt_path", "plain.ckpt", *DATA)
+
+
+def test_a_resumed_run_goes_on_with_pythons_random_numbers(cli, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(zoo.GraphModule, "on_train_epoch_start", lambda _: drawn.append(random()))
+    cli("fit", *SMALL, *epochs(2), "--run_dir=whole")
+    cli("fit", *SMALL, *epochs(1), "--run_dir=parts")
+    cli("fit", "--ckpt_path=parts", *epochs(2))
+    assert drawn[2:] == drawn[:2] and drawn[0] != drawn[1]

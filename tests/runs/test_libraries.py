@@ -12,7 +12,7 @@ from lightning.pytorch import Callback
 class Notes(Callback):
     def on_train_end(self, trainer, module):
         self.trainer, self.file = trainer, open("notes.txt", "w")  # In a cycle, and never closed.
-        unused = {"matplotlib", "scipy.signal", "scipy.stats", "torch_geometric", "wandb"}
+        unused = {"matplotlib", "scipy.signal", "scipy.stats", "torch_geometric"}
         print(sorted(unused & set(sys.modules)), file=self.file)
         figure, axes = torchmetrics.MeanMetric().plot(torch.tensor(0.5))
         import matplotlib.pyplot, scipy.signal
@@ -29,7 +29,8 @@ def run(*arguments):
 def test_a_callback_has_the_libraries_that_the_run_did_without():
     Path("notes.py").write_text(CALLBACK)
     flags = "--model GCN --data Synthetic --trainer.max_epochs 1 --trainer.callbacks notes.Notes"
-    run("-m", "zoo", "fit", *flags.split())
+    code = "import sys, zoo.cli; assert zoo.cli.main() == 0 and 'wandb' not in sys.modules"
+    run("-c", code, "fit", *flags.split())
     assert Path("notes.txt").read_text().splitlines() == ["[]", "True [0.5]", "[1 3 2]"]
 
 

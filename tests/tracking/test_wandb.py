@@ -3,8 +3,6 @@
 import json
 import socket
 import struct
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -168,11 +166,6 @@ def test_without_a_key_or_a_server_training_goes_on_offline(cli, monkeypatch, ke
         wandb.teardown()
     assert reason in said and "wandb sync" in said
     assert "test/acc" in logged()[0].summary
-
-
-def test_without_the_flag_the_client_is_never_imported():
-    code = f"import sys, zoo.cli; sys.exit(zoo.cli.main({FIT}) or 'wandb' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_sweeps_command_runs(cli):

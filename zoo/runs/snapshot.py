@@ -73,16 +73,18 @@ def restore_random_state(trainer: Trainer, snapshot: Snapshot) -> None:
     torch.set_rng_state(state["cpu"])
     if device.type != "cpu" and device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
-    random.setstate(state["python"])
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(np.asarray(words).tolist()), gauss))
     name, keys, *rest = state["numpy"]
     np.random.set_state((name, keys.numpy().astype(np.uint32), *rest))
 
 
 def _random_state(device: torch.device) -> Snapshot:
     name, keys, *rest = np.random.get_state()
+    version, words, gauss = random.getstate()
     state = {
         "cpu": torch.get_rng_state(),
-        "python": random.getstate(),
+        "python": (version, torch.from_numpy(np.array(words, np.int64)), gauss),
         "numpy": (name, torch.from_numpy(np.asarray(keys, np.int64)), *rest),
     }
     if device.type != "cpu":
