@@ -5,12 +5,21 @@ import os
 import socket
 import sys
 
+PRELOADED = ["zoo.experiments.bench"]
+# The zoo imports these only when a run comes to need them.
+PRELOADED += ["zoo.aggregators", "datamodules.tables.base", "scipy.optimize"]
+    "zoo.experiments.bench",
+    "zoo.aggregators",
+    "datamodules.tables.base",
+    "scipy.optimize",
+]
+
 
 def context():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
     found = multiprocessing.get_context("forkserver")
-    found.set_forkserver_preload(["zoo.experiments.bench"])
+    found.set_forkserver_preload(PRELOADED)
     return found
 
 

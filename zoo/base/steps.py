@@ -1,7 +1,8 @@
 """The one place with step logic: training, evaluation and prediction."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -191,9 +192,9 @@ class Steps(Building):
         self._log_training_loss()
 
     def _log_training_loss(self) -> None:
-        if self._training_losses:
-            loss = torch.stack(self._training_losses).mean()
-            self._training_losses.clear()
+        if losses := self._training_losses:
+            loss = torch.stack(losses).mean() if len(losses) > 1 else losses[0].clone()
+            losses.clear()
             loss = self._finite("training", self.trainer.strategy.reduce(loss))
             self._log_epoch({"train/loss": loss})
 
@@ -217,7 +218,7 @@ class Steps(Building):
         return NonFiniteLoss(f"{symptom}. {large or usual}")
 
     def _finite(self, stage: str, loss: Tensor) -> Tensor:
-        if not loss.isfinite():
+        if not math.isfinite(loss):
             raise self.diverged(
                 f"The {stage} loss became {loss.item()} in epoch {self.current_epoch}"
             )
@@ -239,7 +240,8 @@ class Steps(Building):
         weight = None if batch.weight is None else collect(batch.weight)
         fitting, metrics = trainer.state.fn == "fit", {}
         names = self._watched if fitting and self._watched else task.metrics
-        with torch.autocast(self.device.type, enabled=False):
+        mixed = torch.is_autocast_enabled(kind := self.device.type)
+        with torch.autocast(kind, enabled=False) if mixed else nullcontext():
             with refusing_together(trainer.world_size):
                 if trainer.is_global_zero:
                     metrics = self._measure(stage, scores, target, weight, names)
@@ -265,7 +267,7 @@ class Steps(Building):
             task.calibration = task.fit_calibration(scores.cpu(), target.cpu(), data)
         losses = task.losses(task.bare(scores), target)
         loss = losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
-        if fitting and not loss.isfinite():
+        if fitting and not math.isfinite(loss):
             return {"loss": loss}  # The run ends here, and a metric might fail first.
         metrics = {"loss": loss} | task.measure(scores, target, names)
         return metrics if fitting else metrics | task.totals(task.bare(scores), target)
