@@ -8,11 +8,6 @@ import sys
 PRELOADED = ["zoo.experiments.bench"]
 # The zoo imports these only when a run comes to need them.
 PRELOADED += ["zoo.aggregators", "datamodules.tables.base", "scipy.optimize"]
-    "zoo.experiments.bench",
-    "zoo.aggregators",
-    "datamodules.tables.base",
-    "scipy.optimize",
-]
 
 
 def context():
