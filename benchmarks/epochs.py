@@ -101,7 +101,7 @@ def under_lightning(case: steps.Case, form: peers.Form, folder: Path) -> float:
 def bare(case: steps.Case, form: peers.Form, _: Path) -> float:
     """The same arithmetic in a plain loop, which records nothing."""
     peer = Peer(case, form)
-    step, start = steps.stepper(peer.loss, peer), time.perf_counter()
+    step, start = steps.stepper(peer.loss, steps.adam(peer)), time.perf_counter()
     for _epoch in range(EPOCHS):
         peer.train()
         step()

@@ -9,7 +9,7 @@ import torch_geometric
 
 from benchmarks import epochs, peers, sampling, scale, steps
 
-PARTS = ("steps", "epoch", "sampling", "scale", "cuda-graphs")
+PARTS = ("steps", "bf16", "epoch", "sampling", "scale", "cuda-graphs")
 
 
 def main() -> None:
@@ -33,6 +33,8 @@ def main() -> None:
             torch.set_num_threads(count)
             steps.compare(args.device, args.seconds)
         torch.set_num_threads(default)
+    if "bf16" in args.only and args.device.type == "cpu":
+        steps.compare(args.device, args.seconds, half=True)
     if "epoch" in args.only:
         epochs.compare()
     if "sampling" in args.only:

@@ -1,8 +1,10 @@
 """One training step (forward, backward, fused Adam, no dropout) against the fastest peer."""
 
+import math
 import statistics
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +13,10 @@ from torch.nn.functional import cross_entropy
 
 import datamodules
 import zoo
-from benchmarks import harness, peers
+from benchmarks import harness, limit, peers
 from zoo.module import GraphModule
+from zoo.nn import Linear
+from zoo.training.heap import keeping_freed_memory
 
 
 class Case(NamedTuple):
@@ -30,6 +34,7 @@ TWELVE = [Case(kind, *each) for kind in ("GCN", "GraphSAGE", "GAT") for each in 
 DEEP = Case("GCN", "Minesweeper", 64, deep=True)
 # After a first look, only the forms that come this close to the best of their family are timed.
 CONTENDER = 1.5
+ADAM: dict[str, Any] = {"lr": 0.01, "weight_decay": 5e-4}
 Step = Callable[[], None]
 
 
@@ -42,7 +47,7 @@ def load(name: str) -> datamodules.GraphDataModule:
 
 
 def build(case: Case) -> GraphModule:
-    settings: dict[str, Any] = {"hidden": case.hidden, "dropout": 0.0}
+    settings: dict[str, Any] = {"hidden": case.hidden, "dropout": 0.0, **ADAM}
     if case.kind == "GAT":
         settings["attention_dropout"] = 0.0
     if case.deep:
@@ -53,17 +58,22 @@ def build(case: Case) -> GraphModule:
     return model
 
 
-def stepper(loss: Callable[[], Tensor], module: torch.nn.Module, **options: bool) -> Step:
-    optimizer = torch.optim.Adam(
-        module.parameters(), 0.01, weight_decay=5e-4, fused=True, **options
-    )
-
+def stepper(loss: Callable[[], Tensor], optimizer: torch.optim.Optimizer) -> Step:
     def step() -> None:
         optimizer.zero_grad()
         loss().backward()
         optimizer.step()
 
     return step
+
+
+def adam(module: torch.nn.Module, **options: bool) -> torch.optim.Optimizer:
+    return torch.optim.Adam(module.parameters(), **ADAM, fused=True, **options)
+
+
+def in_half(loss: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """As Lightning's `bf16-mixed` runs it."""
+    return torch.autocast("cpu", torch.bfloat16)(loss)
 
 
 def fingerprint(loss: Callable[[], Tensor], module: torch.nn.Module) -> Tensor:
@@ -74,26 +84,77 @@ def fingerprint(loss: Callable[[], Tensor], module: torch.nn.Module) -> Tensor:
     return torch.cat([value.detach()[None], norms])
 
 
-def sides(case: Case, device: torch.device) -> tuple[Step, dict[peers.Form, Step]]:
-    """The zoo's step and each form's, once all have given the same values."""
-    data, model = load(case.graph), build(case).to(device)
-    batch = next(iter(data.train_dataloader())).to(device, model.dtype)
-    expected = fingerprint(lambda: model.loss(batch), model)
-    whole, theirs = peers.Whole.of(data, device), {}
+def check(found: Tensor, expected: Tensor, half: bool, name: object) -> None:
+    close = (0.05, 0.01 * float(expected[1:].max())) if half else (2e-3, 1e-5)
+    torch.testing.assert_close(
+        found.float(), expected, rtol=close[0], atol=close[1], msg=f"{name}: {{}}".format
+    )
+
+
+def sides(
+    case: Case, device: torch.device, half: bool = False
+) -> tuple[dict[bool, Step], dict[peers.Form, Step]]:
+    """The zoo's steps and each form's, once all have given the same values.
+
+    With `half`, each side runs in both precisions.
+    """
+    data, ours, theirs = load(case.graph), {}, {}
+    whole = peers.Whole.of(data, device)
     target = whole.y[whole.train]
-    for form in peers.forms(case.kind, whole, device):
-        network = form.network(case.kind, model).to(device)
-        inputs = form.inputs(case.kind, whole, whole.train, model)
+    for halved in (False, True)[: 1 + half]:
+        model = build(case).to(device)
+        batch = next(iter(data.train_dataloader())).to(device, model.dtype)
+        own = partial(model.loss, batch)
+        expected = fingerprint(own, model)
+        if halved:
+            check(fingerprint(own := in_half(own), model), expected, True, "zoo")
+        ours[halved] = stepper(own, model.configure_optimizers())
+        for form in peers.forms(case.kind, whole, device):
+            form = form._replace(half=halved)
+            network = form.network(case.kind, model).to(device)
+            inputs = form.inputs(case.kind, whole, whole.train, model)
 
-        def loss(network: peers.Network = network, inputs: peers.Inputs = inputs) -> Tensor:
-            return cross_entropy(network(inputs), target)
+            def loss(network: peers.Network = network, inputs: peers.Inputs = inputs) -> Tensor:
+                return cross_entropy(network(inputs), target)
 
-        found = fingerprint(loss, network)
-        torch.testing.assert_close(
-            found, expected, rtol=2e-3, atol=1e-5, msg=f"{form}: {{}}".format
+            theirs_loss = in_half(loss) if halved else loss
+            # Some of the libraries' layers fail in bfloat16, or lose a hub's sum in it.
+            with suppress(*(Exception,) * halved):
+                check(fingerprint(theirs_loss, network), expected, halved, form)
+                theirs[form] = stepper(theirs_loss, adam(network))
+    return ours, theirs
+
+
+def work(case: Case, value_bytes: int = 4) -> limit.Work:
+    """Each layer's products in their cheapest order, with the first propagation prepared."""
+    model, whole = build(case), peers.Whole.of(load(case.graph), harness.CPU)
+    piece = peers.cut(whole, case.kind, whole.train, model.encoder.stages, shrink=True)
+    weights = sum(each.numel() for each in model.parameters())
+    # Each weight is read, gets a gradient, and has Adam read four values and write three.
+    total, width = limit.Work(0, 9 * 4 * weights, 4 * 4 * weights), piece.x.shape[1]
+    for index, (hop, stage) in enumerate(zip(piece.hops, model.encoder.stages, strict=True)):
+        (height, sources), edges = hop.shape, hop.edges.shape[1]
+        linear = next(each for each in stage.layer.modules() if isinstance(each, Linear))
+        out = linear.weight.shape[1]
+        sent, own = (
+            (rows * width if index else int(piece.x[:rows].count_nonzero()))
+            for rows in (sources, height)
         )
-        theirs[form] = stepper(loss, network)
-    return stepper(lambda: model.loss(batch), model), theirs
+        # Each order's multiply-adds with the weights and with the edges, and the bytes it reads.
+        orders = [(sent * out, edges * out, sent * value_bytes + 8 * edges)]
+        if case.kind != "GAT" and index:
+            orders.append((own * out, edges * width, orders[0][2]))
+        elif case.kind != "GAT":
+            orders.append((height * width * out, 0, height * width * value_bytes))
+        rooted = own * out * (case.kind == "GraphSAGE" or isinstance(stage.residual, Linear))
+        # The backward pass finds the gradient of the weights, of the input, and of attention.
+        dense, sparse = 2 + bool(index), 2 + (case.kind == "GAT")
+        adds, read = min((dense * (a + rooted) + sparse * b, c) for a, b, c in orders)
+        written = height * out * value_bytes
+        traffic = 2 * (read + written) + bool(index) * sent * value_bytes
+        total = limit.Work(*map(sum, zip(total, (adds, traffic, read + written), strict=True)))
+        width = out // (1 if case.kind != "GAT" or stage.layer.join else stage.layer.heads)
+    return total
 
 
 def contenders(theirs: dict[peers.Form, Step], device: torch.device) -> dict[peers.Form, Step]:
@@ -106,45 +167,53 @@ def contenders(theirs: dict[peers.Form, Step], device: torch.device) -> dict[pee
 
 
 class Result(NamedTuple):
-    """The peer's time over ours."""
+    """Two peers' times over ours, and ours over the least and over our own in float32."""
 
     to_fastest: float
     to_layers: float
+    over_least: float
+    to_single: float
 
 
-def measure(case: Case, device: torch.device, seconds: float) -> Result:
-    ours, theirs = sides(case, device)
-    ours()
-    times = harness.interleaved({"zoo": ours, **contenders(theirs, device)}, seconds, device)
-    mine = times.pop("zoo")
+def measure(case: Case, device: torch.device, seconds: float, half: bool = False) -> Result:
+    ours, theirs = sides(case, device, half)
+    for step in ours.values():
+        step()
+    times = harness.interleaved({**ours, **contenders(theirs, device)}, seconds, device)
+    single = times.pop(False)
+    mine = times.pop(True, single)
     fastest = min(times, key=times.__getitem__)
     layers = min((form for form in times if not form.by_hand), key=times.__getitem__)
-    result = Result(times[fastest] / mine, times[layers] / mine)
-    peaks = [harness.peak_tensor_bytes(step, device) / 1e6 for step in (ours, theirs[fastest])]
-    row = [case, f"{1e3 * mine:.2f}"]
-    for form, ratio in zip((fastest, layers), result, strict=True):
-        row += [form, f"{1e3 * times[form]:.2f}", f"{ratio:.1f}×"]
-    harness.print_row([*row, *(f"{peak:.2f}" for peak in peaks)])
+    dtype = torch.bfloat16 if half else torch.float32
+    least = work(case, dtype.itemsize).least_seconds(dtype) if device.type == "cpu" else math.nan
+    result = Result(times[fastest] / mine, times[layers] / mine, mine / least, single / mine)
+    compared = ours[half], theirs[fastest]
+    peaks = [harness.peak_tensor_bytes(step, device) / 1e6 for step in compared]
+    row = [case, f"{1e3 * mine:.2f}", fastest, f"{1e3 * times[fastest]:.2f}"]
+    ratios = (f"{ratio:.1f}×" for ratio in result[: 3 + half])
+    harness.print_row([*row, *ratios, *(f"{peak:.1f}" for peak in peaks)])
     return result
 
 
-def compare(device: torch.device, seconds: float) -> None:
+def compare(device: torch.device, seconds: float, half: bool = False) -> None:
+    names = ["to the fastest peer", "to its own layers", "over the least", "to our float32"]
+    names = names[: 3 + half]
+    if device.type == "cpu":
+        print(f"\n{limit.describe(torch.bfloat16 if half else torch.float32)}")
     harness.print_header(
-        f"A training step, threads: {torch.get_num_threads()}",
-        *("model, graph, width", "zoo ms", "fastest peer", "ms", "ratio"),
-        *("fastest with its own layers", "ms", "ratio", "zoo MB", "fastest peer MB"),
+        f"A training step{' in bf16-mixed' * half}, threads: {torch.get_num_threads()}",
+        *("model, graph, width", "zoo ms", "fastest peer", "ms", *names, "zoo MB", "peer MB"),
     )
-    results = {case: measure(case, device, seconds) for case in (*TWELVE, DEEP)}
-    mean, attention = statistics.geometric_mean, [case for case in TWELVE if case.kind == "GAT"]
-    harness.print_header("Ratios", "cases", "to the fastest peer", "to a peer's own layers")
-    for name, cases, summary in (
-        ("the twelve, geometric mean", TWELVE, mean),
-        ("the four of GAT, geometric mean", attention, mean),
-        ("the slowest of the twelve", TWELVE, min),
-        ("the 12-layer GCN", [DEEP], min),
+    with keeping_freed_memory():  # As `zoo fit` does. The peers gain as much from it.
+        results = {case: measure(case, device, seconds, half) for case in (*TWELVE, DEEP)}
+    harness.print_header("Geometric means", "cases", *names)
+    for name, cases in (
+        ("the eight of GCN and GraphSAGE", [case for case in TWELVE if case.kind != "GAT"]),
+        ("the four of GAT", [case for case in TWELVE if case.kind == "GAT"]),
+        ("the 12-layer GCN", [DEEP]),
     ):
-        columns = zip(*(results[case] for case in cases), strict=True)
-        harness.print_row([name, *(f"{summary(ratios):.1f}×" for ratios in columns)])
+        columns = list(zip(*(results[case] for case in cases), strict=True))[: len(names)]
+        harness.print_row([name, *(f"{statistics.geometric_mean(each):.2f}×" for each in columns)])
 
 
 def cuda_graphs(device: torch.device, seconds: float) -> None:
@@ -154,7 +223,7 @@ def cuda_graphs(device: torch.device, seconds: float) -> None:
         model = build(case)
         batch = next(iter(load(case.graph).train_dataloader())).to(device, model.dtype)
         model.to(device)
-        step = stepper(lambda model=model, batch=batch: model.loss(batch), model, capturable=True)
+        step = stepper(partial(model.loss, batch), adam(model, capturable=True))
         torch.cuda.synchronize()  # The side stream would not wait for the batch's copies.
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):

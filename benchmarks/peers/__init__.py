@@ -22,18 +22,20 @@ class Form(NamedTuple):
             stands for all that the zoo prepares too: a smaller block for each layer, and layers
             written around the library's sparse product, with its transpose cached.
         features: `dense`, `sparse`, or `propagated` through the first layer's edges in advance.
+        half: Whether dense products are in bfloat16.
     """
 
     library: Library
     edges: str
     features: str
+    half: bool = False
 
     @property
     def by_hand(self) -> bool:
         return self.edges == "by hand"
 
     def __str__(self) -> str:
-        return f"{self.library.name} {self.edges}, {self.features}"
+        return f"{self.library.name} {self.edges}, {self.features}" + ", bf16" * self.half
 
     def network(self, kind: str, model: GraphModule, dropout: float = 0.0) -> Network:
         return Network(self.library, kind, self.by_hand, model, dropout)
@@ -41,7 +43,10 @@ class Form(NamedTuple):
     def inputs(self, kind: str, whole: Whole, nodes: torch.Tensor, model: GraphModule) -> Inputs:
         """What is prepared once, and never timed."""
         piece: Cut = cut(whole, kind, nodes, model.encoder.stages, self.by_hand)
-        return Inputs.prepare(self.library, kind, piece, self.edges, self.features)
+        inputs = Inputs.prepare(self.library, kind, piece, self.edges, self.features)
+        if self.half and self.features == "propagated":
+            return inputs._replace(sources=inputs.sources.bfloat16())
+        return inputs
 
 
 def libraries(device: torch.device) -> list[Library]:

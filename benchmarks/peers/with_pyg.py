@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
@@ -18,7 +19,10 @@ class Matrix:
         self.values = values
 
     def __matmul__(self, x: Tensor) -> Tensor:
-        return self.index.matmul(x, self.values)
+        if not torch.is_autocast_enabled("cpu"):
+            return self.index.matmul(x, self.values)
+        with torch.autocast("cpu", enabled=False):  # torch's CSR product has no bfloat16.
+            return self.index.matmul(x.float(), self.values)
 
 
 class GCN(nn.Module):

@@ -3,22 +3,33 @@
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from zlib import crc32
 
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+Function = Callable[..., Any]
 
 
-def kernel(variant: tuple[int, ...] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(
+    variant: tuple[int, ...] = (), around: Callable[[Any], Function] | None = None, **options: Any
+) -> Callable[[Function], Any]:
     """`njit` that releases the GIL, and caches the compiled code wherever the disk allows it.
 
     Args:
-        variant: The constants that a nested function is compiled for. Each variant gets its own
-            cache file, since processes that add to one file at once can mix its entries up.
+        variant: The constants that a nested function is compiled for.
+        around: Given the compiled function, returns one that calls it and takes its place.
     """
 
-    def compiled(function: Callable[..., Any]) -> Any:
+    def compiled(function: Function) -> Any:
         function.__qualname__ += "".join(f"_{int(constant)}" for constant in variant)
-        dispatcher: Any = njit(nogil=True, **options)(function)
+        outer, settings = function, options
+        if around is not None:
+            inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+            outer, settings = around(inner), {}
+            # The linker tells cached functions apart by name.
+            outer.__qualname__ = f"{function.__module__}.{function.__qualname__}.around"
+        dispatcher: Any = njit(nogil=True, **settings)(outer)
         with suppress(RuntimeError, OSError):  # numba finds no folder that it can write to.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher
@@ -31,13 +42,21 @@ class _OptionalCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(OSError):
+            self._open(sig)
             return super().load_overload(sig, target_context)
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
+            self._open(sig)
             super().save_overload(sig, data)
         except OSError:
             # The index is written first, and may now point at an earlier release's code.
             with suppress(OSError):
                 self.flush()
+
+    def _open(self, sig: Any) -> None:
+        """A file for each signature: processes that add to one at once can mix its entries up."""
+        name = f"{self._impl.filename_base}.{crc32(str(sig).encode()):08x}"
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)

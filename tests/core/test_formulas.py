@@ -1,5 +1,7 @@
 """Outputs and gradients against dense formulas and PyG's layers."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +20,6 @@ from tests.core.graphs import (
     tensors,
     whole_output,
 )
-from zoo.nn import layer as layer_module
 from zoo.ops import backends, propagation
 
 
@@ -28,7 +29,7 @@ def backend(request, monkeypatch):
         monkeypatch.setattr(backends, "has_kernel", lambda *_: False)
         monkeypatch.setattr(backends, "embedding_bag", None)
     if request.param != "kernel, kept product":
-        monkeypatch.setattr(layer_module, "_MAX_KEPT", 0)
+        monkeypatch.setattr("zoo.ops.affine._MAX_KEPT", 0)
 
 
 def normalised(graph, kind, self_loops=True):
@@ -207,7 +208,8 @@ def test_the_transpose_for_accelerators_equals_the_one_for_cpus(graph):
     pattern = propagation(
         data.in_use.sampler.whole(data.in_use.needs).blocks[0], "row", True
     ).pattern
-    flipped, order = pattern.transposed
+    with patch("zoo.ops.pattern._MIN_COUNTED", 0):
+        flipped, order = pattern.transposed
     torch.testing.assert_close(
-        pattern.transposed_by_sorting(), (flipped.indptr, flipped.cols, order.long())
+        pattern.transposed_by_sorting(), (flipped.indptr, flipped.cols, order)
     )

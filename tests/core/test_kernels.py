@@ -14,9 +14,8 @@ from datamodules.batching.batch import Block
 from datamodules.core.compiling import kernel
 from tests.core.graphs import Given, built, graphs, make_graph, training_batch
 from zoo.aggregators.layer import SAGELayer
-from zoo.nn import Linear
 from zoo.nn.stack import NORMS, Stage
-from zoo.ops import SparseOperator, narrow, rectify, threads
+from zoo.ops import SparseOperator, affine, rectify, threads
 from zoo.ops.attention import attend
 from zoo.ops.dynamic_attention import attend_dynamically
 from zoo.ops.lanes import exp, load, store
@@ -28,7 +27,8 @@ NODES = 40
 @pytest.fixture(params=[1, 3], ids=["one part", "three parts"])
 def parts(request, monkeypatch):
     monkeypatch.setattr(threads, "parts_for", lambda work: request.param)
-    monkeypatch.setattr(narrow, "_MIN_ENTRIES", 0)
+    monkeypatch.setattr("zoo.ops.operator._MIN_ENTRIES", 0)
+    monkeypatch.setattr(affine, "_MIN_WORK", 0)
     monkeypatch.setattr(rectify, "_MIN_VALUES", 0)
     torch.manual_seed(0)
 
@@ -86,7 +86,7 @@ def test_the_exponential_is_exact_to_single_precision():
 
 
 @pytest.mark.parametrize("weighted", [True, False])
-def test_a_narrow_sparse_product(parts, weighted, monkeypatch):
+def test_a_sparse_product(parts, weighted, monkeypatch):
     matrix, operator = weighted_edges()
     if not weighted:
         operator = SparseOperator(operator_of(matrix).pattern)
@@ -103,16 +103,6 @@ def test_too_few_rows_are_refused_and_never_read_past(parts):
         operator @ torch.ones(5, 3)
     with pytest.raises(RuntimeError, match="shape"):
         attend(operator, torch.ones(5, 8), torch.ones(8, 1), torch.ones(8, 1), 0)
-
-
-def test_a_narrow_dense_product_has_two_derivatives():
-    linear, (x,) = Linear(20, 3), leaves((3000, 20))
-    assert narrow.suits_dense(x, linear.weight)
-    penalties = []
-    for output in (linear(x), x.double() @ linear.weight.double() + linear.bias):
-        (slope,) = torch.autograd.grad(output.tanh().sum(), x, create_graph=True)
-        penalties.append(slope.square().sum(1) + output.sum(1))
-    assert_agree(*penalties, [x, *linear.parameters()])
 
 
 @pytest.mark.parametrize(("heads", "size"), [(8, 1), (1, 3), (4, 24)])
@@ -249,18 +239,19 @@ def test_constant_dense_features_are_propagated_once_until_they_change():
 
 
 def test_an_error_in_a_thread_reaches_the_caller_and_torchs_threads_stay():
+    @threads.shared()
     def fails(part, parts):
-        raise MemoryError(part)
+        if part == parts - 1:
+            raise MemoryError
 
     before = torch.get_num_threads()
-    with pytest.raises(MemoryError):
+    with pytest.raises(RuntimeError, match="lack of memory"):
         threads.run(fails, 2)
     assert torch.get_num_threads() == before
 
 
-@pytest.mark.parametrize("width", [3, 24], ids=["one product for both weights", "one each"])
-def test_graphsage_on_many_rows(parts, width, monkeypatch):
-    monkeypatch.setattr(narrow, "_MIN_DENSE_ROWS", 0)
+@pytest.mark.parametrize("width", [3, 24], ids=["weights first", "edges first"])
+def test_graphsage_on_many_rows(parts, width):
     matrix, operator = weighted_edges()
     block = Block(operator.pattern.indptr, operator.pattern.cols, *matrix.shape, operator.values)
     layer, (x,) = SAGELayer(20, width), leaves((NODES, 20))
@@ -280,11 +271,16 @@ def test_tracing_does_not_turn_a_kernels_result_into_a_constant(parts):
 
 
 def test_threads_let_go_of_their_arguments_at_once():
-    rows = np.ones(3)
+    @threads.shared()
+    def mark(part, parts, rows):
+        rows[part] = parts
+
+    threads.run(mark, 2, rows := np.ones(3))
+    assert rows.tolist() == [2, 2, 1]
     watched = weakref.ref(rows)
     gc.disable()
     try:
-        threads.run(lambda *_: None, 2, rows)
+        threads.run(mark, 2, rows)
         del rows
         assert watched() is None
     finally:

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from datamodules.batching.batch import Block
 from zoo.aggregators import Mean, Sum
 from zoo.aggregators.adapter import Adapter, build, has_fast_path
-from zoo.nn import Layer, Linear, propagate_linear
-from zoo.ops import Rows, SparseOperator, dense, first_rows, narrow, propagation
-from zoo.ops.operator import is_constant
+from zoo.nn import Layer, Linear
+from zoo.ops import SparseOperator, dense, first_rows, propagation
+from zoo.ops.affine import Terms, affine
 
 # An aggregator may hold edges × width values, so wider inputs are projected first.
 WIDEST_INPUT = 256
@@ -47,8 +46,8 @@ class SAGELayer(Layer):
         self.root = Linear(in_width, out_width, bias=False)
 
     def forward(self, x: Tensor | SparseOperator, block: Block) -> Tensor:
-        if self.kind is not None:
-            return self._linear(x, propagation(block, self.kind))
+        if terms := self.terms(block):
+            return affine(x, terms)
         own = self.root(first_rows(x, block.num_dst))
         if self.project is not None:
             x = self.project(x)
@@ -56,12 +55,8 @@ class SAGELayer(Layer):
             x = dense(x)
         return own + self.neighbours(self.aggregate(x, block))
 
-    def _linear(self, x: Rows, operator: SparseOperator) -> Tensor:
-        count, width = operator.shape[0], self.root.weight.shape[1]
-        if isinstance(x, Tensor) and not is_constant(x) and narrow.suits_dense(x, self.root.weight):
-            # A narrow product takes as long as reading `x`, so one serves both weights.
-            weights = torch.cat([self.neighbours.weight, self.root.weight], 1)
-            sent, own = narrow.dense_product(x, weights).split(width, 1)
-            return self.neighbours.add_bias(operator @ sent + own[:count])
-        heard = propagate_linear(operator, x, self.neighbours)
-        return self.root.add_product(heard, first_rows(x, count))
+    def terms(self, block: Block) -> Terms | None:
+        if self.kind is None:
+            return None
+        neighbours, operator = self.neighbours, propagation(block, self.kind)
+        return Terms(operator, neighbours.weight, self.root.weight, neighbours.bias)

@@ -3,7 +3,6 @@ from typing import ClassVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from datamodules.core.compiling import kernel
 from datamodules.core.histories import Round
 from datamodules.errors import check_range
 from zoo.models.recommender import Recommender
@@ -65,7 +64,7 @@ def _takers(moment: Round) -> csr_array:
     return moment.past.taken.T.tocsr()
 
 
-@kernel(error_model="numpy")
+@threads.shared(error_model="numpy")
 def _similar(
     part: int,
     parts: int,
@@ -90,7 +89,7 @@ def _similar(
         shared[:] = 0
 
 
-@kernel()
+@threads.shared()
 def _spread(
     part: int,
     parts: int,

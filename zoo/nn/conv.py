@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from datamodules.batching.batch import Block
-from zoo.nn.layer import Layer, Linear, propagate_linear
+from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, propagation
+from zoo.ops.affine import Terms, affine
 
 
 class GraphConv(Layer):
@@ -20,4 +21,8 @@ class GraphConv(Layer):
         self.linear = Linear(in_width, out_width, bias)
 
     def forward(self, x: Rows, block: Block) -> Tensor:
-        return propagate_linear(propagation(block, self.kind, self.self_loops), x, self.linear)
+        return affine(x, self.terms(block))
+
+    def terms(self, block: Block) -> Terms:
+        linear, operator = self.linear, propagation(block, self.kind, self.self_loops)
+        return Terms(operator, linear.weight, bias=linear.bias)

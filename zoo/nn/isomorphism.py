@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from datamodules.batching.batch import Block
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import Rows, dense, first_rows, propagation
+from zoo.ops.affine import Terms, affine, can_fuse, fused
 from zoo.ops.backends import widened
 from zoo.ops.sums import can_sum, sum_with_own
 
@@ -26,19 +27,22 @@ class GINLayer(Layer):
         self.activation, self.uses_edge_features = activation, edge_width > 0
 
     def forward(self, x: Rows, block: Block) -> Tensor:
+        first, rectifies = self.first, type(self.activation) is nn.ReLU
         if self.edges is not None:
             assert block.listed is not None
-            h = self.first(self._sum_with_edges(dense(x), block.listed, self.edges))
-        elif isinstance(x, Tensor) and x.shape[1] <= self.first.weight.shape[1]:
-            h = self.first(self._sum(x, block))
+            h = self._sum_with_edges(dense(x), block.listed, self.edges)
+        elif isinstance(x, Tensor) and x.shape[1] <= first.weight.shape[1]:
+            h = self._sum(x, block)
         else:
             # The first weights commute with the sum, and make wide rows narrow.
-            h = self.first.add_bias(self._sum(x @ self.first.weight, block))
-        return self.second(h.relu_() if type(self.activation) is nn.ReLU else self.activation(h))
+            h = first.add_bias(self._sum(affine(x, Terms(root=first.weight)), block))
+            return self.second(self.activation(h))
+        if rectifies and can_fuse(h, first.terms()):
+            return self.second(fused(h, first.terms(), relu=True))
+        return self.second(self.activation(first(h)))
 
     def _sum(self, x: Tensor, block: Block) -> Tensor:
-        # The operator uses every core, which pays once its transpose serves many steps.
-        if not block.reused and can_sum(block, x):
+        if can_sum(block, x):
             return sum_with_own(block, x, 1 + self.eps)
         return self._with_own(propagation(block, "sum") @ x, x)
 

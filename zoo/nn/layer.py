@@ -6,13 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block
-from zoo.ops import Rows, SparseOperator, narrow, threads
-from zoo.ops.operator import is_constant
-
-# How many dense multiply-adds take the time of a sparse one, roughly.
-_SPARSE_COST = 6
-# The most values of features whose propagation is kept, and which may be briefly dense for that.
-_MAX_KEPT = 2**24
+from zoo.ops import Rows, SparseOperator
+from zoo.ops.affine import Terms, affine
 
 
 class Linear(nn.Module):
@@ -24,25 +19,13 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_width)) if bias else None
 
     def forward(self, x: Rows) -> Tensor:
-        if (
-            isinstance(x, Tensor)
-            and self.bias is not None
-            and not narrow.suits_dense(x, self.weight)
-        ):
-            return torch.addmm(self.bias, x, self.weight)
-        return self.add_bias(self.product(x))
+        return affine(x, self.terms())
 
-    def product(self, x: Rows) -> Tensor:
-        """Without the bias."""
-        if isinstance(x, Tensor) and narrow.suits_dense(x, self.weight):
-            return narrow.dense_product(x, self.weight)
-        return x @ self.weight
+    def terms(self) -> Terms:
+        return Terms(root=self.weight, bias=self.bias)
 
     def add_product(self, total: Tensor, x: Rows) -> Tensor:
-        """`total + x W`, which may overwrite `total`."""
-        if isinstance(x, Tensor) and threads.suits_kernels(total, x, self.weight):
-            return total.addmm_(x, self.weight)
-        return total + self.product(x)
+        return total + affine(x, Terms(root=self.weight))
 
     def add_bias(self, product: Tensor) -> Tensor:
         """Adds in place, so `product` must be a fresh result."""
@@ -51,29 +34,7 @@ class Linear(nn.Module):
 
 def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tensor:
     """`operator @ x @ W + b`, multiplied in the cheaper order."""
-    in_width, out_width = linear.weight.shape
-    # Without dropout the features are the same in every step, and so is their propagation.
-    if operator.constant and is_constant(x) and _keeping_pays(operator, x):
-        return linear(operator.dense_product(x))
-    if isinstance(x, Tensor):
-        if operator.pattern.indptr is None:
-            propagate_first = in_width < out_width
-        else:
-            num_dst, num_src = operator.shape
-            extra_sparse = _SPARSE_COST * len(operator.pattern.cols) * (in_width - out_width)
-            propagate_first = extra_sparse <= (num_src - num_dst) * in_width * out_width
-        if propagate_first:
-            return linear(operator @ x)
-    return linear.add_bias(operator @ linear.product(x))
-
-
-def _keeping_pays(operator: SparseOperator, x: Rows) -> bool:
-    if x.shape[0] * x.shape[1] > _MAX_KEPT:
-        return False
-    if isinstance(x, Tensor):
-        return True
-    sparse_cost = _SPARSE_COST * (x.pattern.cols.numel() + operator.pattern.cols.numel())
-    return operator.shape[0] * x.shape[1] < sparse_cost
+    return affine(x, Terms(operator, linear.weight, bias=linear.bias))
 
 
 class Layer(nn.Module):

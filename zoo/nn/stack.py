@@ -12,7 +12,8 @@ from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
 from zoo.nn.layer import Layer, Linear
 from zoo.ops import first_rows
-from zoo.ops.rectify import can_rectify, rectify
+from zoo.ops.affine import Terms, can_fuse, fused
+from zoo.ops.rectify import can_rectify, draws_in_kernel, rectify
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -64,11 +65,21 @@ class Stage(nn.Module):
     def forward(self, x: Any, block: Block | None, *more: Any) -> Tensor:
         if self.virtual_node is not None and block is not None and block.members is not None:
             x = self.virtual_node(x, block.members)
-        h = self.layer(x) if block is None else self.layer(x, block, *more)
-        if self.residual is not None:
-            h = h + self.residual(x if block is None else first_rows(x, block.num_dst))
-        if self.training and self._fuses and can_rectify(h, self.norm):
-            return rectify(h, self.norm, self.dropout)
+        terms = None if more else self._terms(block)
+        if terms is None or not can_fuse(x, terms):
+            h = self.layer(x) if block is None else self.layer(x, block, *more)
+            if self.residual is not None:
+                h = h + self.residual(x if block is None else first_rows(x, block.num_dst))
+        elif self.norm is None and self._fuses:
+            rate = self.dropout if self.training else 0.0
+            width = (terms.root if terms.weight is None else terms.weight).shape[1]  # type: ignore[union-attr]
+            if draws_in_kernel(x.shape[0] if block is None else block.num_dst, width):
+                return fused(x, terms, relu=True, rate=rate)
+            return dropout(fused(x, terms, relu=True), rate)
+        else:
+            h = fused(x, terms)
+        if self._fuses and can_rectify(h, self.norm):
+            return rectify(h, self.norm, self.dropout if self.training else 0.0)
         if self.norm is not None:
             h = self.norm(h)
         if self.activation is not None:
@@ -77,6 +88,21 @@ class Stage(nn.Module):
             # The default epsilon is 0 in half precision, which would turn a zero row into NaN.
             h = functional.normalize(h, eps=max(1e-12, torch.finfo(h.dtype).tiny))
         return dropout(h, self.dropout) if self.training else h
+
+    def _terms(self, block: Block | None) -> Terms | None:
+        """The layer and the residual as one operation, if they are that and nothing watches."""
+        layer: Any = self.layer
+        if "terms" not in vars(type(layer)) or layer._forward_hooks or layer._forward_pre_hooks:
+            return None
+        terms, residual = layer.terms() if block is None else layer.terms(block), self.residual
+        if terms is None or residual is None:
+            return terms
+        if type(residual) is nn.Identity:
+            return terms._replace(own=True)
+        if type(residual) is not Linear or residual.bias is not None:
+            return None
+        root = residual.weight
+        return terms._replace(root=root if terms.root is None else terms.root + root)
 
     @property
     def _fuses(self) -> bool:

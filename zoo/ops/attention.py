@@ -10,7 +10,6 @@ import torch
 from numpy import inf, intp, ndarray, uintp
 from torch import Tensor
 
-from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.lanes import add_to, exp, full, larger, load, repeat, store, totals, uniform
 from zoo.ops.operator import SparseOperator
@@ -29,7 +28,8 @@ def can_attend(operator: SparseOperator, head_width: int, *tensors: Tensor) -> b
     weights = operator.values
     if operator.pattern.indptr is None or weights is None or weights.requires_grad:
         return False
-    return head_width <= _MAX_HEAD_WIDTH and threads.suits_kernels(weights, *tensors)
+    fits = head_width <= _MAX_HEAD_WIDTH and weights.dtype is torch.float32
+    return fits and threads.suits_kernels(weights, *tensors)
 
 
 def heads_at_once(heads: int, head_width: int) -> int:
@@ -47,7 +47,7 @@ class _Kernels(NamedTuple):
 @cache
 def _kernels(group: int, size: int) -> _Kernels:
     """For `group` heads at a time, each `size` wide."""
-    tile, compiled = group * size, kernel(variant=(group, size))
+    tile, compiled = group * size, threads.shared(variant=(group, size))
 
     @compiled
     def dots(part: int, parts: int, h: ndarray, other: ndarray, out: ndarray, slot: int) -> None:
@@ -173,7 +173,7 @@ class _Attention(torch.autograd.Function):
         (heads, size), count, pattern = source.shape, operator.shape[0], operator.pattern
         ctx.kernels = kernels = _kernels(heads_at_once(heads, size), size)
         ctx.operator, ctx.dropout = operator, (threads.draw_seed(rate), float(rate))
-        sent, kept = h.new_empty(len(h), 1, heads), h.new_empty(count, 4, heads)
+        sent, kept = source.new_empty(len(h), 1, heads), source.new_empty(count, 4, heads)
         for vector, scores in ((source, sent), (destination, kept)):
             parts = threads.parts_for(4 * len(scores) * h.shape[1])
             threads.run(kernels.dots, parts, h, vector.reshape(1, -1), scores, _OWN)
@@ -192,8 +192,8 @@ class _Attention(torch.autograd.Function):
         threads.run(kernels.dots, threads.parts_for(4 * out.numel()), out, gradient, kept, _DOT)
         # Each thread has its own sums for the destinations.
         parts = min(ctx.parts, 2 * size + 8)
-        of_h, of_sent = torch.empty_like(h), h.new_empty(len(h), heads)
-        of_own = h.new_zeros(parts, len(out), heads)
+        of_h, of_sent = torch.empty_like(h), sent.new_empty(len(h), heads)
+        of_own = sent.new_zeros(parts, len(out), heads)
         pattern, places = ctx.operator.pattern.transposed
         turned = (pattern.indptr, pattern.cols, ctx.operator.transposed.values, places)
         inputs = (turned, *ctx.dropout, h, sent, kept, gradient)
@@ -201,7 +201,7 @@ class _Attention(torch.autograd.Function):
         of_vectors = []
         for vector, of_scores in ((source, of_sent), (destination, threads.joined(of_own))):
             parts = threads.parts_for(4 * len(of_scores) * h.shape[1])
-            of_vector = h.new_empty(parts, heads, size)
+            of_vector = sent.new_empty(parts, heads, size)
             threads.run(kernels.through_scores, parts, h, vector, of_scores, of_h, of_vector)
             of_vectors.append(threads.joined(of_vector))
         return of_h, *of_vectors, None, None
@@ -218,4 +218,4 @@ def attend(
         rate: The attention's dropout rate.
     """
     threads.check_shape(h, operator.shape[1], source.numel())
-    return _Attention.apply(h.contiguous(), source, destination, operator, rate)
+    return _Attention.apply(h.contiguous(), source.float(), destination.float(), operator, rate)

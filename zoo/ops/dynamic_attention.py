@@ -29,7 +29,7 @@ def _with_edge(vector: Any, features: ndarray, e: int, table: ndarray, at: int, 
 @cache
 def _kernels(group: int, size: int, featured: bool, in_messages: bool) -> tuple[Any, Any]:
     """For `group` heads at a time, each `size` wide."""
-    tile, compiled = group * size, kernel(variant=(group, size, featured, in_messages))
+    tile, compiled = group * size, threads.shared(variant=(group, size, featured, in_messages))
 
     @compiled
     def forward(
@@ -175,5 +175,6 @@ def attend_dynamically(
     threads.check_shape(sent, operator.shape[1], width)
     threads.check_shape(received, operator.shape[0], width)
     threads.check_shape(features, entries, len(table))
-    settings = (operator, features, in_messages, rate)
-    return _Attention.apply(settings, sent, received.contiguous(), scoring, table)
+    # The sources' gradients are summed in place, which takes single precision.
+    inputs = (each.float() for each in (sent, received.contiguous(), scoring, table))
+    return _Attention.apply((operator, features.float(), in_messages, rate), *inputs)

@@ -2,7 +2,8 @@
 
 numba vectorises a loop over a row only through memory, and not at all if the row is short. A value
 of this type stays in registers, and LLVM maps it onto whatever vector unit the processor has.
-It takes `+ - * / >` with another vector or a number, where `>` gives ones and zeros.
+It takes `+ - * / >` with another vector or a number, where `>` gives ones and zeros. An array of
+int16 holds bfloat16, which is widened as it is loaded and rounded as it is stored.
 
 numba's cache watches only a kernel's own file, so delete `__pycache__` after changing this one.
 """
@@ -10,14 +11,26 @@ numba's cache watches only a kernel's own file, so delete `__pycache__` after ch
 import math
 import operator
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOAT, _INT, _HALF = ir.FloatType(), ir.IntType(32), ir.IntType(16)
+_STORED = (types.float32, types.int16)
+_UPPER_HALF = -(2**16)
+
+
+@cache
+def cpu_has(feature: str) -> bool:
+    """Whether kernels are compiled for a processor with this feature, in LLVM's spelling."""
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return f"+{feature}" in features.split(",")
 
 
 class Lanes(types.Type):
@@ -51,7 +64,7 @@ def _operation(result: Callable[..., Any], *kinds: Any, names: Iterable[Any] = (
         given = [each for each in (a, b, c, d) if each is not None]
         fits = len(given) == len(kinds) and all(map(isinstance, given, kinds))
         arrays = (each for each in given if isinstance(each, types.Array))
-        flat = all(each.dtype == types.float32 and each.layout == "C" for each in arrays)
+        flat = all(each.dtype in _STORED and each.layout == "C" for each in arrays)
         return result(*given) if fits and flat else None
 
     def define(write: Callable[..., Any]) -> Any:
@@ -84,7 +97,64 @@ def _same(like: Any, number: float) -> Any:
 
 
 def _place(builder: Any, array: Any, at: Any, count: int) -> Any:
-    return builder.bitcast(builder.gep(array, [at]), ir.VectorType(_FLOAT, count).as_pointer())
+    stored = ir.VectorType(array.type.pointee, count)
+    return builder.bitcast(builder.gep(array, [at]), stored.as_pointer())
+
+
+def _cast(builder: Any, value: Any, element: Any) -> Any:
+    return builder.bitcast(value, ir.VectorType(element, value.type.count))
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _widened(builder: Any, stored: Any) -> Any:
+    if stored.type.element == _FLOAT:
+        return stored
+    bits = builder.zext(stored, ir.VectorType(_INT, stored.type.count))
+    return _cast(builder, builder.shl(bits, _same(bits, 16)), _FLOAT)
+
+
+def _rounded(builder: Any, value: Any, place: Any) -> Any:
+    """To the nearest value that `place` can hold, with ties to even."""
+    stored = place.type.pointee
+    if stored.element == _FLOAT:
+        return value
+    if cpu_has("avx512bf16") and stored.count % 16 == 0:
+        name, half = "llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(_HALF, 16)
+        return _by_register(builder, lambda each: _call(builder, name, half, each), value)
+    bits = _cast(builder, value, _INT)
+    odd = builder.and_(builder.lshr(bits, _same(bits, 16)), _same(bits, 1))
+    raised = builder.add(builder.add(bits, odd), _same(bits, 0x7FFF))
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    bits = builder.select(is_nan, _same(bits, 0x7FC00000), raised)
+    return builder.trunc(builder.lshr(bits, _same(bits, 16)), stored)
+
+
+def _by_register(builder: Any, write: Callable[..., Any], *values: Any) -> Any:
+    """For an instruction of 16 lanes. The length must be 16 times a power of two."""
+    count = values[0].type.count
+    if count == 16:
+        return write(*values)
+    low, high = (
+        _by_register(builder, write, *(_shuffled(builder, each, half) for each in values))
+        for half in (range(count // 2), range(count // 2, count))
+    )
+    return builder.shuffle_vector(low, high, _numbers(count))
+
+
+def _numbers(count: int) -> Any:
+    return ir.Constant(ir.VectorType(_INT, count), list(range(count)))
+
+
+def _masked(builder: Any, verb: str, place: Any, valid: Any) -> tuple[str, Any]:
+    """The name of LLVM's masked `load` or `store`, and the mask of the first `valid` lanes."""
+    stored = place.type.pointee
+    name = f"llvm.masked.{verb}.v{stored.count}{stored.element.intrinsic_name}.p0"
+    limit = _spread(builder, builder.trunc(valid, _INT), stored.count)
+    return name, builder.icmp_signed("<", _numbers(stored.count), limit)
 
 
 def _of_count(*given: Any) -> Lanes:
@@ -98,12 +168,30 @@ def _first(*given: Any) -> Lanes:
 @_operation(_of_count, types.Array, types.Integer, types.IntegerLiteral)
 def load(builder: Any, array: Any, at: Any, count: int) -> Any:
     """`count` values from place `at` of the flattened array. Nothing checks the bounds."""
-    return builder.load(_place(builder, array, at, count), align=4)
+    return _widened(builder, builder.load(_place(builder, array, at, count), align=2))
+
+
+@_operation(_of_count, types.Array, types.Integer, types.Integer, types.IntegerLiteral)
+def load_some(builder: Any, array: Any, at: Any, valid: Any, count: int) -> Any:
+    """As `load`, but only the first `valid` are read, and the others are 0."""
+    place = _place(builder, array, at, count)
+    (name, mask), stored = _masked(builder, "load", place, valid), place.type.pointee
+    zeros = cgutils.get_null_value(stored)
+    return _widened(builder, _call(builder, name, stored, place, _INT(2), mask, zeros))
 
 
 @_operation(lambda *_: types.none, types.Array, types.Integer, Lanes)
 def store(builder: Any, array: Any, at: Any, value: Any) -> Any:
-    builder.store(value, _place(builder, array, at, value.type.count), align=4)
+    place = _place(builder, array, at, value.type.count)
+    builder.store(_rounded(builder, value, place), place, align=2)
+    return cgutils.get_null_value(cgutils.voidptr_t)
+
+
+@_operation(lambda *_: types.none, types.Array, types.Integer, types.Integer, Lanes)
+def store_some(builder: Any, array: Any, at: Any, valid: Any, value: Any) -> Any:
+    place = _place(builder, array, at, value.type.count)
+    name, mask = _masked(builder, "store", place, valid)
+    _call(builder, name, ir.VoidType(), _rounded(builder, value, place), place, _INT(2), mask)
     return cgutils.get_null_value(cgutils.voidptr_t)
 
 
@@ -111,6 +199,22 @@ def store(builder: Any, array: Any, at: Any, value: Any) -> Any:
 def add_to(builder: Any, array: Any, at: Any, value: Any) -> Any:
     held = load(builder, array, at, value.type.count)
     return store(builder, array, at, builder.fadd(held, value, flags=["contract"]))
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, count: Any) -> Any:
+    """An array of `count` float32 that lasts until the kernel returns."""
+    kind, length = types.float32[::1], count.literal_value
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        data = cgutils.alloca_once(builder, ir.VectorType(_FLOAT, 16), -(-length // 16))
+        size, step = (context.get_constant(types.intp, n) for n in (length, 4))
+        first = builder.bitcast(data, _FLOAT.as_pointer())
+        populate_array(array, first, [size], [step], step, None)
+        return array._getvalue()
+
+    return kind(count), write
 
 
 @_operation(_of_count, types.Number, types.IntegerLiteral)
@@ -164,6 +268,26 @@ def only_where(builder: Any, value: Any, condition: Any) -> Any:
     return builder.select(builder.fcmp_ordered("==", condition, zeros), zeros, value)
 
 
+@_operation(_first, Lanes, Lanes)
+def paired(builder: Any, first: Any, second: Any) -> Any:
+    """Two values that came from bfloat16 in each lane, as two neighbours lie in such an array."""
+    low, high = (_cast(builder, each, _INT) for each in (first, second))
+    return _cast(builder, builder.or_(builder.lshr(low, _same(low, 16)), high), _FLOAT)
+
+
+@_operation(_first, Lanes, Lanes, Lanes)
+def add_pair_products(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """`total` plus each lane's two products of `paired` values: one instruction, on some CPUs."""
+    sides = [_cast(builder, each, _INT) for each in (left, right)]
+    if cpu_has("avx512bf16") and total.type.count % 16 == 0:
+        name, result = "llvm.x86.avx512bf16.dpbf16ps.512", ir.VectorType(_FLOAT, 16)
+        return _by_register(builder, partial(_call, builder, name, result), total, *sides)
+    for part, operand in ((builder.shl, 16), (builder.and_, _UPPER_HALF)):
+        values = (_cast(builder, part(bits, _same(bits, operand)), _FLOAT) for bits in sides)
+        total = builder.fadd(total, builder.fmul(*values, flags=["contract"]), flags=["contract"])
+    return total
+
+
 @_operation(_first, Lanes)
 def exp(builder: Any, value: Any) -> Any:
     """Within 1e-6 of the true value for small arguments, 0 below -80, and not for any above 80."""
@@ -197,7 +321,7 @@ def uniform(builder: Any, seed: Any, at: Any, count: int) -> Any:
         return builder.mul(folded, _same(bits, factor))
 
     bits = low(builder.add(seed, at))
-    bits = mixed(builder.add(bits, ir.Constant(bits.type, list(range(count)))), 16, 0x7FEB352D)
+    bits = mixed(builder.add(bits, _numbers(count)), 16, 0x7FEB352D)
     bits = mixed(builder.xor(bits, low(builder.lshr(seed, seed.type(32)))), 15, 0x846CA68B)
     whole = builder.sitofp(builder.lshr(bits, _same(bits, 8)), ir.VectorType(_FLOAT, count))
     return builder.fmul(whole, _same(whole, 2.0**-24))

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from datamodules.batching.batch import SparseRows
-from zoo.ops import backends, maximum, narrow
+from zoo.ops import backends, maximum, products, threads
 from zoo.ops.pattern import Pattern
 
 # Where these lack a kernel, single precision may have one, and its sums keep a hub's small terms.
 _HALVES = (torch.bfloat16, torch.float16)
+# For fewer, compiling a kernel does not pay.
+_MIN_ENTRIES = 1024
 
 
 class SparseOperator:
@@ -24,7 +26,7 @@ class SparseOperator:
         self, pattern: Pattern, values: Tensor | None = None, constant: bool = False
     ) -> None:
         self.pattern, self.values, self.constant = pattern, values, constant
-        self._product: tuple[Rows, int, Tensor] | None = None
+        self._product: tuple[Rows, Any, Tensor] | None = None
         self._cast: dict[torch.dtype, Tensor] = {}
         self._heads: dict[int, SparseOperator] = {}
 
@@ -47,20 +49,28 @@ class SparseOperator:
         if not self._has_kernel(x, "learned" if learned else "sum"):
             if x.dtype in _HALVES:
                 return (self @ x.float()).to(x.dtype)
-            return backends.scattered(self.pattern, self._values_as(x.dtype), x)
+            return backends.scattered(self.pattern, self.values_as(x.dtype), x)
         if x.requires_grad and not learned and torch.is_grad_enabled():
             return _Product.apply(x, self)
-        if not learned and narrow.suits_sparse(self.pattern, x):
-            return narrow.sparse_product(self.pattern, self._values_as(x.dtype), x)
+        if threads.suits_kernels(x) and self.suits_kernels() and self._is_large(x):
+            out, values = x.new_empty(self.shape[0], x.shape[1]), self.values_as(torch.float32)
+            return products.sparse(self.pattern, values, x, products.Finish(), out)
         # Given a table that needs gradients, the kernel prepares for a backward pass of its own.
-        return backends.fused(self.pattern, self._values_as(x.dtype), x if learned else x.detach())
+        return backends.fused(self.pattern, self.values_as(x.dtype), x if learned else x.detach())
 
-    def dense_product(self, other: "Rows") -> Tensor:
+    def suits_kernels(self) -> bool:
+        """Whether the compiled products take it."""
+        values = () if self.values is None else (self.values,)
+        if self.pattern.indptr is None or any(each.requires_grad for each in values):
+            return False
+        return self.pattern.cols.is_cpu and threads.suits_kernels(*values)
+
+    def dense_product(self, other: "Rows", dtype: torch.dtype | None = None) -> Tensor:
         """`self @ other` for constant rows, computed once for as long as they stay the same."""
-        version = other._version if isinstance(other, Tensor) else 0
-        if self._product is None or self._product[0] is not other or self._product[1] != version:
+        state = other._version if isinstance(other, Tensor) else 0, dtype
+        if self._product is None or self._product[0] is not other or self._product[1] != state:
             with torch.inference_mode(False):
-                self._product = other, version, self @ dense(other)
+                self._product = other, state, (self @ dense(other)).to(dtype=dtype)
         return self._product[2]
 
     def max(self, x: Tensor) -> Tensor:
@@ -91,12 +101,15 @@ class SparseOperator:
         index = (pattern.rows, pattern.cols.long())
         return values.new_zeros(self.shape).index_put_(index, values, accumulate=True)
 
+    def _is_large(self, x: Tensor) -> bool:
+        return len(self.pattern.cols) >= _MIN_ENTRIES and x.shape[1] > 0 and products.has_kernels()
+
     def _has_kernel(self, x: Tensor, mode: str) -> bool:
         if self.pattern.indptr is None or self.pattern.cols.numel() == 0:
             return False
         return backends.has_kernel(x.device, x.dtype, mode)
 
-    def _values_as(self, dtype: torch.dtype) -> Tensor | None:
+    def values_as(self, dtype: torch.dtype) -> Tensor | None:
         if self.values is None or self.values.dtype == dtype:
             return self.values
         if self.values.requires_grad or torch.is_inference_mode_enabled():

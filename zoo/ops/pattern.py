@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
+from datamodules.core.compiling import kernel
+
 # Rows are cut into pieces of at least this many entries, if one may be over twice as long.
 PIECE = 128
+# For fewer entries, compiling a counting sort does not pay.
+_MIN_COUNTED = 512
 
 
 class Pieces(NamedTuple):
@@ -57,15 +60,9 @@ class Pattern:
         """The transpose's pattern, and where each of its entries stands in this one."""
         assert self.indptr is not None
         height, width = self.shape
-        if self.cols.device.type == "cpu":
-            # scipy's counting sort is several times quicker than torch's general sort.
-            places = np.arange(len(self.cols), dtype=np.int32)
-            arrays = (places, self.cols.numpy(), self.indptr.numpy())
-            flipped = scipy.sparse.csr_array(arrays, self.shape).tocsc()
-            indptr, cols, order = (
-                torch.from_numpy(array).int()
-                for array in (flipped.indptr, flipped.indices, flipped.data)
-            )
+        if self.cols.is_cpu and len(self.cols) >= _MIN_COUNTED:
+            turned = _count_and_place(self.indptr.numpy(), self.cols.numpy(), width)
+            indptr, cols, order = map(torch.from_numpy, turned)
         else:
             indptr, cols, order = self.transposed_by_sorting()
         return Pattern(indptr, cols, (width, height)), order
@@ -73,7 +70,8 @@ class Pattern:
     def transposed_by_sorting(self) -> tuple[Tensor, Tensor, Tensor]:
         ordered, order = self.cols.sort(stable=True)
         bounds = torch.arange(self.shape[1] + 1, dtype=ordered.dtype, device=ordered.device)
-        return torch.searchsorted(ordered, bounds, out_int32=True), self.rows[order].int(), order
+        indptr = torch.searchsorted(ordered, bounds, out_int32=True)
+        return indptr, self.rows[order].int(), order.int()
 
     @torch.inference_mode(False)
     def head(self, height: int) -> tuple["Pattern", int]:
@@ -118,3 +116,18 @@ class Pattern:
         shape = (self.shape[0], count)
         joins = {"sum": Pattern(firsts, every, shape), "max": Pattern(firsts, filled, shape)}
         return Pieces(Pattern(bounds, self.cols, (count, self.shape[1])), joins)
+
+
+@kernel(boundscheck=True)
+def _count_and_place(indptr: np.ndarray, cols: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    starts = np.zeros(width + 2, np.int32)
+    for col in cols:
+        starts[col + 2] += 1
+    for col in range(width):
+        starts[col + 2] += starts[col + 1]
+    rows, order = np.empty(len(cols), np.int32), np.empty(len(cols), np.int32)
+    for row in range(len(indptr) - 1):
+        for e in range(indptr[row], indptr[row + 1]):
+            place = starts[cols[e] + 1]
+            rows[place], order[place], starts[cols[e] + 1] = row, e, place + 1
+    return starts[:-1], rows, order

@@ -7,7 +7,6 @@ import torch
 from numpy import intp, ndarray, uintp
 from torch import Tensor
 
-from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.lanes import add_to, load, store, uniform
 from zoo.ops.operator import SparseOperator
@@ -19,7 +18,7 @@ _MIN_ROWS = 4096
 
 @cache
 def _kernels(width: int) -> tuple[Any, Any, Any]:
-    compiled = kernel(variant=(width,))
+    compiled = threads.shared(variant=(width,))
 
     @compiled
     def hop(
@@ -62,7 +61,8 @@ def _kernels(width: int) -> tuple[Any, Any, Any]:
 
 def suits(x: Tensor) -> bool:
     """Whether the functions here take this strip, and are worth compiling for it."""
-    return threads.suits_kernels(x) and not x.requires_grad and len(x) >= _MIN_ROWS
+    fits = x.dtype is torch.float32 and not x.requires_grad
+    return fits and threads.suits_kernels(x) and len(x) >= _MIN_ROWS
 
 
 def sum_of_hops(operator: SparseOperator, x: Tensor, steps: int) -> Tensor:

@@ -1,108 +1,109 @@
 """GIN's sum over a node and its neighbours on a CPU, in one pass that holds nothing per edge."""
 
+from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from numpy import ndarray
+from numpy import intp, ndarray, uintp
 from torch import Tensor
 
 from datamodules.batching.batch import Block
 from datamodules.core.compiling import kernel
+from zoo.ops import products, threads
+from zoo.ops.lanes import full, lane, larger, load_some, only_where, store_some, totals
+from zoo.ops.normalise import propagation
+from zoo.ops.pattern import Pattern
 
 # With more edge features than this, a matrix product beats the kernels' plain loops.
 _MAX_EDGE_WIDTH = 32
-# Sums may be reordered, which lets them be vectorised. NaN keeps its meaning.
-_REORDERED = {"reassoc", "contract"}
 
 
-@kernel(fastmath=_REORDERED, inline="always")
-def _message(source: ndarray, features: ndarray, table: ndarray, message: ndarray) -> None:
-    """Before its ReLU. The last row of `table` is the bias."""
-    for k in range(len(message)):
-        message[k] = source[k] + table[len(features), k]
-    for column in range(len(features)):
-        value = features[column]
-        if value != 0:
-            for k in range(len(message)):
-                message[k] += value * table[column, k]
+@kernel(inline="always")
+def _with_edge(source: Any, edges: Any, e: int, column: int, valid: int, tile: int) -> Any:
+    """A message before its ReLU. The last row of the table is the bias."""
+    features, table = edges
+    count, width = features.shape[1], table.shape[1]
+    total = source + load_some(table, count * width + column, valid, tile)
+    for k in range(count):
+        if features[e, k] != 0:
+            total = total + load_some(table, k * width + column, valid, tile) * features[e, k]
+    return total
 
 
-@kernel(fastmath=_REORDERED)
-def _forward(
-    indptr: ndarray, cols: ndarray, edges: ndarray, x: ndarray, own: ndarray, table: ndarray
-) -> ndarray:
-    width, zero, factor = x.shape[1], np.float32(0), own[0]
-    result, message = np.empty((len(indptr) - 1, width), np.float32), np.empty(width, np.float32)
-    for row in range(len(result)):
-        for k in range(width):
-            result[row, k] = factor * x[row, k]
-        for e in range(indptr[row], indptr[row + 1]):
-            col = np.uint32(cols[e])
-            if len(table):
-                _message(x[col], edges[e], table, message)
-                for k in range(width):
-                    result[row, k] += zero if message[k] <= zero else message[k]
-            else:
-                for k in range(width):
-                    result[row, k] += x[col, k]
-    return result
+@cache
+def _kernels(tile: int, even: bool, featured: bool) -> tuple[Any, Any]:
+    compiled = threads.shared((tile, even, featured), **threads.BARE)
 
+    @compiled
+    def forward(part: int, parts: int, matrix: Any, inputs: Any, out: ndarray) -> None:
+        (indptr, cols), (x, own, edges), width = matrix, inputs, out.shape[1]
+        first, last = threads.share(indptr, part, parts)
+        for row in range(first, last):
+            for column in range(0, width, tile):
+                valid = tile if even else width - column
+                total = load_some(x, row * width + column, valid, tile) * own[0]
+                for e in range(intp(indptr[row]), intp(indptr[row + 1])):
+                    message = load_some(x, cols[uintp(e)] * width + column, valid, tile)
+                    if featured:
+                        message = _with_edge(message, edges, e, column, valid, tile)
+                        message = larger(message, full(0, tile))
+                    total += message
+                store_some(out, row * width + column, valid, total)
 
-@kernel(fastmath=_REORDERED)
-def _backward(
-    indptr: ndarray,
-    cols: ndarray,
-    edges: ndarray,
-    x: ndarray,
-    own: ndarray,
-    table: ndarray,
-    gradient: ndarray,
-) -> tuple[ndarray, ndarray, ndarray]:
-    width, zero, factor = x.shape[1], np.float32(0), own[0]
-    of_x, of_own, of_table = np.zeros_like(x), 0.0, np.zeros_like(table)
-    message = np.empty(width, np.float32)
-    for row in range(len(gradient)):
-        product = zero
-        for k in range(width):
-            product += gradient[row, k] * x[row, k]
-            of_x[row, k] += factor * gradient[row, k]
-        of_own += float(product)
-        for e in range(indptr[row], indptr[row + 1]):
-            col = np.uint32(cols[e])
-            if not len(table):
-                for k in range(width):
-                    of_x[col, k] += gradient[row, k]
-                continue
-            _message(x[col], edges[e], table, message)
-            for k in range(width):
-                passed = gradient[row, k]
-                message[k] = zero if message[k] <= zero else passed
-            for k in range(width):
-                of_x[col, k] += message[k]
-            for column in range(len(table)):
-                value = edges[e, column] if column < edges.shape[1] else np.float32(1)
-                if value != 0:
-                    for k in range(width):
-                        of_table[column, k] += value * message[k]
-    return of_x, np.full(1, of_own, np.float32), of_table
+    @compiled
+    def backward(
+        part: int, parts: int, turned: Any, inputs: Any, gradient: ndarray, results: Any
+    ) -> None:
+        """Source by source. Each part has its own sums for `own` and the table."""
+        (indptr, rows, places), (x, own, edges), (of_x, of_own, of_table) = turned, inputs, results
+        (first, last), width = threads.share(indptr, part, parts), x.shape[1]
+        count, along = edges[0].shape[1], full(0, tile)
+        for node in range(first, last):
+            for column in range(0, width, tile):
+                at, valid = node * width + column, tile if even else width - column
+                source, total = load_some(x, at, valid, tile), full(0, tile)
+                if node < len(gradient):
+                    total = load_some(gradient, at, valid, tile)
+                    along, total = along + total * source, total * own[0]
+                for e in range(intp(indptr[node]), intp(indptr[node + 1])):
+                    passed = load_some(gradient, rows[uintp(e)] * width + column, valid, tile)
+                    if featured:
+                        edge = places[uintp(e)]
+                        message = _with_edge(source, edges, edge, column, valid, tile)
+                        passed = only_where(passed, message > 0)
+                        for k in range(count + 1):
+                            if (value := edges[0][edge, k] if k < count else 1.0) != 0:
+                                into = (part * (count + 1) + k) * width + column
+                                held = load_some(of_table, into, valid, tile)
+                                store_some(of_table, into, valid, held + passed * value)
+                    total += passed
+                store_some(of_x, at, valid, total)
+        of_own[part, 0] = lane(totals(along, 1))
 
-
-def _arrays(*tensors: Tensor) -> list[ndarray]:
-    return [each.detach().contiguous().numpy() for each in tensors]
+    return forward, backward
 
 
 class _Sum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(*inputs)
-        return torch.from_numpy(_forward(*_arrays(*inputs)))
+    def forward(ctx: Any, pattern: Pattern, x: Tensor, own: Tensor, *edges: Tensor) -> Tensor:
+        ctx.save_for_backward(x, own, *edges)
+        (count, _), width = pattern.shape, x.shape[1]
+        forward, ctx.kernel = _kernels(*products.tiling(width), edges[1].shape[0] > 0)
+        ctx.pattern, ctx.parts = pattern, threads.parts_for_rows(x.shape[0], width)
+        out = x.new_empty(count, width)
+        threads.run(forward, ctx.parts, (pattern.indptr, pattern.cols), (x, own, edges), out)
+        return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = _backward(*_arrays(*ctx.saved_tensors, gradient))
-        return None, None, None, *map(torch.from_numpy, gradients)
+        (x, own, features, table), (pattern, places) = ctx.saved_tensors, ctx.pattern.transposed
+        of_x, of_own = x.new_empty(x.shape), own.new_empty(ctx.parts, 1)
+        of_table = table.new_zeros(ctx.parts, *table.shape)
+        turned, inputs = (pattern.indptr, pattern.cols, places), (x, own, (features, table))
+        threads.run(ctx.kernel, ctx.parts, turned, inputs, gradient, (of_x, of_own, of_table))
+        of_edges = threads.joined(of_table) if ctx.needs_input_grad[4] else None
+        return None, of_x, threads.joined(of_own), None, of_edges
 
 
 def can_sum(block: Block, x: Tensor) -> bool:
@@ -113,9 +114,8 @@ def can_sum(block: Block, x: Tensor) -> bool:
         and block.weight is None
         and block.scale is None
         and (edges is None or (edges.shape[1] <= _MAX_EDGE_WIDTH and not edges.requires_grad))
-        and x.is_cpu
-        and x.dtype == torch.float32
-        and not torch.compiler.is_compiling()
+        and threads.suits_kernels(x)
+        and products.has_kernels()
     )
 
 
@@ -124,6 +124,10 @@ def sum_with_own(block: Block, x: Tensor, own: Tensor, table: Tensor | None = No
 
     A message is the source's row or, given a `table`, `relu(row + [edge_attr, 1] @ table)`.
     """
-    nothing = x.new_empty(0, 0)
-    edges, table = (nothing, nothing) if table is None else (block.edge_attr, table)
-    return _Sum.apply(block.indptr, block.cols, edges, x, own, table)
+    threads.check_shape(x, block.num_src, x.shape[1])
+    if table is None or block.edge_attr is None:
+        edges = (x.new_empty(0, 0, dtype=torch.float32),) * 2
+    else:
+        threads.check_shape(table, block.edge_attr.shape[1] + 1, x.shape[1])
+        edges = block.edge_attr.float(), table.float()
+    return _Sum.apply(propagation(block, "sum").pattern, x, own.float(), *edges)

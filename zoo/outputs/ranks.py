@@ -51,7 +51,7 @@ def top(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return best, columns
 
 
-@kernel()
+@threads.shared()
 def _top(part: int, parts: int, scores: np.ndarray, best: np.ndarray, columns: np.ndarray) -> None:
     for r in range(part, len(scores), parts):
         keep_best(scores[r], best[r], columns[r])

@@ -75,7 +75,7 @@ class Classification(Task):
         self.positive = self.spec.positive if named is None else named
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        if scores.device.type == "cpu" and scores.shape[1] < 16:
+        if scores.is_cpu and scores.shape[1] < 16 and scores.shape[0] > 256:
             # Rows this short do not fill a vector register, so run along the nodes instead.
             return cross_entropy(scores.t()[None], target[None], reduction="none")[0]
         return cross_entropy(scores, target, reduction="none")

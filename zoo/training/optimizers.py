@@ -6,13 +6,50 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer, lr_scheduler
 
 from datamodules.errors import UsageError, check_choice
 
 _WARM_UP_STEPS = 100
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
+_PLAIN_ARGUMENTS = {"lr", "weight_decay", "betas", "eps"}
 _BAD_ARGUMENTS = (TypeError, ValueError, ArithmeticError)
+
+
+class Adam(torch.optim.Adam):
+    """Calls torch's fused CPU kernel at once. The checks before it take longer than it does."""
+
+    _one = torch.ones((), dtype=torch.float32, device="cpu")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure and closure()
+        for group in self.param_groups:
+            rows = [self._tensors(each) for each in group["params"] if each.grad is not None]
+            if rows:
+                *tensors, steps = zip(*rows, strict=True)
+                torch._foreach_add_(steps, (self._one,) * len(steps))
+                beta1, beta2 = group["betas"]
+                options = {name: group[name] for name in ("lr", "weight_decay", "eps", "maximize")}
+                with torch.no_grad():
+                    torch._fused_adam_(
+                        *tensors, (), steps, beta1=beta1, beta2=beta2, amsgrad=False, **options
+                    )
+        return loss
+
+    def _tensors(self, weight: Tensor) -> tuple[Any, ...]:
+        if not (state := self.state[weight]):
+            state["step"] = torch.zeros_like(self._one)
+            state["exp_avg"], state["exp_avg_sq"] = (torch.zeros_like(weight) for _ in range(2))
+        return weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
 
 
 def _find(flag: str, name: str, home: ModuleType, base: type) -> Any:
@@ -41,6 +78,9 @@ def build_optimizer(
         arguments["weight_decay"] = settings["weight_decay"]
     arguments |= settings["optimizer_args"] or {}
     if may_fuse and cls in _FUSED and not arguments.keys() & {"foreach", "differentiable"}:
+        on_cpu = all(weight.is_cpu for group in groups for weight in group["params"])
+        if cls is torch.optim.Adam and on_cpu and arguments.keys() <= _PLAIN_ARGUMENTS:
+            cls = Adam
         arguments.setdefault("fused", True)
     if cls is torch.optim.SparseAdam:
         if not all(group.get("sparse") for group in groups):
