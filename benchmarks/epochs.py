@@ -20,6 +20,7 @@ from benchmarks import harness, peers, steps
 from zoo.config.resolved import resolve
 from zoo.runs.library_noise import without_noise
 from zoo.runs.run import train
+from zoo.training.heap import keeping_freed_memory
 
 EPOCHS, ROUNDS, DROPOUT = 100, 3, 0.5
 
@@ -129,7 +130,8 @@ def milliseconds(sides: dict[str, Callable[[Path], float]], folder: Path) -> dic
     ):
         for turn in range(ROUNDS):
             for name, side in sides.items():
-                times[name].append(side(folder / f"{name}-{turn}"))
+                with keeping_freed_memory():  # As `zoo fit` does.
+                    times[name].append(side(folder / f"{name}-{turn}"))
     return {name: 1e3 * statistics.median(seconds) for name, seconds in times.items()}
 
 
@@ -138,7 +140,7 @@ def compare() -> None:
     harness.print_header(
         f"A whole epoch of a run, threads: {torch.get_num_threads()}",
         *("model, graph, width", "zoo ms", *(f"{name} ms" for name in names), "ratio"),
-        *("bare loop ms", "peak GB of `zoo fit`"),
+        *("over the least", "bare loop ms", "peak GB of `zoo fit`"),
     )
     for case in (case for case in steps.TWELVE if case.kind == "GCN"):
         forms = fastest_forms(case)
@@ -149,6 +151,6 @@ def compare() -> None:
             _, peak = harness.run_zoo("fit", *flags(case, Path(folder, "alone")))
         ratio = min(times[name] for name in names) / times["zoo"]
         cells = [f"{times[name]:.1f}" for name in ("zoo", *names)]
-        harness.print_row(
-            [case, *cells, f"{ratio:.1f}×", f"{times['bare']:.1f}", f"{peak / 1e9:.2f}"]
-        )
+        least = sum(steps.work(case, training=each).least_seconds() for each in (True, False))
+        cells += [f"{ratio:.1f}×", f"{times['zoo'] / 1e3 / least:.0f}×", f"{times['bare']:.1f}"]
+        harness.print_row([case, *cells, f"{peak / 1e9:.2f}"])

@@ -1,9 +1,10 @@
-"""A training epoch of GIN on NCI1 against PyG's loader and layers, and many molecules' memory.
+"""A training epoch of GIN on NCI1 against PyG's loader and layers.
 
-python -m benchmarks.graph_batches --tu DIR [--molecules FILE] [--count 1000000]
+python -m benchmarks.graph_batches --tu DIR
 
 The zoo's epochs run under `zoo.fit`, and PyG's in a bare loop after each of them. Both have the
 same network, optimiser and training graphs, and PyG's graphs are cut from its data set untimed.
+Beside `bf16-mixed`, PyG runs in both precisions, and the faster counts.
 """
 
 import argparse
@@ -11,11 +12,11 @@ import statistics
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import lightning
-import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -24,7 +25,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINConv, global_add_pool
 
 import zoo
-from benchmarks import harness
+from benchmarks import harness, limit
 from benchmarks.many_graphs import unpacked
 
 EPOCHS, BATCH = 12, 128
@@ -57,13 +58,15 @@ class Peer(nn.Module):
 
 
 class Turns(lightning.Callback):
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.ours, self.theirs = dataset, list[float](), list[float]()
+    def __init__(self, dataset: Any, half: bool) -> None:
+        self.dataset, self.ours = dataset, list[float]()
+        self.theirs = {halved: list[float]() for halved in {False, half}}
 
     def on_train_start(self, trainer: Any, model: Any) -> None:
         graphs = [self.dataset[index] for index in trainer.datamodule.parts.train.tolist()]
         self.loader, self.peer = DataLoader(graphs, BATCH, shuffle=True), Peer(model.encoder)
         self.optimizer = torch.optim.Adam(self.peer.parameters(), 0.003, fused=True)
+        self.work = work(self.peer, graphs)
         some = next(iter(self.loader))
         inputs = some.x, some.edge_index
         torch.testing.assert_close(
@@ -80,60 +83,61 @@ class Turns(lightning.Callback):
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         if trainer.is_last_batch:
             self.ours.append(time.perf_counter() - self.start)
-            self.theirs.append(harness.timed(self.peer_epoch))
+            for half, times in self.theirs.items():
+                times.append(harness.timed(partial(self.peer_epoch, half)))
 
-    def peer_epoch(self) -> None:
+    def peer_epoch(self, half: bool) -> None:
         for graphs in self.loader:
             self.optimizer.zero_grad()
-            cross_entropy(self.peer(graphs.x, graphs.edge_index, graphs.batch), graphs.y).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=half):
+                loss = cross_entropy(self.peer(graphs.x, graphs.edge_index, graphs.batch), graphs.y)
+            loss.backward()
             self.optimizer.step()
 
 
-def compare_epochs(archives: Path, folder: Path) -> None:
-    dataset = TUDataset(str(unpacked(archives, "NCI1", folder)), "NCI1")
-    zoo.fit(
-        {"class_path": "GIN", **NETWORK, "degree_features": False},
-        {"class_path": dataset, "split": "kfold", "batch_size": BATCH},
-        trainer={
-            "max_epochs": EPOCHS,
-            "accelerator": "cpu",
-            "callbacks": [turns := Turns(dataset)],
-        },
-        run_dir=folder / "nci1",
-        quiet=True,
+def work(peer: Peer, graphs: list[Any]) -> limit.Work:
+    """Three products for each weight and two sums for each edge. Each layer's rows travel five
+    times: in and out, in again, and as the gradients of both."""
+    nodes, edges = (sum(getattr(each, n) for each in graphs) for n in ("num_nodes", "num_edges"))
+    weights = sum(each.numel() for each in peer.convs.parameters() if each.dim() == 2)
+    values = NETWORK["hidden"] * NETWORK["layers"]
+    rows = 4 * nodes * values
+    return limit.Work(
+        3 * nodes * weights + 2 * edges * values, 5 * rows, rows * BATCH / len(graphs)
     )
-    ours, theirs = (1e3 * statistics.median(each) for each in (turns.ours, turns.theirs))
-    harness.print_header("A training epoch of GIN on NCI1", "threads", "zoo ms", "PyG ms", "ratio")
-    row = [torch.get_num_threads(), f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}×"]
-    harness.print_row(row)
 
 
-def predict_many(file: Path, count: int, folder: Path) -> None:
-    """The molecules of `file` are repeated, and the zoo reads each repeat anew."""
-    table, run, many = pd.read_csv(file), folder / "molecules", folder / "many.csv"
-    table["length"] = table["smiles"].str.len()
-    data = {"file": table, "smiles": "smiles", "target": "length", "detailed_atoms": False}
-    zoo.fit("GIN", data, trainer={"max_epochs": 1}, run_dir=run, quiet=True)
-    harness.print_header("`zoo predict`", "molecules", "seconds", "peak GB")
-    for size in (count // 10, count):
-        table[["smiles"]].sample(size, replace=True, random_state=0).to_csv(many, index=False)
-        flags = "--ckpt_path", run, "--data.file", many, "--output", folder / f"{size}.parquet"
-        seconds, peak = harness.run_zoo("predict", *flags)
-        harness.print_row([f"{size:,}", f"{seconds:.0f}", f"{peak / 1e9:.2f}"])
+def compare(archives: Path, folder: Path) -> None:
+    dataset = TUDataset(str(unpacked(archives, "NCI1", folder)), "NCI1")
+    harness.print_header(
+        f"A training epoch of GIN on NCI1, threads: {torch.get_num_threads()}",
+        *("precision", "zoo ms", "PyG ms", "ratio", "over the least"),
+    )
+    for precision, dtype in (("32-true", torch.float32), ("bf16-mixed", torch.bfloat16)):
+        turns = Turns(dataset, dtype == torch.bfloat16)
+        trainer = {"max_epochs": EPOCHS, "accelerator": "cpu", "precision": precision}
+        zoo.fit(
+            {"class_path": "GIN", **NETWORK, "degree_features": False},
+            {"class_path": dataset, "split": "kfold", "batch_size": BATCH},
+            trainer={**trainer, "callbacks": [turns]},
+            run_dir=folder / precision,
+            quiet=True,
+        )
+        ours = statistics.median(turns.ours)
+        theirs = min(map(statistics.median, turns.theirs.values()))
+        ratios = (
+            f"{each:.1f}×" for each in (theirs / ours, ours / turns.work.least_seconds(dtype))
+        )
+        harness.print_row([precision, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", *ratios])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tu", type=Path, help="the folder of NCI1.zip")
-    parser.add_argument("--molecules", type=Path, help="a CSV file with a column called smiles")
-    parser.add_argument("--count", type=int, default=1_000_000)
+    parser.add_argument("--tu", type=Path, required=True, help="the folder of NCI1.zip")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        if args.tu:
-            compare_epochs(args.tu, Path(folder))
-        if args.molecules:
-            predict_many(args.molecules, args.count, Path(folder))
+        compare(args.tu, Path(folder))
 
 
 if __name__ == "__main__":

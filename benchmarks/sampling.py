@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, limit
 from datamodules import Synthetic
 from datamodules.batching.batch import Needs
 from datamodules.batching.sampler import Seeds
@@ -57,4 +57,7 @@ def compare(peer_python: str) -> None:
         nodes = statistics.mean(answer["nodes"] for answer in side)
         memory = max(answer["rss"] for answer in side) / 1e9
         harness.print_row([name, f"{1e3 * medians[-1]:.0f}", f"{nodes:,.0f}", f"{memory:.1f}"])
-    print(f"\nRatio {medians[1] / medians[0]:.1f}×")
+    features = data.graph.features
+    moved = 2 * statistics.mean(ours["nodes"] for ours, _ in answers) * features[0].nbytes
+    least = limit.Work(0, moved, features.nbytes + moved / 2).least_seconds()
+    print(f"\nRatio {medians[1] / medians[0]:.1f}×, and {medians[0] / least:.0f}× the least time")

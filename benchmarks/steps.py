@@ -125,13 +125,17 @@ def sides(
     return ours, theirs
 
 
-def work(case: Case, value_bytes: int = 4) -> limit.Work:
-    """Each layer's products in their cheapest order, with the first propagation prepared."""
+def work(case: Case, value_bytes: int = 4, training: bool = True) -> limit.Work:
+    """Each layer's products in their cheapest order, with the first propagation prepared.
+
+    Without `training`, it is the forward pass for the validation nodes.
+    """
     model, whole = build(case), peers.Whole.of(load(case.graph), harness.CPU)
-    piece = peers.cut(whole, case.kind, whole.train, model.encoder.stages, shrink=True)
+    nodes = whole.train if training else whole.val
+    piece = peers.cut(whole, case.kind, nodes, model.encoder.stages, shrink=True)
     weights = sum(each.numel() for each in model.parameters())
     # Each weight is read, gets a gradient, and has Adam read four values and write three.
-    total, width = limit.Work(0, 9 * 4 * weights, 4 * 4 * weights), piece.x.shape[1]
+    total, width = limit.Work(0, (1 + 8 * training) * 4 * weights, 16 * weights), piece.x.shape[1]
     for index, (hop, stage) in enumerate(zip(piece.hops, model.encoder.stages, strict=True)):
         (height, sources), edges = hop.shape, hop.edges.shape[1]
         linear = next(each for each in stage.layer.modules() if isinstance(each, Linear))
@@ -148,10 +152,10 @@ def work(case: Case, value_bytes: int = 4) -> limit.Work:
             orders.append((height * width * out, 0, height * width * value_bytes))
         rooted = own * out * (case.kind == "GraphSAGE" or isinstance(stage.residual, Linear))
         # The backward pass finds the gradient of the weights, of the input, and of attention.
-        dense, sparse = 2 + bool(index), 2 + (case.kind == "GAT")
+        dense, sparse = (2 + bool(index), 2 + (case.kind == "GAT")) if training else (1, 1)
         adds, read = min((dense * (a + rooted) + sparse * b, c) for a, b, c in orders)
         written = height * out * value_bytes
-        traffic = 2 * (read + written) + bool(index) * sent * value_bytes
+        traffic = read + written + training * (read + written + bool(index) * sent * value_bytes)
         total = limit.Work(*map(sum, zip(total, (adds, traffic, read + written), strict=True)))
         width = out // (1 if case.kind != "GAT" or stage.layer.join else stage.layer.heads)
     return total

@@ -9,6 +9,7 @@ from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = Callable[..., Any]
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(
@@ -25,8 +26,7 @@ def kernel(
         function.__qualname__ += "".join(f"_{int(constant)}" for constant in variant)
         outer, settings = function, options
         if around is not None:
-            inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
-            outer, settings = around(inner), {}
+            outer, settings = around(njit(**_UNWRAPPED, **options)(function)), {}
             # The linker tells cached functions apart by name.
             outer.__qualname__ = f"{function.__module__}.{function.__qualname__}.around"
         dispatcher: Any = njit(nogil=True, **settings)(outer)

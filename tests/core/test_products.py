@@ -151,6 +151,13 @@ def test_no_rows_or_one_and_a_nan_goes_through_relu(count):
     assert count or not (linear.weight.grad.any() or linear.bias.grad.any())
 
 
+def test_torchs_sparse_rows_and_function_transforms_keep_working():
+    linear, x = Linear(3, 40), torch.randn(5, 3)
+    expected = linear(x)
+    torch.testing.assert_close(linear(x.to_sparse()), expected)
+    torch.testing.assert_close(torch.vmap(linear)(x[None])[0], expected)
+
+
 def test_rows_of_another_width_are_refused():
     with pytest.raises(RuntimeError, match="shapes"):
         Linear(3, 40)(torch.ones(5, 4))

@@ -1,5 +1,7 @@
 """Metrics, options and errors of the one LightningModule."""
 
+import platform
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -17,6 +19,7 @@ from zoo.base.steps import NonFiniteLoss
 from zoo.nn.dropout import drop_edges, drop_nodes, dropout
 from zoo.ops import as_rows, dense, propagation
 from zoo.training import memory
+from zoo.training.heap import keeping_freed_memory
 
 
 def scored(model, data):
@@ -255,3 +258,16 @@ def test_a_label_of_the_whole_graph_does_not_hinder_embedding():
     labelled = Data(**parts, y=torch.tensor([1]))
     assert torch.equal(model.embed(labelled), model.embed(Data(**parts)))
     assert labelled.y == 1
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc returns it")
+def test_a_step_gets_the_memory_of_the_one_before_without_asking_the_system():
+    resource = pytest.importorskip("resource")
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        assert len([bytearray(2**23) for _ in range(20)]) == 20
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with keeping_freed_memory():
+        assert min(faults() for _ in range(3)) < 2**23 // resource.getpagesize()

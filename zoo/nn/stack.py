@@ -72,8 +72,7 @@ class Stage(nn.Module):
                 h = h + self.residual(x if block is None else first_rows(x, block.num_dst))
         elif self.norm is None and self._fuses:
             rate = self.dropout if self.training else 0.0
-            width = (terms.root if terms.weight is None else terms.weight).shape[1]  # type: ignore[union-attr]
-            if draws_in_kernel(x.shape[0] if block is None else block.num_dst, width):
+            if draws_in_kernel(x.shape[0] if block is None else block.num_dst, terms.width):
                 return fused(x, terms, relu=True, rate=rate)
             return dropout(fused(x, terms, relu=True), rate)
         else:

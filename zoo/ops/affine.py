@@ -14,8 +14,8 @@ from zoo.ops.products import Finish
 _SPARSE_COST = 6
 # The most values of features whose propagation is kept, and which may be briefly dense for that.
 _MAX_KEPT = 2**24
-# Below this many multiply-adds, compiling the kernels does not pay.
-_MIN_WORK = 2**18
+# Below this many multiply-adds, compiling the kernels does not pay. An entry counts as some.
+_MIN_WORK, _ENTRY_WORK = 2**18, 384
 # Beyond this many, the weights do not stay in a cache unless BLAS packs them.
 _MAX_WEIGHTS = 2**19
 # Rows up to this width fill one register, so bfloat16 would save nothing on them.
@@ -35,6 +35,11 @@ class Terms(NamedTuple):
     bias: Tensor | None = None
     own: bool = False
 
+    @property
+    def width(self) -> int:
+        weights: Any = self.root if self.weight is None else self.weight
+        return weights.shape[1]
+
 
 def affine(x: Rows, terms: Terms) -> Tensor:
     return fused(x, terms) if can_fuse(x, terms) else _by_torch(x, terms)
@@ -44,23 +49,20 @@ def can_fuse(x: Rows, terms: Terms) -> bool:
     """Whether `fused` takes these inputs, and is worth compiling for them."""
     operator, weight, root, bias, _ = terms
     learned = [each for each in (weight, root, bias) if each is not None]
-    is_dense = isinstance(x, Tensor)
-    if not (threads.suits_kernels(*learned, *[x][:is_dense]) and products.has_kernels()):
-        return False
-    if any(each.dtype is not torch.float32 for each in learned) or len(x.shape) != 2:
-        return False
-    size, work = learned[0].numel(), 0
-    if is_dense:
+    size, sparse = learned[0].numel(), [] if operator is None else [operator]
+    if not isinstance(x, Tensor):
+        fits, work = threads.suits_kernels(*learned), 0
+        sparse.append(x)
+    elif fits := threads.suits_kernels(x, *learned) and x.dim() == 2 and size <= _MAX_WEIGHTS:
         # Intel's matrix unit is far ahead of any loop, and only torch uses it.
-        if size > _MAX_WEIGHTS or (torch.is_autocast_enabled("cpu") and cpu_has("amx-bf16")):
+        fits, work = not (cpu_has("amx-bf16") and torch.is_autocast_enabled("cpu")), len(x) * size
+    if not (fits and products.has_kernels() and x.shape[1] == learned[0].shape[0]):
+        return False
+    for matrix in sparse:
+        if not matrix.suits_kernels():
             return False
-        work = x.shape[0] * size
-    for matrix in (x, operator)[is_dense:]:
-        if matrix is not None:
-            if not matrix.suits_kernels():
-                return False
-            work += 4 * _NARROW * _SPARSE_COST * matrix.pattern.cols.shape[0]
-    return work >= _MIN_WORK and x.shape[1] == learned[0].shape[0]
+        work += _ENTRY_WORK * matrix.pattern.cols.shape[0]
+    return work >= _MIN_WORK and all(each.dtype is torch.float32 for each in learned)
 
 
 def fused(x: Rows, terms: Terms, relu: bool = False, rate: float = 0.0) -> Tensor:
@@ -101,7 +103,7 @@ def _keeping_pays(operator: SparseOperator, x: Rows) -> bool:
     return operator.shape[0] * x.shape[1] < sparse_cost
 
 
-def _by_torch(x: Rows, terms: Terms) -> Tensor:
+def _by_torch(x: Any, terms: Terms) -> Tensor:
     operator, weight, root, bias, own = terms
     if operator is None or weight is None:
         total = _times(x, root, bias)
@@ -110,12 +112,12 @@ def _by_torch(x: Rows, terms: Terms) -> Tensor:
             total = operator @ (x @ weight)
             total = total if bias is None else total.add_(bias)
         else:
-            heard = operator.dense_product(x) if order == "kept" else operator @ x  # type: ignore[operator]
+            heard = operator.dense_product(x) if order == "kept" else operator @ x
             total = _times(heard, weight, bias)
         if root is not None or own:
             x = first_rows(x, operator.shape[0])
             total = total if root is None else total + x @ root
-    return total + x if own else total  # type: ignore[operator]
+    return total + x if own else total
 
 
 def _times(x: Rows, weight: Any, bias: Tensor | None) -> Tensor:
@@ -132,7 +134,7 @@ class _Plan(NamedTuple):
     order: str
 
 
-def _product(left: Rows, right: Tensor, dtype: torch.dtype, finish: Finish, spare: Any) -> Tensor:
+def _product(left: Any, right: Tensor, dtype: torch.dtype, finish: Finish, spare: Any) -> Tensor:
     """`spare` is overwritten with the result, if it fits."""
     shape = left.shape[0], right.shape[1]
     fits = spare is not None and spare.shape == shape and spare.dtype is dtype
@@ -164,7 +166,7 @@ def _forward(plan: _Plan, x: Any, weight: Any, root: Any, bias: Any) -> tuple[Te
         left, right = x, root
     else:
         if root is not None:
-            plus = spare = _product(own, root, dtype, Finish(None, plus), None)  # type: ignore[arg-type]
+            plus = spare = _product(own, root, dtype, Finish(None, plus), None)
         if plan.order == "weights":
             heard, left, right = x, operator, _product(x, weight, dtype, Finish(), None)
         else:

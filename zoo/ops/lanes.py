@@ -24,12 +24,15 @@ from numba.np.arrayobj import populate_array
 _FLOAT, _INT, _HALF = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 _STORED = (types.float32, types.int16)
 _UPPER_HALF = -(2**16)
+#: Marks a function that types its arguments and writes its own LLVM code.
+compiled_in: Any = intrinsic(prefer_literal=True)
 
 
 @cache
 def cpu_has(feature: str) -> bool:
     """Whether kernels are compiled for a processor with this feature, in LLVM's spelling."""
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    chosen = vars(config)["CPU_FEATURES"]
+    features = get_host_cpu_features() if chosen is None else chosen
     return f"+{feature}" in features.split(",")
 
 
@@ -201,7 +204,7 @@ def add_to(builder: Any, array: Any, at: Any, value: Any) -> Any:
     return store(builder, array, at, builder.fadd(held, value, flags=["contract"]))
 
 
-@intrinsic(prefer_literal=True)
+@compiled_in
 def on_stack(_: Any, count: Any) -> Any:
     """An array of `count` float32 that lasts until the kernel returns."""
     kind, length = types.float32[::1], count.literal_value

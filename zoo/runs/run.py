@@ -52,6 +52,7 @@ from zoo.tracking.experiment import Experiment
 from zoo.tracking.tracker import Tracker, abandon
 from zoo.training import internals
 from zoo.training.distributed import refusing_together
+from zoo.training.heap import keeping_freed_memory
 
 # Bad settings that Lightning and torch report with plain exceptions.
 _MISTAKES = "`val_check_interval`|Early stopping conditioned|SyncBatchNorm"
@@ -247,7 +248,7 @@ def _fit(parts: Parts, checkpointer: Checkpointer, run_dir: Path) -> None:
     # An epoch that is chosen by its intervals must measure them as the kept weights will.
     watched = task.wants.values and task.metric(task.monitor).calibrated
     model.region = closing.training_region(model, datamodule) if watched else None
-    with signals.handling(stop.note):
+    with signals.handling(stop.note), keeping_freed_memory():
         try:
             # Lightning ignores Ctrl-C after one; the inner context puts our handler back.
             with signals.handling(stop.note), processes.saving_if_blocked(checkpointer.write):

@@ -35,14 +35,12 @@ class Adam(torch.optim.Adam):
         for group in self.param_groups:
             rows = [self._tensors(each) for each in group["params"] if each.grad is not None]
             if rows:
-                *tensors, steps = zip(*rows, strict=True)
+                weights, gradients, means, squares, steps = zip(*rows, strict=True)
                 torch._foreach_add_(steps, (self._one,) * len(steps))
-                beta1, beta2 = group["betas"]
                 options = {name: group[name] for name in ("lr", "weight_decay", "eps", "maximize")}
+                options.update(beta1=group["betas"][0], beta2=group["betas"][1], amsgrad=False)
                 with torch.no_grad():
-                    torch._fused_adam_(
-                        *tensors, (), steps, beta1=beta1, beta2=beta2, amsgrad=False, **options
-                    )
+                    torch._fused_adam_(weights, gradients, means, squares, (), steps, **options)
         return loss
 
     def _tensors(self, weight: Tensor) -> tuple[Any, ...]:
