@@ -9,6 +9,7 @@ import scipy.sparse
 
 from datamodules.core import kernels
 from datamodules.core.events import Events
+from datamodules.core.grouping import group_edges
 from datamodules.errors import UsageError
 
 DIRECTIONS = ("undirected", "forward", "reverse")
@@ -51,22 +52,15 @@ class Adjacency:
             raise UsageError(f"A graph can have at most {MAX_NODES:,} nodes, not {num_nodes:,}.")
         if edges.size and not 0 <= edges.min() <= edges.max() < num_nodes:
             raise UsageError(f"An edge names a node outside 0 to {num_nodes - 1}.")
-        if weight is not None and not (np.isfinite(weight) & (weight >= 0)).all():
+        given = np.zeros(0, np.float32) if weight is None else np.asarray(weight)
+        if not 0 <= given.min(initial=0) <= given.max(initial=0) < np.inf:
             raise UsageError("Edge weights must be finite and not negative.")
-        if weight is not None and direction == "undirected":
-            totals = scipy.sparse.coo_array((np.asarray(weight, float), edges), (num_nodes,) * 2)
-            totals = totals.tocsr().tocoo()
-            edges, weight = np.stack([totals.row, totals.col]), totals.data
         src, dst = np.asarray(edges[::-1] if direction == "reverse" else edges, dtype=np.int32)
-        weights = np.asarray(() if weight is None else weight, dtype=np.float32)
-        indptr, cols, weights = kernels.group_edges(
-            kernels.frozen(src),
-            kernels.frozen(dst),
-            kernels.frozen(weights),
-            num_nodes,
-            direction == "undirected",
-        )
-        return cls(indptr, cols, None if weight is None else weights)
+        undirected = direction == "undirected"
+        # Repeats add up before they are rounded.
+        given = np.asarray(given, float if undirected and given.dtype != "f4" else np.float32)
+        indptr, cols, weights = group_edges(src, dst, given, num_nodes, undirected)
+        return cls(indptr, cols, None if weight is None else weights.astype("f4", copy=False))
 
     @classmethod
     def without_edges(cls, num_nodes: int) -> "Adjacency":
@@ -83,7 +77,7 @@ class Adjacency:
 
     def keeping(self, keep: np.ndarray) -> "Adjacency":
         """Only the edges whose entry in the mask `keep` is true."""
-        indptr = np.concatenate([[0], np.cumsum(keep)])[self.indptr]
+        indptr = kernels.kept_before(kernels.frozen(self.indptr), kernels.frozen(keep))
         weight, spans = (None if each is None else each[keep] for each in (self.weight, self.spans))
         return Adjacency(indptr, self.cols[keep], weight, self.listed, spans)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.core import pieces
 from datamodules.core.graph import Graph
 from datamodules.core.input_hashes import mixed
 from datamodules.core.spec import GraphSpec
@@ -77,10 +78,11 @@ def _as_fitted(graph: Graph, names: list[str], fitted: GraphSpec, accept_unknown
 def _inverses(graph: Graph, count: int) -> list[int]:
     """Two relations mirror each other if their edges' hashes, one's turned round, sum alike."""
     assert graph.edge_type is not None
-    src, dst = graph.edges.astype(np.uint64)
     along, against = np.zeros((2, count), np.uint64)
-    np.add.at(along, graph.edge_type, mixed((src << np.uint64(32)) + dst + np.uint64(1)))
-    np.add.at(against, graph.edge_type, mixed((dst << np.uint64(32)) + src + np.uint64(1)))
+    for rows in pieces.slices(len(graph.edge_type)):
+        (src, dst), types = graph.edges[:, rows].astype(np.uint64), graph.edge_type[rows]
+        np.add.at(along, types, mixed((src << np.uint64(32)) + dst + np.uint64(1)))
+        np.add.at(against, types, mixed((dst << np.uint64(32)) + src + np.uint64(1)))
     inverses = [-1] * count
     for relation in range(count):
         if inverses[relation] >= 0:

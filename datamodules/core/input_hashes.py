@@ -3,11 +3,12 @@
 Each input is known by the hashes of its items, so the order of rows and the format do not count.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import numpy as np
 
+from datamodules.core import pieces
 from datamodules.core.summary import Sketch, Summary
 
 #: The key among a graph's summaries. It holds the `ids` and each input's `sketch`, by flag.
@@ -25,9 +26,17 @@ def mixed(hashes: np.ndarray) -> np.ndarray:
 
 def sketch(hashes: np.ndarray) -> Sketch:
     """The sum tells equal inputs, and the least hashes how much two inputs have in common."""
-    hashes = hashes >> np.uint64(11)  # JSON keeps 53 bits.
-    least = hashes[hashes <= 2**53 * 16 * _KEPT // max(len(hashes), 16 * _KEPT)]
-    return {"sum": int(hashes.sum()) % 2**53, "least": np.unique(least)[:_KEPT].tolist()}
+    return sketch_in_pieces(hashes.__getitem__, len(hashes))
+
+
+def sketch_in_pieces(hashes_of: Callable[[slice], np.ndarray], count: int) -> Sketch:
+    def summed(rows: slice) -> tuple[int, np.ndarray]:
+        hashes = hashes_of(rows) >> np.uint64(11)  # JSON keeps 53 bits.
+        least = hashes[hashes <= 2**53 * 16 * _KEPT // max(count, 16 * _KEPT)]
+        return int(hashes.sum()), np.unique(least)
+
+    sums, least = zip(*pieces.in_order(summed, pieces.slices(count)), strict=True)
+    return {"sum": sum(sums) % 2**53, "least": np.unique(np.concatenate(least))[:_KEPT].tolist()}
 
 
 def left_behind(stored: Summary, found: Summary) -> Iterator[str]:

@@ -4,9 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.core import pieces
 from datamodules.core.adjacency import Adjacency
+from datamodules.core.compiling import kernel
 from datamodules.core.graph import Graph
+from datamodules.core.grouping import group_edges
 from datamodules.core.input_hashes import mixed
+from datamodules.core.kernels import frozen
+from datamodules.errors import UsageError
+
+MAX_LISTED = 2**31 - 1
 
 
 def adjacency_of(graph: Graph, direction: str, only: np.ndarray | None = None) -> Adjacency:
@@ -22,25 +29,67 @@ def adjacency_of(graph: Graph, direction: str, only: np.ndarray | None = None) -
     adjacency = Adjacency.build(graph.edges, graph.num_nodes, graph.edge_weight, direction)
     if graph.edge_features is None and graph.edge_type is None:
         return adjacency
-    size, (src, dst) = graph.num_nodes, graph.edges.astype(np.int64)
-    # Parallel edges stand in the order of their digests, so that the order of rows changes nothing.
-    digest = _digests(graph, direction)
-    if direction != "undirected":
-        keys = dst * size + src if direction == "forward" else src * size + dst
-        listed, starts = np.lexsort((digest, keys)), np.arange(len(keys))
-        stops = starts + 1
-    else:
-        pairs = _pairs(graph.edges, size)
-        listed = _without_mirrors(pairs, digest, src > dst)
-        pairs, entries = pairs[listed], _pairs(adjacency.edges(), size)
-        starts, stops = pairs.searchsorted(entries), pairs.searchsorted(entries, "right")
-    dtype = np.int32 if len(src) < 2**31 else np.int64
-    spans = np.stack([starts, stops], axis=1, dtype=dtype)
-    return replace(adjacency, listed=listed.astype(dtype), spans=spans)
+    if (count := graph.edges.shape[1]) > MAX_LISTED:
+        raise UsageError(
+            f"At most {MAX_LISTED:,} edges can have features or relations, not {count:,}."
+        )
+    indptr, listed, others = _listed(graph, direction)
+    spans, degrees = np.empty((len(adjacency.cols), 2), np.int32), np.diff(adjacency.indptr)
+
+    def find(rows: slice) -> None:
+        own = slice(*adjacency.indptr[[rows.start, rows.stop]])
+        if direction != "undirected":
+            spans[own] = np.arange(own.start, own.stop)[:, None] + [0, 1]
+            return
+        nodes = np.arange(rows.start, rows.stop).repeat(degrees[rows])
+        _find_pairs(nodes, frozen(adjacency.cols[own]), indptr, others, spans[own])
+
+    pieces.each(find, pieces.stretches(adjacency.indptr))
+    return replace(adjacency, listed=listed, spans=spans)
 
 
-def _pairs(edges: np.ndarray, size: int) -> np.ndarray:
-    return edges.min(axis=0).astype(np.int64) * size + edges.max(axis=0).astype(np.int64)
+def _listed(graph: Graph, direction: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """CSR arrays of the edges' numbers and other ends, by the receiving end or else the lesser."""
+    edges, size, undirected = graph.edges, graph.num_nodes, direction == "undirected"
+    major = edges.min(axis=0) if undirected else edges[int(direction == "forward")]
+    numbers, no_weight = np.arange(edges.shape[1], dtype=np.int32), np.zeros(0, np.float32)
+    indptr, listed, _ = group_edges(numbers, np.asarray(major, np.int32), no_weight, size, False)
+    del numbers
+    others, sizes = np.empty(len(listed) * undirected, np.int32), np.zeros(size + 1, np.int64)
+
+    def ordered(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        own = listed[slice(*indptr[[rows.start, rows.stop]])]
+        part, first = graph.with_edges(own), major[own].astype(np.int64)
+        second = part.edges.sum(axis=0, dtype=np.int64) - first
+        # Parallel edges stand in their digests' order, so that the order of rows changes nothing.
+        pairs, digest = first * size + second, _digests(part, direction)
+        if undirected:
+            order = _without_mirrors(pairs, digest, part.edges[0] > part.edges[1])
+        else:
+            order = np.lexsort((digest, pairs))
+        sizes[1:][rows] = np.bincount(first[order] - rows.start, minlength=rows.stop - rows.start)
+        return own[order], second[order]
+
+    count = 0
+    for own, second in pieces.in_order(ordered, pieces.stretches(indptr)):
+        place = slice(count, count := count + len(own))
+        listed[place] = own
+        if undirected:
+            others[place] = second
+    return sizes.cumsum(), listed[:count], others
+
+
+@kernel()
+def _find_pairs(
+    nodes: np.ndarray, cols: np.ndarray, indptr: np.ndarray, others: np.ndarray, spans: np.ndarray
+) -> None:
+    for e in range(len(cols)):
+        lesser, greater = min(nodes[e], cols[e]), max(nodes[e], cols[e])
+        start, end = indptr[lesser], indptr[lesser + 1]
+        stop = start = start + np.searchsorted(others[start:end], greater)
+        while stop < end and others[stop] == greater:
+            stop += 1
+        spans[e, 0], spans[e, 1] = start, stop
 
 
 def upward_types(graph: Graph, direction: str) -> np.ndarray | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules.core import kernels, pieces
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.standardising import Standardiser
 
@@ -73,20 +74,24 @@ def degree_profile(
     the number of neighbours of each node that lacks some of its edges here, and -1 for the others.
     """
     if visible is not None:
-        edges = edges[:, np.isin(edges, visible).all(0)]
+        edges = pieces.kept(edges, np.isin(np.arange(num_nodes), visible)[edges].all(0))
     adjacency = Adjacency.build(edges, num_nodes, None, "undirected")
     degree = np.diff(adjacency.indptr)
     own = np.log1p(degree if counts is None else np.where(counts < 0, degree, counts))
-    theirs = own[adjacency.cols]
-    joined = degree > 0
-    starts = adjacency.indptr[:-1][joined]
     mean, square, least, greatest = np.zeros((4, num_nodes))
-    mean[joined] = np.add.reduceat(theirs, starts) / degree[joined]
-    least[joined] = np.minimum.reduceat(theirs, starts)
-    greatest[joined] = np.maximum.reduceat(theirs, starts)
-    square[joined] = np.add.reduceat(np.square(theirs, out=theirs), starts) / degree[joined]
+
+    def summarise(rows: slice) -> None:
+        first, last = adjacency.indptr[[rows.start, rows.stop]]
+        joined = rows.start + np.flatnonzero(degree[rows])
+        theirs, starts = own[adjacency.cols[first:last]], adjacency.indptr[joined] - first
+        mean[joined] = np.add.reduceat(theirs, starts) / degree[joined]
+        least[joined] = np.minimum.reduceat(theirs, starts)
+        greatest[joined] = np.maximum.reduceat(theirs, starts)
+        square[joined] = np.add.reduceat(np.square(theirs, out=theirs), starts) / degree[joined]
+
+    pieces.each(summarise, pieces.stretches(adjacency.indptr))
     profile = [own, mean, np.sqrt((square - mean**2).clip(0)), least, greatest]
     if directed:
-        profile += [np.log1p(np.bincount(side, minlength=num_nodes)) for side in edges]
+        profile += [np.log1p(kernels.tally(kernels.frozen(side), num_nodes)) for side in edges]
     # Standardising would blow rounding errors up where all nodes are alike.
     return np.stack(profile, 1).round(5)

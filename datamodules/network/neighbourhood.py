@@ -12,7 +12,8 @@ from datamodules.batching.batch import Needs
 from datamodules.batching.neighbours import choose_edges
 from datamodules.core.adjacency import Adjacency
 from datamodules.core.graph import Features, Graph, as_dense
-from datamodules.core.kernels import frozen, group_edges
+from datamodules.core.grouping import group_edges
+from datamodules.core.kernels import frozen
 from datamodules.core.parallel_edges import adjacency_of
 from datamodules.core.spec import GraphSpec
 from datamodules.network import made_features
@@ -197,10 +198,9 @@ class Neighbourhoods:
 
 
 def _grouped(ends: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """CSR arrays with the numbers of the edges at each node. Going backwards leaves them sorted."""
+    """CSR arrays with the numbers of the edges at each node."""
     numbers, no_weight = np.arange(len(ends), dtype=np.int32), np.zeros(0, np.float32)
-    arrays = map(frozen, (numbers[::-1], ends[::-1].astype(np.int32), no_weight))
-    indptr, edges, _ = group_edges(*arrays, num_nodes, False)
+    indptr, edges, _ = group_edges(numbers, ends.astype(np.int32), no_weight, num_nodes, False)
     return frozen(indptr), edges
 
 

@@ -221,7 +221,7 @@ class NetworkIntake(Intake):
             raise UsageError(f"Write {quoted(wanted.time)} as in training, such as {self.date()}.")
         ends = []
         for column, kind in ((listed.source, 0), (listed.destination, len(new) - 1)):
-            ends.append((texts := column.values.to_pylist(), kind))
+            ends.append((texts := column.text.to_pylist(), kind))
             unknown = self.indexes[kind].find(texts, new[kind].ids) < 0
             if self.unknown_nodes[kind] == "error":
                 remedy = f"Correct it, or list it in --{self.node_keywords[kind]}."

@@ -91,7 +91,7 @@ def read_pairs(path: Path, datamodule: GraphDataModule, ids: pa.Array) -> np.nda
     nouns = datamodule.dataset.rows.kinds or ("node", "node")
     columns = (listed.source, listed.destination)
     for column, nodes, noun in zip(columns, end_ranges(graph), nouns, strict=True):
-        found = find_ids(column.values, ids[nodes.start : nodes.stop])
+        found = find_ids(column.text, ids[nodes.start : nodes.stop])
         column.refuse(found < 0, f"is not a {noun} of the graph. Correct it, or remove the row.")
         sides.append(found + nodes.start)
     return np.stack(sides, axis=1).astype(np.int64)

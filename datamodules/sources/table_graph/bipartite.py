@@ -18,6 +18,7 @@ from datamodules.sources.table_graph.nodes import (
 from datamodules.tables.columns.ids import find_ids, node_ids
 from datamodules.tables.columns.tokens import Tokens
 from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.limits import check_ids, text_bytes
 from datamodules.tables.files.table import Table, folded, quoted
 from datamodules.tables.raw import RawTable
 
@@ -89,7 +90,9 @@ def number_kinds(
         numberings.append(numbering)
         start += kind.size
     numbers = np.concatenate([numbering.edges for numbering in numberings])
-    numbers[1, numbers[1] >= 0] += kinds[1].start
+    np.add(numbers[1], kinds[1].start, out=numbers[1], where=numbers[1] >= 0)
+    sizes = (text_bytes(kind.ids) + kind.size * (len(kind.name) + 1) for kind in kinds)
+    check_ids(edges.source.origin, sum(sizes))
     whole = Numbering(
         pa.concat_arrays([with_kind(kind.ids, kind.name) for kind in kinds]),
         np.concatenate([kind.input_order + kind.start for kind in kinds]),
@@ -97,6 +100,7 @@ def number_kinds(
         edges.weight,
         [note for numbering in numberings for note in numbering.notes],
     )
+    del numbering, numberings
     return without_unknown(whole), kinds
 
 

@@ -1,4 +1,4 @@
-"""Tables that can be read, but may not mean what the user thinks."""
+"""Tables that can be read, but are too large, or may not mean what the user thinks."""
 
 from collections.abc import Iterator
 
@@ -6,18 +6,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import pieces
 from datamodules.questions import ask
 from datamodules.sources.table_graph.edges import EdgeList
 from datamodules.sources.table_graph.likely_ends import kind_of_node
 from datamodules.sources.table_graph.nodes import Numbering
 from datamodules.tables.columns.selection import IGNORED, NOT_CHOSEN
+from datamodules.tables.files.limits import check_memory
 from datamodules.tables.files.table import counted, matches, quoted
+
+
+def check_edges_fit(edges: EdgeList, direction: str) -> None:
+    """The estimate is on the low side: it counts the edges' ends, or else their adjacency."""
+    listed = bool(edges.features) or edges.relation is not None
+    per_message = 4 + 4 * (edges.weight is not None) + 8 * listed
+    per_edge = max(8, per_message * (1 + (direction == "undirected")))
+    if (count := len(edges.source.values)) > pieces.ROWS:
+        what = f"The {count:,} edges of {edges.source.origin}"
+        check_memory(per_edge * count, what, "Use fewer, or a machine with more memory.")
 
 
 def ask_about_two_kinds(numbering: Numbering, edges: EdgeList, listed: bool) -> None:
     """Users and items that are both numbered from 1 would be merged. `listed`: by a node table."""
     ids, (sources, destinations) = numbering.ids, numbering.edges
-    left, right = (np.bincount(side, minlength=len(ids)) for side in numbering.edges)
+    left, right = numbering.degrees
     sizes, shared = [np.count_nonzero(left), np.count_nonzero(right)], (left > 0) & (right > 0)
     if shared.sum() <= (min(sizes) / 2 if listed and not edges.bipartite else 0):
         return

@@ -13,7 +13,17 @@ from datamodules.sources.table_graph.endpoints import likely_order
 from datamodules.sources.table_graph.header import counts_its_columns, with_any_header
 from datamodules.tables.columns.times import read_times, shown_time
 from datamodules.tables.columns.values import Notation
-from datamodules.tables.files.table import Column, Table, among, as_mask, counted, matches, quoted
+from datamodules.tables.files.spool import by_piece
+from datamodules.tables.files.table import (
+    Column,
+    Table,
+    among,
+    as_mask,
+    counted,
+    matches,
+    quoted,
+    starting,
+)
 
 _SAMPLE = 1000
 _TRIPLES = (("head", "relation", "tail"), ("subject", "predicate", "object"))
@@ -32,6 +42,8 @@ class EdgeColumns:
 
 @dataclass(frozen=True)
 class EdgeList:
+    """The ends are text, or whole numbers if the table holds them so."""
+
     source: Column
     destination: Column
     weight: np.ndarray | None
@@ -140,9 +152,7 @@ def edge_list(
         span = " to ".join(shown_time(end, dated) for end in (time.min(), time.max()))
         notes.append(f"  timed by column {quoted(columns['time'].name)}, from {span}")
     if (relations := columns.pop("relation", None)) is not None:
-        spaced = pc.replace_substring(notation.labels(relations), "\N{NO-BREAK SPACE}", " ")
-        relations = replace(relations, values=spaced)
-        relations.refuse(as_mask(relations.values.is_null()), "is empty. Name a relation.")
+        relations = _relations(relations, notation)
         notes.append(f"  typed by column {quoted(relations.name)}")
     if remembered.source and any(table.find(n) is table.numbered(n) is None for n in features):
         features = ()
@@ -152,14 +162,8 @@ def edge_list(
         shown = ", ".join(quoted(column.name) for column in unused[:10])
         flags = "--data.weight_column, --data.relation_column and --data.edge_features"
         notes.append(f"  not used: {shown} (see {flags})")
-    if ids is None and (tags := pc.sum(pc.starts_with(source.values, "#")).as_py()):
-        notes.append(f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '")
-    if ids is None and pc.any(pc.match_substring(destination.values, " #")).as_py():
-        destination.refuse(
-            matches(destination.values, r" # |^\d+ +#"),
-            "seems to end in a comment. Give it a row of its own or, if it is part of the id, list "
-            "the nodes in --data.nodes.",
-        )
+    if ids is None:
+        notes += _comments_in_ids(source, destination)
     names = EdgeColumns(**{role: column.name for role, column in columns.items()})
     notes += table.skipped()
     inputs = [table.column(index) for index in chosen]
@@ -199,28 +203,60 @@ def _without_comments(table: Table, ids: pa.Array | None) -> Table:
     comment = np.zeros(len(table), bool)
     for mark in "#%":
         if not pc.any(pc.starts_with(ids, mark)).as_py():
-            comment |= as_mask(pc.starts_with(first, mark))
+            comment |= starting(first, mark)
     if comment.any():
         comment &= ~among(first, _SPREADSHEET_ERRORS)
     return replace(table.keeping(~comment), comments=table.comments + int(comment.sum()))
 
 
 def _with_both_ends(table: Table, ends: tuple[int, int], notes: list[str]) -> Table:
-    empty = np.logical_or(*(as_mask(table.column(end).text.is_null()) for end in ends))
+    empty = np.logical_or(*(as_mask(_as_ids(table.column(end)).is_null()) for end in ends))
     if empty.all() or not empty.any():
         return table
     notes.append(f"  dropped {counted(int(empty.sum()), 'row')} with an empty endpoint")
     return table.keeping(~empty)
 
 
+def _comments_in_ids(source: Column, destination: Column) -> list[str]:
+
+    def ends_in_one(text: pa.ChunkedArray) -> np.ndarray:
+        marked = as_mask(pc.match_substring(text, " #"))
+        return matches(text, r" # |^\d+ +#") if marked.any() else marked
+
+    if destination.values.type == pa.string():
+        destination.refuse(
+            by_piece(ends_in_one, destination.values),
+            "seems to end in a comment. Give it a row of its own or, if it is part of the id, list "
+            "the nodes in --data.nodes.",
+        )
+    if source.values.type != pa.string() or not (tags := int(starting(source.values, "#").sum())):
+        return []
+    return [f"  kept {counted(tags, 'edge')} starting with '#'; comments start with '# '"]
+
+
+def _as_ids(column: Column) -> pa.ChunkedArray:
+    return column.values if pa.types.is_integer(column.values.type) else column.text
+
+
 def _endpoints(column: Column, if_empty: str | None) -> Column:
-    column = replace(column, values=column.text)
+    column = replace(column, values=_as_ids(column))
     remedy = "set --data.unknown_nodes to drop" if if_empty == "error" else "remove the row"
     column.refuse(as_mask(column.values.is_null()), f"is empty. Name a node, or {remedy}.")
     column.refuse(
-        matches(column.values[:_SAMPLE], r"\s\{'"),
+        matches(column.values[:_SAMPLE].cast(pa.string()), r"\s\{'"),
         "holds NetworkX attributes. Save nx.to_pandas_edgelist(graph) as CSV instead.",
     )
+    return column
+
+
+def _relations(column: Column, notation: Notation) -> Column:
+    def named(text: pa.ChunkedArray) -> pa.ChunkedArray:
+        few = pc.dictionary_encode(text.combine_chunks())
+        labels = notation.labels(replace(column, values=pa.chunked_array([few.dictionary])))
+        return pc.replace_substring(labels, "\N{NO-BREAK SPACE}", " ").take(few.indices)
+
+    column = replace(column, values=by_piece(named, column.text))
+    column.refuse(as_mask(column.values.is_null()), "is empty. Name a relation.")
     return column
 
 

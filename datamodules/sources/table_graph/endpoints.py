@@ -124,11 +124,12 @@ def _numbers_the_rows(table: Table, index: int) -> bool:
 
 
 def refuse_second_header(
-    source: Column, destination: Column, edges: np.ndarray, added: pa.Array, offset: int
+    source: Column, destination: Column, edges: np.ndarray, added: pa.Array, places: np.ndarray
 ) -> None:
     """Refuse the header of a joined file that names or orders its columns in another way.
 
-    `added` are the ids that only the edges mention, which `edges` numbers from `offset` on.
+    `added` are the ids that only the edges mention, and `places` has, for each number in
+    `edges`, its place among them or a negative one.
     """
     usual = "|".join(f"{word} {others}".replace(" ", "|") for word, others in _OPPOSITES.items())
     own = [name.lower() for name in (source.name, destination.name) if name[1:].strip("0123456789")]
@@ -136,11 +137,11 @@ def refuse_second_header(
     suspects |= pc.is_in(pc.utf8_lower(added), pa.array(own, pa.string())).to_numpy(False)
     if suspects.sum() < 2:
         return
-    hits = np.isin(edges, offset + np.flatnonzero(suspects))
+    hits = np.isin(places, np.flatnonzero(suspects))[edges]
     both = hits[0] & hits[1]
     if not both.any() or both.all() or (hits.any(0) & ~both).any():
         return
-    cells = [column.values[int(both.argmax())].as_py() for column in (source, destination)]
+    cells = [str(column.values[int(both.argmax())]) for column in (source, destination)]
     if min(map(len, cells)) > 1 and not re.search(r"\d", "".join(cells)):
         source.refuse(
             both,

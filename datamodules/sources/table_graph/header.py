@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph.endpoints import named_pairs
 from datamodules.tables.columns.ids import plain
-from datamodules.tables.files.table import UNNAMED, Table, folded, is_number, quoted, shape
+from datamodules.tables.files.table import UNNAMED, Table, among, folded, is_number, quoted, shape
 
 _HEADER_WORD = re.compile(
     r"(?<![a-z])(source|src|from|start|head|origin|sender|parent|follower|citing|caller|payer"
@@ -40,7 +40,7 @@ def with_any_header(
             and not _known(above[:2] + below[:2], table, ids, start=2).any()
             and not _shaped_like_ids(below[:2], table, start=2)
         ):
-            rest = table.keeping(np.arange(len(table)) > 0)
+            rest = table.within(slice(1, None))
             table = replace(rest, titles=[*table.titles, above])
     if header is None and counts_its_columns(table) and _are_no_nodes(table, ids):
         # Columns keep their positions, which those numbers would shadow as names.
@@ -115,7 +115,7 @@ def _known(cells: list[str], table: Table, ids: pa.Array | None, start: int = 1)
     places = [column[start:] for column in table.columns[:2]]
     if ids is not None:
         places, cells = [plain(ids)], plain(pa.array(cells)).to_pylist()
-    return np.array([any(pc.index(place, cell).as_py() >= 0 for place in places) for cell in cells])
+    return np.array([any(among(place, [cell]).any() for place in places) for cell in cells])
 
 
 def _shaped_like_ids(cells: list[str], table: Table, start: int = 1) -> bool:

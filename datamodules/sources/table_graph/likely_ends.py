@@ -9,6 +9,7 @@ from datamodules.core import drift
 from datamodules.questions import ask
 from datamodules.tables.columns.ids import share_among
 from datamodules.tables.columns.values import Notation
+from datamodules.tables.files.spool import taken
 from datamodules.tables.files.table import ROW_NUMBERS, Column, Table, among, matches, quoted
 
 FLAGS = "Set --data.source_column and --data.destination_column."
@@ -116,7 +117,7 @@ def _may_replace(rival: Column, own: Column, other: Column, listed: bool) -> boo
 
 def _sample(table: Table, index: int) -> Column:
     column = table.column(index)
-    cells = column.values.take(drift.spread_out(len(table), _SAMPLE)).drop_null()
+    cells = taken(column.values, drift.spread_out(len(table), _SAMPLE)).drop_null()
     cells = pa.chunked_array([], pa.string()) if pa.types.is_nested(cells.type) else cells
     return Column(column.name, cells, column.origin, column.rows)
 

@@ -32,7 +32,7 @@ def column_of(options: Any, table: Table, features: Sequence[str], learnt: str |
     names = table.names or table.row(0)
     taken = [str(i + 1) for i, each in enumerate(names) if folded(each) in map(folded, features)]
     below = replace(table, names=[str(i + 1) for i in range(len(names))])
-    below = below.keeping(np.arange(len(table)) >= (table.names is None))
+    below = below.within(slice(int(table.names is None), None))
     found = split_column.find(RawTable(table=below, notation=options.notation), taken)
     sizes = (getattr(options, size) != options.default(size) for size in ("val_size", "test_size"))
     if len(found) > 1 or (found and (options.time_column or options.split_index or any(sizes))):

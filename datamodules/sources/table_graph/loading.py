@@ -5,12 +5,11 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph import bipartite, link_split
-from datamodules.sources.table_graph.checks import ask_about_two_kinds
+from datamodules.sources.table_graph.checks import ask_about_two_kinds, check_edges_fit
 from datamodules.sources.table_graph.edges import (
     EdgeColumns,
     EdgeList,
@@ -24,6 +23,7 @@ from datamodules.sources.table_graph.membership import Membership, number_graphs
 from datamodules.sources.table_graph.nodes import Numbering, id_index, number_nodes, with_isolated
 from datamodules.sources.table_graph.raw import RawGraph
 from datamodules.tables.base import Source, column_names
+from datamodules.tables.columns.codes import coded
 from datamodules.tables.columns.ids import node_ids, padded_alike
 from datamodules.tables.columns.names import names_in_events, names_of
 from datamodules.tables.columns.tokens import read_tokens
@@ -57,6 +57,7 @@ class Options(Protocol):
     edge_header: bool | None
     node_header: bool | None
     unknown_nodes: str
+    direction: str
     bipartite: bool
     kinds_given: bool
     fitted: GraphSpec | None
@@ -126,7 +127,7 @@ def _one_kind(options: Options, encoding: GraphEncoding) -> RawGraph:
     numbering = number_nodes(
         edges, ids, origin, "add" if adds else options.unknown_nodes, heading or ""
     )
-    if adds and table and not np.isin(numbering.input_order[: len(table)], numbering.edges).any():
+    if adds and table and not numbering.degrees[:, numbering.input_order[: len(table)]].any():
         raise UsageError(
             f"No id of {origin} is in a triple, such as {quoted(edges.source.values[0])}. Write "
             "the ids alike, or set --data.id_column."
@@ -175,7 +176,7 @@ def _two_kinds(options: Options, encoding: GraphEncoding) -> RawGraph:
     raw = _joined(edges, numbering, nodes, [], "the node tables lack")
     raw.kinds, raw.item_names = kinds, names_of(kinds[1])
     if raw.item_names is None and options.finds_links:
-        items = np.full(len(edges.source.values), -1)
+        items = np.full(len(edges.source.values), -1, np.int32)
         kept = slice(None) if numbering.kept is None else numbering.kept
         items[kept] = numbering.edges[1] - kinds[1].start
         raw.item_names = names_in_events(edges.unused, items, kinds[1].size)
@@ -192,15 +193,16 @@ def _joined(
     table = Table(
         source.origin, names, cells, source.rows, role=source.role, decimal=source.decimal
     )
-    table = table if numbering.kept is None else table.taking(np.flatnonzero(numbering.kept))
+    table = table if numbering.kept is None else table.keeping(numbering.kept)
     notes = [f"Edges: {count:,}, from {source.origin}", *edges.notes, *numbering.notes]
     of_edges = RawTable(table=table if names else None, notation=nodes.notation)
     time, unused = numbering.of_kept(edges.time), [column.name for column in edges.unused]
     raw = RawGraph(numbering, nodes, of_edges, time, unused, notes, warnings)
     raw.edges_have_dates = edges.dated
     if edges.relation is not None:
-        relations = pc.unique(edges.relation.values).sort()
-        raw.edge_type = numbering.of_kept(positions(edges.relation.values, relations))
+        codes, distinct = coded([edges.relation.values], source.origin)
+        relations = distinct.sort()
+        raw.edge_type = numbering.of_kept(positions(distinct, relations)[codes])
         raw.relation_names = relations.to_pylist()
     return raw
 
@@ -251,6 +253,7 @@ def _edge_list(
     if edges.relation is not None:
         encoding.relation_column = edges.relation.name
     encoding.edge_columns = edges.columns
+    check_edges_fit(edges, options.direction)
     return edges
 
 

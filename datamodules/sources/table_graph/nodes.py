@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import kernels, pieces
 from datamodules.errors import UsageError
 from datamodules.questions import ask
 from datamodules.sources.table_graph.edges import EdgeList
 from datamodules.sources.table_graph.endpoints import refuse_second_header
+from datamodules.tables.columns.codes import coded
 from datamodules.tables.columns.ids import find_ids, merge_spellings, share_among
-from datamodules.tables.files.reader import connect
 from datamodules.tables.files.table import (
     ROW_NUMBERS,
     Column,
@@ -44,6 +46,12 @@ class Numbering:
     notes: list[str]
     kept: np.ndarray | None = None
     added: int = 0
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """How many edges start at each node, and how many end there."""
+        count = partial(kernels.tally, size=len(self.ids))
+        return np.stack(list(map(count, map(kernels.frozen, self.edges))))
 
     def of_kept(self, values: np.ndarray | None) -> np.ndarray | None:
         """A value for each row of the edge table, as one for each of `edges`."""
@@ -120,16 +128,26 @@ def _second_column_may_hold_the_ids(table: Table) -> bool:
     return distinct and not first.equals(second) and among(second, first).mean() > 0.5
 
 
-def _join(ends: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
-    """`positions` among unique ids. DuckDB is twice as quick once they outgrow the CPU's cache."""
-    found = np.full(len(ends), -1, np.int32)
-    with connect() as connection:
-        for name, text in (("ends", ends), ("ids", ids)):
-            connection.register(name, pa.table({"id": text, "place": np.arange(len(text))}))
-        matched = connection.sql("SELECT ends.place, ids.place FROM ends JOIN ids USING (id)")
-        for batch in matched.to_arrow_reader():
-            found[batch[0].to_numpy()] = batch[1].to_numpy()
-    return found
+def _join(distinct: pa.Array, ids: pa.Array, origin: str) -> np.ndarray:
+    """`positions` among unique ids, in a third of its time once they outgrow the CPU's cache."""
+    found = coded([pa.chunked_array([each]) for each in (ids, distinct)], origin)[0][len(ids) :]
+    return np.where(found < len(ids), found, -1)
+
+
+def _first_met(ends: np.ndarray, count: int) -> np.ndarray:
+    """Where a reader first meets each of `count` numbers: row by row, not column by column."""
+    met, sides = np.full(count, ends.size), len(ends)
+    for rows in pieces.slices(ends.shape[1]):
+        places = np.arange(sides * rows.start, sides * rows.stop)
+        np.minimum.at(met, ends[:, rows].T.ravel(), places)
+    return met
+
+
+def _renumber(ends: np.ndarray, number: np.ndarray) -> None:
+    def renumber(rows: slice) -> None:
+        ends[:, rows] = number.take(ends[:, rows])
+
+    pieces.each(renumber, pieces.slices(ends.shape[1]))
 
 
 def number_nodes(
@@ -145,16 +163,16 @@ def number_nodes(
 
 def without_unknown(numbering: Numbering) -> Numbering:
     """Drop the edges that have -1 at an end."""
-    keep = (numbering.edges[0] >= 0) & (numbering.edges[1] >= 0)
-    if keep.all():
+    if numbering.edges.min() >= 0:
         return numbering
+    keep = (numbering.edges[0] >= 0) & (numbering.edges[1] >= 0)
     if not keep.any():
         raise UsageError(
             "No edge joins two listed nodes. Check the node tables and --data.id_column, or set "
             "--data.unknown_nodes to add."
         )
     note = f"  dropped {counted(len(keep) - keep.sum(), 'edge')} to unknown nodes"
-    fewer = replace(numbering, edges=numbering.edges[:, keep], kept=keep)
+    fewer = replace(numbering, edges=pieces.kept(numbering.edges, keep), kept=keep)
     return replace(fewer, weight=fewer.of_kept(fewer.weight), notes=[*fewer.notes, note])
 
 
@@ -168,12 +186,14 @@ def number_ends(
 ) -> Numbering:
     """For columns that hold one kind of node. `edges` has a row for each, and -1 to drop."""
     source, count, sides = columns[0], len(columns[0].values), len(columns)
-    ends = pa.chunked_array([chunk for column in columns for chunk in column.values.chunks])
+    codes, distinct = coded([column.values for column in columns], source.origin)
+    ends = codes.reshape(sides, count)
     ids = pa.array([], pa.string()) if listed is None else listed
-    rows = np.full(len(ends), -1, np.int32) if listed is None else _join(ends, listed)
+    # The node table's row for each distinct id, so that nothing but `ends` grows with the edges.
+    rows = np.full(len(distinct), -1) if listed is None else _join(distinct, listed, origin)
     notes = []
     if listed is not None and (missed := rows < 0).any():
-        others = ends.filter(missed)
+        others = distinct.filter(missed)
         rows[missed] = found = find_ids(others, listed)
         if (found >= 0).any():
             first = int((found >= 0).argmax())
@@ -187,7 +207,6 @@ def number_ends(
                 f"{origin}: {quoted(heading)} in the first row is a node in {source.origin}. "
                 f"{NO_HEADER}."
             )
-    rows = rows.reshape(sides, count)
 
     if len(ids) and TOTALS.fullmatch(str(ids[-1])) and not (rows == len(ids) - 1).any():
         raise UsageError(
@@ -196,22 +215,19 @@ def number_ends(
         )
     unknown = rows < 0
     if unknown.any() and (listed is None or unknown_nodes == "add"):
-        coded = pc.dictionary_encode(ends if listed is None else ends.filter(unknown.ravel()))
-        codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
-        added, merged, remarks = merge_spellings(coded.chunks[-1].dictionary, source.origin)
-        codes, notes = codes if merged is None else merged[codes], notes + remarks
-        # Order the new nodes as a reader meets them: row by row, not column by column.
-        met = np.full(len(added), len(ends))
-        for side, part in enumerate(np.split(codes, unknown.sum(1)[:-1])):
-            np.minimum.at(met, part, sides * np.flatnonzero(unknown[side]) + side)
-        order = np.argsort(met)
-        rows[unknown] = (len(ids) + np.argsort(order)).astype(np.int32)[codes]
+        added, merged, remarks = merge_spellings(distinct.filter(unknown), source.origin)
+        codes, notes = np.arange(len(added)) if merged is None else merged, notes + remarks
+        met = np.full(len(added), ends.size)
+        np.minimum.at(met, codes, _first_met(ends, len(distinct))[unknown])
+        order, start = np.argsort(met), len(ids)
+        rows[unknown] = start + np.argsort(order)[codes]
         ids = pa.concat_arrays([ids, added.take(order)])
         if sides == 2:
-            refuse_second_header(source, columns[1], rows, added.take(order), len(ids) - len(added))
+            refuse_second_header(source, columns[1], ends, ids[start:], rows - start)
         if listed is not None:
             notes.append(f"  added {counted(len(added), 'node')} that {origin} lacks")
     elif unknown.any():
+        unknown = unknown[ends]
         keep = ~unknown.any(0)
         if unknown_nodes == "error" or not keep.any():
             side = int(unknown[:, keep.argmin()].argmax())
@@ -227,16 +243,15 @@ def number_ends(
     by_id = pc.sort_indices(ids).to_numpy()
     number = np.full(len(ids) + 1, -1, np.int32)  # The last entry serves the unknown.
     number[by_id] = np.arange(len(ids), dtype=np.int32)
-    for end in rows:
-        end[:] = number[end]
+    _renumber(ends, number[rows])
     lacking = 0 if listed is None else len(ids) - len(listed)
     return Numbering(
-        ids.take(by_id), number[:-1].astype(np.int64), rows, None, notes, None, lacking
+        ids.take(by_id), number[:-1].astype(np.int64), ends, None, notes, None, lacking
     )
 
 
 def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
-    """Also number those of `ids` that no edge mentions."""
+    """Also number those of `ids` that no edge mentions. The edges are changed in place."""
     extra = ids.filter(find_ids(ids, numbering.ids) < 0)
     if len(extra) == 0:
         return numbering
@@ -244,5 +259,5 @@ def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
     by_id = pc.sort_indices(joined).to_numpy()
     number = np.argsort(by_id)
     order = np.concatenate([number[numbering.input_order], number[len(numbering.ids) :]])
-    edges = number.astype(np.int32)[numbering.edges]
-    return replace(numbering, ids=joined.take(by_id), input_order=order, edges=edges)
+    _renumber(numbering.edges, number.astype(np.int32))
+    return replace(numbering, ids=joined.take(by_id), input_order=order)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from datamodules.core import pieces
 from datamodules.errors import UsageError
 from datamodules.sources.table_graph.bipartite import NodeKind
 from datamodules.sources.table_graph.membership import RawGraphs
@@ -51,7 +52,7 @@ class RawGraph:
             raise UsageError("Every weight is 0, so there is no link. Check --data.weight_column.")
         return replace(
             self,
-            numbering=replace(old, edges=old.edges[:, keep], weight=old.weight[keep]),
+            numbering=replace(old, edges=pieces.kept(old.edges, keep), weight=old.weight[keep]),
             edges=replace(self.edges, table=table and table.keeping(keep)),
             edge_time=None if self.edge_time is None else self.edge_time[keep],
             edge_type=None if self.edge_type is None else self.edge_type[keep],

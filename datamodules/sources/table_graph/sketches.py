@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.input_hashes import mixed, sketch
+from datamodules.core import pieces
+from datamodules.core.input_hashes import mixed, sketch, sketch_in_pieces
 from datamodules.core.summary import Sketch, Summary
 from datamodules.network.made_features import hashes
 from datamodules.sources.table_graph.raw import RawGraph
@@ -16,10 +17,11 @@ from datamodules.tables.files.table import Column, Table
 
 def sketches(raw: RawGraph, own_node_file: bool) -> Summary:
     """`own_node_file`: whether the node table came apart from the edges."""
-    ids, (sources, destinations) = _hashes(raw.numbering.ids), raw.numbering.edges
-    found = Summary(ids=sketch(ids)["sum"], edges=sketch(mixed(ids[sources] + ids[destinations])))
+    ids, ends = _hashes(raw.numbering.ids), raw.numbering.edges
+    edges = sketch_in_pieces(lambda rows: mixed(ids.take(ends[:, rows]).sum(0)), ends.shape[1])
+    found = Summary(ids=sketch(ids)["sum"], edges=edges)
     if own_node_file and (table := raw.nodes.table) is not None:
-        linked = np.flatnonzero(np.bincount(raw.numbering.edges.ravel()))
+        linked = np.flatnonzero(raw.numbering.degrees.any(0))
         found["nodes"] = _of_rows(table, np.arange(len(ids)), ids, raw.nodes.notation)
         found["linked"] = _of_rows(table, linked, ids[linked], raw.nodes.notation)
     if (tokens := raw.tokens) is not None:
@@ -39,7 +41,8 @@ def _of_rows(table: Table, rows: np.ndarray, ids: np.ndarray, notation: Notation
 
 
 def _hashes(texts: pa.Array) -> np.ndarray:
-    return hashes(texts.to_numpy(zero_copy_only=False))
+    parts = (texts[rows].to_numpy(zero_copy_only=False) for rows in pieces.slices(len(texts)))
+    return np.concatenate(list(map(hashes, parts)))
 
 
 def _digest(cells: pa.ChunkedArray, notation: Notation) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
 from datamodules.tables.files.reader import connect, fetch
+from datamodules.tables.files.spool import by_piece
 from datamodules.tables.files.table import NO_TEXT, among, as_mask, matches, positions
 
 #: The places of the year, the month and the day among a date's three numbers.
@@ -37,11 +39,15 @@ AMBIGUOUS_ZONE = r"^[^+]*[\d ](BST|IST|CST|AST|GST|SST|AMT|ACT|ECT)\b"
 
 def iso_days(cells: pa.Array) -> np.ndarray | None:
     """The quick way, if the cells are typed or all in ISO 8601."""
+
+    def days(zone: str | None, part: pa.Array) -> np.ndarray:
+        stamps = part.cast(pa.timestamp("us", zone), safe=False)
+        return stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6 / 86400
+
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            for part in (cells[:100], cells):
-                stamps = part.cast(pa.timestamp("us", zone), safe=False)
-            return stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6 / 86400
+            days(zone, cells[:100])  # A failure takes longer with each cell.
+            return by_piece(partial(days, zone), cells)
     return None
 
 

@@ -7,7 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
-from datamodules.tables.files.table import Column, Table, as_mask, matches, positions, quoted
+from datamodules.tables.files.limits import check_ids, text_bytes
+from datamodules.tables.files.spool import by_piece
+from datamodules.tables.files.table import (
+    Column,
+    Table,
+    among,
+    as_mask,
+    matches,
+    positions,
+    quoted,
+    starting,
+)
 
 # For 100000, pandas writes 100000.0 beside a gap, R writes 1e+05, and NumPy 1.00…0e+05.
 _WHOLE_FLOAT = r"^-?(\d+\.0+|\d(\.\d+)?e\+(0\d|1[0-4]))$"
@@ -30,7 +41,11 @@ def plain(ids: pa.Array) -> pa.Array:
 
 def find_words(text: pa.Array, ids: pa.Array) -> np.ndarray:
     """Where each entry of `text` stands in `ids`, as written or else respelled, or -1."""
-    found = positions(text, ids).copy()
+    if len(ids) > 100 * len(text):  # It is quicker to hash the few.
+        met = np.append(np.flatnonzero(among(ids, pc.unique(text))), -1)
+        found = met.astype(np.int32)[positions(text, ids.take(met[:-1]))]
+    else:
+        found = positions(text, ids).copy()
     if (missed := found < 0).any():
         found[missed] = positions(plain(text.filter(missed)), plain(ids))
     return found
@@ -49,15 +64,18 @@ def find_ids(text: pa.Array, ids: pa.Array) -> np.ndarray:
 def padded_alike(one: Column, other: Column) -> tuple[Column, Column]:
     """If only one of two columns has kept its ids' leading zeros, the other gets them back."""
     zeros = [
-        pc.any(pc.starts_with(c.values, "0")).as_py() and matches(c.values, r"^0\d").any()
+        c.values.type == pa.string()
+        and starting(c.values, "0").any()
+        and matches(c.values, r"^0\d").any()
         for c in (one, other)
     ]
     if zeros[0] == zeros[1]:
         return one, other
     padded, bare = (one, other) if zeros[0] else (other, one)
-    low, high = pc.min_max(pc.binary_length(padded.values)).as_py().values()
-    if low == high and all(pc.all(pc.ascii_is_decimal(c.values)).as_py() for c in (one, other)):
-        bare = replace(bare, values=pc.ascii_lpad(bare.values, low, "0"))
+    width, text = len(padded.values[0].as_py()), bare.text
+    alike = by_piece(lambda part: pc.binary_length(part).to_numpy() == width, padded.values).all()
+    if alike and all(matches(each, "^[0-9]+$").all() for each in (padded.values, text)):
+        bare = replace(bare, values=by_piece(lambda part: pc.ascii_lpad(part, width, "0"), text))
     return (padded, bare) if zeros[0] else (bare, padded)
 
 
@@ -83,8 +101,8 @@ def merge_spellings(ids: pa.Array, origin: str) -> tuple[pa.Array, np.ndarray | 
     codes = coded.indices.to_numpy()
     twins, floats = np.bincount(codes)[codes] > 1, matches(ids, _WHOLE_FLOAT)
 
-    def example(among: np.ndarray) -> str:
-        pair = ids.filter(codes == codes[among.argmax()])
+    def example(mask: np.ndarray) -> str:
+        pair = ids.filter(codes == codes[mask.argmax()])
         return f"{quoted(pair[0])} and {quoted(pair[1])}"
 
     if (twins & floats).any() and (fractions := matches(ids, r"^-?\d+\.\d*[1-9]\d*$")).any():
@@ -104,6 +122,7 @@ def node_ids(column: Column) -> pa.Array:
         as_mask(column.values.is_null()),
         "is empty. Give the node an id, or check --data.id_column.",
     )
+    check_ids(column.origin, text_bytes(column.values))
     ids = column.values.combine_chunks()
     looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
     if len(pc.unique(looks)) < len(ids):

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import pieces
 from datamodules.errors import UsageError
 from datamodules.tables.columns import dates
 from datamodules.tables.columns.spellings import canonical
 from datamodules.tables.files.limits import MAX_NUMBER
+from datamodules.tables.files.spool import by_piece
 from datamodules.tables.files.table import (
     NO_TEXT,
     Column,
@@ -69,12 +71,13 @@ class Notation:
         if not self.missing:
             return text
         if not re.search(r"(?i)\d|true|false|yes|no|[^ -~]", " ".join(self.missing)):
-            return pc.if_else(among(text, list(self.missing)), NO_TEXT, text)  # One spelling each.
-        return pc.if_else(among(canonical(text), canonical(pa.array(self.missing))), NO_TEXT, text)
+            return _emptied(text, among(text, list(self.missing)))  # One spelling each.
+        missing = canonical(pa.array(self.missing))
+        return _emptied(text, by_piece(lambda part: among(canonical(part), missing), text))
 
     def labels(self, column: Column) -> pa.ChunkedArray:
         """Text in which `1.0` is `1` and `TRUE` is `true`, since tools differ on those."""
-        return canonical(self.text(column))
+        return by_piece(canonical, self.text(column))
 
     def kind(self, column: Column) -> str:
         """numeric, boolean, date or categorical, by what most cells look like.
@@ -110,11 +113,11 @@ class Notation:
     def numbers(self, column: Column, otherwise: str = "") -> np.ndarray:
         """Floats, with NaN for missing values. `otherwise` is a further remedy to offer."""
         if _has_numbers(column) and not self.missing:
-            values = column.values.cast(pa.float64(), safe=False)
+            numbers = _floats(column.values)
         elif (
             self.missing
             or "," in (self.decimal, column.decimal, self.habits.get(_key(column)))
-            or ((values := _plain_numbers(column)) is None)
+            or ((numbers := _plain_numbers(column)) is None)
         ):
             text = self._without_gaps(column)
             if not _has_numbers(column):
@@ -130,10 +133,9 @@ class Notation:
             column.refuse(
                 bad, f"is not a number. Correct it, or list it in --data.missing{otherwise}."
             )
-            values = text.cast(pa.float64())
-        numbers = values.to_numpy()
+            numbers = _floats(text)
         column.refuse(
-            np.abs(numbers) > MAX_NUMBER,
+            (numbers > MAX_NUMBER) | (numbers < -MAX_NUMBER),
             "is infinite or too large. Correct it, or empty the cell to mark it as missing.",
         )
         settled = self.thousands or self.decimal == "," or _key(column) in self.habits
@@ -216,9 +218,13 @@ class Notation:
 
     def _without_gaps(self, column: Column) -> pa.ChunkedArray:
         text = self.text(column)
-        if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, GAPS)):
-            return text
-        return pc.if_else(among(pc.utf8_lower(text), GAPS), NO_TEXT, text)
+
+        def are_gaps(part: pa.ChunkedArray) -> np.ndarray:
+            if (pc.min(pc.binary_length(part)).as_py() or 0) > max(map(len, GAPS)):
+                return np.zeros(len(part), bool)
+            return among(pc.utf8_lower(part), GAPS)
+
+        return _emptied(text, by_piece(are_gaps, text))
 
     def _without_currency(self, column: Column, text: pa.ChunkedArray) -> pa.ChunkedArray:
         """A sign such as `$` goes, if no other stands in the column now or did in training."""
@@ -264,33 +270,45 @@ def _key(column: Column) -> str:
     return f"{column.role}.{folded(column.name)}"
 
 
+def _emptied(text: pa.ChunkedArray, mask: np.ndarray) -> pa.ChunkedArray:
+    if not mask.any():
+        return text
+    return by_piece(lambda part, own: pc.if_else(own, NO_TEXT, part), text, mask)
+
+
+def _floats(cells: pa.ChunkedArray) -> np.ndarray:
+    return by_piece(lambda part: part.cast(pa.float64(), safe=False).to_numpy(), cells)
+
+
 def _without_marks(
     text: pa.Array, decimal: str, thousands: str | None, strictly: bool = False
 ) -> pa.Array:
     """`strictly`: a number that starts with 0 has no thousands."""
-    if thousands:
-        mark, first = (
-            r"\pZ" if thousands.isspace() else f"[{thousands}]",
-            "1-9" if strictly else "0-9",
-        )
-        groups = rf"[{first}]\d{{0,2}}({mark}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"  # Or India's.
-        grouped = matches(text, rf"^[+-]?({groups})([{decimal}]\d*)?$")
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
-    if decimal == ",":
-        # A point that is left over could mean thousands, so it must not pass as a decimal.
-        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    return text
+
+    def plain(part: pa.Array) -> pa.Array:
+        if thousands:
+            mark = r"\pZ" if thousands.isspace() else f"[{thousands}]"
+            first = "1-9" if strictly else "0-9"
+            groups = rf"[{first}]\d{{0,2}}({mark}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"  # Or India's.
+            grouped = matches(part, rf"^[+-]?({groups})([{decimal}]\d*)?$")
+            part = pc.if_else(grouped, pc.replace_substring_regex(part, mark, ""), part)
+        if decimal == ",":
+            # A point that is left over could mean thousands, so it must not pass as a decimal.
+            part = pc.replace_substring(pc.replace_substring(part, ".", "?"), ",", ".")
+        return part
+
+    return by_piece(plain, text)
 
 
-def _plain_numbers(column: Column) -> pa.ChunkedArray | None:
+def _plain_numbers(column: Column) -> np.ndarray | None:
     """The quick way, if there are numbers and nothing else."""
     try:
         if len(text := column.text) > _SAMPLE:
             text[:10].cast(pa.float64())  # A failure is slow, and takes longer with each cell.
-        values = text.cast(pa.float64())
+        values = _floats(text)
     except pa.ArrowInvalid:
         return None
-    return values if np.isfinite(values.to_numpy()).any() else None
+    return values if np.isfinite(values).any() else None
 
 
 def _are_dates(distinct: pa.Array) -> bool:
@@ -304,9 +322,12 @@ def _are_dates(distinct: pa.Array) -> bool:
 
 def _refuse_points_that_may_group(column: Column, numbers: np.ndarray) -> None:
     """Among cells such as `998` and `1.963`, a decimal point would upset the values' order."""
-    sizes = np.abs(numbers[~np.isnan(numbers)])
-    whole = sizes == sizes.round()
-    if whole.all() or not 10 <= sizes[whole].max(initial=0) < 1000:
+    fractions, greatest = False, 0.0
+    for rows in pieces.slices(len(numbers)):
+        sizes = np.abs(numbers[rows][~np.isnan(numbers[rows])])
+        whole = sizes == sizes.round()
+        fractions, greatest = fractions or not whole.all(), sizes[whole].max(initial=greatest)
+    if not fractions or not 10 <= greatest < 1000:
         return
     grouped = matches(column.text, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
     bare = matches(column.text, r"^[+-]?\d+$")

@@ -2,20 +2,27 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import pieces
 from datamodules.errors import UsageError
+from datamodules.tables.files.limits import check_length
+from datamodules.tables.files.spool import gathered
 from datamodules.tables.files.table import (
     UNNAMED,
     Table,
     as_mask,
     counted,
+    first_places,
     is_number,
     matches,
     quoted,
+    row_numbers,
+    starting,
     tidy,
 )
 
@@ -97,10 +104,9 @@ def decimal_mark(table: Table) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def table_from_cells(origin: str, cells: list[pa.ChunkedArray]) -> Table:
-    """`cells` has '' for an empty cell and null past a row's end, and is tidied in place."""
-    # For each row: its cells, those that hold something, and the place of the last that does.
-    length, filled, reach = np.zeros((3, len(cells[0])), np.int16)
+def _tidied(cells: list[pa.ChunkedArray]) -> tuple[pa.Table, np.ndarray]:
+    """And for each row: its cells, those that hold something, and the place of the last such."""
+    length, filled, reach = sizes = np.zeros((3, len(cells[0])), np.int16)
     for index in range(len(cells)):
         length += as_mask(cells[index].is_valid())
         if pc.any(pc.starts_with(cells[index], "  ")).as_py():  # DuckDB allows one space only.
@@ -109,14 +115,35 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray]) -> Table:
         holds = as_mask(cells[index].is_valid())
         filled += holds
         reach[holds] = index + 1
+    return pa.table(cells, [""] * len(cells)), sizes
+
+
+def _cells(
+    origin: str, parts: Iterable[list[pa.ChunkedArray]]
+) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    sizes = []
+
+    def tables() -> Iterator[pa.Table]:
+        count = 0
+        for table, own in pieces.in_order(_tidied, parts):
+            check_length(origin, count := count + len(table))
+            sizes.append(own)
+            yield table
+
+    return gathered(tables()).columns, np.hstack(sizes)
+
+
+def table_from_cells(origin: str, parts: Iterable[list[pa.ChunkedArray]]) -> Table:
+    """Each part has some rows' columns, with '' for an empty cell and null past a row's end."""
+    cells, (length, filled, reach) = _cells(origin, parts)
     while len(cells) > 1 and cells[0].null_count == len(length):  # A sheet that starts in column B.
         cells, length, reach = cells[1:], (length - 1).clip(0), (reach - 1).clip(0)
-    table = Table(origin, None, cells, np.arange(1, len(length) + 1))
+    table = Table(origin, None, cells, row_numbers(len(length)))
 
-    marked = as_mask(pc.or_(pc.starts_with(cells[0], "#"), pc.starts_with(cells[0], "%")))
-    sample = np.flatnonzero((filled > 0) & ~marked)[:_SAMPLE]
+    marked = starting(cells[0], "#") | starting(cells[0], "%")
+    sample = first_places((filled > 0) & ~marked, _SAMPLE)
     if len(sample) < 2:
-        sample = np.flatnonzero(filled)[:_SAMPLE]
+        sample = first_places(filled, _SAMPLE)
     if len(sample) == 0:
         raise UsageError(f"{origin} is empty. It needs at least one row.")
     tally = Counter(length[sample].tolist())
@@ -137,7 +164,7 @@ def table_from_cells(origin: str, cells: list[pa.ChunkedArray]) -> Table:
         words_below = not any(map(is_number, table.row(below)))
         return reach[row] < width and filled[below] > filled[row] and words_below
 
-    top = np.flatnonzero(keep)[: _MAX_TITLES + 1].tolist()
+    top = first_places(keep, _MAX_TITLES + 1).tolist()
     titles = []
     while len(top) > 1:
         below = next((row for row in top[1:] if filled[row] >= width - 1), top[1])

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import chain
+from functools import cache, reduce
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import pieces
 from datamodules.errors import UsageError
 from datamodules.tables.files.formats import format_suffix, read_ntriples, read_sheet
 from datamodules.tables.files.layout import SPACES, decimal_mark, survey, table_from_cells, words
-from datamodules.tables.files.limits import check_width
-from datamodules.tables.files.table import Table, quoted, tidy
-from datamodules.tables.files.text import ENCODINGS, decoded
+from datamodules.tables.files.limits import check_length, check_width
+from datamodules.tables.files.spool import NoRoom, by_piece, gathered, writing
+from datamodules.tables.files.table import Table, quoted, row_numbers, tidy
+from datamodules.tables.files.text import ENCODINGS, other_encoding
 from datamodules.tables.files.totals import without_totals
 
 _BLOCK = 2**18
+#: DuckDB keeps the text that it has parsed until it reaches its limit.
+_TEXT_MEMORY = "2GB"
 #: The roles of tables that have several columns of ids, and none that names the row.
 _OF_LINKS = ("edges", "triples")
 
@@ -53,24 +57,40 @@ def check_encoding(name: str | None) -> str | None:
     return name
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    connection = _database(os.getpid()).cursor()
+def connect(memory: str | None = None) -> duckdb.DuckDBPyConnection:
+    connection = _database(os.getpid(), memory).cursor()
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return connection
 
 
 @cache
-def _database(process: int) -> duckdb.DuckDBPyConnection:
+def _database(process: int, memory: str | None) -> duckdb.DuckDBPyConnection:
     """Opening one takes 40 ms, and a forked process cannot use its parent's."""
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    )
+    off = ["autoinstall_known_extensions", "autoload_known_extensions"]
+    # Its cache would keep a file's bytes after their piece is done.
+    config: dict[str, Any] = dict.fromkeys([*off, "enable_external_file_cache"], False)
+    limits = {"memory_limit": memory, "temp_directory": ""} if memory else {}
+    return duckdb.connect(config=config | limits)
 
 
 def fetch(
     connection: duckdb.DuckDBPyConnection, query: str, values: Mapping[str, object]
 ) -> pa.Table:
     return connection.sql(query, params=values).to_arrow_table()
+
+
+def _parts(
+    connection: duckdb.DuckDBPyConnection, query: str, values: Mapping[str, object]
+) -> Iterator[pa.Table]:
+    """At least one, so that a result without rows still shows its columns."""
+    reader = connection.sql(query, params=values).to_arrow_reader(pieces.ROWS)
+    try:
+        yield pa.Table.from_batches(islice(reader, 1), reader.schema)
+        yield from (pa.Table.from_batches([batch]) for batch in reader)
+    except OSError as error:  # Arrow's stream keeps only the text of DuckDB's error.
+        if str(error).startswith("Invalid Input Error"):
+            raise duckdb.InvalidInputException(str(error)) from None
+        raise
 
 
 def existing_file(path: str | os.PathLike[str], flag: str) -> Path:
@@ -95,32 +115,55 @@ def _read(source: Any, role: str, dialect: Dialect) -> Table:
     if suffix in (".xls", ".ods", ".json", ".zip"):
         raise UsageError(f"{path} is not CSV, TSV, Parquet or .xlsx. Save it as one of those.")
     if suffix in (".xlsx", ".xlsm"):
-        return table_from_cells(*read_sheet(path, role, dialect.decimal or "."))
+        origin, cells = read_sheet(path, role, dialect.decimal or ".")
+        return table_from_cells(origin, [cells])
     if format_suffix(path) == ".nt":
         return typed_table(str(path), read_ntriples(path))
     try:
         if suffix in (".parquet", ".pq"):
-            with connect() as connection:
-                query = "FROM read_parquet($path, hive_partitioning = false)"
-                return typed_table(str(path), fetch(connection, query, {"path": _literal(path)}))
-        with pa.input_stream(path, "gzip" if suffix == ".gz" else "detect") as stream:
-            text = decoded(stream.read(), dialect.encoding)
-        # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
-        for newline, quote in (("", '""'), (None, '""')):
-            with suppress(duckdb.InvalidInputException, UsageError):
-                return _read_text(text, path, role, dialect, newline, quote)
-        return _read_text(text, path, role, dialect, None, '\\"')
+            return _read_parquet(path)
+        try:
+            return _read_text(path, role, dialect, dialect.encoding or "utf-8")
+        except UnicodeDecodeError as error:
+            encoding = dialect.encoding or other_encoding(error)
+        return _read_text(path, role, dialect, encoding)
     except (duckdb.Error, OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise UsageError(f"Cannot read {path}{_explained(error)}") from None
 
 
-def _read_text(
-    text: io.TextIOWrapper, path: Path, role: str, dialect: Dialect, newline: str | None, quote: str
-) -> Table:
+def _read_parquet(path: Path) -> Table:
+    def plain(part: pa.Table, raw: bool = False) -> pa.Table:
+        columns = [plain_column(c) if (c.type == pa.binary()) == raw else c for c in part.columns]
+        return pa.table(columns, part.column_names)
+
+    source, values = "FROM read_parquet($path, hive_partitioning = false)", {"path": _literal(path)}
+    with connect() as connection:
+        counted = fetch(connection, f"SELECT count(*) {source}", values)
+        check_length(str(path), counted[0][0].as_py())
+        table = gathered(pieces.in_order(plain, _parts(connection, source, values)))
+    # Whether bytes are text shows only in their whole column.
+    return _with_filled_rows(str(path), plain(table, raw=True))
+
+
+def _read_text(path: Path, role: str, dialect: Dialect, encoding: str) -> Table:
+    def read(newline: str | None, quote: str) -> Table:
+        with pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else "detect") as stream:
+            text = io.TextIOWrapper(stream, encoding, newline=newline)
+            return _parsed(text, path, role, dialect, quote)
+
+    # Only a file that is not standard CSV may have mixed line ends, or R's \" for a quote.
+    for newline in ("", None):
+        try:
+            return read(newline, '""')
+        except (duckdb.InvalidInputException, UsageError) as error:
+            if isinstance(error, NoRoom):
+                raise
+    return read(None, '\\"')
+
+
+def _parsed(text: io.TextIOWrapper, path: Path, role: str, dialect: Dialect, quote: str) -> Table:
     """DuckDB reads a copy in UTF-8, since it would download an extension for most encodings."""
-    text.seek(0)
-    text.reconfigure(newline=newline)
-    with tempfile.TemporaryDirectory() as folder, connect() as connection:
+    with writing(), tempfile.TemporaryDirectory() as folder, connect(_TEXT_MEMORY) as connection:
         # Files that were joined have a byte-order mark each.
         blocks = (
             block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
@@ -139,14 +182,22 @@ def _read_text(
         # Spare columns let a row that is too long be shown.
         columns = {f"c{i}": "VARCHAR" for i in range(1 if delimiter == SPACES else width + 2)}
         options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
-        cells = [column[:-1] for column in fetch(connection, _READ_CSV, options).columns]
-    cells = words(cells[0], width + 2) if delimiter == SPACES else cells
-    table = table_from_cells(str(path), cells)
+        parts = _without_last_row(_parts(connection, _READ_CSV, options))
+        cells = (words(p[0], width + 2) if delimiter == SPACES else p.columns for p in parts)
+        table = table_from_cells(str(path), cells)
     if text.encoding == "cp1252" and dialect.encoding is None:
         table = replace(
             table, remarks=("read as cp1252; if letters look wrong, set --data.encoding",)
         )
     return replace(table, bipartite=first.startswith("% bip "), decimal=decimal_mark(table))
+
+
+def _without_last_row(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    last = next(parts)
+    for part in parts:
+        yield last
+        last = part
+    yield last[:-1]
 
 
 def _quoted_once(blocks: Iterable[str], delimiter: str, path: Path) -> Iterator[str]:
@@ -214,15 +265,20 @@ def _from_series(values: pd.Series) -> pa.Array:
 
 
 def typed_table(origin: str, table: pa.Table) -> Table:
-    check_width(origin, table.num_columns)
-    if table.num_rows == 0:
+    check_length(origin, table.num_rows)
+    columns = list(map(plain_column, table.columns))
+    return _with_filled_rows(origin, pa.table(columns, table.column_names))
+
+
+def _with_filled_rows(origin: str, cells: pa.Table) -> Table:
+    check_width(origin, cells.num_columns)
+    if cells.num_rows == 0:
         raise UsageError(f"{origin} is empty. It needs at least one row.")
-    names = [name.strip() for name in table.column_names]
-    columns = [plain_column(column) for column in table.columns]
-    filled = np.zeros(table.num_rows, bool)
-    for column in columns:
-        filled |= column.is_valid().to_numpy()
-    return Table(origin, names, columns, np.arange(1, table.num_rows + 1)).keeping(filled)
+    names, columns = [name.strip() for name in cells.column_names], cells.columns
+    table = Table(origin, names, columns, row_numbers(cells.num_rows))
+    if not all(column.null_count for column in columns):
+        return table
+    return table.keeping(reduce(np.logical_or, (each.is_valid().to_numpy() for each in columns)))
 
 
 def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -238,7 +294,11 @@ def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if any(is_kind(column.type) for is_kind in kept):
         return column
     try:
-        return tidy(column.cast(pa.string()))
+        return by_piece(lambda part: tidy(part.cast(pa.string())), column)
     except pa.ArrowException:  # Raw bytes, such as binary ids.
-        values = [None if value is None else str(value) for value in column.to_pylist()]
-        return pa.chunked_array([values], pa.string())
+        return by_piece(_spelled_out, column)
+
+
+def _spelled_out(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    values = [None if value is None else str(value) for value in column.to_pylist()]
+    return pa.chunked_array([values], pa.string())

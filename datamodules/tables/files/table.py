@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core import pieces
 from datamodules.errors import UsageError, did_you_mean
+from datamodules.tables.files.spool import by_piece, gathered, pieces_of, taken
 
 NO_TEXT = pa.scalar(None, pa.string())
 # Making a scalar takes longer than most steps on a short column.
@@ -59,12 +61,31 @@ def as_mask(flags: pa.Array) -> np.ndarray:
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return as_mask(pc.match_substring_regex(text, pattern))
+    return by_piece(lambda part: as_mask(pc.match_substring_regex(part, pattern)), text)
+
+
+def starting(text: pa.Array, start: str) -> np.ndarray:
+    return by_piece(lambda part: as_mask(pc.starts_with(part, start)), text)
 
 
 def among(text: pa.Array, values: "pa.Array | list[str]") -> np.ndarray:
     values = pa.array(values, pa.string()) if isinstance(values, list) else values
-    return as_mask(pc.is_in(text, values))
+    if len(values) > pieces.ROWS:  # Each piece would hash them again.
+        return as_mask(pc.is_in(text, values))
+    return by_piece(lambda part: as_mask(pc.is_in(part, values)), text)
+
+
+def first_places(mask: np.ndarray, count: int) -> np.ndarray:
+    """`np.flatnonzero(mask)[:count]`, without listing the others."""
+    found = np.zeros(0, np.int64)
+    for rows in pieces.slices(len(mask)):
+        if len(found := np.append(found, rows.start + np.flatnonzero(mask[rows]))) >= count:
+            break
+    return found[:count]
+
+
+def row_numbers(count: int) -> np.ndarray:
+    return np.arange(1, count + 1, dtype=np.int32)
 
 
 def positions(text: pa.Array, values: "pa.Array | list[str]") -> np.ndarray:
@@ -100,8 +121,8 @@ class Column:
         if pa.types.is_floating(values.type):
             # pandas stores whole numbers as floats when some are missing.
             with suppress(pa.ArrowInvalid):
-                values = values.cast(pa.int64())
-        return values.cast(pa.string())
+                return by_piece(lambda part: part.cast(pa.int64()).cast(pa.string()), values)
+        return by_piece(lambda part: part.cast(pa.string()), values)
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise for the first row in the mask `bad`, if there is one."""
@@ -150,16 +171,24 @@ class Table:
         if keep.all():
             return self
         first = int(keep.argmax())
-        if keep[first:].all():
-            columns = [column[first:] for column in self.columns]
-        else:
-            columns = [column.filter(keep) for column in self.columns]
-        return replace(self, columns=columns, rows=self.rows[keep])
+        if keep[run := slice(first, first + np.count_nonzero(keep))].all():
+            return self.within(run)
+        if not self.columns:
+            return replace(self, rows=self.rows[keep])
+        cells = pa.table(self.columns, [""] * len(self.columns))
+        fewer = gathered(part.filter(own) for part, own in pieces_of(cells, keep))
+        return replace(self, columns=fewer.columns, rows=self.rows[keep])
+
+    def within(self, rows: slice) -> "Table":
+        return replace(self, columns=[each[rows] for each in self.columns], rows=self.rows[rows])
 
     def taking(self, order: np.ndarray) -> "Table":
         """The rows at `order`, with an empty one for each -1."""
-        indices = pa.array(order, mask=order < 0)
-        columns = [column.take(indices) for column in self.columns]
+        if len(self) > pieces.ROWS and (np.diff(order, prepend=0) >= 0).all():
+            columns = [taken(column, order) for column in self.columns]
+        else:
+            indices = pa.array(order, mask=order < 0)
+            columns = [column.take(indices) for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[order])
 
     def like_first_row(self) -> np.ndarray:

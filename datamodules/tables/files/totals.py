@@ -3,12 +3,14 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.errors import UsageError
+from datamodules.tables.files.spool import by_piece
 from datamodules.tables.files.table import NO_TEXT, Table, among, matches, quoted
 
 TOTALS = re.compile(
@@ -33,7 +35,7 @@ def without_totals(table: Table) -> Table:
         return table
     sums = (_is_sum(table.columns[place]) for place in cells.keys() - words)
     if any(sums):
-        rest = table.keeping(np.arange(len(table)) < len(table) - 1)
+        rest = table.within(slice(-1))
         return replace(rest, remarks=(*table.remarks, "skipped the last row, which holds totals"))
     if words and words[0] == min(cells) and len(cells) < len(last):
         raise UsageError(
@@ -45,12 +47,16 @@ def without_totals(table: Table) -> Table:
 
 def _is_sum(column: pa.ChunkedArray) -> bool:
     """Whether the last cell is the sum of several above it, with either decimal mark."""
-    text = column.cast(pa.string())
-    text = pc.if_else(matches(text, _NUMBER), text, NO_TEXT)
     for thousands in ",.":
-        plain = pc.replace_substring(pc.replace_substring(text, thousands, ""), ",", ".")
         with suppress(pa.ArrowInvalid):
-            values = np.nan_to_num(plain.cast(pa.float64()).to_numpy())
+            values = by_piece(partial(_amounts, thousands), column)
             if np.count_nonzero(values) > 2 and np.isclose(values[:-1].sum(), values[-1], 1e-3):
                 return True
     return False
+
+
+def _amounts(thousands: str, column: pa.ChunkedArray) -> np.ndarray:
+    text = column.cast(pa.string())
+    text = pc.if_else(matches(text, _NUMBER), text, NO_TEXT)
+    plain = pc.replace_substring(pc.replace_substring(text, thousands, ""), ",", ".")
+    return np.nan_to_num(plain.cast(pa.float64()).to_numpy())
