@@ -42,7 +42,7 @@ def _links(graph: Graph, labels: np.ndarray) -> Iterator[np.ndarray]:
     """In pieces: the labelled end of each edge, either way round, its other end and its type."""
     assert graph.edge_type is not None
     for rows in pieces.slices(len(graph.edge_type)):
-        links = np.vstack([graph.edges[:, rows], graph.edge_type[rows]])
+        links = np.vstack([graph.edges[:, rows], graph.edge_type[rows]], dtype=np.int64)
         links = np.hstack([links, links[[1, 0, 2]]])
         yield links[:, labels[links[0]] >= 0]
 

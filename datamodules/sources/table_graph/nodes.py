@@ -129,7 +129,7 @@ def _second_column_may_hold_the_ids(table: Table) -> bool:
 
 
 def _join(distinct: pa.Array, ids: pa.Array, origin: str) -> np.ndarray:
-    """`positions` among unique ids, in a third of its time once they outgrow the CPU's cache."""
+    """`positions` among unique ids, but quicker once they outgrow the CPU's cache."""
     found = coded([pa.chunked_array([each]) for each in (ids, distinct)], origin)[0][len(ids) :]
     return np.where(found < len(ids), found, -1)
 

@@ -95,7 +95,7 @@ def by_piece(function: Callable[..., Any], column: Any, *beside: Any) -> Any:
 
 def taken(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
     """The cells in these sorted rows. Arrow's `take` would first join the chunks."""
-    if len(column) <= pieces.ROWS:
+    if len(column) <= pieces.ROWS or column.num_chunks == 1:
         return column.take(rows)
     chunks = []
     for part in pieces.slices(len(column)):

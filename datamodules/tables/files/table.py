@@ -184,7 +184,7 @@ class Table:
 
     def taking(self, order: np.ndarray) -> "Table":
         """The rows at `order`, with an empty one for each -1."""
-        if len(self) > pieces.ROWS and (np.diff(order, prepend=0) >= 0).all():
+        if len(self) > pieces.ROWS and (order >= np.append(0, order[:-1])).all():
             columns = [taken(column, order) for column in self.columns]
         else:
             indices = pa.array(order, mask=order < 0)
