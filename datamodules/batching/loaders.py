@@ -111,6 +111,10 @@ class TrainingLoader:
             yield from [self._constant] * (self._steps - first)
         elif first < self._steps:
             batch = self._ready(epoch, first)
+            if self._sampler.only_copies(self.needs):
+                yield batch
+                yield from (self._ready(epoch, step) for step in range(first + 1, self._steps))
+                return
             with ThreadPoolExecutor(1, "zoo-sampler") as ahead:
                 for step in range(first + 1, self._steps):
                     coming = ahead.submit(self._ready, epoch, step)

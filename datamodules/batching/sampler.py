@@ -74,6 +74,10 @@ class Sampler(ABC):
     def chunks(self, rows: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         """Stretches of `rows` whose batches hold about `size` nodes and edges each."""
 
+    def only_copies(self, needs: Needs) -> bool:
+        """Whether a batch is so quickly made that handing it over from a thread would cost more."""
+        return False
+
     def whole(self, needs: Needs) -> Subgraph | None:
         """One batch of all visible rows that many steps can share, if there is such a thing."""
         return None

@@ -1,14 +1,16 @@
 """Batches of linked tables: each row to predict gets its own tree of strictly earlier rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
+import torch
+from torch import Tensor, from_numpy
 
 from datamodules.batching.batch import Block, Movable, Needs, SparseRows, Subgraph, as_tensor
 from datamodules.batching.sampler import Sampler, Seeds, as_features, scaled
+from datamodules.core.compiling import kernel
 from datamodules.core.graph import Features
 from datamodules.errors import UsageError
 from datamodules.relational.tables import (
@@ -54,6 +56,13 @@ class RelationalBatch(Subgraph):
         super().__init__(own.nodes, own.x, [])
         self.tables, self.branches, self.windows = tables, branches, windows
 
+    def to(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
+        # Copying its many parts for nothing would take longer than cutting them.
+        parts = (self.windows, *self.tables)
+        features = (each.x if isinstance(each.x, Tensor) else each.x.values for each in parts)
+        stays = device.type == "cpu" and all(x.is_cpu and x.dtype is dtype for x in features)
+        return self if stays else super().to(device, dtype)
+
 
 class _Reached(NamedTuple):
     """Each row's tree is for the time `now`, and knows the other tables up to `known`."""
@@ -88,6 +97,10 @@ class RelationalSampler(Sampler):
         """Some of a table's features, as a batch holds them."""
         return as_features(scaled(features, self.schema["tables"][table]["scaling"]))
 
+    def table(self, number: int, rows: np.ndarray) -> Subgraph:
+        x = self.inputs(number, self.tables.features[number][rows])
+        return Subgraph(as_tensor(rows), x, [])
+
     def sample(
         self,
         seeds: Seeds,
@@ -100,22 +113,19 @@ class RelationalSampler(Sampler):
         reached = self.reach(seeds, needs.hops, _check_batch, key)
         nodes, now = reached[0].rows, reached[0].now
         tables, index_of = [], dict[int, np.ndarray]()
-        for number, features in enumerate(self.tables.features):
+        for number in range(len(self.tables.features)):
             own = {n: reached[n].rows for n, path in enumerate(ways) if path.table == number}
             distinct, index = np.unique(np.concatenate([nodes[:0], *own.values()]), False, True)
             cuts = np.cumsum([len(rows) for rows in own.values()], dtype=np.int64)
             index_of |= dict(zip(own, np.split(index, cuts), strict=False))
-            tables.append(
-                Subgraph(as_tensor(distinct), self.inputs(number, features[distinct]), [])
-            )
+            tables.append(self.table(number, distinct))
         branches = [
             Branch(as_tensor(index_of[place]), self._context(path.table, each), each.block)
             for place, (path, each) in enumerate(zip(ways, reached, strict=True))
         ]
-        x = self.inputs(seeds.table, self.tables.features[seeds.table][nodes])
         windows = self.windows.values(nodes, now, reached[0].known, needs.hops)
         summaries = Subgraph(as_tensor(nodes), as_tensor(self.windows.scaled(windows)), [])
-        return RelationalBatch(Subgraph(summaries.nodes, x, []), tables, branches, summaries)
+        return RelationalBatch(self.table(seeds.table, nodes), tables, branches, summaries)
 
     def reach(
         self, seeds: Seeds, hops: int, check: Callable[[int], None], key: Sequence[int] = ()
@@ -157,15 +167,16 @@ class RelationalSampler(Sampler):
     def _follow(
         self, parents: _Reached, path: Path, ends: np.ndarray, sizes: np.ndarray
     ) -> _Reached:
-        links, total = self.tables.links[path.relation], int(sizes.sum())
+        links, indptr = self.tables.links[path.relation], np.append(0, sizes.cumsum())
+        block, total = tree_block(indptr.astype(np.int32)), indptr[-1]
         if total == 0:
             # A spare row that nothing hears spares every layer the case of no rows.
             never = np.full(1, ALWAYS)
-            return _Reached(np.zeros(1, np.int64), never, never, _no_ages(1), _block(sizes, 1))
-        rank = np.repeat(np.cumsum(sizes) - 1, sizes) - np.arange(total)
+            return _Reached(np.zeros(1, np.int64), never, never, _no_ages(1), block)
+        rank = np.repeat(indptr[1:] - 1, sizes) - np.arange(total)
         places, now = np.repeat(ends - 1, sizes) - rank, np.repeat(parents.now, sizes)
         rows, ages = links.rows[places].astype(np.int64), self._ages(now, links.times[places], rank)
-        return _Reached(rows, now, np.repeat(parents.known, sizes), ages, _block(sizes, total))
+        return _Reached(rows, now, np.repeat(parents.known, sizes), ages, block)
 
     def _ages(self, now: np.ndarray, times: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """At three scales of time, and by the number of more recent rows."""
@@ -196,13 +207,22 @@ def _no_ages(count: int) -> np.ndarray:
     return np.zeros((count, AGE_INPUTS), np.float32)
 
 
-def _block(sizes: np.ndarray, children: int) -> Block:
-    parents, total = len(sizes), int(sizes.sum())
+def tree_block(indptr: np.ndarray) -> Block:
+    """Each row has one parent. If none has any, there is the spare row."""
+    (cols, degrees), parents = _tree_edges(indptr), len(indptr) - 1
+    shape = parents, len(degrees)
+    return Block(from_numpy(indptr), from_numpy(cols), *shape, degrees=from_numpy(degrees))
+
+
+@kernel()
+def _tree_edges(indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    parents = len(indptr) - 1
+    cols = np.empty(indptr[-1], np.int32)
+    degrees = np.zeros((parents + max(len(cols), 1), 3), np.float32)
     # A row's degree in the whole graph would tell of the future. Each counts as its parent does.
-    degrees = np.zeros((parents + children, 3), np.float32)
-    degrees[: parents + total, :2] = np.concatenate([sizes, np.repeat(sizes, sizes)])[:, None]
-    indptr = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
-    cols = np.arange(parents, parents + total, dtype=np.int32)
-    return Block(
-        as_tensor(indptr), as_tensor(cols), parents, parents + children, degrees=as_tensor(degrees)
-    )
+    for parent in range(parents):
+        degrees[parent, 0] = degrees[parent, 1] = size = indptr[parent + 1] - indptr[parent]
+        for edge in range(indptr[parent], indptr[parent + 1]):
+            cols[edge] = row = parents + edge
+            degrees[row, 0] = degrees[row, 1] = size
+    return cols, degrees

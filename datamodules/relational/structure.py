@@ -12,7 +12,7 @@ from datamodules.batching.structure import Structure, Training
 from datamodules.core.graph import Features
 from datamodules.core.rows import Rows
 from datamodules.core.spec import GraphSpec
-from datamodules.relational.sampler import RelationalSampler
+from datamodules.relational.kept import Forest, KeepingSampler
 from datamodules.relational.tables import RelatedTables
 from datamodules.relational.windows import Windows
 
@@ -36,11 +36,15 @@ class Relational(Structure):
     def windows(self) -> Windows:
         return Windows(self.tables)
 
-    def sampler(self, rows: Rows, spec: GraphSpec) -> RelationalSampler:
-        return RelationalSampler(self.windows, rows.features)
+    @cached_property
+    def forests(self) -> dict[int, Forest | None]:
+        return {}
 
-    def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> RelationalSampler:
-        return RelationalSampler(self.windows, sampler.features, self.tables.schema["lag"])
+    def sampler(self, rows: Rows, spec: GraphSpec) -> KeepingSampler:
+        return KeepingSampler(self.windows, rows.features, self.forests, trains=False)
+
+    def for_training(self, sampler: Sampler, visible: np.ndarray | None) -> KeepingSampler:
+        return KeepingSampler(self.windows, sampler.features, self.forests, trains=True)
 
     def inputs(self) -> Iterator[Features]:
         yield from (self.tables.subjects, self.tables.times, *self.tables.features)

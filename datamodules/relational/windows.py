@@ -14,6 +14,9 @@ from datamodules.core.kernels import frozen
 from datamodules.core.spec import History, Measure, RelationalSpec
 from datamodules.relational.tables import Links, RelatedTables, ends_before
 
+# Their intermediate results stay in cache.
+_ROWS_AT_ONCE = 1024
+
 
 class Window(NamedTuple):
     """What one summary is.
@@ -48,9 +51,12 @@ def described(history: History) -> Iterator[Window]:
 
 def windows_within(schema: RelationalSpec, hops: int) -> list[Window]:
     """Those that a model of this depth gets. They are the first of all."""
+    return [window for history in _within(schema, hops) for window in described(history)]
+
+
+def _within(schema: RelationalSpec, hops: int) -> list[History]:
     histories = schema["windows"]["histories"] if "windows" in schema else []
-    near = (each for each in histories if 1 + (each["via"] is not None) <= hops)
-    return [window for history in near for window in described(history)]
+    return [each for each in histories if 1 + (each["via"] is not None) <= hops]
 
 
 class Windows:
@@ -66,12 +72,12 @@ class Windows:
             now: The time that each one's windows count back from.
             known: The time up to which it knows the other tables.
         """
-        schema, count = self.tables.schema, len(windows_within(self.tables.schema, hops))
-        found, done = np.empty((count, len(rows)), np.float32), 0
-        for history in schema["windows"]["histories"] if count else ():
-            for column in self._of(history, rows, now, known) if done < count else ():
-                found[done], done = column, done + 1
-        return found.T
+        histories, parts = _within(self.tables.schema, hops), []
+        for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE):
+            own = [each[start : start + _ROWS_AT_ONCE] for each in (rows, now, known)]
+            columns = [each for history in histories for each in self._of(history, *own)]
+            parts.append(np.vstack([np.empty((0, len(own[0]))), *columns], dtype=np.float32))
+        return np.hstack(parts).T
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """As a model gets them. One without a value is at the mean."""
@@ -79,11 +85,16 @@ class Windows:
             return values
         terms = self.tables.schema["windows"]["terms"][: values.shape[1]]
         unit, mean, std = np.array(terms, np.float32).T
-        return np.nan_to_num((_bent(values, unit) - mean) / std)
+        found = np.empty(values.shape, np.result_type(values, unit))
+        for start in range(0, len(values), _ROWS_AT_ONCE):
+            bent = _bent(values[start : start + _ROWS_AT_ONCE], unit)
+            found[start : start + _ROWS_AT_ONCE] = np.nan_to_num((bent - mean) / std, copy=False)
+        return found
 
     def _of(
         self, history: History, rows: np.ndarray, now: np.ndarray, known: np.ndarray
     ) -> Iterator[np.ndarray]:
+        """One summary at a time, or several as rows."""
         tables, relation, lengths = self.tables, history["relation"], history["lengths"]
         links, owners, linked = tables.links[relation], rows, np.ones(len(rows), bool)
         if (via := history["via"]) is not None:
@@ -95,9 +106,8 @@ class Windows:
         end = np.where(linked, tables.visible(relation, owners, now, known), first)
         starts = [np.minimum(ends_before(links, owners, now - each), end) for each in lengths]
         starts.append(first)
-        counts = [end - start for start in starts]
-        yield from counts
-        yield from map(_ratio, counts[:-1], counts[1:])
+        counts = end - np.array(starts)
+        yield from (counts, _ratio(counts[:-1], counts[1:]))
         if lengths:
             oldest, latest = np.full((2, len(rows)), np.nan)
             some = counts[-1] > 0
@@ -109,17 +119,15 @@ class Windows:
         if not history["measures"]:
             return
         whole, width = self.sums(history, first, end), len(history["measures"])
-        within = [whole - self.sums(history, first, start) for start in starts]
-        gaps = iter(range(width, len(whole)))
-        for index, measure in enumerate(history["measures"]):
-            sums, filled = [each[index] for each in within], counts
-            if measure["gap"] >= 0:
-                gap = next(gaps)
-                filled = [count - each[gap] for count, each in zip(counts, within, strict=True)]
-            means = list(map(_ratio, sums, filled))
-            yield from (*sums, *means)
-            if lengths:
-                yield from (means[len(lengths) // 2] - means[-1], sums[-1] / (oldest + lengths[0]))
+        # By measure or gap, by window and by row.
+        within = np.stack([whole - self.sums(history, first, start) for start in starts], 1)
+        sums, filled = within[:width], np.tile(counts.astype(float), (width, 1, 1))
+        filled[[each["gap"] >= 0 for each in history["measures"]]] -= within[width:]
+        found = [sums, means := _ratio(sums, filled)]
+        if lengths:
+            found.append(means[:, [len(lengths) // 2]] - means[:, -1:])
+            found.append(sums[:, -1:] / (oldest + lengths[0]))
+        yield np.concatenate(np.concatenate(found, 1))
 
     def sums(self, history: History, first: np.ndarray, end: np.ndarray) -> np.ndarray:
         """The measures, and then their gaps, over each owner's links from its `first` to `end`."""
@@ -145,7 +153,7 @@ def running_totals(history: History, table: Features, links: Links) -> np.ndarra
 
 
 def within_owner(totals: np.ndarray, first: np.ndarray, end: np.ndarray) -> np.ndarray:
-    return np.where((end > first)[:, None], totals[end], 0).T
+    return np.where((end > first)[:, None], totals.take(end, 0), 0).T
 
 
 def fit_terms(values: np.ndarray) -> list[list[float]]:
@@ -165,7 +173,7 @@ def _bent(values: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
 
 
 def _ratio(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.divide(one, other, out=np.full(len(one), np.nan), where=other > 0)
+    return np.divide(one, other, out=np.full(one.shape, np.nan), where=other > 0)
 
 
 def _without_noise(values: np.ndarray, measure: Measure) -> np.ndarray:
