@@ -3,7 +3,8 @@
 python -m benchmarks.database_epoch --pyg-lib PYTHON --cdnow CDNOW_master.txt.gz --formula1 DIR
 
 Both sides train on the same examples, and validate. The peer is a bare loop that records nothing.
-Its features, its summaries of the past and its validation batches are prepared untimed.
+Its features, its summaries of the past and its validation batches are prepared untimed. The zoo
+prepares its own in its first epoch, which is shown apart. The other times are medians.
 """
 
 import argparse
@@ -42,11 +43,8 @@ def peer_job(model: Any, data: Any) -> dict[str, Any]:
     tables, schema, ways = sampler.tables, sampler.schema, model.encoder.paths
     names = [table["name"] for table in schema["tables"]]
     job = {name: settings[name] for name in ("layers", "dropout", "lr")}
-    job |= {
-        "width": settings["hidden"],
-        "batch_size": data.batch_size,
-        "root": names[ways[0].table],
-    }
+    job |= {"width": settings["hidden"], "batch_size": data.batch_size}
+    job |= {"root": names[ways[0].table]}
     job |= {"unit": schema["unit"] * DAY, "x": {}, "times": {}, "edges": {}, "fanouts": {}}
     for path in ways:
         x = sampler.inputs(path.table, tables.features[path.table])
@@ -78,11 +76,8 @@ def least_work(model: Any, data: Any) -> tuple[limit.Work, int]:
     for stage, passes in (("val", 1), ("train", 3)):
         seeds = data.sampler.seeds(data.examples.evaluation(stage).nodes)
         graph = data.sampler.sample(seeds, model.encoder.needs)
-        rows, inputs, hidden = (
-            [len(each.index) for each in graph.branches],
-            graph.windows.x.numel(),
-            0,
-        )
+        rows = [len(each.index) for each in graph.branches]
+        inputs, hidden = graph.windows.x.numel(), 0
         for place, (path, branch) in enumerate(zip(ways, graph.branches, strict=True)):
             x = graph.tables[path.table].x
             filled = len(x.cols) / (len(x.indptr) - 1) if isinstance(x, SparseRows) else x.shape[1]

@@ -13,6 +13,7 @@ from datamodules.relational.tables import AGE_INPUTS, counted_relations, paths
 from datamodules.relational.windows import windows_within
 from zoo.nn.dropout import drop_edges
 from zoo.nn.encoder import Encoder
+from zoo.nn.fused_trees import FusedTrees
 from zoo.nn.layer import Linear
 from zoo.ops.backends import gather
 
@@ -32,8 +33,12 @@ class RelationalEncoder(Encoder):
     Args:
         layer: Makes one layer from `width` to `width`.
         finish: Makes what follows the layers for one table: a norm, an activation and dropout.
+
+    Attributes:
+        fused: Computes the same in one kernel, for the batches that it takes.
     """
 
+    fused: FusedTrees | None = None
     typed, layerwise, prunable = True, False, True
 
     def __init__(
@@ -76,6 +81,14 @@ class RelationalEncoder(Encoder):
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         assert isinstance(graph, RelationalBatch)
+        h = self.fused(self, graph) if self.fused else None
+        h = self.unfused(graph, self._finish) if h is None else h
+        return h if embed else self.head(h)
+
+    def unfused(
+        self, graph: RelationalBatch, finish: Callable[[int, int, Tensor], Tensor]
+    ) -> Tensor:
+        """The last hidden vectors. `finish` gets a stage, a path's place and its rows."""
         inputs: Any = self.inputs
         columns = {
             key: each.columns(self.features(graph.tables[int(key)])) for key, each in inputs.items()
@@ -87,17 +100,17 @@ class RelationalEncoder(Encoder):
         ]
         if self.windows is not None:
             h[0] = h[0] + self.windows(self.features(graph.windows))
-        h, own_rows = self._finished(0, h), []
+        h, own_rows = [finish(0, own, each) for own, each in enumerate(h)], []
         blocks = [branch.block for branch in graph.branches]
         if self.training and self.noise.edges:
             blocks = [block and drop_edges(block, self.noise.edges) for block in blocks]
         for hop in range(self.needs.hops):
             count = sum(path.depth < self.needs.hops - hop for path in self.paths)
-            h = self._finished(hop + 1, [self._heard(hop, own, h, blocks) for own in range(count)])
+            h = [finish(hop + 1, own, self._heard(hop, own, h, blocks)) for own in range(count)]
             own_rows.append(h[0])
-        if self.jump is not None:
-            h = [torch.cat(own_rows, 1) if self.jump == "cat" else torch.stack(own_rows).amax(0)]
-        return h[0] if embed else self.head(h[0])
+        if self.jump is None:
+            return h[0]
+        return torch.cat(own_rows, 1) if self.jump == "cat" else torch.stack(own_rows).amax(0)
 
     def _heard(self, hop: int, own: int, h: list[Tensor], blocks: list[Block | None]) -> Tensor:
         layers: Any = self.layers[hop]
@@ -110,6 +123,6 @@ class RelationalEncoder(Encoder):
         heard = torch.stack(messages).mean(0) if len(messages) > 1 else messages[0]
         return heard + h[own] if self.residual else heard
 
-    def _finished(self, stage: int, h: list[Tensor]) -> list[Tensor]:
+    def _finish(self, stage: int, place: int, h: Tensor) -> Tensor:
         finishes: Any = self.finishes[stage]
-        return [finishes[str(p.table)](each, None) for p, each in zip(self.paths, h, strict=False)]
+        return finishes[str(self.paths[place].table)](h, None)

@@ -11,12 +11,15 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
+from zoo.aggregators.layer import SAGELayer
 from zoo.nn import Encoder, Layer
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import Noise
+from zoo.nn.fused_trees import FusedTrees
 from zoo.nn.path_aggregates import PathAggregates
 from zoo.nn.relational import RelationalEncoder
 from zoo.nn.stack import ACTIVATIONS, Stack, Stage
+from zoo.ops.trees import LANES
 from zoo.outputs.pictures import Picture
 from zoo.shapes.base import Model, Shape, Stacked, Trial
 from zoo.training import locality
@@ -80,6 +83,12 @@ class RelationalShape(Shape):
         del options["head"]  # It always has one.
         for name in filter(options.get, options):
             raise UsageError(f"--model.{name} does not apply to linked tables. Leave it out.")
+        kinds = {
+            type(x) is SAGELayer and x.kind for each in encoder.layers for x in each.children()
+        }
+        usual = (norm, activation, bool(l2), encoder.jump) == ("layer", "relu", False, None)
+        if usual and width % LANES == 0 and kinds in ({"mean"}, {"sum"}):
+            encoder.fused = FusedTrees(encoder, width, "mean" in kinds)
         return encoder
 
     def summaries(self, hops: int) -> nn.Module:
