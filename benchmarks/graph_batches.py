@@ -101,10 +101,8 @@ def work(peer: Peer, graphs: list[Any]) -> limit.Work:
     nodes, edges = (sum(getattr(each, n) for each in graphs) for n in ("num_nodes", "num_edges"))
     weights = sum(each.numel() for each in peer.convs.parameters() if each.dim() == 2)
     values = NETWORK["hidden"] * NETWORK["layers"]
-    rows = 4 * nodes * values
-    return limit.Work(
-        3 * nodes * weights + 2 * edges * values, 5 * rows, rows * BATCH / len(graphs)
-    )
+    rows, adds = 4 * nodes * values, 3 * nodes * weights + 2 * edges * values
+    return limit.Work(adds, 5 * rows, rows * BATCH / len(graphs))
 
 
 def compare(archives: Path, folder: Path) -> None:
@@ -125,9 +123,8 @@ def compare(archives: Path, folder: Path) -> None:
         )
         ours = statistics.median(turns.ours)
         theirs = min(map(statistics.median, turns.theirs.values()))
-        ratios = (
-            f"{each:.1f}×" for each in (theirs / ours, ours / turns.work.least_seconds(dtype))
-        )
+        least = turns.work.least_seconds(dtype)
+        ratios = f"{theirs / ours:.1f}×", f"{ours / least:.1f}×"
         harness.print_row([precision, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", *ratios])
 
 
