@@ -11,6 +11,7 @@ import torch
 from jsonargparse import ArgumentParser
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.trainer.states import RunningStage
 
 import zoo
 from zoo.training import internals
@@ -139,6 +140,7 @@ def test_lighter_hooks_are_the_same_hooks_without_the_inspection(profiler, monke
     usual, short = fit(id, 3)[0], fit(internals.lighten_hooks, 1)[1]
     light, inspections, used = fit(internals.lighten_hooks, 3)
     assert light == usual and 0 < inspections <= short
+    assert RunningStage.TRAINING == "TRAIN" and RunningStage.TRAINING in {"train"}
     if profiler:
         assert len(used.recorded_durations["run_training_batch"]) == 9
 

@@ -224,6 +224,10 @@ class Steps(Building):
             )
         return loss
 
+    def on_validation_model_zero_grad(self) -> None:
+        for optimizer in self.trainer.optimizers:  # The model would first search for its weights.
+            optimizer.zero_grad()
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         with self.sharing_tables(self.trainer):
             self._evaluate("val", batch)

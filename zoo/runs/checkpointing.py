@@ -50,7 +50,7 @@ class Checkpointer(Checkpoint):
     inputs: list[str]
     folder: RunFolder | None = None
 
-    def __init__(self, run_id: str, resumed: Snapshot | None) -> None:
+    def __init__(self, run_id: str, resumed: Snapshot | None, managed: bool = False) -> None:
         self.run_id, self._resumed = run_id, resumed
         self.stop = StopRequest()
         self.record = Record()
@@ -60,7 +60,9 @@ class Checkpointer(Checkpoint):
         self._written_best: Snapshot | None = None
         self._best: Snapshot | None = None
         self._improved = self._validated = self._started = False
-        self._snapshot_due = self._write_due = 0.0
+        self._snapshot_due = 0.0
+        # A folder that a user has chosen shows at once that it can be written and resumed.
+        self._write_due = time.monotonic() + WRITE_SECONDS if managed else 0.0
 
     @property
     def kept(self) -> Snapshot | None:

@@ -90,7 +90,7 @@ def train(
     if resumed is not None and not (resumed.get("optimizer_states") or "members" in resumed):
         raise UsageError(f"{config.ckpt_path} holds weights only, so training cannot resume.")
     run_id = resumed["run"]["id"] if resumed and "run" in resumed else uuid.uuid4().hex
-    checkpointer = Checkpointer(run_id, resumed and dict(resumed))
+    checkpointer = Checkpointer(run_id, resumed and dict(resumed), managed)
     with_bar = not quiet and config.trainer.get("enable_progress_bar") is not False
     own, bar = list(callbacks), [display.Progress()] * with_bar
 

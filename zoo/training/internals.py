@@ -12,6 +12,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer, loops
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
@@ -29,15 +30,20 @@ class QuickHooks(LightningModule):
 def lighten_hooks(trainer: Any) -> None:
     """Spare the work around Lightning's hooks, which costs as much as a small graph's step.
 
-    It would start a generator for each hook although nothing is profiled, and read the same
-    methods' signatures in every step and every validation.
+    It would start a generator for each hook although nothing is profiled, read the same
+    methods' signatures in every step, and compare its stages as text a hundred times an epoch.
     """
     if type(trainer.profiler) is PassThroughProfiler:
         vars(trainer.profiler)["profile"] = nullcontext
     for module in (loops.training_epoch_loop, loops.evaluation_loop, loops.utilities):
         vars(module)["is_param_in_hook_signature"] = _has_parameter
+    RunningStage.__eq__ = _is_stage  # type: ignore[method-assign]
     loop = trainer.fit_loop.epoch_loop.val_loop
     loop._verify_dataloader_idx_requirement = cache(loop._verify_dataloader_idx_requirement)
+
+
+def _is_stage(self: Any, other: object) -> bool:
+    return self is other if type(other) is RunningStage else super(RunningStage, self).__eq__(other)
 
 
 _function_has_parameter = lru_cache(is_param_in_hook_signature)
