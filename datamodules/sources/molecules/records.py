@@ -126,7 +126,7 @@ def _sign(
         return False
     count, at = record[at + 1], at + 5
     for _ in range(count):
-        size = np.int64(record[at])
+        size = int(np.int64(record[at]))
         for place in range(size):
             atom = record[at + 1 + place]
             smallest[atom] = min(smallest[atom], size) if rings[atom] else size
