@@ -20,6 +20,8 @@ from datamodules.batching.sampler import Layerwise, Sampler
 
 # Past this many nodes and edges, predicting for every node goes layer by layer.
 _ONE_PASS_LIMIT = 2**20
+# A step pushes the sampler's code out of the cache, so quick batches are made several in a row.
+_IN_A_ROW = 16
 
 
 class Share(NamedTuple):
@@ -113,7 +115,9 @@ class TrainingLoader:
             batch = self._ready(epoch, first)
             if self._sampler.only_copies(self.needs):
                 yield batch
-                yield from (self._ready(epoch, step) for step in range(first + 1, self._steps))
+                for start in range(first + 1, self._steps, _IN_A_ROW):
+                    steps = range(start, min(start + _IN_A_ROW, self._steps))
+                    yield from [self._ready(epoch, step) for step in steps]
                 return
             with ThreadPoolExecutor(1, "zoo-sampler") as ahead:
                 for step in range(first + 1, self._steps):

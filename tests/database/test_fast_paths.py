@@ -70,9 +70,9 @@ def test_trees_that_change_or_are_too_many_are_sampled_anew(why, monkeypatch):
     assert not source.only_copies(Needs(2))
 
 
-def encoder_and_batch(rows=range(3, 1500, 7), **settings):
+def encoder_and_batch(rows=range(3, 1500, 7), windows=None, **settings):
     torch.manual_seed(0)
-    data = (model := GraphSAGE(**settings)).attach(database(tables(), fanout=[4]))
+    data = (model := GraphSAGE(**settings)).attach(database(tables(), fanout=[4], windows=windows))
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.1 * torch.randn_like(weight)
@@ -89,6 +89,7 @@ def gradients(encoder, output, **options):
         {},
         {"layers": 3, "hidden": 128},
         {"layers": 1, "hidden": 48, "residual": False},
+        {"hidden": 32, "windows": False},
         {"layers": 3, "hidden": 16, "aggregator": "sum"},
         {"layers": 3, "rows": [0]},
     ],
@@ -115,10 +116,10 @@ def test_dropout_has_its_rate_and_its_gradients_which_have_gradients_too():
     assert other.float().mean() == pytest.approx(0.25, abs=0.02)
     assert (one & other).float().mean() == pytest.approx(0.25**2, abs=0.01)
 
-    output = encoder.head(hidden)
-    of_kernel = gradients(encoder, output, retain_graph=True)
-    of_torch = gradients(encoder, output, create_graph=True)
-    torch.testing.assert_close(of_kernel, of_torch, atol=2e-4, rtol=1e-4)
+    for output in (encoder.head(hidden), encoder(graph)):
+        of_kernel = gradients(encoder, output, retain_graph=True)
+        of_torch = gradients(encoder, output, create_graph=True)
+        torch.testing.assert_close(of_kernel, of_torch, atol=2e-4, rtol=1e-4)
     sum(each.square().sum() for each in of_torch).backward()
     assert encoder.windows.weight.grad.any()
 
@@ -132,5 +133,7 @@ def test_what_the_kernel_cannot_compute_goes_through_torch():
     graph.windows.x.requires_grad_()
     assert torch.autograd.grad(encoder(graph).sum(), graph.windows.x)[0].any()
     graph.windows.x.requires_grad_(False)
+    encoder.head = torch.nn.Linear(64, 5)
+    assert encoder(graph).shape[1] == 5
     prune.l1_unstructured(encoder.windows, "weight", 0.5)
     assert encoder.fused(encoder, graph) is None

@@ -15,6 +15,8 @@ from zoo.ops.trees import MATRIX, SECOND
 MIN_VALUES = 2**14
 # The kernel reads a row each time that it comes. With more inputs, one product for all is faster.
 _MAX_DENSE = 512
+# A wider head is a product that torch takes faster.
+_MAX_SCORES = 16
 
 
 class FusedTrees:
@@ -43,6 +45,7 @@ class FusedTrees:
             roles[stage, p, MATRIX:] = number((one, "weight"), (one, "bias"), (other, "weight"))
         if encoder.windows is not None:
             number((encoder.windows, "weight"))
+        number((encoder.head, "weight"), (encoder.head, "bias"))
         self.holders, self.shapes = list(numbers), [getattr(*each).shape for each in numbers]
         self.sizes = [shape.numel() for shape in self.shapes]
         offsets = 4 * np.cumsum([0, *self.sizes])
@@ -54,12 +57,12 @@ class FusedTrees:
             for way, children in zip(ways, encoder.children_of, strict=True)
         ]
         self.inputs = [[self.shapes[n][0] for n in own[[MATRIX, SECOND]]] for own in roles[0]]
-        self.windows = 0 if encoder.windows is None else self.shapes[-1][0]
+        self.windows = 0 if encoder.windows is None else self.shapes[-3][0]
         self.finish = encoder.finishes[0][str(ways[0].table)]
         self._checked: list[int] = []
 
-    def __call__(self, encoder: Any, graph: RelationalBatch) -> Tensor | None:
-        """The last hidden vectors, or `None` if the kernel does not take this batch."""
+    def __call__(self, encoder: Any, graph: RelationalBatch, embed: bool = False) -> Tensor | None:
+        """The encoder's output, or `None` if the kernel does not take this batch."""
         windows: Any = graph.windows.x
         if not threads.suits_kernels(windows) or (encoder.training and any(encoder.noise)):
             return None
@@ -67,10 +70,15 @@ class FusedTrees:
             return None
         if not _is_input(windows, graph.nodes.shape[0], self.windows):
             return None
-        recorded = torch.is_grad_enabled() and any(each.requires_grad for each in weights)
+        headed = not embed and encoder.head is self.holders[-1][0]
+        scores = self.sizes[-1] if headed and self.sizes[-1] <= _MAX_SCORES else 0
+        used = weights if scores else weights[:-2]
+        recorded = torch.is_grad_enabled() and any(each.requires_grad for each in used)
         rate = float(self.finish.dropout) * self.finish.training
         walk = trees.Walk(self.network, paths, (windows, np.array(self._checked), rate), recorded)
-        return _Fused.apply((walk, encoder, graph), *weights) if recorded else walk.forward()
+        given = walk, encoder, graph, scores
+        out = _Fused.apply(given, *used) if recorded else walk.forward(scores)
+        return out if embed or scores else encoder.head(out)
 
     def _weights(self) -> list[Tensor] | None:
         # A pruned or parametrised weight is not among these.
@@ -116,21 +124,28 @@ def _is_input(x: Tensor, *shape: int) -> bool:
     return type(x) is Tensor and _fits(x, shape) and not x.requires_grad
 
 
+def _gradients(
+    fused: FusedTrees, walk: trees.Walk, weights: tuple[Tensor, ...], gradient: Tensor
+) -> list[Tensor]:
+    walk.weights[: len(weights)] = [each.data_ptr() for each in weights]
+    parts = walk.backward(gradient).split_with_sizes(fused.sizes)
+    pairs = zip(parts, [*fused.shapes[:-2], fused.shapes[-2][::-1], fused.shapes[-1]], strict=True)
+    found = [each if len(shape) == 1 else each.view(*shape) for each, shape in pairs]
+    return [*found[:-2], found[-2].t(), found[-1]][: len(weights)]
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, given: Any, *weights: Tensor) -> Tensor:
-        ctx.walk, ctx.encoder, ctx.graph = given
+        ctx.walk, ctx.encoder, ctx.graph, scores = given
         ctx.save_for_backward(*weights)
-        return ctx.walk.forward()
+        return ctx.walk.forward(scores)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         weights, encoder = ctx.saved_tensors, ctx.encoder
         if not torch.is_grad_enabled():
-            ctx.walk.weights = np.array([each.data_ptr() for each in weights])
-            flat = ctx.walk.backward(gradient).split_with_sizes(encoder.fused.sizes)
-            pairs = zip(flat, encoder.fused.shapes, strict=True)
-            return None, *(each if len(shape) == 1 else each.view(*shape) for each, shape in pairs)
+            return None, *_gradients(encoder.fused, ctx.walk, weights, gradient)
 
         # The same through torch, for a loss that holds gradients itself.
         def finish(stage: int, p: int, h: Tensor) -> Tensor:
@@ -139,5 +154,6 @@ class _Fused(torch.autograd.Function):
 
         learnt = [each for each in weights if each.requires_grad]
         output = encoder.unfused(ctx.graph, finish)
+        output = encoder.head(output) if ctx.walk.headed else output
         found = iter(torch.autograd.grad(output, learnt, gradient, create_graph=True))
         return None, *(next(found) if each.requires_grad else None for each in weights)

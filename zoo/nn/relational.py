@@ -81,8 +81,9 @@ class RelationalEncoder(Encoder):
 
     def forward(self, graph: Subgraph, embed: bool = False) -> Tensor:
         assert isinstance(graph, RelationalBatch)
-        h = self.fused(self, graph) if self.fused else None
-        h = self.unfused(graph, self._finish) if h is None else h
+        if self.fused and (output := self.fused(self, graph, embed)) is not None:
+            return output
+        h = self.unfused(graph, self._finish)
         return h if embed else self.head(h)
 
     def unfused(

@@ -169,3 +169,28 @@ def finish_back(g: ndarray, state: Any, norm: ndarray, sums: Any, rate: float, t
         slope = lane(totals(along, 1) * (-1 / width))
         for k in range(0, width, tile):
             add_to(g, row * width + k, load(z, row * width + k, tile) * slope + mean)
+
+
+@inner
+def score(out: ndarray, h: ndarray, head: ndarray, bias: ndarray, tile: int) -> None:
+    """`out = h head.T + bias`, for few outputs."""
+    width = h.shape[1]
+    for row in range(len(h)):
+        for column in range(len(head)):
+            total = full(0, tile)
+            for k in range(0, width, tile):
+                total += load(h, row * width + k, tile) * load(head, column * width + k, tile)
+            out[row, column] = lane(totals(total, 1)) + bias[column]
+
+
+@inner
+def score_back(g: ndarray, h: ndarray, head: ndarray, given: ndarray, at: Any, tile: int) -> None:
+    """Sets `g`, the gradient of `h`, from the `given` one of the scores."""
+    # A literal would make numba compile `linear` again.
+    back, bias = len(head) > 0, floats_at(at[1])
+    copy(g, g, 0.0, tile)
+    linear(g, given, int64(head.ctypes.data), not back, tile)
+    linear(h, given, at[0], back, tile)
+    for row in range(len(given)):
+        for column in range(len(head)):
+            bias[column] += given[row, column]

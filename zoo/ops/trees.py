@@ -33,7 +33,8 @@ class Network(NamedTuple):
     """Stage 0 reads a path's inputs, and in the later ones its parent hears from it.
 
     Attributes:
-        roles: For each stage and path, the numbers of its weights. The last weight is the windows'.
+        roles: For each stage and path, the numbers of its weights.
+            The windows' weight follows all those, and the head's two come last.
         square: The numbers of the later stages' matrices.
         offsets: Where each weight starts among the gradients, in bytes, and then where they end.
     """
@@ -138,7 +139,7 @@ def _stage(piece: _Piece, job: Any, p: int, stage: int, back: bool, tile: int) -
         linear(z, context, at[roles[SECOND]], back, tile)
         tree_rows.add_bias(z, at[roles[BIAS]], back, tile)
         if p == 0 and windows.shape[1]:
-            linear(z, windows[first : first + len(z)], at[-1], back, tile)
+            linear(z, windows[first : first + len(z)], at[-3], back, tile)
     if not back:
         # The norm of a mean is that of the sum, with a larger epsilon.
         eps = network.eps * (max(path.children, 1) ** 2 if stage else 1)
@@ -161,7 +162,8 @@ def _walker(tile: int) -> Any:
     @threads.shared((tile,), error_model="numpy")
     def walk(part: int, parts: int, given: Any, job: Any, results: Any, back: bool) -> None:
         """`ends` gets the output or, going back, has its gradient. Each part has its own `sums`."""
-        (settings, paths, plan, rooms, memory), weights, (ends, sums) = given, job[1], results
+        (settings, paths, plan, rooms, memory), weights = given, job[1]
+        ends, sums, headed = results
         network, count = Network(*settings), paths[0].stages * len(paths)
         at, width, turned = weights, network.width, 0
         spare = memory[0] + memory[1] * part
@@ -169,29 +171,36 @@ def _walker(tile: int) -> Any:
             at = network.offsets[:-1] + np.int64(sums[part].ctypes.data)
             sums[part], turned = 0, sums.strides[0] * parts
             for number in network.square:
-                _transpose(weights[number], at[number] + turned, width)
+                _transpose(weights[number], at[number] + turned, width, width)
+        head = np.empty((ends.shape[1] * headed, width), np.float32)
+        _transpose(weights[-2], np.int64(head.ctypes.data), width, len(head))
         for n in range(len(plan) * part // parts, len(plan) * (part + 1) // parts):
             room = memory[2] + rooms[n] if memory[2] else spare
             piece = _Piece(network, paths, plan[n], room, spare, at, turned)
             last = _state(piece, spare if back else room, 0, paths[0].stages - 1)[0]
             own = ends[plan[n, 0, 0] : plan[n, 0, 1]]
-            if back:
+            if back and headed:
+                hidden = _state(piece, room, 0, paths[0].stages - 1)[0]
+                tree_rows.score_back(last, hidden, head, own, (at[-2], at[-1]), tile)
+            elif back:
                 copy(last, own, 1.0, tile)
             for step in range(count):
                 stage, p = divmod(count - 1 - step if back else step, len(paths))
                 if stage < paths[p].stages:
                     _stage(piece, job, p, stage, back, tile)
-            if not back:
+            if headed and not back:
+                tree_rows.score(own, last, head, floats_at(weights[-1]), tile)
+            elif not back:
                 copy(own, last, 1.0, tile)
 
     return walk
 
 
 @inner
-def _transpose(source: int, target: int, width: int) -> None:
-    weight, turned = matrix_at(source, width, width), matrix_at(target, width, width)
+def _transpose(source: int, target: int, height: int, width: int) -> None:
+    weight, turned = matrix_at(source, height, width), matrix_at(target, width, height)
     for row in range(width):
-        for column in range(width):
+        for column in range(height):
             turned[row, column] = weight[column, row]
 
 
@@ -213,17 +222,20 @@ class Walk:
         self.memory = self.windows.new_empty((self.parts * self.largest + total * recorded) // 4)
         self.recorded = recorded
 
-    def forward(self) -> Tensor:
-        out = self.windows.new_empty(self.windows.shape[0], self.network.width)
+    def forward(self, scores: int) -> Tensor:
+        """So many outputs of the head or, with 0, the last hidden vectors."""
+        self.headed = scores > 0
+        out = self.windows.new_empty(self.windows.shape[0], scores or self.network.width)
         self._run(out, out, False)
         return out
 
     def backward(self, gradient: Tensor) -> Tensor:
-        """The weights' gradients, one after another."""
+        """The weights' gradients, one after another. That of the head's matrix is transposed."""
+        size = int(self.network.offsets[-1]) // 4
         # The second half is for each part's transposed weights.
-        sums = self.windows.new_empty(2 * self.parts, self.network.offsets[-1] // 4)
+        sums = self.windows.new_empty(2 * self.parts, -(-size // LANES) * LANES)
         self._run(gradient, sums, True)
-        return reduce(torch.add, sums.unbind()[: self.parts])
+        return reduce(torch.add, sums.unbind()[: self.parts])[:size]
 
     def mask(self, stage: int, p: int) -> Tensor:
         """What dropout multiplies a path's rows by."""
@@ -237,4 +249,4 @@ class Walk:
         given = tuple(self.network), self.paths, self.plan, self.rooms, memory
         job = self.windows, self.weights, self.seed, self.rate
         tile = 64 if width % 64 == 0 and cpu_has("avx512f") else LANES
-        threads.run(_walker(tile), self.parts, given, job, (ends, sums), back)
+        threads.run(_walker(tile), self.parts, given, job, (ends, sums, self.headed), back)
