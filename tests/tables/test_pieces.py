@@ -112,6 +112,12 @@ def test_a_late_fault_names_its_row(cut):
         tables("src,dst\n" + "a,b\n" * 1_000_000 + '"a"x,b\n', None, task="link").read()
 
 
+def test_rows_too_long_for_the_parsers_usual_memory_are_read(monkeypatch):
+    monkeypatch.setattr(reader, "_TEXT_MEMORY", "40MB")
+    edges = "src,dst,note\n" + "a,b,c\n" * 100_000 + f"b,c,{'x' * 10**6}\n" * 70
+    assert Counter(pairs(tables(edges, None, task="link").read()))["b", "c"] == 70
+
+
 def test_bytes_are_text_only_if_all_are(cut):
     cut(2)
     ends = {"source": [b"a", b"b", b"\xff"], "target": ["x", "y", "z"]}

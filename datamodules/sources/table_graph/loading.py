@@ -75,6 +75,7 @@ class Options(Protocol):
 def load(options: Options, encoding: GraphEncoding) -> RawGraph:
     """It looks first for the columns that `encoding` names, and records those that it took."""
     raw = (_two_kinds if options.bipartite else _one_kind)(options, encoding)
+    pa.default_memory_pool().release_unused()  # NumPy, which goes on from here, cannot use it.
     if options.fitted is None and options.finds_links and raw.numbering.weight is not None:
         encoding.zero_is_no_link = True
     if encoding.zero_is_no_link:

@@ -14,7 +14,8 @@ from datamodules.questions import ask
 from datamodules.sources.table_graph.edges import EdgeList
 from datamodules.sources.table_graph.endpoints import refuse_second_header
 from datamodules.tables.columns.codes import coded
-from datamodules.tables.columns.ids import find_ids, merge_spellings, share_among
+from datamodules.tables.columns.ids import find_ids, is_unique, merge_spellings, share_among
+from datamodules.tables.files.reader import connect, fetch
 from datamodules.tables.files.table import (
     ROW_NUMBERS,
     Column,
@@ -86,7 +87,8 @@ def id_index(
         return index
     first = _share_of_ends(table, 0, edges)
     counts_rows = ROW_NUMBERS.fullmatch(table.column(0).name)
-    if first > 0.5 and (repeats or _is_unique(table, 0)) and (first > 0.9 or not counts_rows):
+    likely = first > (0.9 if counts_rows else 0.5)
+    if likely and (repeats or is_unique(table.columns[0])):
         rivals = [i for i in map(table.find, ("id", "node_id")) if i and not repeats]
         rivals = [i for i in rivals if not table.columns[i].equals(table.columns[0])]
         found = [0, *(i for i in rivals if _holds_ends(table, i, edges))]
@@ -103,12 +105,8 @@ def id_index(
 
 
 def _holds_ends(table: Table, index: int, edges: Table, repeats: bool = False) -> bool:
-    return (repeats or _is_unique(table, index)) and _share_of_ends(table, index, edges) > 0.9
-
-
-def _is_unique(table: Table, index: int) -> bool:
-    cells = table.columns[index]
-    return not pa.types.is_nested(cells.type) and pc.count_distinct(cells).as_py() == len(cells)
+    unique = repeats or is_unique(table.columns[index])
+    return unique and _share_of_ends(table, index, edges) > 0.9
 
 
 def _share_of_ends(table: Table, index: int, edges: Table) -> float:
@@ -116,7 +114,11 @@ def _share_of_ends(table: Table, index: int, edges: Table) -> float:
     if pa.types.is_nested(table.columns[index].type):
         return 0.0
     ids = table.column(index).text.drop_null().combine_chunks()
-    return sorted(share_among(edges, side, ids) for side in range(len(edges.columns[:20])))[-2:][0]
+    shares: list[float] = []
+    for side in range(len(edges.columns[:20])):
+        if shares.count(1) < 2:  # Looking for other spellings of a cell takes a pass over the ids.
+            shares.append(share_among(edges, side, ids))
+    return sorted(shares)[-2:][0]
 
 
 def _second_column_may_hold_the_ids(table: Table) -> bool:
@@ -132,6 +134,15 @@ def _join(distinct: pa.Array, ids: pa.Array, origin: str) -> np.ndarray:
     """`positions` among unique ids, but quicker once they outgrow the CPU's cache."""
     found = coded([pa.chunked_array([each]) for each in (ids, distinct)], origin)[0][len(ids) :]
     return np.where(found < len(ids), found, -1)
+
+
+def _sorting(ids: pa.Array) -> np.ndarray:
+    """The order of the ids' bytes. DuckDB is several times as quick, once it has started."""
+    if len(ids) <= pieces.ROWS:
+        return pc.sort_indices(ids).to_numpy()
+    with connect() as connection:
+        connection.register("ids", pa.table({"id": ids, "place": np.arange(len(ids))}))
+        return fetch(connection, "SELECT place FROM ids ORDER BY id", {})[0].to_numpy()
 
 
 def _first_met(ends: np.ndarray, count: int) -> np.ndarray:
@@ -240,7 +251,7 @@ def number_ends(
                 )
             columns[side].refuse(unknown[side], f"is not a node in {origin}. {remedy}")
 
-    by_id = pc.sort_indices(ids).to_numpy()
+    by_id = _sorting(ids)
     number = np.full(len(ids) + 1, -1, np.int32)  # The last entry serves the unknown.
     number[by_id] = np.arange(len(ids), dtype=np.int32)
     _renumber(ends, number[rows])
@@ -256,7 +267,7 @@ def with_isolated(numbering: Numbering, ids: pa.Array) -> Numbering:
     if len(extra) == 0:
         return numbering
     joined = pa.concat_arrays([numbering.ids, extra])
-    by_id = pc.sort_indices(joined).to_numpy()
+    by_id = _sorting(joined)
     number = np.argsort(by_id)
     order = np.concatenate([number[numbering.input_order], number[len(numbering.ids) :]])
     _renumber(numbering.edges, number.astype(np.int32))

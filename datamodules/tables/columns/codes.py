@@ -17,7 +17,7 @@ from datamodules.tables.files.limits import check_ids, text_bytes
 from datamodules.tables.files.spool import pieces_of
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_FULLEST = 0.7
+_FULLEST = 0.5
 _AHEAD = 64
 
 

@@ -116,7 +116,15 @@ def merge_spellings(ids: pa.Array, origin: str) -> tuple[pa.Array, np.ndarray | 
     return names.take(first), codes, [f"  read ids such as {example(twins)} as one node"]
 
 
+def is_unique(cells: pa.ChunkedArray) -> bool:
+    """Whether every cell has a value of its own."""
+    if pa.types.is_integer(cells.type) and not cells.null_count:
+        return bool(np.diff(np.sort(cells.to_numpy())).all())  # Sorting is quicker than hashing.
+    return not pa.types.is_nested(cells.type) and pc.count_distinct(cells).as_py() == len(cells)
+
+
 def node_ids(column: Column) -> pa.Array:
+    numbered = pa.types.is_integer(column.values.type) and is_unique(column.values)
     column = replace(column, values=column.text)
     column.refuse(
         as_mask(column.values.is_null()),
@@ -125,7 +133,7 @@ def node_ids(column: Column) -> pa.Array:
     check_ids(column.origin, text_bytes(column.values))
     ids = column.values.combine_chunks()
     looks = ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFC")
-    if len(pc.unique(looks)) < len(ids):
+    if not numbered and len(pc.unique(looks)) < len(ids):
         first = positions(looks, looks)
         repeats = first != np.arange(len(ids))
         column.refuse(

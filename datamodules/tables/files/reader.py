@@ -31,7 +31,7 @@ from datamodules.tables.files.totals import without_totals
 
 _BLOCK = 2**18
 #: DuckDB keeps the text that it has parsed until it reaches its limit.
-_TEXT_MEMORY = "2GB"
+_TEXT_MEMORY = "200MB"
 #: The roles of tables that have several columns of ids, and none that names the row.
 _OF_LINKS = ("edges", "triples")
 
@@ -40,6 +40,10 @@ _OF_LINKS = ("edges", "triples")
 _READ_CSV = """FROM read_csv($path, delim = $delimiter, columns = $columns, auto_detect = false,
     strict_mode = true, header = false, quote = '"', escape = '"', comment = '', nullstr = chr(1),
     allow_quoted_nulls = false, null_padding = true, parallel = false, hive_partitioning = false)"""
+_DUCKDB_ERRORS: dict[str, type[Exception]] = {
+    "Invalid Input": duckdb.InvalidInputException,
+    "Out of Memory": duckdb.OutOfMemoryException,
+}
 
 
 @dataclass(frozen=True)
@@ -88,9 +92,8 @@ def _parts(
         yield pa.Table.from_batches(islice(reader, 1), reader.schema)
         yield from (pa.Table.from_batches([batch]) for batch in reader)
     except OSError as error:  # Arrow's stream keeps only the text of DuckDB's error.
-        if str(error).startswith("Invalid Input Error"):
-            raise duckdb.InvalidInputException(str(error)) from None
-        raise
+        kind = _DUCKDB_ERRORS.get(str(error).partition(" Error")[0], OSError)
+        raise kind(str(error)) from None
 
 
 def existing_file(path: str | os.PathLike[str], flag: str) -> Path:
@@ -163,7 +166,7 @@ def _read_text(path: Path, role: str, dialect: Dialect, encoding: str) -> Table:
 
 def _parsed(text: io.TextIOWrapper, path: Path, role: str, dialect: Dialect, quote: str) -> Table:
     """DuckDB reads a copy in UTF-8, since it would download an extension for most encodings."""
-    with writing(), tempfile.TemporaryDirectory() as folder, connect(_TEXT_MEMORY) as connection:
+    with writing(), tempfile.TemporaryDirectory() as folder:
         # Files that were joined have a byte-order mark each.
         blocks = (
             block.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace(quote, '""')
@@ -182,9 +185,18 @@ def _parsed(text: io.TextIOWrapper, path: Path, role: str, dialect: Dialect, quo
         # Spare columns let a row that is too long be shown.
         columns = {f"c{i}": "VARCHAR" for i in range(1 if delimiter == SPACES else width + 2)}
         options = {"path": _literal(copy), "delimiter": delimiter, "columns": columns}
-        parts = _without_last_row(_parts(connection, _READ_CSV, options))
-        cells = (words(p[0], width + 2) if delimiter == SPACES else p.columns for p in parts)
-        table = table_from_cells(str(path), cells)
+
+        def parsed(memory: str | None) -> Table:
+            with connect(memory) as connection:
+                parts = _without_last_row(_parts(connection, _READ_CSV, options))
+                spaced = delimiter == SPACES
+                cells = (words(part[0], width + 2) if spaced else part.columns for part in parts)
+                return table_from_cells(str(path), cells)
+
+        try:
+            table = parsed(_TEXT_MEMORY)
+        except duckdb.OutOfMemoryException:  # It needs some thousand rows at once, however long.
+            table = parsed(None)
     if text.encoding == "cp1252" and dialect.encoding is None:
         table = replace(
             table, remarks=("read as cp1252; if letters look wrong, set --data.encoding",)
@@ -289,7 +301,8 @@ def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.divide(column.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float64())
-        return pc.if_else(pc.is_nan(column), None, column)
+        gaps = pc.is_nan(column)
+        return pc.if_else(gaps, None, column) if pc.any(gaps).as_py() else column
     kept = (pa.types.is_integer, pa.types.is_nested, pa.types.is_timestamp, pa.types.is_date)
     if any(is_kind(column.type) for is_kind in kept):
         return column

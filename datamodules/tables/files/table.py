@@ -184,11 +184,12 @@ class Table:
 
     def taking(self, order: np.ndarray) -> "Table":
         """The rows at `order`, with an empty one for each -1."""
-        if len(self) > pieces.ROWS and (order >= np.append(0, order[:-1])).all():
-            columns = [taken(column, order) for column in self.columns]
-        else:
+        if len(self) <= pieces.ROWS or (order < np.append(0, order[:-1])).any():
             indices = pa.array(order, mask=order < 0)
-            columns = [column.take(indices) for column in self.columns]
+            run = pieces.in_order if len(order) > pieces.ROWS else map
+            columns = list(run(lambda column: column.take(indices), self.columns))
+        else:
+            columns = [taken(column, order) for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[order])
 
     def like_first_row(self) -> np.ndarray:
