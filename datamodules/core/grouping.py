@@ -18,7 +18,8 @@ def group_edges(
 
     Undirected, each pair is joined once, with the total weight of its heavier direction.
     """
-    indptr, cols, values = _scattered(*map(frozen, (src, dst, weight)), num_nodes, undirected)
+    src, dst, weight = map(frozen, (src, dst, weight))
+    indptr, cols, values = _scattered(src, dst, weight, num_nodes, undirected)
     sizes = np.zeros(num_nodes + 1, np.int64)
 
     def ordered(rows: slice) -> slice:
@@ -128,7 +129,7 @@ def _merge(
     """Move the entries that stay to the front, as node numbers, and count them."""
     kept, total = 0, 0.0
     for row in range(len(sizes)):
-        first, before = kept, -2
+        first, before = kept, np.int64(-2)
         for e in range(bounds[row], bounds[row + 1]):
             entry = np.int64(cols[e])
             repeats = undirected and entry >> 1 == before >> 1

@@ -112,6 +112,7 @@ class Notation:
 
     def numbers(self, column: Column, otherwise: str = "") -> np.ndarray:
         """Floats, with NaN for missing values. `otherwise` is a further remedy to offer."""
+        numbers: np.ndarray | None
         if _has_numbers(column) and not self.missing:
             numbers = _floats(column.values)
         elif (
