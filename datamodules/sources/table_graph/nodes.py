@@ -52,7 +52,7 @@ class Numbering:
     def degrees(self) -> np.ndarray:
         """How many edges start at each node, and how many end there."""
         count = partial(kernels.tally, size=len(self.ids))
-        return np.stack(list(map(count, map(kernels.frozen, self.edges))))
+        return np.stack(list(pieces.in_order(count, map(kernels.frozen, self.edges))))
 
     def of_kept(self, values: np.ndarray | None) -> np.ndarray | None:
         """A value for each row of the edge table, as one for each of `edges`."""
