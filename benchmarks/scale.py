@@ -1,8 +1,17 @@
-"""One sampled epoch over 1% of a large graph's nodes, then predictions for all of them."""
+"""One sampled epoch over 1% of a large graph's nodes, then predictions for all of them.
 
+`python -m benchmarks.scale` measures only the predictions of one process against those of two.
+"""
+
+import os
+import subprocess
+import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet
 
 from benchmarks import harness
@@ -27,7 +36,55 @@ def measure(nodes: int) -> tuple[float, float, int]:
     return fit, predict, max(fit_peak, predict_peak)
 
 
+def held_by_job(*args: object, env: dict[str, str]) -> tuple[float, int]:
+    """Seconds of a `zoo` command, and the peak of its processes' summed proportional set sizes.
+
+    A page that several of them map counts once in that sum.
+    """
+    command, start, peak = [sys.executable, "-m", "zoo", *map(str, args)], time.perf_counter(), 0
+    job = psutil.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL)
+    while job.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            processes = [job, *job.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().pss for each in processes))
+        time.sleep(0.25)
+    if job.returncode:
+        sys.exit(f"zoo {args[0]} ended with status {job.returncode}.")
+    return time.perf_counter() - start, peak
+
+
+def compare_processes(nodes: int = 1_000_000, width: int = 256) -> None:
+    """A model of a small graph predicts for a large one. Each process has one thread."""
+    table = 4 * nodes * width
+    harness.print_header(
+        f"`zoo predict` for {nodes:,} nodes, GraphSAGE with a hidden table of {table / 1e9:.2f} GB",
+        *("processes", "seconds", "summed PSS, GB", "the same for 1,000 nodes", "growth, GB"),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        run, outputs = Path(folder, "run"), [Path(folder, f"{count}.parquet") for count in (1, 2)]
+        env = {"ZOO_DATA_DIR": str(Path(folder, "cache")), "OMP_NUM_THREADS": "1"}
+        data = ["--data", "Synthetic", "--data.num_features", 64]
+        large = ["--data.num_nodes", nodes, "--data.num_edges", 4 * nodes]
+        harness.run_zoo(
+            *("fit", "--model", "GraphSAGE", "--model.hidden", width, *data, "--run_dir", run),
+            *("--data.fanout", "[15,10]", "--trainer.max_epochs", 1),
+            env=env,
+        )
+        harness.run_zoo("info", *data, *large, env=env)  # Stores the graph.
+        for count, output in enumerate(outputs, 1):
+            predict = ["predict", "--ckpt_path", run, "--output", output]
+            predict += ["--trainer.accelerator", "cpu", "--trainer.devices", count]
+            _, idle = held_by_job(*predict, env=env)
+            seconds, peak = held_by_job(*predict, *large, "--data.accept_drift", True, env=env)
+            sizes = (f"{size / 1e9:.2f}" for size in (peak, idle, peak - idle))
+            harness.print_row([count, f"{seconds:.1f}", *sizes])
+        one, two = map(pyarrow.parquet.read_table, outputs)
+        assert one.num_rows == nodes and one.equals(two)
+
+
 def compare(nodes: int = 10_000_000) -> None:
+    if sys.platform == "linux":  # Only there do processes share their tables.
+        compare_processes()
     harness.print_header(
         "Synthetic, 64 features, GraphSAGE: `zoo fit` for one epoch over 1%, then `zoo predict`",
         *("nodes", "edges", "fit s", "predict s", "peak GB"),
@@ -40,3 +97,7 @@ def compare(nodes: int = 10_000_000) -> None:
             [f"{size:,}", f"{10 * size:,}", f"{fit:.0f}", f"{predict:.0f}", f"{peak / 1e9:.1f}"]
         )
     print(f"\nTen times the size takes {totals[1] / totals[0]:.1f}× the time")
+
+
+if __name__ == "__main__":
+    compare_processes()

@@ -134,11 +134,12 @@ STEPS = {
     "LightGCN-lists": ("LightGCN", {}, lists),
     "GATv2-edges": ("GATv2", {}, edge_features),
     "GIN-edges": ("GIN", {}, edge_features),
-    "GPS": ("GPS", {}, many_graphs),
+    # An untrained batch norm does nothing, and each of these layers would then double its input.
+    "GPS": ("GPS", {"norm": "layer"}, many_graphs),
     "GPS-one-graph": ("GPS", {}, lambda **_: nodes()),
     "GIN-graphs": ("GIN", {"virtual_node": True}, many_graphs),
     "GIN-molecules": ("GIN", {}, molecules),
-    "GPS-molecules": ("GPS", {}, molecules),
+    "GPS-molecules": ("GPS", {"norm": "layer"}, molecules),
     "GATv2-molecules": ("GATv2", {"readout": "max"}, molecules),
     "GraphSAGE-tables": ("GraphSAGE", {}, linked_tables),
     "GAT-tables": ("GAT", {}, linked_tables),
@@ -231,6 +232,9 @@ def assert_a_step_is_the_cpus(case, fanout, device, precision):
     with Simulated() if device == META else nullcontext():
         found = outputs_and_gradients(model.to(device, dtype), batch, autocast)
         assert found[0].device == device
-        assert error(found[0], expected[0]) < allowed
-        assert error(found[0][0], expected[0][0]) < allowed  # The hub, which the others would hide.
-        assert error(found[1], expected[1]) < allowed
+        errors = {
+            "outputs": error(found[0], expected[0]),
+            "the hub": error(found[0][0], expected[0][0]),  # The others would hide it.
+            "gradients": error(found[1], expected[1]),
+        }
+    assert all(each < allowed for each in errors.values()), errors

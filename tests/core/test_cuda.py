@@ -71,11 +71,11 @@ def test_a_run_resumes_and_answers_as_on_the_cpu(case, fanout, precision):
     def answers(accelerator, precision):
         trainer = {"accelerator": accelerator, "precision": precision}
         if (options := table_options(run.result["task"])) is None:
-            table = zoo.embed(run, data, trainer=trainer)
+            values = zoo.load(run).to(accelerator, PRECISIONS[precision][0]).embed(data)
         else:
-            table = zoo.predict(run, data, trainer=trainer, **options)
-        # Of a list only the scores count, since rounding may swap its items.
-        values = torch.tensor(table.select_dtypes("floating").fillna(0).to_numpy(float))
+            # Of a list only the scores count, since rounding may swap its items.
+            table = zoo.predict(run, data, trainer=trainer, **options).select_dtypes("floating")
+            values = torch.tensor(table.fillna(0).to_numpy(float))
         return values, zoo.test(run, data, trainer=trainer)
 
     expected, metrics = answers("cpu", "64-true")
