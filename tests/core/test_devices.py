@@ -52,6 +52,16 @@ def test_each_precision_learns_what_single_precision_does(
     assert loss(precision) == pytest.approx(loss("32-true"), rel=0.08)
 
 
+@pytest.mark.parametrize("precision", ["64-true", "bf16-true"])
+def test_label_propagation_predicts_where_new_tensors_have_another_precision(precision):
+    run = zoo.fit("LabelPropagation", Synthetic(60), quiet=True)
+    expected, found = (
+        torch.tensor(zoo.predict(run, trainer={"precision": each}).filter(like="prob_").values)
+        for each in ("32-true", precision)
+    )
+    torch.testing.assert_close(found, expected, atol=0.05, rtol=0, check_dtype=False)
+
+
 @every_model
 def test_float16_autocast(name, options):
     """Lightning turns 16-mixed into bfloat16 on a CPU, so this asks torch directly."""

@@ -53,7 +53,7 @@ class Spreading(Offset):
 
     def begin(self, graph: Subgraph) -> State:
         rows = self.rows[graph.nodes.cpu()]
-        start = torch.zeros(len(rows), 2 * self.out_width)
+        start = self.known["seeds"].new_zeros(len(rows), 2 * self.out_width)
         start[rows >= 0] = self.known["seeds"][rows[rows >= 0]]
         start = start.to(self.offset)
         return start, start
