@@ -40,6 +40,7 @@ nav:
       - how-to/molecules.md
       - how-to/fine-tuning.md
       - how-to/experiments.md
+      - how-to/cluster.md
       - how-to/runs.md
       - how-to/large-graphs.md
       - how-to/python.md

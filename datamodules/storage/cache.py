@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -10,10 +11,30 @@ from filelock import FileLock
 
 from datamodules.errors import UsageError
 
+_NOTED: ContextVar[list[Path] | None] = ContextVar("noted", default=None)
+
 
 def cache_dir() -> Path:
     chosen = os.environ.get("ZOO_DATA_DIR")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("gnn-zoo")
+
+
+def download_place(*parts: str) -> Path:
+    """Where the cache keeps a published file or folder."""
+    path = cache_dir().joinpath(*parts)
+    if (noted := _NOTED.get()) is not None:
+        noted.append(path)
+    return path
+
+
+@contextmanager
+def noting() -> Iterator[list[Path]]:
+    """The downloads that the block uses, which a machine without a network would need."""
+    token = _NOTED.set(noted := list[Path]())
+    try:
+        yield noted
+    finally:
+        _NOTED.reset(token)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from datamodules.errors import UsageError
-from datamodules.storage.cache import cache_dir, locked, writing
+from datamodules.storage.cache import download_place, locked, writing
 
 _UPSTREAM = "https://raw.githubusercontent.com"
 _COMMITS = {
@@ -41,7 +41,7 @@ def verified_bytes(name: str) -> bytes:
 
     The bytes that are returned are the very ones that were checked, so they are safe to unpickle.
     """
-    path = cache_dir() / "downloads" / name
+    path = download_place("downloads", name)
     content = _cached(name, path)
     if content is None:
         with locked(path), writing():

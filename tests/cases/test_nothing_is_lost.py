@@ -13,7 +13,7 @@ import yaml
 
 import zoo
 from zoo.cli import main
-from zoo.experiments.auto import closing, race, schedule, search
+from zoo.experiments.auto import closing, schedule, search, turn
 from zoo.experiments.auto.candidates import Candidate
 from zoo.storage.folders import holding
 
@@ -165,13 +165,13 @@ def test_resuming_a_searchs_blend_leaves_the_search_alone(cli):
 
 def test_lost_candidates_train_again(cli, monkeypatch):
     cli(*AUTO, "--run_dir=a")
-    before, trained, train = zoo.predict("a"), [], race.train
+    before, trained, train = zoo.predict("a"), [], turn.train
 
     def counted(config, **options):
         trained.append(Path(config.run_dir).name)
         return train(config, **options)
 
-    monkeypatch.setattr(race, "train", counted)
+    monkeypatch.setattr(turn, "train", counted)
     os.truncate("a/candidates/mlp/last.ckpt", 100)
     cli(*AUTO, "--run_dir=a", "--minutes=0.0001")
     assert trained == ["mlp"]

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import zoo
 from datamodules import Synthetic
 from tests.runs.support import epochs, result
-from zoo.experiments.auto import candidates, race, schedule
+from zoo.experiments.auto import candidates, schedule, turn
 from zoo.experiments.auto.blending import blend_weights, gain
 from zoo.experiments.auto.candidates import Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn
@@ -93,7 +93,7 @@ def test_shuffled_test_labels_change_nothing_that_it_chooses(cli):
 def test_an_interrupted_search_goes_on_and_a_finished_one_is_only_shown(cli, monkeypatch):
     write_tables("amount")
     command, trained = [*AUTO, "--data.target", "y", "--run_dir", "run"], []
-    train = race.train
+    train = turn.train
 
     def counted(config, **options):
         trained.append(Path(config.run_dir).name)
@@ -101,7 +101,7 @@ def test_an_interrupted_search_goes_on_and_a_finished_one_is_only_shown(cli, mon
             raise KeyboardInterrupt
         return train(config, **options)
 
-    monkeypatch.setattr(race, "train", counted)
+    monkeypatch.setattr(turn, "train", counted)
     assert "Repeat the command" in cli(*command, expect=130).stderr
     assert "--metric has changed" in cli(*command, "--metric", "mae", expect=2).stderr
     cli(*command)

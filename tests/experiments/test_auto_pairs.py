@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import zoo
 from datamodules import TableGraph
 from tests.runs.support import epochs, result
-from zoo.experiments.auto import race, search
+from zoo.experiments.auto import search, turn
 from zoo.experiments.auto.candidates import Candidate
 
 EDGES = ["--data", "TableGraph", "--data.edges", "edges.csv"]
@@ -67,7 +67,7 @@ def test_two_kinds_of_node_are_ranked_without_naming_the_task(monkeypatch):
 def test_a_candidate_that_fails_or_never_ends_spoils_nothing(cli, monkeypatch):
     few = [Candidate(name, "GCN", is_random=False) for name in ("quick", "endless", "too large")]
     monkeypatch.setattr(search, "shortlist", lambda *_: few)
-    train = race.train
+    train = turn.train
 
     def troubled(config, **options):
         if config.run_dir.endswith("too-large"):
@@ -76,13 +76,13 @@ def test_a_candidate_that_fails_or_never_ends_spoils_nothing(cli, monkeypatch):
             time.sleep(600)
         return train(config, **options)
 
-    abandoned, limits = race._abandoned_after, [600, 0.2, 600]
-    monkeypatch.setattr(race, "_abandoned_after", lambda _: abandoned(limits.pop(0)))
-    monkeypatch.setattr(race, "train", troubled)
+    abandoned, limits = turn._abandoned_after, [600, 0.2, 600]
+    monkeypatch.setattr(turn, "_abandoned_after", lambda _: abandoned(limits.pop(0)))
+    monkeypatch.setattr(turn, "train", troubled)
     done = cli("auto", *EDGES, "--data.task", "link", *epochs(1), "--run_dir", "run")
     assert board()["status"].tolist() == ["kept", "failed", "failed"]
     assert "endless: failed: It ran out of time" in done.stderr
-    monkeypatch.setattr(race, "train", train)
+    monkeypatch.setattr(turn, "train", train)
     limits.append(600)
     cli("auto", *EDGES, "--data.task", "link", *epochs(1), "--run_dir", "run", "--minutes", 9)
     assert board()["epochs"].notna().to_dict() == {"quick": 1, "endless": 1, "too large": 0}

@@ -1,16 +1,18 @@
 import csv
 import json
-import os
 import shutil
+import signal
 from pathlib import Path
 
 import filelock
+import pandas as pd
+import psutil
 import pytest
 
 from datamodules.examples.labelled import LabelledRows
-from tests.experiments.support import TINY, read_csv, square_or_die
+from tests.experiments.support import TINY, mishap, once_hanging, read_csv, scores
 from zoo.experiments import runner
-from zoo.experiments.workers import Failure, places, spread
+from zoo.experiments.pools.local import places
 
 BENCH = ["bench", "--datasets", "Synthetic", "--output", "out", *TINY]
 
@@ -197,14 +199,33 @@ def test_workers_give_the_results_of_one_process(cli):
     assert spread_out.tolist() == pytest.approx(alone.tolist(), rel=1e-5)
 
 
-def test_a_worker_that_dies_fails_only_its_job(warm_workers):
-    outcomes = dict(spread(square_or_die, range(6), [None, None]))
-    assert outcomes.pop(2) == Failure("The worker process died with status 9.")
-    assert {job: square for job, (square, _) in outcomes.items()} == {n: n * n for n in outcomes}
-    processes = {pid for _, pid in outcomes.values()}
-    assert len(outcomes) == 5
-    assert len(processes) <= 3
-    assert os.getpid() not in processes
+@pytest.mark.parametrize("kind", ["crash", "terminate"])
+def test_the_run_of_a_worker_that_dies_is_repeated(cli, warm_workers, kind):
+    bench = [*BENCH, "--models", "GCN", "--seeds", 3]
+    said = cli(*bench, "--workers", 2, mishap(kind, seed=1)).stderr
+    assert said.count("The run is repeated") == 1 and "seed 1: The worker process died" in said
+    cli(*bench, "--output", "alone")
+    pd.testing.assert_frame_equal(scores("out"), scores("alone"))
+
+
+def test_a_run_that_kills_every_worker_fails_alone(cli, warm_workers):
+    fatal = mishap("crash", seed=1, always=True)
+    said = cli(*BENCH, "--models", "MLP", "--seeds", 3, "--workers", 2, fatal, expect=1).stderr
+    assert "died with status 9. It was tried 3 times" in said
+    assert read_csv("out/results.csv")["status"].tolist() == ["ok", "failed", "ok"]
+    assert len(set(Path("mishap.txt").read_text().split())) == 3
+
+
+def test_workers_open_no_port_and_end_with_ctrl_c(cli, warm_workers):
+    def interrupt(training):
+        sockets.extend([*training.net_connections("inet"), *set(own.net_connections()) - before])
+        own.send_signal(signal.SIGINT)
+
+    own, sockets = psutil.Process(), []
+    before = set(own.net_connections())
+    with once_hanging(interrupt) as stopped:
+        cli(*BENCH, "--models", "MLP", "--seeds", 2, "--workers", 2, mishap("hang"), expect=130)
+    assert sockets == [] and stopped()
 
 
 def test_workers_are_dealt_over_devices(monkeypatch):

@@ -7,7 +7,7 @@ import yaml
 
 from datamodules.examples.labelled import LabelledRows
 from tests.core.graphs import REQUIRED
-from tests.experiments.support import TINY, read_csv
+from tests.experiments.support import TINY, mishap, read_csv
 from tests.tables.files import CHURN
 from zoo import registry
 from zoo.experiments import runner, space, tune
@@ -82,6 +82,15 @@ def test_workers_share_one_study(cli, warm_workers):
     trials = read_csv("out/trials.csv")
     assert trials["state"].tolist() == ["complete"] * 4
     assert trials["model.lr"].nunique() == 4
+
+
+def test_a_death_costs_a_trial_only_that_seed(cli, warm_workers):
+    tune = [*TUNE, "--trials", 1, "--seeds", 3]
+    said = cli(*tune, "--workers", 2, mishap("crash", seed=1)).stderr
+    assert said.count("is repeated") == 1 and "Trial 0, seed 1: The worker process died" in said
+    cli(*tune, "--output", "alone")
+    one, other = (read_csv(f"{name}/trials.csv") for name in ("out", "alone"))
+    assert one.drop(columns="seconds").equals(other.drop(columns="seconds"))
 
 
 def test_failed_trials_are_recorded(cli, monkeypatch):

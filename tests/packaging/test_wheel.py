@@ -87,7 +87,7 @@ def test_everything_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     wanted = project["dependencies"] + extras["chem"] + extras["onnx"]
-    wanted += extras["rdf"] + extras["serve"]
+    wanted += extras["cluster"] + extras["rdf"] + extras["serve"]
     declared = {canonicalize_name(Requirement(line).name) for line in wanted}
     own, imported = {"zoo", "datamodules"}, set()
     for file in (file for top in own for file in (ROOT / top).rglob("*.py")):

@@ -20,7 +20,7 @@ import zoo
 from datamodules import GraphDataModule
 from datamodules.batching.batch import Subgraph
 from tests.runs.support import SMALL, epochs, read
-from zoo.experiments.workers import places
+from zoo.experiments.pools.local import places
 from zoo.module import GraphModule
 from zoo.runs import assembly, checkpointing, devices, processes
 from zoo.runs import run as runs

@@ -13,12 +13,12 @@ from zoo.config.unknown_flags import offering
 from zoo.experiments import results
 from zoo.experiments.bench import Benchmark
 from zoo.experiments.entries import Choice
-from zoo.experiments.workers import places
+from zoo.experiments.pools.choice import pool_for
 from zoo.runs.library_noise import without_noise
 
 
 @in_python()
-@offering("datasets", "seeds", "devices", "output")
+@offering("datasets", "seeds", "devices", "cluster", "output")
 @without_noise()
 def bench(
     models: Any = (),
@@ -35,6 +35,7 @@ def bench(
     output: str | os.PathLike | None = None,
     devices: Sequence[str] | int | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Run models × data sets × seeds as `zoo bench` does, and return a row for each run.
@@ -54,9 +55,10 @@ def bench(
         output: The folder for runs and tables. To resume, name it again. By default a new one.
         devices: A count, or names such as cuda:0.
         workers: Processes in all. By default one for each device.
+        cluster: In place of those two: a Dask scheduler's address, or a Dask cluster or client.
         settings: Keywords of `zoo.fit` for every run. `model` and `data` take settings only.
     """
-    where = places(devices, workers)
+    pool = pool_for(devices, workers, cluster)
     benchmark = Benchmark.plan(
         as_flags(**settings),
         models=_choices("model", models),
@@ -77,7 +79,7 @@ def bench(
             f"The benchmark lists {repeated[0]} twice. To compare two of a kind, name them in a "
             "mapping, such as {'small': ..., 'large': ...}."
         )
-    benchmark.run(where)
+    benchmark.run(pool)
     runs = results.read_runs(benchmark.output / results.RESULTS)
     runs.attrs["dir"] = str(benchmark.output.absolute())
     return runs

@@ -9,13 +9,13 @@ import pandas as pd
 from zoo.api.keywords import as_flags, output_folder
 from zoo.config.python_messages import in_python
 from zoo.config.unknown_flags import offering
+from zoo.experiments.pools.choice import pool_for
 from zoo.experiments.tune import Search
-from zoo.experiments.workers import places
 from zoo.runs.library_noise import without_noise
 
 
 @in_python()
-@offering("trials", "seeds", "devices", "output")
+@offering("trials", "seeds", "devices", "cluster", "output")
 @without_noise()
 def tune(
     model: Any = None,
@@ -30,6 +30,7 @@ def tune(
     output: str | os.PathLike | None = None,
     devices: Sequence[str] | int | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Search a model's settings on validation as `zoo tune` does, and return a row for each trial.
@@ -48,9 +49,10 @@ def tune(
         output: The study's folder. To resume, name it again. By default a new one.
         devices: A count, or names such as cuda:0.
         workers: Processes in all. By default one for each device.
+        cluster: In place of those two: a Dask scheduler's address, or a Dask cluster or client.
         settings: Keywords of `zoo.fit` for every run.
     """
-    where, folder = places(devices, workers), output_folder(output, "tune")
+    pool, folder = pool_for(devices, workers, cluster), output_folder(output, "tune")
     search = Search.plan(
         as_flags(model=model, data=data, **settings),
         space,
@@ -61,7 +63,7 @@ def tune(
         prune=not no_pruning,
         output=folder,
     )
-    search.run(where)
+    search.run(pool)
     frame = search.table().infer_objects()
     frame.attrs = {"dir": str(folder.absolute()), "best": str(folder.absolute() / "best.yaml")}
     return frame

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from zoo.cli.experiment_flags import parse
+from zoo.cli.experiment_flags import add_workers, parse
 from zoo.cli.parser import Parser
 from zoo.runs.libraries import load_libraries
 
@@ -21,11 +21,14 @@ def main(args: list[str]) -> None:
     add("--minutes", type=float, default=5, metavar="N", help="for the whole search (default: 5)")
     add("--metric", metavar="val/NAME", help="what chooses; default: what `zoo fit` would monitor")
     add("--run_dir", type=Path, metavar="DIR", help="default: a new folder in ./runs")
+    add_workers(parser)
     options, flags = parse(parser, args)
     load_libraries()
 
     from zoo.api.keywords import output_folder
     from zoo.experiments.auto.search import Search
+    from zoo.experiments.pools.choice import pool_for
 
     home = output_folder(options.run_dir, "auto")
-    Search(flags, home, options.minutes, options.metric, started).run()
+    pool = pool_for(options.devices, options.workers, options.cluster)
+    Search(flags, home, options.minutes, options.metric, started).run(pool)

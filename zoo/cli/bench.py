@@ -24,10 +24,10 @@ def main(args: list[str]) -> None:
     load_libraries()
 
     from zoo.experiments.bench import Benchmark
-    from zoo.experiments.workers import places
+    from zoo.experiments.pools.choice import pool_for
 
     given = vars(options)
-    devices = places(given.pop("devices"), given.pop("workers"))
+    pool = pool_for(given.pop("devices"), given.pop("workers"), given.pop("cluster"))
     for plural, flag in (("models", "--model"), ("datasets", "--data")):
         given[plural] = [("", [f"{flag}={name}"]) for name in given[plural]]
-    Benchmark.plan(flags, **given).run(devices)
+    Benchmark.plan(flags, **given).run(pool)

@@ -1,4 +1,4 @@
-"""The flags that `zoo bench` and `zoo tune` share. Any flag that is not theirs is `zoo fit`'s."""
+"""The flags that the experiments share. Any flag that is not theirs is `zoo fit`'s."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -13,13 +13,18 @@ def parser_for(command: str, description: str) -> Parser:
         epilog="Any other flag of `zoo fit` applies to every run. Repeat the command to resume.",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
+    add_workers(parser)
+    return parser
+
+
+def add_workers(parser: Parser) -> None:
     parser.add_argument(
         "--devices", nargs="+", metavar="D", help="a count, or names: cpu, mps, cuda:0, cuda:1"
     )
     parser.add_argument(
         "--workers", type=int, metavar="N", help="processes in all (default: one per device)"
     )
-    return parser
+    parser.add_argument("--cluster", metavar="ADDRESS", help="train on a Dask scheduler's workers")
 
 
 def parse(parser: Parser, args: list[str]) -> tuple[Namespace, list[str]]:

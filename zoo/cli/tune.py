@@ -20,9 +20,9 @@ def main(args: list[str]) -> None:
     options, flags = parse(parser, args)
     load_libraries()
 
+    from zoo.experiments.pools.choice import pool_for
     from zoo.experiments.tune import Search
-    from zoo.experiments.workers import places
 
     given = vars(options)
-    devices = places(given.pop("devices"), given.pop("workers"))
-    Search.plan(flags, prune=not given.pop("no_pruning"), **given).run(devices)
+    pool = pool_for(given.pop("devices"), given.pop("workers"), given.pop("cluster"))
+    Search.plan(flags, prune=not given.pop("no_pruning"), **given).run(pool)

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import yaml
 from jsonargparse import Namespace
+from torch import nn
 
 from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError, check_range
@@ -23,6 +24,7 @@ from zoo.module import GraphModule
 from zoo.registry import find_task
 from zoo.storage import checkpoint as checkpoints
 from zoo.storage.arguments import described
+from zoo.storage.client_paths import as_on_client
 from zoo.storage.folders import START, STUDY
 from zoo.storage.named_code import admit
 from zoo.storage.records import FORMAT_VERSION, Arguments, Checkpoint, FlagValues, StoredConfig
@@ -94,6 +96,12 @@ class Config(RunOptions):
     def method(self) -> str:
         """What tables call the model: two layers under `PyG` are two methods."""
         return self.model.cls.method_name(self.model.name, dict(self.model.arguments))
+
+    @property
+    def has_net_instance(self) -> bool:
+        """Whether it wraps a module that exists already, whose weights no seed draws."""
+        net = self.given.get("model.net")
+        return isinstance(net, nn.Module) or "@" in str(net)
 
     @property
     def folder_stem(self) -> Path:
@@ -175,7 +183,8 @@ class Config(RunOptions):
                 content.setdefault("providers", {})[entry.name] = entry.provider
         content["trainer"] = dict(self.trainer)
         content |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
-        return cast(StoredConfig, copy.deepcopy({"format_version": FORMAT_VERSION} | content))
+        content = as_on_client({"format_version": FORMAT_VERSION} | content)
+        return cast(StoredConfig, copy.deepcopy(content))
 
     def _settings(self) -> Settings:
         classes = {"model": self.model.cls, "data": self.data.cls}
@@ -183,7 +192,12 @@ class Config(RunOptions):
         return Settings(classes, dict(self.given), [], instances, sources, self.safe)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Config.of, (self._settings(),)
+        settings = self._settings()
+        if "data" in settings.instances:
+            # Without the Trainer of any run that has used it.
+            data = settings.instances["data"] = copy.copy(settings.instances["data"])
+            vars(data).update(_latest_view=None, trainer=None)
+        return Config.of, (settings,)
 
 
 def resolve(args: Sequence[str | Flag]) -> Config:

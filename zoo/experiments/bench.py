@@ -1,11 +1,9 @@
 """Methods × data sets × seeds, through the same `train` as `zoo fit`."""
 
-import shutil
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,12 @@ from datamodules.errors import UsageError, check_range, did_you_mean
 from zoo import registry
 from zoo.config.flags import Flag, flag_names, split
 from zoo.config.objects import storable
-from zoo.config.python_messages import worded
+from zoo.config.resolved import Config
 from zoo.errors import RunFailed
 from zoo.experiments import render, results
 from zoo.experiments.entries import Choice, Entry, entries_of
+from zoo.experiments.pools.jobs import Failure, Job, halting
+from zoo.experiments.pools.pool import Pool, say
 from zoo.experiments.results import Row
 from zoo.experiments.resuming import (
     as_begun,
@@ -31,7 +31,6 @@ from zoo.experiments.resuming import (
 )
 from zoo.experiments.runner import refuse_shared_weights, run_once
 from zoo.experiments.summary import SETTING, headline
-from zoo.experiments.workers import Failure, halting, spread
 from zoo.storage.checkpoint import admit_tasks
 from zoo.storage.comparison import identity
 from zoo.storage.folders import BENCHMARK, claiming
@@ -85,13 +84,12 @@ class Cell:
         """What this run changes in its entry's settings, besides the seed."""
         return {} if self.split_index is None else {"data.split_index": self.split_index}
 
-    def run(self, device: str | None) -> None:
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
-        config = self.entry.config.derive(self.own)
-        experiment = Experiment("bench", self.output.resolve().name, self.entry.method)
-        options = {"test": self.test, "compared": True, "callbacks": [NeedsScores(self.test)]}
-        run_once(config, self.seed, self.folder, device, experiment=experiment, **options)
+    def job(self) -> Job:
+        entry, names = self.entry, self.entry.names
+        experiment = Experiment("bench", self.output.resolve().name, entry.method)
+        name = f"{entry.method or names['model']} on {names['data']}, seed {self.seed}"
+        work = partial(_train, self.seed, self.test, experiment)
+        return Job(name, self, work, entry.config, self.own, self.folder)
 
     def record(self, failure: Failure) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -122,6 +120,13 @@ class Cell:
             failed = {"split_index": self.split_index, "status": "failed", "error": message}
             return row | self.entry.in_results(failed)
         return None
+
+
+def _train(
+    seed: int, test: bool, experiment: Experiment, config: Config, folder: Path, device: str | None
+) -> None:
+    options = {"test": test, "compared": True, "callbacks": [NeedsScores(test)]}
+    run_once(config, seed, folder, device, experiment=experiment, **options)
 
 
 @dataclass(frozen=True)
@@ -169,15 +174,16 @@ class Benchmark:
         return cls(entries, count, bool(splits), flags=spelt, **options)
 
     @halting()
-    def run(self, devices: Sequence[str | None]) -> None:
+    def run(self, pool: Pool) -> None:
         """Run what is missing, and write and show the tables. A failed run raises at the end."""
         names = [entry.name for entry in self.entries]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"The benchmark lists {repeated[0]} twice.")
         self._check_metric()
-        with claiming(self.output, BENCHMARK):
+        configs = [entry.config for entry in self.entries]
+        with pool.opened(configs), claiming(self.output, BENCHMARK):
             cells = [cell for entry in self._write_plan() for cell in self._cells(entry)]
-            failures = self._run_cells(cells, devices)
+            failures = self._run_cells(cells, pool)
         print(f"Wrote results.csv and summary.csv, .md and .tex in {self.output}.")
         if failures:
             error = UsageError if all(failure.mistake for failure in failures) else RunFailed
@@ -186,23 +192,23 @@ class Benchmark:
                 f"retries them. The first: {failures[0].message}"
             )
 
-    def _run_cells(self, cells: list[Cell], devices: Sequence[str | None]) -> list[Failure]:
+    def _run_cells(self, cells: list[Cell], pool: Pool) -> list[Failure]:
         rows = {cell.folder: cell.row() for cell in cells}
         # Retries go last, so that a run that kills the process cannot hold up the others.
         missing = sorted((c for c in cells if not c.done), key=lambda cell: cell.folder.exists())
         finished = len(cells) - len(missing)
         if finished:
-            _say(f"Resuming: {finished} of {len(cells)} runs are done.")
-        failures = []
-        with closing(spread(Cell.run, missing, devices)) as outcomes:
-            for cell, outcome in outcomes:
-                if isinstance(outcome, Failure):
-                    cell.record(outcome)
-                    failures.append(outcome)
-                row = rows[cell.folder] = cell.row()
-                results.write_results(_frame(rows), self.output)
-                finished += 1
-                _say(f"[{finished}/{len(cells)}] {_progress(row or {}, self.metric)}")
+            say(f"Resuming: {finished} of {len(cells)} runs are done.")
+        failures, jobs = [], map(Cell.job, missing)
+        for job, outcome in pool.spread(lambda: next(jobs, None)):
+            cell = job.subject
+            if isinstance(outcome, Failure):
+                cell.record(outcome)
+                failures.append(outcome)
+            row = rows[cell.folder] = cell.row()
+            results.write_results(_frame(rows), self.output)
+            finished += 1
+            say(f"[{finished}/{len(cells)}] {_progress(row or {}, self.metric)}")
         runs = _frame(rows)
         results.write_results(runs, self.output)
         for table in results.write_summary(runs, self.output, self.metric):
@@ -363,7 +369,3 @@ def _progress(row: Row, chosen: str | None) -> str:
     metric = headline(row["task"], measured, chosen, row.get("headline"))
     score = f"{metric.name} {row[metric.name]:.4f}, " if metric else ""
     return f"{name}: {score}{row['epochs']} epochs, {row['seconds']:.1f} s"
-
-
-def _say(line: str) -> None:
-    print(worded(line), file=sys.stderr, flush=True)

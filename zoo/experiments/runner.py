@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from datamodules.errors import UsageError
 from zoo.config.flags import Flag, flag_names
 from zoo.config.resolved import Config, resolve
@@ -35,8 +33,7 @@ def configure(flags: Sequence[str | Flag]) -> Config:
 def refuse_shared_weights(config: Config) -> None:
     """Nothing tells weights that were trained, and must stay, from those that were only drawn."""
     built = getattr(config.instances.get("model"), "spec", None) is not None
-    net = config.given.get("model.net")
-    if built or isinstance(net, nn.Module) or "@" in str(net):
+    if built or config.has_net_instance:
         raise UsageError(
             f"Every seed of {config.method} would start from this instance's weights, which hides "
             "how much runs vary. Give its class and arguments, or same_weights=True if the "
@@ -53,9 +50,12 @@ def takes_one_device(trainer: Mapping[str, Any]) -> bool:
 def run_once(config: Config, seed: int, folder: Path, device: str | None, **options: Any) -> Result:
     """Run quietly in `folder`, and return the result."""
     changes: FlagValues = {"seed_everything": seed, "run_dir": str(folder), "ckpt_path": None}
-    if device is not None:
-        kind, _, index = device.partition(":")
-        changes |= {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}
-    elif config.trainer["devices"] == "auto":
-        changes["trainer.devices"] = 1
+    changes |= on_device(config, device)
     return train(config.derive(changes), quiet=True, managed=True, **options).result
+
+
+def on_device(config: Config, device: str | None) -> FlagValues:
+    if device is None:
+        return {"trainer.devices": 1} if config.trainer["devices"] == "auto" else {}
+    kind, _, index = device.partition(":")
+    return {"trainer.accelerator": kind, "trainer.devices": [int(index)] if index else 1}

@@ -4,11 +4,10 @@ import json
 import math
 import shlex
 import sqlite3
-import sys
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import cache
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -16,7 +15,6 @@ from typing import Any, cast
 import filelock
 import optuna
 import pandas as pd
-from lightning.pytorch import Callback, Trainer
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
 
@@ -28,6 +26,8 @@ from zoo.config.resolved import Config, dump
 from zoo.config.settings import read_yaml
 from zoo.errors import RunFailed
 from zoo.experiments import space as spaces
+from zoo.experiments.pools.jobs import Failure, Job, halting
+from zoo.experiments.pools.pool import Pool, say
 from zoo.experiments.results import Row, write_frame
 from zoo.experiments.resuming import (
     as_begun,
@@ -36,8 +36,8 @@ from zoo.experiments.resuming import (
     differences,
     objects_digest,
 )
-from zoo.experiments.runner import configure, refuse_shared_weights, run_once
-from zoo.experiments.workers import Failure, Halt, attempt, halting, spread
+from zoo.experiments.runner import configure, refuse_shared_weights
+from zoo.experiments.trials import Pruning, Scored, score
 from zoo.module import GraphModule
 from zoo.runs.fine_tuning import attached
 from zoo.runs.resuming import TRAINING_ONLY
@@ -51,29 +51,18 @@ from zoo.tracking.experiment import Experiment
 
 _NAME = "zoo"
 _SEARCH = ("space", "metric", "seeds")
-# Pruning waits for this many complete trials, then looks every few epochs after a warm-up.
-_STARTUP_TRIALS, _WARMUP_EPOCHS, _EVERY = 5, 30, 10
+# Pruning waits for this many complete trials, and in each for this many epochs.
+_STARTUP_TRIALS, _WARMUP_EPOCHS = 5, 30
 
 
-class Pruning(Callback):
-    """Ends a run whose best monitored value so far is worse than the median trial's."""
+@dataclass
+class _Underway:
+    """A trial that this command has begun, with each finished seed's value."""
 
-    def __init__(self, trial: optuna.Trial, minimise: bool) -> None:
-        self.trial, self.minimise = trial, minimise
-        self.best = -math.inf
-        self.pruned = False
-
-    def on_validation_end(self, trainer: Trainer, model: Any) -> None:
-        value = trainer.callback_metrics.get(model.task.monitor)
-        if trainer.state.fn != "fit" or trainer.sanity_checking or value is None:
-            return
-        self.best = max(self.best, float(value) * (-1 if model.task.mode == "min" else 1))
-        epochs = trainer.current_epoch + 1
-        if epochs % _EVERY == 0:
-            # The monitored metric may point the other way from the study's.
-            self.trial.report(-self.best if self.minimise else self.best, epochs)
-            if self.trial.should_prune():
-                self.pruned = trainer.should_stop = True
+    trial: optuna.Trial
+    #: The system frees this lock when the process dies, which is how orphans are known.
+    alive: filelock.BaseFileLock
+    values: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -129,25 +118,11 @@ class Search:
         return cls(config, space, *objective, **options)
 
     @halting()
-    def run(self, devices: Sequence[str | None]) -> None:
+    def run(self, pool: Pool) -> None:
         """Finish the study, and say which trial was best."""
         check_free(self.output, STUDY)
-        _storage.cache_clear()
-        try:
-            (self.output / ".locks").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot make the folder {self.output}: {error.strerror}.") from error
-        # Several commands may share a study. Once it exists, it keeps all others out by itself.
-        with self._lock("study"), claiming(self.output, STUDY):
-            search = replace(self, config=self._open_study())
-            self._release_orphans()
-            missing = self.trials - _spent(self._study())
-        with closing(spread(Search._next_trial, [search] * missing, devices)) as outcomes:
-            for _, outcome in outcomes:
-                if outcome is not None:
-                    line = outcome.message if isinstance(outcome, Failure) else outcome
-                    print(worded(line), file=sys.stderr, flush=True)
-                self._write_outputs()
+        with pool.opened([self.config.derive(point) for point in spaces.extremes(self.space)]):
+            self._begun()._run_trials(pool)
         if (best := self._write_outputs()) is None:
             raise self._without_result()
         file = shlex.quote(str(self.output / "best.yaml"))
@@ -163,64 +138,89 @@ class Search:
         # As objects, so that a choice such as `null` or 16 stays what it was.
         return pd.DataFrame(rows, dtype=object)
 
-    def _next_trial(self, device: str | None) -> str | Halt | None:
+    def _begun(self) -> "Search":
+        """With the settings that its study began with."""
+        _storage.cache_clear()
+        try:
+            (self.output / ".locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make the folder {self.output}: {error.strerror}.") from error
+        # Several commands may share a study. Once it exists, it keeps all others out by itself.
+        with self._lock("study"), claiming(self.output, STUDY):
+            search = replace(self, config=self._open_study())
+            self._release_orphans()
+        return search
+
+    def _run_trials(self, pool: Pool) -> None:
+        """A job is one seed. The first decides whether the trial's others are run."""
+        underway: dict[int, _Underway] = {}
+        later: deque[Job] = deque()
+
+        def first_seeds() -> Iterator[Job]:
+            while begun := self._next_trial():
+                underway[begun.trial.number] = begun
+                yield self._job(begun.trial, 0)
+
+        def next_job() -> Job | None:
+            while later and later[0].subject[0] not in underway:
+                later.popleft()
+            return later.popleft() if later else next(new, None)
+
+        new = first_seeds()
+        try:
+            for job, outcome in pool.spread(next_job):
+                number, seed = job.subject
+                if (begun := underway.get(number)) is None:
+                    continue  # Another of its seeds has failed.
+                if verdict := self._note(begun, seed, outcome):
+                    underway.pop(number).alive.release()
+                    say(f"Trial {number} ({describe(begun.trial.params)}): {verdict}")
+                    self._write_outputs()
+                elif seed == 0:
+                    later.extend(self._job(begun.trial, each) for each in range(1, self.seeds))
+        finally:
+            for begun in underway.values():
+                begun.alive.release()  # It is an orphan now, which the next command runs again.
+
+    def _next_trial(self) -> _Underway | None:
         with self._lock("study"):
             # A seed for each trial makes a resumed search go on as if it had never stopped.
             study = self._study(seed=_spent(self._study()))
             if _spent(study) >= self.trials:
                 return None
             trial = study.ask(spaces.distributions(self.space))
-            # The system frees this lock when the process dies, which is how orphans are known.
-            alive = self._lock(trial.number).acquire()
-        with alive:
-            outcome = attempt(self._score, trial, device)
-            if isinstance(outcome, Halt):
-                return outcome  # The trial becomes an orphan, which the next command runs again.
-            if isinstance(outcome, Failure):
-                trial.set_user_attr("error", outcome.message)
-                trial.set_user_attr("mistake", outcome.mistake)
-                study.tell(trial, state=TrialState.FAIL)
-                verdict = f"failed: {outcome.message}"
-            elif outcome is None:
-                study.tell(trial, state=TrialState.PRUNED)
-                verdict = "pruned"
-            else:
-                study.tell(trial, outcome)
-                verdict = f"{self.metric} {outcome:.4f}"
-        return f"Trial {trial.number} ({describe(trial.params)}): {verdict}"
+            (alive := self._lock(trial.number)).acquire()
+        return _Underway(trial, alive)
 
-    def _score(self, trial: optuna.Trial, device: str | None) -> float | None:
-        """The mean over seeds, or `None` if the first seed was pruned."""
-        config = self.config.derive(spaces.decode(trial.params))
-        pruning = Pruning(trial, self.minimise)
+    def _job(self, trial: optuna.Trial, seed: int) -> Job:
         experiment = Experiment("tune", self.output.resolve().name, f"trial{trial.number}")
-        values = []
-        for seed in range(self.seeds):
-            folder = self._folder(trial.number, seed)
-            callbacks = [pruning] if self.prune and seed == 0 else []
-            try:
-                result = run_once(
-                    config,
-                    seed,
-                    folder,
-                    device,
-                    test=False,
-                    callbacks=callbacks,
-                    experiment=experiment,
-                )
-            finally:
-                for checkpoint in folder.rglob("*.ckpt"):
-                    checkpoint.unlink()
-            if seed == 0:
-                trial.set_user_attr("trained_on", result["trained_on"])
-            if pruning.pruned:
-                return None
-            value = result["metrics"].get(self.metric)
-            if value is None or not math.isfinite(value):
-                raise UsageError(f"The run gave no {self.metric}. Choose another --metric.")
-            values.append(value)
-        trial.set_user_attr("values", values)
-        return fmean(values)
+        pruning = Pruning(trial.study) if self.prune and seed == 0 else None
+        work = partial(score, self.metric, seed, pruning, experiment)
+        name, changes = f"Trial {trial.number}, seed {seed}", spaces.decode(trial.params)
+        folder = self._folder(trial.number, seed)
+        return Job(name, (trial.number, seed), work, self.config, changes, folder)
+
+    def _note(self, begun: _Underway, seed: int, outcome: Scored | Failure) -> str | None:
+        """Record a seed's outcome. If that ends the trial, say how."""
+        trial, study = begun.trial, begun.trial.study
+        if isinstance(outcome, Failure):
+            trial.set_user_attr("error", outcome.message)
+            trial.set_user_attr("mistake", outcome.mistake)
+            study.tell(trial, state=TrialState.FAIL)
+            return f"failed: {outcome.message}"
+        for epochs, value in outcome.curve.items():
+            trial.report(value, epochs)
+        if seed == 0:
+            trial.set_user_attr("trained_on", outcome.trained_on)
+        if outcome.value is None:
+            study.tell(trial, state=TrialState.PRUNED)
+            return "pruned"
+        begun.values[seed] = outcome.value
+        if len(begun.values) < self.seeds:
+            return None
+        trial.set_user_attr("values", values := [begun.values[n] for n in range(self.seeds)])
+        study.tell(trial, fmean(values))
+        return f"{self.metric} {fmean(values):.4f}"
 
     def _open_study(self) -> Config:
         """Begin or check the study, and return the config that its trials derive from."""

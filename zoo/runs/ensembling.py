@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from torch import nn
-
 from datamodules.errors import UsageError
 from zoo.config.resolved import Config
 from zoo.module import GraphModule
@@ -29,8 +27,7 @@ def check(config: Config, model: GraphModule, resumed: Checkpoint | None) -> Non
             f"--ensemble is for classes and amounts, not for the {model.task.spec.task} task. "
             "Leave it out. To compare several seeds, use `zoo bench --seeds`."
         )
-    net = config.given.get("model.net")
-    if not model.has_seed or isinstance(net, nn.Module) or "@" in str(net):
+    if not model.has_seed or config.has_net_instance:
         raise UsageError(
             f"Every seed of {model.shown_name} would start alike, so it makes no ensemble. "
             "Leave --ensemble out, or give the class of a model that draws its weights."

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import pickle
 import sys
 
 import zoo
@@ -33,9 +32,3 @@ def load_libraries() -> None:
 def _spare_last_collections() -> None:
     gc.collect()  # This closes any file that a user's callback has left open.
     gc.freeze()
-
-
-def call_with_libraries(pickled: bytes, *arguments: object) -> None:
-    """A new process's first step. The function comes pickled, since unpickling imports torch."""
-    load_libraries()
-    pickle.loads(pickled)(*arguments)

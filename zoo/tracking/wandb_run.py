@@ -1,6 +1,7 @@
 """One run in Weights & Biases: opened without prompts, and closed with all that it produced."""
 
 import io
+import os
 import shlex
 import shutil
 import sys
@@ -16,6 +17,7 @@ from datamodules.base import GraphDataModule
 from datamodules.errors import UsageError
 from zoo.errors import Refused
 from zoo.module import GraphModule
+from zoo.storage.client_paths import WORKER_ROOT, as_on_client
 from zoo.storage.records import Arguments, Result, with_rules
 from zoo.tracking import figures
 from zoo.tracking.diagnostics import diagnose
@@ -149,18 +151,22 @@ def conclude(
 
 
 def _log_model(run: Any, files: list[Path], result: Result) -> None:
-    artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=dict(result))
-    try:
-        for file in files:
-            artifact.add_file(str(file))
-        run.log_artifact(artifact, aliases=["best"])
-    except (wandb.Error, OSError) as error:
-        # An artifact needs the server and a writable home. A run's own files need neither.
-        print(f"The model goes to W&B under Files, not as an artifact: {error}", file=sys.stderr)
-        folder = Path(run.dir, "model")
-        folder.mkdir(exist_ok=True)
-        for file in files:
-            run.save(shutil.copy(file, folder), base_path=run.dir, policy="end")
+    # Until it is uploaded, an artifact waits outside the run's folder, and so on a worker.
+    if not (run.offline and WORKER_ROOT in os.environ):
+        artifact = wandb.Artifact(f"model-{run.id}", "model", metadata=as_on_client(dict(result)))
+        try:
+            for file in files:
+                artifact.add_file(str(file))
+            run.log_artifact(artifact, aliases=["best"])
+            return
+        except (wandb.Error, OSError) as error:
+            # An artifact needs the server and a writable home. A run's own files need neither.
+            said = f"The model goes to W&B under Files, not as an artifact: {error}"
+            print(said, file=sys.stderr)
+    folder = Path(run.dir, "model")
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        run.save(shutil.copy(file, folder), base_path=run.dir, policy="end")
 
 
 def abandon() -> None:

@@ -21,7 +21,7 @@ from datamodules.sources.pyg.collection import read_many
 from datamodules.sources.pyg.data import as_released, read_data
 from datamodules.sources.pyg.hetero import is_one_graph, read_hetero
 from datamodules.sources.pyg.link_split import is_link_split, joined
-from datamodules.storage.cache import cache_dir, locked
+from datamodules.storage.cache import download_place, locked
 from datamodules.tables.base import column_names
 
 
@@ -89,7 +89,7 @@ class PyGDataset(GraphDataModule):
     def _build(self) -> Any:
         cls, args = _dataset_class(self.name), dict(self.args or {})
         digest = hashlib.sha256(repr((cls, sorted(args.items()))).encode()).hexdigest()
-        folder = cache_dir() / "pyg" / f"{cls.__name__}-{digest[:16]}"
+        folder = download_place("pyg", f"{cls.__name__}-{digest[:16]}")
         signature = inspect.signature(cls)
         if "root" in signature.parameters:
             args.setdefault("root", str(folder))

@@ -30,7 +30,7 @@ def read_data(flags: Sequence[str | Flag]) -> tuple[Config, GraphDataModule]:
     if config.ensemble > 1:
         raise UsageError("zoo auto blends models of its own choice. Leave --ensemble out.")
     if not takes_one_device(config.trainer):
-        raise UsageError("zoo auto runs on one device. Leave --trainer.devices out, or name one.")
+        raise UsageError("Each candidate takes one device. Spread them with --devices instead.")
     if config.trainer["devices"] == "auto":
         config = config.derive({"trainer.devices": 1})
     data = config.build("data")

@@ -1,19 +1,15 @@
 """Gives the candidates their turns within a time budget. It reads no test label."""
 
 import math
-import shutil
-import signal
 import sys
-import threading
 import time
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
 from datamodules.base import GraphDataModule
@@ -22,10 +18,11 @@ from zoo.checkpoint import load
 from zoo.config.resolved import Config
 from zoo.experiments.auto.candidates import STEPS_PER_EPOCH, Candidate
 from zoo.experiments.auto.schedule import Entrant, next_turn, ranked
-from zoo.experiments.workers import Failure, Halt, attempt
+from zoo.experiments.auto.turn import Deadline, SharedData, Turn, in_folder, take
+from zoo.experiments.pools.jobs import Failure, Job, attempt
+from zoo.experiments.pools.pool import Pool
 from zoo.module import GraphModule
 from zoo.registry import MODELS
-from zoo.runs.run import train
 from zoo.storage.checkpoint import is_whole
 from zoo.storage.json_files import read_record
 from zoo.storage.records import AutoEntrant, FlagValues, Result
@@ -41,47 +38,6 @@ _GRACE_SECONDS = 10.0
 _TOO_SLOW = "It ran out of time. To try it again, repeat the command with more --minutes."
 #: Where nothing is blended, a candidate ends once this many turns like its last would not win.
 _CATCHING_UP = 4
-
-
-class Deadline(Callback):
-    """Ends training at a time. Lightning validates once more, so the turn is not lost."""
-
-    def __init__(self, at: float) -> None:
-        self.at, self.reached, self.validating = at, False, 0.0
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if time.monotonic() >= self.at:
-            self.reached = trainer.should_stop = True
-
-    def on_validation_start(self, *_: Any) -> None:
-        self._started = time.monotonic()
-
-    def on_validation_end(self, *_: Any) -> None:
-        self.validating = time.monotonic() - self._started
-
-
-class OutOfTime(BaseException):
-    """No `Exception`, so that a library does not take it for a failure of its own."""
-
-
-@contextmanager
-def _abandoned_after(seconds: float) -> Iterator[None]:
-    """Only the main thread gets signals, and Windows has no timer."""
-    in_main = threading.current_thread() is threading.main_thread()
-    if seconds > 1e8 or not (in_main and hasattr(signal, "setitimer")):
-        yield
-        return
-
-    def stop(*_: object) -> None:
-        raise OutOfTime
-
-    handler = signal.signal(signal.SIGALRM, stop)
-    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
 class Race:
@@ -104,6 +60,9 @@ class Race:
         self.metric, self.home = metric, home
         self.validation = None if task.wants.pairs else Labels(task, view, "val")
         self.entrants: list[Entrant] = []
+        self._shared = SharedData(data)
+        #: By name, when each turn that is under way began.
+        self._began: dict[str, float] = {}
         self._scores: dict[str, Tensor] = {}
         self._pass_seconds: dict[str, float] = {}
 
@@ -137,12 +96,14 @@ class Race:
             return bool(self.result_of(entrant)) and is_whole(self.home / entrant.folder)
         return False
 
-    def train_again(self, entrant: Entrant) -> float:
-        """Bring it as far as it had come, whatever the clock says. Returns the seconds taken."""
-        started, finished = time.monotonic(), entrant.finished
-        self._attempt(entrant, Deadline(math.inf), entrant.epochs)
-        entrant.finished |= finished
-        return time.monotonic() - started
+    def train_again(self, entrants: list[Entrant], pool: Pool) -> Iterator[Entrant]:
+        """Bring each as far as it had come, whatever the clock says."""
+        jobs = (self._job(each, each.epochs, math.inf, math.inf) for each in entrants)
+        for job, outcome in pool.spread(lambda: next(jobs, None)):
+            finished = job.subject.finished
+            self._note(job, outcome)
+            job.subject.finished |= finished
+            yield job.subject
 
     def progress(self) -> list[AutoEntrant]:
         return [cast(AutoEntrant, asdict(entrant)) for entrant in self.entrants]
@@ -152,34 +113,37 @@ class Race:
         """Those with a score, the best first."""
         return [each for each in ranked(self.entrants) if each.score is not None]
 
-    def take_turn(self, end: float) -> Entrant | None:
-        """Train whoever is next, unless nobody is, or only the time for closing is left."""
+    def turns(self, end: float, pool: Pool) -> Iterator[Entrant]:
+        """Yield each entrant after a turn, until all have ended or it is time to close."""
+        for job, outcome in pool.spread(lambda: self._next_job(end, len(pool.workers))):
+            entrant, before = job.subject, job.subject.score
+            self._note(job, outcome)
+            if self.validation is None and before is not None and entrant.score is not None:
+                hope = entrant.score + _CATCHING_UP * (entrant.score - before)
+                best = self.standing[0].score or 0
+                entrant.finished |= entrant.candidate.uses_graph and hope < best
+            entrant.seconds += time.monotonic() - self._began.pop(entrant.name)
+            yield entrant
+
+    def _next_job(self, end: float, workers: int) -> Job | None:
         slowest = sorted(self._pass_seconds.values())[-4 if self.validation else -1 :]
         left = end - time.monotonic() - _CLOSING_SECONDS - _CLOSING_PASSES * sum(slowest)
-        entrant = next_turn(self.entrants)
+        busy = [each for each in self.entrants if each.name in self._began]
+        entrant = next_turn(self.entrants, busy)
         # However short the budget, the constant and one model that learns get a turn.
-        can_close = len(self.standing) > (self.validation is not None)
+        expected = {each.name for each in (*self.standing, *busy)}
+        can_close = len(expected) > (self.validation is not None)
         if entrant is None or (left <= 1 + 3 * max(slowest, default=0) and can_close):
             return None
         if entrant not in self.entrants:
             self.entrants.append(entrant)
         waiting = sum(not (each.epochs or each.finished) for each in self.entrants)
-        started = time.monotonic()
-        share = left * min(1, _FIRST_SHARES / (1 + waiting))
+        started = self._began[entrant.name] = time.monotonic()
+        share = left * min(1, _FIRST_SHARES * max(1, workers) / (1 + waiting))
         # A simple rival must leave time for the models that are likelier to win.
         limit = (left if entrant.candidate.uses_graph else share) + _GRACE_SECONDS
-        before = entrant.score
-        try:
-            with _abandoned_after(limit if can_close and not entrant.epochs else math.inf):
-                self._attempt(entrant, Deadline(started + share), entrant.next_epochs)
-        except OutOfTime:
-            entrant.error, entrant.score, entrant.finished = _TOO_SLOW, None, True
-        if self.validation is None and before is not None and entrant.score is not None:
-            hope = entrant.score + _CATCHING_UP * (entrant.score - before)
-            best = self.standing[0].score or 0
-            entrant.finished |= entrant.candidate.uses_graph and hope < best
-        entrant.seconds += time.monotonic() - started
-        return entrant
+        limit = limit if can_close and not entrant.epochs else math.inf
+        return self._job(entrant, entrant.next_epochs, started + share, limit)
 
     def scores(self, entrant: Entrant) -> Tensor:
         """The raw scores of its kept weights on the validation nodes."""
@@ -201,16 +165,13 @@ class Race:
     def result_of(self, entrant: Entrant) -> Result:
         return read_record(Result, self.home / entrant.folder / "result.json")
 
-    def _attempt(self, entrant: Entrant, deadline: Deadline, epochs: int) -> None:
-        outcome = attempt(self._train, (entrant, deadline, epochs), None)
-        if isinstance(outcome, Halt):
-            raise outcome.error
-        if isinstance(outcome, Failure):
-            entrant.error, entrant.score, entrant.finished = outcome.message, None, True
-
     def config_of(self, entrant: Entrant, epochs: int) -> Config:
         """Trains it up to this many epochs in its own folder, from where it has come."""
-        candidate, folder, given = entrant.candidate, self.home / entrant.folder, self.config.given
+        folder = in_folder(self.home / entrant.folder)
+        return self.config.derive(self._settings(entrant, epochs) | folder)
+
+    def _settings(self, entrant: Entrant, epochs: int) -> FlagValues:
+        candidate, given = entrant.candidate, self.config.given
         patience = candidate.patience if self.config.patience is None else self.config.patience
         # A probe reads labels, and would take longer than the epoch.
         monitor = self.task.monitor if "/probe_" in self.metric.name else self.metric.name
@@ -220,44 +181,42 @@ class Race:
             "monitor": monitor,
             "patience": patience,
             "trainer.max_epochs": epochs,
-            "run_dir": str(folder),
-            "ckpt_path": str(folder) if is_whole(folder) else None,
             "wandb": None,
         }
         if self.view.fanout and "trainer.limit_train_batches" not in given:
             changes["trainer.limit_train_batches"] = STEPS_PER_EPOCH
-        return self.config.derive(changes)
+        return changes
 
-    def _train(self, turn: tuple[Entrant, Deadline, int], _device: str | None) -> None:
-        entrant, deadline, epochs = turn
-        limit = entrant.candidate.max_epochs
-        if self.config.given.get("trainer.max_epochs"):
-            limit = min(limit, self.config.trainer["max_epochs"])
-        if not is_whole(folder := self.home / entrant.folder):
-            shutil.rmtree(folder, ignore_errors=True)
-        config = self.config_of(entrant, min(epochs, limit))
-        patience = config.patience
-        # A weak candidate is no news. The closing run says what is wrong with the data.
-        with warnings.catch_warnings(action="ignore"):
-            run = train(
-                config,
-                data=self.data,
-                test=False,
-                quiet=True,
-                callbacks=[deadline],
-                managed=True,
-                compared=True,
-            )
-        result = run.result
+    def _most_epochs(self, entrant: Entrant) -> int:
+        if not self.config.given.get("trainer.max_epochs"):
+            return entrant.candidate.max_epochs
+        return min(entrant.candidate.max_epochs, self.config.trainer["max_epochs"])
+
+    def _job(self, entrant: Entrant, epochs: int, deadline: float, limit: float) -> Job:
+        changes = self._settings(entrant, min(epochs, self._most_epochs(entrant)))
+        work, folder = partial(take, self._shared, Deadline(deadline), limit), entrant.folder
+        return Job(entrant.name, entrant, work, self.config, changes, self.home / folder, True)
+
+    def _note(self, job: Job, outcome: Turn | Failure | None) -> None:
+        entrant = job.subject
+        if isinstance(outcome, Turn):
+            failure = attempt(self._note_scores, entrant, job.changes, outcome)
+        else:
+            failure = outcome or Failure(_TOO_SLOW)
+        if failure:
+            entrant.error, entrant.score, entrant.finished = failure.message, None, True
+
+    def _note_scores(self, entrant: Entrant, settings: FlagValues, turn: Turn) -> None:
+        result, patience = turn.result, settings["patience"]
         if (value := result["metrics"].get(self.metric.name)) is None:
             raise UsageError(f"It has no {self.metric.name}.")
         entrant.epochs = result["epochs"]
         entrant.score = value if self.metric.higher_is_better else -value
         stale = patience and entrant.epochs > (result["best_epoch"] or 0) + patience
-        cut_short = entrant.epochs < config.trainer["max_epochs"] and not deadline.reached
-        entrant.finished = bool(stale or cut_short or entrant.epochs >= limit)
+        cut_short = entrant.epochs < settings["trainer.max_epochs"] and not turn.out_of_time
+        entrant.finished = bool(stale or cut_short or entrant.epochs >= self._most_epochs(entrant))
         self._scores.pop(entrant.name, None)
-        self._pass_seconds[entrant.name] = deadline.validating
+        self._pass_seconds[entrant.name] = turn.validating
         if self.validation is not None:
             self.scores(entrant)
 

@@ -21,7 +21,10 @@ from zoo.experiments.auto.closing import keep_blend, keep_winner
 from zoo.experiments.auto.preparing import choosing_metric, is_same, read_data
 from zoo.experiments.auto.race import Race
 from zoo.experiments.auto.schedule import Entrant, next_turn
+from zoo.experiments.pools.jobs import halting
+from zoo.experiments.pools.pool import Pool
 from zoo.experiments.results import write_frame
+from zoo.experiments.runner import on_device
 from zoo.models.constant import Constant
 from zoo.runs import display, score_warnings
 from zoo.storage.checkpoint import is_whole
@@ -74,7 +77,8 @@ class Search:
             "entrants": [],
         }
 
-    def run(self) -> None:
+    @halting()
+    def run(self, pool: Pool) -> None:
         """Spend what is left of the budget, close, and show the outcome."""
         with self._holding_folder():
             self._resume()
@@ -84,16 +88,24 @@ class Search:
             damaged = self.race.damaged()
             extended = self.budget > self.state["budget"] and next_turn(self.race.entrants)
             if damaged or extended or not self._is_closed():
-                self.state["closed"] = False
-                self._save()
-                for entrant in damaged:
-                    self.started += self.race.train_again(entrant)  # It has been paid for once.
-                    self._report(entrant)
-                while turn := self.race.take_turn(self.started + self.budget):
-                    self._report(turn)
+                with pool.opened([self.config]):
+                    self._train(damaged, pool)
+                self.race.config = self.config.derive(on_device(self.config, pool.device))
                 self._close()
             board = pd.read_csv(self.home / verdict.LEADERBOARD)
             self._show(board, read_record(Result, self.home / "result.json"))
+
+    def _train(self, damaged: list[Entrant], pool: Pool) -> None:
+        self.started += pool.queued
+        self.state["closed"] = False
+        self._save()
+        since = time.monotonic()
+        for entrant in self.race.train_again(damaged, pool):
+            self.started += time.monotonic() - since  # It has been paid for once.
+            since = time.monotonic()
+            self._report(entrant)
+        for entrant in self.race.turns(self.started + self.budget, pool):
+            self._report(entrant)
 
     def _report(self, entrant: Entrant) -> None:
         self._save()
