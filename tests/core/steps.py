@@ -139,7 +139,7 @@ STEPS = {
     "GPS-one-graph": ("GPS", {}, lambda **_: nodes()),
     "GIN-graphs": ("GIN", {"virtual_node": True}, many_graphs),
     "GIN-molecules": ("GIN", {}, molecules),
-    "GPS-molecules": ("GPS", {"norm": "layer"}, molecules),
+    "GPS-molecules": ("GPS", {"layers": 1}, molecules),
     "GATv2-molecules": ("GATv2", {"readout": "max"}, molecules),
     "GraphSAGE-tables": ("GraphSAGE", {}, linked_tables),
     "GAT-tables": ("GAT", {}, linked_tables),
