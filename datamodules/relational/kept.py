@@ -32,7 +32,7 @@ class Forest:
     def __init__(self, sampler: RelationalSampler, needs: Needs) -> None:
         self.seeds = sampler.seeds(np.argsort(sampler.tables.ranks))
         self.ways = paths(sampler.schema, needs.hops)
-        self.all = RelationalSampler.sample(sampler, self.seeds, needs)
+        self.all = RelationalSampler.trees(sampler, self.seeds, needs)
 
     def holds(self, seeds: Seeds) -> bool:
         own, places = self.seeds, seeds.names
@@ -57,8 +57,8 @@ class Forest:
             indexes.setdefault(path.table, []).append(index)
             branches.append(Branch(from_numpy(index), from_numpy(x), block))
         tables = list(whole.tables)
-        for number, own in indexes.items():
-            distinct = _renumber(tuple(own), tables[number].nodes.shape[0])
+        for number, of_paths in indexes.items():
+            distinct = _renumber(tuple(of_paths), tables[number].nodes.shape[0])
             tables[number] = _part(tables[number], distinct)
         own, windows = _part(whole, places[0]), _part(whole.windows, places[0])
         return RelationalBatch(own, tables, branches, windows)
@@ -77,20 +77,13 @@ class KeepingSampler(RelationalSampler):
         super().__init__(windows, own, windows.tables.schema["lag"] if trains else 0.0)
         self.forests, self.trains, self._scaled = forests, trains, dict[int, Subgraph]()
 
-    def sample(
-        self,
-        seeds: Seeds,
-        needs: Needs,
-        fanout: Sequence[int] | None = None,
-        key: Sequence[int] = (),
-        reused: bool = False,
-    ) -> RelationalBatch:
+    def trees(self, seeds: Seeds, needs: Needs, key: Sequence[int] = ()) -> RelationalBatch:
         if self.trains and key and not self.lag and needs.hops not in self.forests:
             self.forests[needs.hops] = self._forest(needs)
         forest = self.forests[needs.hops] if self.only_copies(needs) else None
         if forest and seeds.names is not None and forest.holds(seeds):
             return forest.take(seeds.names)
-        return super().sample(seeds, needs, fanout, key)
+        return super().trees(seeds, needs, key)
 
     def table(self, number: int, rows: np.ndarray) -> Subgraph:
         """Even where it cannot keep the trees, training scales a small table only once."""
@@ -173,7 +166,8 @@ def _renumber(indexes: tuple[np.ndarray, ...], count: int) -> np.ndarray:
     distinct, total = np.empty(total, np.int64), 0
     for word, bits in enumerate(marks):
         while bits:
-            distinct[total] = number = 64 * word + trailing_zeros(bits)
+            number = 64 * word + trailing_zeros(bits)  # type: ignore[call-arg]
+            distinct[total] = number
             places[number], total, bits = total, total + 1, bits & (bits - 1)
     for index in indexes:
         for n in range(len(index)):

@@ -109,6 +109,9 @@ class RelationalSampler(Sampler):
         key: Sequence[int] = (),
         reused: bool = False,
     ) -> RelationalBatch:
+        return self.trees(seeds, needs, key)
+
+    def trees(self, seeds: Seeds, needs: Needs, key: Sequence[int] = ()) -> RelationalBatch:
         ways = paths(self.schema, needs.hops, seeds.table)
         reached = self.reach(seeds, needs.hops, _check_batch, key)
         nodes, now = reached[0].rows, reached[0].now

@@ -45,7 +45,7 @@ def test_kept_trees_are_those_that_sampling_gives():
 
     earlier = data.sampler.seeds(chosen)
     earlier = earlier._replace(times=earlier.times - 100)
-    expected = sampler.RelationalSampler.sample(data.sampler, earlier, needs)
+    expected = sampler.RelationalSampler.trees(data.sampler, earlier, needs)
     torch.testing.assert_close(flat(data.sampler.sample(earlier, needs)), flat(expected))
 
 

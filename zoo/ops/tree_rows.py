@@ -18,12 +18,14 @@ inner = kernel(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=Tr
 _ENDLESS = 2**40
 
 
-@intrinsic
-def _pointer(_: Any, address: Any) -> Any:
+def _as_pointer(_: Any, address: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), write
+
+
+_pointer: Any = intrinsic(_as_pointer)
 
 
 @inner
