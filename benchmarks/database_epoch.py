@@ -33,6 +33,8 @@ from zoo.ops import as_rows, dense
 from zoo.runs.run import train
 
 THREADS, EPOCHS, DAY = 2, 7, 86_400
+#: OpenMP's threads spin for up to 0.2 s after their work, which would slow the other side.
+PAUSE = 0.25
 #: The peer's loader processes and threads. It tries each, and keeps the fastest.
 FORMS = [(0, 2), (0, 1), (1, 2), (1, 1)]
 
@@ -123,9 +125,12 @@ def compare(name: str, data: dict[str, Any], peer_python: str, folder: Path) -> 
         return ask
 
     def ask(form: tuple[int, int]) -> dict[str, float]:
+        time.sleep(PAUSE)
         peers[0].stdin.write(f"{json.dumps(form)}\n".encode())
         peers[0].stdin.flush()
-        return json.loads(peers[0].stdout.readline())
+        answer = json.loads(peers[0].stdout.readline())
+        time.sleep(PAUSE)
+        return answer
 
     trainer = {"max_epochs": EPOCHS + 2, "accelerator": "cpu"}
     flags = as_flags(
