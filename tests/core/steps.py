@@ -141,7 +141,8 @@ STEPS = {
     "GIN-molecules": ("GIN", {}, molecules),
     "GPS-molecules": ("GPS", {"layers": 1}, molecules),
     "GATv2-molecules": ("GATv2", {"readout": "max"}, molecules),
-    "GraphSAGE-tables": ("GraphSAGE", {}, linked_tables),
+    # With ReLU, the few signs that float16 changes would make up most of the gradient's error.
+    "GraphSAGE-tables": ("GraphSAGE", {"activation": "gelu"}, linked_tables),
     "GAT-tables": ("GAT", {}, linked_tables),
     "GraphSAGE-question": ("GraphSAGE", {}, question),
     "RGCN-relations": ("RGCN", {"bases": 2}, relations),
@@ -234,7 +235,8 @@ def assert_a_step_is_the_cpus(case, fanout, device, precision):
         assert found[0].device == device
         errors = {
             "outputs": error(found[0], expected[0]),
-            "the hub": error(found[0][0], expected[0][0]),  # The others would hide it.
             "gradients": error(found[1], expected[1]),
         }
+        if isinstance(data, Given):  # Its first node is a hub, whose error the others would hide.
+            errors["the hub"] = error(found[0][0], expected[0][0])
     assert all(each < allowed for each in errors.values()), errors
