@@ -118,7 +118,7 @@ class Shape(ABC):
         """Why the encoder is no function of features and edges, if it is not."""
         if encoder.needs.edge_types:
             return (
-                "reads the edges' types, which a plain module and an exported file do not take. "
+                "reads the edges' types, which a plain module does not take. "
                 "Use `zoo predict`, or zoo.Predictor."
             )
         return ""
