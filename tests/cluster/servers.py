@@ -11,7 +11,9 @@ import distributed
 
 from tests import forked
 
-forked.PRELOADED.append("distributed")
+# Each command gives each worker a new process, which would import these again.
+forked.PRELOADED += ["zoo.experiments.pools.cluster", "zoo.experiments.auto.turn"]
+forked.PRELOADED += ["zoo.experiments.trials", "datamodules.sources.table_graph.module"]
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
