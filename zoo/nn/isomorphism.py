@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block
-from zoo.nn.layer import Layer, Linear
+from zoo.nn.layer import Layer, Linear, is_affine
 from zoo.ops import Rows, dense, first_rows, propagation
 from zoo.ops.affine import Terms, affine, can_fuse, fused
 from zoo.ops.backends import widened
@@ -37,7 +37,7 @@ class GINLayer(Layer):
             # The first weights commute with the sum, and make wide rows narrow.
             h = first.add_bias(self._sum(affine(x, Terms(root=first.weight)), block))
             return self.second(self.activation(h))
-        if rectifies and can_fuse(h, first.terms()):
+        if rectifies and is_affine(first) and can_fuse(h, first.terms()):
             return self.second(fused(h, first.terms(), relu=True))
         return self.second(self.activation(first(h)))
 

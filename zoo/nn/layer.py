@@ -32,6 +32,15 @@ class Linear(nn.Module):
         return product if self.bias is None else product.add_(self.bias)
 
 
+def is_affine(module: nn.Module) -> bool:
+    """Whether its `terms` may stand in for calling it.
+
+    A plug-in's `terms` may mean anything, and a hook may watch the module or prune its weights.
+    """
+    own = type(module).__module__.startswith("zoo.") and "terms" in vars(type(module))
+    return own and not (module._forward_hooks or module._forward_pre_hooks)
+
+
 def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tensor:
     """`operator @ x @ W + b`, multiplied in the cheaper order."""
     return affine(x, Terms(operator, linear.weight, bias=linear.bias))

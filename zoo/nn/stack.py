@@ -10,7 +10,7 @@ from torch.nn import functional
 from datamodules.batching.batch import Block, Needs, Subgraph
 from zoo.nn.dropout import dropout
 from zoo.nn.encoder import Encoder, State
-from zoo.nn.layer import Layer, Linear
+from zoo.nn.layer import Layer, Linear, is_affine
 from zoo.ops import first_rows
 from zoo.ops.affine import Terms, can_fuse, fused
 from zoo.ops.rectify import can_rectify, draws_in_kernel, rectify
@@ -91,14 +91,14 @@ class Stage(nn.Module):
     def _terms(self, block: Block | None) -> Terms | None:
         """The layer and the residual as one operation, if they are that and nothing watches."""
         layer: Any = self.layer
-        if "terms" not in vars(type(layer)) or layer._forward_hooks or layer._forward_pre_hooks:
+        if not is_affine(layer):
             return None
         terms, residual = layer.terms() if block is None else layer.terms(block), self.residual
         if terms is None or residual is None:
             return terms
         if type(residual) is nn.Identity:
             return terms._replace(own=True)
-        if type(residual) is not Linear or residual.bias is not None:
+        if type(residual) is not Linear or residual.bias is not None or not is_affine(residual):
             return None
         root = residual.weight
         return terms._replace(root=root if terms.root is None else terms.root + root)

@@ -53,6 +53,7 @@ class SparseOperator:
         if x.requires_grad and not learned and torch.is_grad_enabled():
             return _Product.apply(x, self)
         if threads.suits_kernels(x) and self.suits_kernels() and self._is_large(x):
+            threads.check_shape(x, len(x), x.shape[1])
             out, values = x.new_empty(self.shape[0], x.shape[1]), self.values_as(torch.float32)
             return products.sparse(self.pattern, values, x, products.Finish(), out)
         # Given a table that needs gradients, the kernel prepares for a backward pass of its own.

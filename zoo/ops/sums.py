@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from numpy import intp, ndarray, uintp
 from torch import Tensor
+from torch.nn.functional import pad
 
 from datamodules.batching.batch import Block
 from datamodules.core.compiling import kernel
@@ -95,8 +96,9 @@ class _Sum(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            return None, *_differentiable(ctx.pattern, gradient.float(), *ctx.saved_tensors)
         (x, own, features, table), (pattern, places) = ctx.saved_tensors, ctx.pattern.transposed
         of_x, of_own = x.new_empty(x.shape), own.new_empty(ctx.parts, 1)
         of_table = table.new_zeros(ctx.parts, *table.shape)
@@ -104,6 +106,19 @@ class _Sum(torch.autograd.Function):
         threads.run(ctx.kernel, ctx.parts, turned, inputs, gradient, (of_x, of_own, of_table))
         of_edges = threads.joined(of_table) if ctx.needs_input_grad[4] else None
         return None, of_x, threads.joined(of_own), None, of_edges
+
+
+def _differentiable(
+    pattern: Pattern, gradient: Tensor, x: Tensor, own: Tensor, features: Tensor, table: Tensor
+) -> tuple[Tensor | None, ...]:
+    """The same gradients through torch, for a loss that holds gradients itself."""
+    passed, of_table, count = gradient[pattern.rows], None, len(gradient)
+    if len(table):
+        features = pad(features, (0, 1), value=1)
+        passed = passed * (x[pattern.cols] + features @ table > 0)
+        of_table = features.T @ passed
+    of_x = pad(gradient * own, (0, 0, 0, len(x) - count)).index_add(0, pattern.cols, passed)
+    return of_x, (gradient * x[:count]).sum().view(1), None, of_table
 
 
 def can_sum(block: Block, x: Tensor) -> bool:
