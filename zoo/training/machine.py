@@ -76,7 +76,7 @@ class _Part(NamedTuple):
     def _new_file(self, files: ExitStack, number: int = -1) -> IO[bytes]:
         try:
             make = partial(os.fdopen, number) if number >= 0 else tempfile.TemporaryFile
-            file = files.enter_context(make("r+b"))
+            file = cast(IO[bytes], files.enter_context(make("r+b")))
             if sys.platform == "linux":
                 # Writing to a map on a full disk would kill the process with SIGBUS.
                 os.posix_fallocate(file.fileno(), 0, max(1, self.size))
