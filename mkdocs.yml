@@ -27,28 +27,30 @@ nav:
       - tutorials/question.md
       - tutorials/recommend.md
       - tutorials/notebook.md
-  - How to:
+  - How to predict:
       - how-to/best-model.md
       - how-to/other-targets.md
-      - how-to/decisions.md
-      - how-to/explain.md
       - how-to/linked-tables.md
       - how-to/links.md
       - how-to/typed-graphs.md
       - how-to/knowledge-graphs.md
-      - how-to/embeddings.md
       - how-to/molecules.md
-      - how-to/fine-tuning.md
-      - how-to/experiments.md
-      - how-to/cluster.md
+      - how-to/embeddings.md
+  - How to use a run:
+      - how-to/decisions.md
+      - how-to/explain.md
       - how-to/runs.md
-      - how-to/large-graphs.md
-      - how-to/python.md
-      - how-to/own-model.md
-      - how-to/plugins.md
+      - how-to/fine-tuning.md
       - how-to/predictor.md
       - how-to/serve.md
       - how-to/export.md
+  - How to experiment:
+      - how-to/experiments.md
+      - how-to/python.md
+      - how-to/own-model.md
+      - how-to/plugins.md
+      - how-to/large-graphs.md
+      - how-to/cluster.md
   - Reference:
       - reference/glossary.md
       - reference/commands.md
