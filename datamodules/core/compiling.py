@@ -9,7 +9,9 @@ from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = Callable[..., Any]
-_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Each way in takes time to compile.
+_FROM_PYTHON: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True}
+_FROM_KERNELS = _FROM_PYTHON | {"no_cpython_wrapper": True}
 
 
 def kernel(
@@ -26,10 +28,10 @@ def kernel(
         function.__qualname__ += "".join(f"_{int(constant)}" for constant in variant)
         outer, settings = function, options
         if around is not None:
-            outer, settings = around(njit(**_UNWRAPPED, **options)(function)), {}
+            outer, settings = around(njit(**_FROM_KERNELS, **options)(function)), {}
             # The linker tells cached functions apart by name.
             outer.__qualname__ = f"{function.__module__}.{function.__qualname__}.around"
-        dispatcher: Any = njit(nogil=True, **settings)(outer)
+        dispatcher: Any = njit(**_FROM_PYTHON | settings)(outer)
         with suppress(RuntimeError, OSError):  # numba finds no folder that it can write to.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher

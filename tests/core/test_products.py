@@ -195,9 +195,12 @@ def test_bf16_mixed_runs_the_kernels_and_keeps_the_gradients(name):
     assert 0 < (sides[0] - sides[1]).norm() < 0.05 * sides[0].norm()
 
 
-def test_our_adam_takes_torchs_steps_and_its_state():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_our_adam_takes_torchs_steps_and_its_state(dtype):
     settings = {"optimizer": "Adam", "lr": 0.1, "weight_decay": 0.01, "optimizer_args": None}
-    ours, theirs = (nn.ParameterList([torch.ones(5, 3), torch.ones(2)]) for _ in range(2))
+    ours, theirs = (
+        nn.ParameterList([torch.ones(50, 3), torch.ones(2)]).to(dtype) for _ in range(2)
+    )
     quick = build_optimizer(settings, [{"params": list(ours)}], True)
     usual = torch.optim.Adam(theirs, 0.1, weight_decay=0.01, fused=True)
     assert type(quick) is Adam
@@ -209,7 +212,8 @@ def test_our_adam_takes_torchs_steps_and_its_state():
             optimizer.zero_grad()
             sum((each * scale).sin().sum() for each in weights[: 1 + step % 2]).backward()
             optimizer.step()
-    assert all(map(torch.equal, ours, theirs)) and not (ours[1] == 1).any()
+    torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=1e-6)
+    assert not (ours[1] == 1).any()
 
 
 def _saved(state):

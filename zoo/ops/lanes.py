@@ -204,6 +204,14 @@ def add_to(builder: Any, array: Any, at: Any, value: Any) -> Any:
     return store(builder, array, at, builder.fadd(held, value, flags=["contract"]))
 
 
+@_operation(lambda *_: types.none, types.Array, types.Integer)
+def prefetch(builder: Any, array: Any, at: Any) -> Any:
+    """Asks for this place in the second cache. It may lie outside the array."""
+    place = builder.bitcast(builder.gep(array, [at]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, _INT(0), _INT(2), _INT(1))
+    return cgutils.get_null_value(cgutils.voidptr_t)
+
+
 @compiled_in
 def on_stack(_: Any, count: Any) -> Any:
     """An array of `count` float32 that lasts until the kernel returns."""

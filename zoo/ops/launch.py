@@ -55,7 +55,7 @@ def pool_address() -> int:
 
 # A pool of Python threads would compete with torch's, which spin for a while after each operation.
 # Called by address, this is the only parallel code, which is slow to compile.
-@kernel(parallel=True)
+@kernel(parallel=True, no_cfunc_wrapper=False)
 def _fan_out(function: int, frame: int, parts: int) -> int:
     for part in numba.prange(parts):  # type: ignore[attr-defined]
         _call_address(function, frame, part)

@@ -25,6 +25,7 @@ from zoo.ops.lanes import (
     on_stack,
     only_where,
     paired,
+    prefetch,
     store,
     store_some,
     uniform,
@@ -124,6 +125,12 @@ def _term(
     return source * matrix[2][uintp(e)] if weighted else source
 
 
+@kernel(inline="always")
+def _prefetch_rows(x: ndarray, start: int, count: int) -> None:
+    for at in range(start * x.shape[1], (start + count) * x.shape[1], 64 // x.itemsize):
+        prefetch(x, at)
+
+
 @kernel(**threads.BARE)
 def _pair_rows(x: ndarray, start: int, stop: int, out: ndarray) -> None:
     """Each two of these rows as one row of `out`."""
@@ -185,6 +192,12 @@ def _crossed_kernel(tile: int, even: bool, pairs: bool) -> Any:
                     for row in range(top, bottom, _ROWS):
                         rows = (left, offset * height + row, bottom - row, 1, height)
                         columns = (right, offset * width + column, valid, width)
+                        if column == 0 and slabs > 1:
+                            # No processor foresees reads down a column, so ask for the next block.
+                            soon = start + _BLOCK + (row - top) * _BLOCK // (bottom - top)
+                            count = _ROWS * _BLOCK // (bottom - top) + 1
+                            _prefetch_rows(a, soon, count)
+                            _prefetch_rows(b, soon, count)
                         _tile(rows, columns, length, sums, tile, pairs)
                         for n in range(min(_ROWS, bottom - row)):
                             at = (slab * height + row + n) * width + column

@@ -7,25 +7,33 @@ the weights' gradients, which it adds to.
 from typing import Any
 
 from numba import carray, types
-from numba.extending import intrinsic
 from numpy import float32, int32, int64, ndarray, sqrt
 
 from datamodules.core.compiling import kernel
-from zoo.ops.lanes import add_to, full, lane, larger, load, only_where, store, totals, uniform
+from zoo.ops.lanes import (
+    add_to,
+    compiled_in,
+    full,
+    lane,
+    larger,
+    load,
+    only_where,
+    store,
+    totals,
+    uniform,
+)
 
 #: For what only kernels call.
-inner = kernel(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner = kernel(error_model="numpy", no_cpython_wrapper=True)
 _ENDLESS = 2**40
 
 
-def _as_pointer(_: Any, address: Any) -> Any:
+@compiled_in
+def _pointer(_: Any, address: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), write
-
-
-_pointer: Any = intrinsic(_as_pointer)
 
 
 @inner

@@ -6,21 +6,20 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.optim import Optimizer, lr_scheduler
+from torch.optim.adam import adam as torch_adam
 
 from datamodules.errors import UsageError, check_choice
+from zoo.ops import adam
 
 _WARM_UP_STEPS = 100
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
-_PLAIN_ARGUMENTS = {"lr", "weight_decay", "betas", "eps"}
+_PLAIN_ARGUMENTS = ("lr", "betas", "eps", "weight_decay")
 _BAD_ARGUMENTS = (TypeError, ValueError, ArithmeticError)
 
 
 class Adam(torch.optim.Adam):
-    """Calls torch's fused CPU kernel at once. The checks before it take longer than it does."""
-
-    _one = torch.ones((), dtype=torch.float32, device="cpu")
+    """For the CPU, where torch's checks take longer than a small model's whole update."""
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if not set_to_none:
@@ -33,19 +32,19 @@ class Adam(torch.optim.Adam):
         with torch.enable_grad():
             loss = closure and closure()
         for group in self.param_groups:
-            rows = [self._tensors(each) for each in group["params"] if each.grad is not None]
-            if rows:
-                weights, gradients, means, squares, steps = zip(*rows, strict=True)
-                torch._foreach_add_(steps, (self._one,) * len(steps))
-                options = {name: group[name] for name in ("lr", "weight_decay", "eps", "maximize")}
-                options.update(beta1=group["betas"][0], beta2=group["betas"][1], amsgrad=False)
+            states = [self._state(each) for each in group["params"] if each.grad is not None]
+            lr, (beta1, beta2), eps, decay = (group[name] for name in _PLAIN_ARGUMENTS)
+            if states and not adam.step(states, lr, beta1, beta2, eps, decay):
+                weights, gradients, means, squares, steps = map(list, zip(*states, strict=True))
+                options = {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": eps, "fused": True}
+                options |= {"weight_decay": decay, "amsgrad": False, "maximize": False}
                 with torch.no_grad():
-                    torch._fused_adam_(weights, gradients, means, squares, (), steps, **options)
+                    torch_adam(weights, gradients, means, squares, [], steps, **options)
         return loss
 
-    def _tensors(self, weight: Tensor) -> tuple[Any, ...]:
+    def _state(self, weight: Any) -> adam.State:
         if not (state := self.state[weight]):
-            state["step"] = torch.zeros_like(self._one)
+            state["step"] = weight.new_zeros((), dtype=torch.float32)
             state["exp_avg"], state["exp_avg_sq"] = (torch.zeros_like(weight) for _ in range(2))
         return weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
 
@@ -77,7 +76,7 @@ def build_optimizer(
     arguments |= settings["optimizer_args"] or {}
     if may_fuse and cls in _FUSED and not arguments.keys() & {"foreach", "differentiable"}:
         on_cpu = all(weight.is_cpu for group in groups for weight in group["params"])
-        if cls is torch.optim.Adam and on_cpu and arguments.keys() <= _PLAIN_ARGUMENTS:
+        if cls is torch.optim.Adam and on_cpu and arguments.keys() <= set(_PLAIN_ARGUMENTS):
             cls = Adam
         arguments.setdefault("fused", True)
     if cls is torch.optim.SparseAdam:

@@ -26,6 +26,8 @@ def _folded(labels: pa.Array) -> pa.Array:
     """Without letter case, width, padding and a word's final point."""
     labels = pc.utf8_lower(pc.utf8_upper(pc.utf8_normalize(canonical(labels), "NFKC")))
     labels = pc.replace_substring_regex(pc.replace_substring(labels, "ß", "ss"), r"\s+", " ")
+    if not pc.any(pc.match_substring_regex(labels, r"\.$|\x00")).as_py():
+        return labels  # The pattern of all letters is slow to compile.
     return pc.replace_substring_regex(labels, r"(\pL)\.$|\x00", r"\1")
 
 
