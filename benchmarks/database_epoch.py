@@ -4,7 +4,9 @@ python -m benchmarks.database_epoch --pyg-lib PYTHON --cdnow CDNOW_master.txt.gz
 
 Both sides train on the same examples, and validate. The peer is a bare loop that records nothing.
 Its features, its summaries of the past and its validation batches are prepared untimed. The zoo
-prepares its own in its first epoch, which is shown apart. The other times are medians.
+makes its own, and all its samples, in the first epoch. So its time is the mean of the first
+epoch and of eleven at the median, which is about as long as a run that stops early. PyG is also
+timed on batches that it has sampled once, beside the zoo's later epochs.
 """
 
 import argparse
@@ -32,11 +34,13 @@ from zoo.config.resolved import resolve
 from zoo.ops import as_rows, dense
 from zoo.runs.run import train
 
-THREADS, EPOCHS, DAY = 2, 7, 86_400
+THREADS, EPOCHS, DAY = 2, 11, 86_400
 #: OpenMP's threads spin for up to 0.2 s after their work, which would slow the other side.
 PAUSE = 0.25
 #: The peer's loader processes and threads. It tries each, and keeps the fastest.
 FORMS = [(0, 2), (0, 1), (1, 2), (1, 1)]
+#: The same without a loader.
+KEPT = [(None, 2), (None, 1)]
 
 
 def peer_job(model: Any, data: Any) -> dict[str, Any]:
@@ -100,7 +104,7 @@ class Turns(lightning.Callback):
     """Times each epoch up to the start of the next, and gives the peer its turn in between."""
 
     def __init__(self, start_peer: Callable[[dict[str, Any]], Callable[..., Any]]) -> None:
-        self.start_peer, self.ours, self.theirs = start_peer, [], []
+        self.start_peer, self.ours, self.theirs, self.kept = start_peer, [], [], []
 
     def on_train_epoch_start(self, trainer: Any, model: Any) -> None:
         if trainer.current_epoch:
@@ -111,7 +115,9 @@ class Turns(lightning.Callback):
                 self.peer = self.start_peer(peer_job(model, data))
                 tried = [(self.peer(form)["seconds"], form) for form in FORMS * 2]
                 self.form = min(tried)[1]
+                self.kept_form = min((self.peer(form)["seconds"], form) for form in KEPT * 2)[1]
             self.theirs.append(self.peer(self.form))
+            self.kept.append(self.peer(self.kept_form))
         self.start = time.perf_counter()
 
 
@@ -124,7 +130,7 @@ def compare(name: str, data: dict[str, Any], peer_python: str, folder: Path) -> 
         peers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         return ask
 
-    def ask(form: tuple[int, int]) -> dict[str, float]:
+    def ask(form: tuple[int | None, int]) -> dict[str, float]:
         time.sleep(PAUSE)
         peers[0].stdin.write(f"{json.dumps(form)}\n".encode())
         peers[0].stdin.flush()
@@ -145,14 +151,15 @@ def compare(name: str, data: dict[str, Any], peer_python: str, folder: Path) -> 
         raise SystemExit(
             f"The zoo sampled {turns.rows:,} rows, and PyG {turns.theirs[0]['rows']:,}."
         )
-    sides = turns.ours, turns.theirs
-    ours, theirs = (statistics.median(each["seconds"] for each in side[1:]) for side in sides)
-    times = (f"{1e3 * seconds:.0f}" for seconds in (turns.ours[0]["seconds"], ours, theirs))
-    ratios = f"{theirs / ours:.1f}×", f"{ours / turns.work.least_seconds():.0f}×"
-    losses = ", ".join(f"{min(each['loss'] for each in side):.3f}" for side in sides)
-    harness.print_row(
-        [name, f"{turns.rows:,}", *times, *ratios, "{}, {}".format(*turns.form), losses]
-    )
+    sides = turns.ours, turns.theirs, turns.kept
+    later, theirs, kept = (statistics.median(e["seconds"] for e in side[1:]) for side in sides)
+    first = turns.ours[0]["seconds"]
+    ours = (first + EPOCHS * later) / (1 + EPOCHS)
+    times = (f"{1e3 * seconds:.0f}" for seconds in (first, later, ours, theirs))
+    ratios = theirs / ours, theirs / later, kept / later, later / turns.work.least_seconds()
+    losses = ", ".join(f"{min(each['loss'] for each in side):.3f}" for side in sides[:2])
+    cells = *times, *(f"{ratio:.1f}×" for ratio in ratios), "{}, {}".format(*turns.form), losses
+    harness.print_row([name, f"{turns.rows:,}", *cells])
 
 
 def main() -> None:
@@ -165,8 +172,9 @@ def main() -> None:
     torch.set_num_threads(THREADS)
     harness.print_header(
         f"An epoch of GraphSAGE on a database, threads: {THREADS}. {limit.describe()}",
-        *("data", "rows sampled", "zoo's first, ms", "zoo, ms", "PyG, ms", "ratio"),
-        *("zoo over the limit", "PyG's workers, threads", "best validation loss: zoo, PyG"),
+        *("data", "rows sampled", "zoo's first, ms", "later, ms", "mean, ms", "PyG, ms", "ratio"),
+        *("to later epochs", "kept batches to later epochs", "over the least"),
+        *("PyG's workers, threads", "best validation loss: zoo, PyG"),
     )
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

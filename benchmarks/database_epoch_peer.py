@@ -75,7 +75,9 @@ def main(job: dict[str, Any]) -> None:
         return NeighborLoader(data, job["fanouts"], (root, part["rows"]), part["time"], **options)
 
     @cache
-    def training(workers: int) -> NeighborLoader:
+    def training(workers: int | None) -> Any:
+        if workers is None:
+            return list(training(0))
         options = {"num_workers": workers, "persistent_workers": workers > 0}
         return loader(train, batch_size=job["batch_size"], shuffle=True, **options)
 

@@ -199,7 +199,7 @@ def test_bf16_mixed_runs_the_kernels_and_keeps_the_gradients(name):
 def test_our_adam_takes_torchs_steps_and_its_state(dtype):
     settings = {"optimizer": "Adam", "lr": 0.1, "weight_decay": 0.01, "optimizer_args": None}
     ours, theirs = (
-        nn.ParameterList([torch.ones(50, 3), torch.ones(2)]).to(dtype) for _ in range(2)
+        nn.ParameterList([torch.ones(500, 3), torch.ones(2)]).to(dtype) for _ in range(2)
     )
     quick = build_optimizer(settings, [{"params": list(ours)}], True)
     usual = torch.optim.Adam(theirs, 0.1, weight_decay=0.01, fused=True)

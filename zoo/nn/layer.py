@@ -24,9 +24,6 @@ class Linear(nn.Module):
     def terms(self) -> Terms:
         return Terms(root=self.weight, bias=self.bias)
 
-    def add_product(self, total: Tensor, x: Rows) -> Tensor:
-        return total + affine(x, Terms(root=self.weight))
-
     def add_bias(self, product: Tensor) -> Tensor:
         """Adds in place, so `product` must be a fresh result."""
         return product if self.bias is None else product.add_(self.bias)

@@ -63,7 +63,7 @@ class RelationalConv(Layer):
         else:
             heard = self.aggregate(x, groups.block)
         total = groups.total(_product(groups, heard, weight))
-        return self.root.add_bias(self.root.add_product(total, first_rows(x, block.num_dst)))
+        return total + self.root(first_rows(x, block.num_dst))
 
 
 class KindLinear(nn.Module):

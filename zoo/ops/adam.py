@@ -11,6 +11,8 @@ from datamodules.core.compiling import kernel
 from zoo.ops import threads
 from zoo.ops.tree_rows import floats_at
 
+# For fewer, compiling the kernel does not pay.
+_MIN_VALUES = 2**10
 #: A weight, its gradient, its two moments, and its count of steps.
 State = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
@@ -55,6 +57,8 @@ def step(states: Sequence[State], *settings: float) -> bool:
             return False
         rows.append((size, *map(Tensor.data_ptr, (weight, gradient, mean, square, steps))))
         total += size
+    if total < _MIN_VALUES:
+        return False
     _count(table := np.array(rows))
     threads.run(_move, threads.parts_for_rows(total, 1), table, tuple(map(float, settings)))
     torch.autograd.graph.increment_version([state[0] for state in states])

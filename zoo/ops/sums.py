@@ -12,8 +12,6 @@ from datamodules.batching.batch import Block
 from datamodules.core.compiling import kernel
 from zoo.ops import products, threads
 from zoo.ops.lanes import full, lane, larger, load_some, only_where, store_some, totals
-from zoo.ops.normalise import propagation
-from zoo.ops.pattern import Pattern
 
 # With more edge features than this, a matrix product beats the kernels' plain loops.
 _MAX_EDGE_WIDTH = 32
@@ -53,32 +51,34 @@ def _kernels(tile: int, even: bool, featured: bool) -> tuple[Any, Any]:
 
     @compiled
     def backward(
-        part: int, parts: int, turned: Any, inputs: Any, gradient: ndarray, results: Any
+        part: int, parts: int, matrix: Any, inputs: Any, gradient: ndarray, results: Any
     ) -> None:
-        """Source by source. Each part has its own sums for `own` and the table."""
-        (indptr, rows, places), (x, own, edges), (of_x, of_own, of_table) = turned, inputs, results
-        (first, last), width = threads.share(indptr, part, parts), x.shape[1]
+        """Each part sees all edges and takes those of its sources, so no transpose is needed."""
+        (indptr, cols), (x, own, edges), (of_x, of_own, of_table) = matrix, inputs, results
+        first, last, width = len(x) * part // parts, len(x) * (part + 1) // parts, x.shape[1]
         count, along = edges[0].shape[1], full(0, tile)
-        for node in range(first, last):
+        of_x[first:last] = 0
+        for row in range(len(gradient)):
             for column in range(0, width, tile):
-                at, valid = node * width + column, tile if even else width - column
-                source, total = load_some(x, at, valid, tile), full(0, tile)
-                if node < len(gradient):
-                    total = load_some(gradient, at, valid, tile)
-                    along, total = along + total * source, total * own[0]
-                for e in range(intp(indptr[node]), intp(indptr[node + 1])):
-                    passed = load_some(gradient, rows[uintp(e)] * width + column, valid, tile)
+                at, valid = row * width + column, tile if even else width - column
+                if first <= row < last:
+                    passed = load_some(gradient, at, valid, tile)
+                    along += passed * load_some(x, at, valid, tile)
+                    store_some(of_x, at, valid, load_some(of_x, at, valid, tile) + passed * own[0])
+                for e in range(intp(indptr[row]), intp(indptr[row + 1])):
+                    if not first <= cols[uintp(e)] < last:
+                        continue
+                    passed, to = load_some(gradient, at, valid, tile), cols[e] * width + column
                     if featured:
-                        edge = places[uintp(e)]
-                        message = _with_edge(source, edges, edge, column, valid, tile)
+                        source = load_some(x, to, valid, tile)
+                        message = _with_edge(source, edges, e, column, valid, tile)
                         passed = only_where(passed, message > 0)
                         for k in range(count + 1):
-                            if (value := edges[0][edge, k] if k < count else 1.0) != 0:
+                            if (value := edges[0][e, k] if k < count else 1.0) != 0:
                                 into = (part * (count + 1) + k) * width + column
                                 held = load_some(of_table, into, valid, tile)
                                 store_some(of_table, into, valid, held + passed * value)
-                    total += passed
-                store_some(of_x, at, valid, total)
+                    store_some(of_x, to, valid, load_some(of_x, to, valid, tile) + passed)
         of_own[part, 0] = lane(totals(along, 1))
 
     return forward, backward
@@ -86,38 +86,38 @@ def _kernels(tile: int, even: bool, featured: bool) -> tuple[Any, Any]:
 
 class _Sum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pattern: Pattern, x: Tensor, own: Tensor, *edges: Tensor) -> Tensor:
+    def forward(ctx: Any, block: Block, x: Tensor, own: Tensor, *edges: Tensor) -> Tensor:
         ctx.save_for_backward(x, own, *edges)
-        (count, _), width = pattern.shape, x.shape[1]
-        forward, ctx.kernel = _kernels(*products.tiling(width), edges[1].shape[0] > 0)
-        ctx.pattern, ctx.parts = pattern, threads.parts_for_rows(x.shape[0], width)
-        out = x.new_empty(count, width)
-        threads.run(forward, ctx.parts, (pattern.indptr, pattern.cols), (x, own, edges), out)
+        forward, ctx.kernel = _kernels(*products.tiling(x.shape[1]), edges[1].shape[0] > 0)
+        ctx.block, ctx.matrix = block, (block.indptr, block.cols)
+        ctx.parts = threads.parts_for_rows(*x.shape)
+        out = x.new_empty(block.num_dst, x.shape[1])
+        threads.run(forward, ctx.parts, ctx.matrix, (x, own, edges), out)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            return None, *_differentiable(ctx.pattern, gradient.float(), *ctx.saved_tensors)
-        (x, own, features, table), (pattern, places) = ctx.saved_tensors, ctx.pattern.transposed
-        of_x, of_own = x.new_empty(x.shape), own.new_empty(ctx.parts, 1)
-        of_table = table.new_zeros(ctx.parts, *table.shape)
-        turned, inputs = (pattern.indptr, pattern.cols, places), (x, own, (features, table))
-        threads.run(ctx.kernel, ctx.parts, turned, inputs, gradient, (of_x, of_own, of_table))
+            return None, *_differentiable(ctx.block, gradient.float(), *ctx.saved_tensors)
+        x, own, features, table = ctx.saved_tensors
+        # Like `own`, these sums are in single precision.
+        of_x, of_own = own.new_empty(x.shape), own.new_empty(ctx.parts, 1)
+        of_table, inputs = own.new_zeros(ctx.parts, *table.shape), (x, own, (features, table))
+        threads.run(ctx.kernel, ctx.parts, ctx.matrix, inputs, gradient, (of_x, of_own, of_table))
         of_edges = threads.joined(of_table) if ctx.needs_input_grad[4] else None
         return None, of_x, threads.joined(of_own), None, of_edges
 
 
 def _differentiable(
-    pattern: Pattern, gradient: Tensor, x: Tensor, own: Tensor, features: Tensor, table: Tensor
+    block: Block, gradient: Tensor, x: Tensor, own: Tensor, features: Tensor, table: Tensor
 ) -> tuple[Tensor | None, ...]:
     """The same gradients through torch, for a loss that holds gradients itself."""
-    passed, of_table, count = gradient[pattern.rows], None, len(gradient)
+    passed, of_table, count = gradient[block.rows], None, len(gradient)
     if len(table):
         features = pad(features, (0, 1), value=1)
-        passed = passed * (x[pattern.cols] + features @ table > 0)
+        passed = passed * (x[block.cols] + features @ table > 0)
         of_table = features.T @ passed
-    of_x = pad(gradient * own, (0, 0, 0, len(x) - count)).index_add(0, pattern.cols, passed)
+    of_x = pad(gradient * own, (0, 0, 0, len(x) - count)).index_add(0, block.cols, passed)
     return of_x, (gradient * x[:count]).sum().view(1), None, of_table
 
 
@@ -145,4 +145,4 @@ def sum_with_own(block: Block, x: Tensor, own: Tensor, table: Tensor | None = No
     else:
         threads.check_shape(table, block.edge_attr.shape[1] + 1, x.shape[1])
         edges = block.edge_attr.float(), table.float()
-    return _Sum.apply(propagation(block, "sum").pattern, x, own.float(), *edges)
+    return _Sum.apply(block, x, own.float(), *edges)
