@@ -138,12 +138,15 @@ def compare(name: str, data: dict[str, Any], peer_python: str, folder: Path) -> 
         time.sleep(PAUSE)
         return answer
 
-    trainer = {"max_epochs": EPOCHS + 2, "accelerator": "cpu"}
-    flags = as_flags(
-        model="GraphSAGE", data=data, trainer=trainer, patience=0, run_dir=folder / name
-    )
+    def fit(epochs: int, *callbacks: lightning.Callback) -> None:
+        options = {"trainer": {"max_epochs": epochs, "accelerator": "cpu"}, "patience": 0}
+        run_dir = folder / f"{name}-{epochs}"
+        flags = as_flags(model="GraphSAGE", data=data, run_dir=run_dir, **options)
+        train(resolve(flags), test=False, callbacks=callbacks, quiet=True)
+
+    fit(1)  # This compiles the kernels. The next run reads and samples the data afresh.
     try:
-        train(resolve(flags), test=False, callbacks=[turns := Turns(start_peer)], quiet=True)
+        fit(EPOCHS + 2, turns := Turns(start_peer))
     finally:
         for peer in peers:
             peer.communicate()

@@ -8,14 +8,14 @@ import pytest
 import torch
 from hypothesis import example, given
 from torch import nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import cross_entropy, leaky_relu
 
 from datamodules.batching.batch import Block
 from datamodules.core.compiling import kernel
 from tests.core.graphs import Given, built, graphs, make_graph, training_batch
 from zoo.aggregators.layer import SAGELayer
 from zoo.nn.stack import NORMS, Stage
-from zoo.ops import SparseOperator, affine, rectify, threads
+from zoo.ops import SparseOperator, affine, entropy, rectify, threads
 from zoo.ops.attention import attend
 from zoo.ops.dynamic_attention import attend_dynamically
 from zoo.ops.lanes import exp, load, store
@@ -55,7 +55,8 @@ def leaves(*shapes):
 def assert_agree(ours, reference, inputs, tolerance=2e-5):
     probe = torch.randn_like(ours)
     sides = [
-        (each, *torch.autograd.grad((each * probe).sum(), inputs)) for each in (ours, reference)
+        (each, *torch.autograd.grad((each * probe).sum(), inputs, retain_graph=True))
+        for each in (ours, reference)
     ]
     for mine, theirs in zip(*sides, strict=True):
         scale = max(1.0, theirs.detach().abs().max().item())
@@ -214,6 +215,17 @@ def test_norm_relu_and_dropout_as_one(parts, norm, rate):
     if norm == "batch":
         for buffer, expected in zip(stage.norm.buffers(), plain.buffers(), strict=True):
             torch.testing.assert_close(buffer, expected.to(buffer.dtype))
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+def test_cross_entropy_with_two_derivatives_and_extreme_scores(parts, classes):
+    (x,), target = leaves((200, classes)), torch.randint(classes, (200,))
+    scores = x * torch.logspace(-2, 3, 200)[:, None]
+    assert entropy.suits(scores, target)
+    sides = entropy.total(scores, target, 1 / 200), cross_entropy(scores.double(), target)
+    slopes = [torch.autograd.grad(each, x, create_graph=True)[0].square().sum() for each in sides]
+    assert_agree(sides[0] + slopes[0] / 100, sides[1] + slopes[1] / 100, [x])
+    assert entropy.total(scores.index_fill(0, torch.tensor(5), torch.nan), target, 1).isnan()
 
 
 def test_dropout_draws_are_independent_across_rows_columns_and_steps(parts):

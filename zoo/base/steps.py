@@ -167,8 +167,7 @@ class Steps(Building):
         return loss + consistency * self.task.disagreement(torch.stack(outputs), temperature)
 
     def _task_loss(self, output: Tensor, batch: Batch) -> Tensor:
-        losses = self.task.losses(self.task.scores(output, batch), batch.target)
-        return (losses if batch.weight is None else losses * batch.weight).sum() * batch.loss_scale
+        return self.task.batch_loss(self.task.scores(output, batch), batch)
 
     def steps_done(self) -> int:
         """Where the loader takes up an epoch that a Trainer resumed in the middle."""

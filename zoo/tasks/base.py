@@ -145,6 +145,11 @@ class Task(nn.Module):
         """Without the doubt that amounts may come with, in calibration and for its metrics."""
         return scores[..., 0] if self.wants.values and scores.ndim == 3 else scores
 
+    def batch_loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """This process's share of the mean of `losses`."""
+        losses = self.losses(scores, batch.target)
+        return (losses if batch.weight is None else losses * batch.weight).sum() * batch.loss_scale
+
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
         """One number per item."""
         raise NotImplementedError

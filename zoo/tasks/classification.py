@@ -12,9 +12,11 @@ from torch.nn.functional import cross_entropy, one_hot
 from torchmetrics.functional import classification as measure
 
 from datamodules.base import GraphDataModule
+from datamodules.batching.batch import Batch
 from datamodules.core.spec import GraphSpec
 from datamodules.core.wants import CLASSES
 from datamodules.errors import UsageError, check_range
+from zoo.ops import entropy
 from zoo.outputs.pictures import Picture, by_degree, confusion, precision_recall, reliability
 from zoo.outputs.tables import prediction_table
 from zoo.tasks.base import Metric, Task, tensor_like
@@ -74,8 +76,14 @@ class Classification(Task):
         named = data.positive_class(self.spec.class_names)
         self.positive = self.spec.positive if named is None else named
 
+    def batch_loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        usual = getattr(self.losses, "__func__", None) is Classification.losses
+        if usual and batch.weight is None and entropy.suits(scores, batch.target):
+            return entropy.total(scores, batch.target, batch.loss_scale)
+        return super().batch_loss(scores, batch)
+
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        if scores.is_cpu and scores.shape[1] < 16 and scores.shape[0] > 256:
+        if scores.is_cpu and scores.shape[1] < 16 and scores.shape[0] >= 128:
             # Rows this short do not fill a vector register, so run along the nodes instead.
             return cross_entropy(scores.t()[None], target[None], reduction="none")[0]
         return cross_entropy(scores, target, reduction="none")
