@@ -1,9 +1,12 @@
-"""One training step (forward, backward, fused Adam, no dropout) against the fastest peer."""
+"""One training step (forward, backward, Adam, no dropout) against the fastest peer.
+
+The zoo has the optimiser of `zoo fit`, and the peers torch's fused Adam.
+"""
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -35,6 +38,8 @@ DEEP = Case("GCN", "Minesweeper", 64, deep=True)
 # After a first look, only the forms that come this close to the best of their family are timed.
 CONTENDER = 1.5
 ADAM: dict[str, Any] = {"lr": 0.01, "weight_decay": 5e-4}
+#: How often a form has failed in bfloat16, or given other values there.
+FAILED_IN_HALF = Counter[str]()
 Step = Callable[[], None]
 
 
@@ -118,9 +123,13 @@ def sides(
                 return cross_entropy(network(inputs), target)
 
             theirs_loss = in_half(loss) if halved else loss
-            # Some of the libraries' layers fail in bfloat16, or lose a hub's sum in it.
-            with suppress(*(Exception,) * halved):
+            try:
                 check(fingerprint(theirs_loss, network), expected, halved, form)
+            except Exception:
+                if not halved:
+                    raise
+                FAILED_IN_HALF[str(form)] += 1
+            else:
                 theirs[form] = stepper(theirs_loss, adam(network))
     return ours, theirs
 
@@ -218,6 +227,8 @@ def compare(device: torch.device, seconds: float, half: bool = False) -> None:
     ):
         columns = list(zip(*(results[case] for case in cases), strict=True))[: len(names)]
         harness.print_row([name, *(f"{statistics.geometric_mean(each):.2f}×" for each in columns)])
+    if half:
+        print(f"\nLeft out, as failing or wrong in so many cases: {dict(FAILED_IN_HALF)}")
 
 
 def cuda_graphs(device: torch.device, seconds: float) -> None:

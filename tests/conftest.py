@@ -14,7 +14,8 @@ from tests import forked
 
 # The first mostly waits, which leaves a core to the checks that CI starts beside the tests.
 LONGEST = ["test_wandb_server.py", "test_notebook.py", "test_docs.py", "test_processes.py"]
-LONGEST += ["test_export.py", "test_matrix.py", "test_contract.py"]
+LONGEST += ["test_export.py", "test_matrix.py", "test_contract.py", "test_device_steps.py"]
+LONGEST += ["test_workers.py", "test_shared_tables.py"]
 MIRROR = os.environ.get("ZOO_DATA_MIRROR")
 if MIRROR and "://" not in MIRROR:
     MIRROR = os.environ["ZOO_DATA_MIRROR"] = str(Path(MIRROR).resolve())

@@ -60,5 +60,5 @@ class _OptionalCache(FunctionCache):
     def _open(self, sig: Any) -> None:
         """A file for each signature: processes that add to one at once can mix its entries up."""
         name = f"{self._impl.filename_base}.{crc32(str(sig).encode()):08x}"
-        stamp = self._impl.locator.get_source_stamp()
+        stamp = self._cache_file._source_stamp  # As of the import, should the file have changed.
         self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Callback
+from torchmetrics.classification import MulticlassAccuracy
 
 from datamodules import UsageError
 from datamodules.storage import mapped
@@ -20,6 +21,8 @@ from tests.forked import in_job
 from tests.runs.support import DATA, SAMPLED, epochs, result
 from zoo.models import trees
 from zoo.nn.stack import Stack
+from zoo.tasks.base import Metric
+from zoo.tasks.classification import Classification
 from zoo.training import layerwise, machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares tables")
@@ -198,6 +201,21 @@ def test_trees_train_on_two_processes_whose_shares_lie_either_side_of_its_limit(
     cli(*flags, "--run_dir", "one")
     in_job(1, 2, [*flags, "--run_dir", "two", "--trainer.callbacks", f"{__name__}.FewCachedRows"])
     assert result("two")["metrics"] == pytest.approx(result("one")["metrics"], abs=1e-5)
+
+
+class Synchronised(Classification):
+    @Metric(higher_is_better=True)
+    def counted(self, scores, target):
+        metric = MulticlassAccuracy(scores.shape[1], average="micro")
+        metric.update(scores, target)
+        return metric.compute()
+
+
+def test_a_plug_ins_metric_may_wait_for_the_other_processes():
+    task = ["--data.task", f"{__name__}.Synchronised"]
+    in_job(1, 2, ["fit", *NET, *DATA, *task, *CPU, *epochs(1), "--run_dir", "two"])
+    metrics = result("two")["metrics"]
+    assert metrics["test/counted"] == pytest.approx(metrics["test/acc"])
 
 
 @pytest.mark.parametrize("model", ["Trees", "GraphSAGE"])

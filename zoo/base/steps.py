@@ -27,6 +27,7 @@ from zoo.storage.records import Start
 from zoo.training import accumulation, internals, optimizers
 from zoo.training.distributed import (
     collect_rows,
+    from_first,
     refusing_together,
     touch_every_weight,
 )
@@ -241,12 +242,15 @@ class Steps(Building):
         collect = partial(collect_rows, trainer.world_size, batch)
         scores, target = collect(self.scores(batch)), collect(batch.target)
         weight = None if batch.weight is None else collect(batch.weight)
+        # A plug-in's metric may wait for the other processes, as torchmetrics' classes do.
+        if everyone := trainer.world_size > 1 and not type(task).__module__.startswith("zoo."):
+            scores, target, weight = from_first((scores, target, weight))
         fitting, metrics = trainer.state.fn == "fit", {}
         names = self._watched if fitting and self._watched else task.metrics
         mixed = torch.is_autocast_enabled(kind := self.device.type)
         with torch.autocast(kind, enabled=False) if mixed else nullcontext():
             with refusing_together(trainer.world_size):
-                if trainer.is_global_zero:
+                if trainer.is_global_zero or everyone:
                     metrics = self._measure(stage, scores, target, weight, names)
             if trainer.world_size > 1:
                 metrics = {name: torch.as_tensor(value).cpu() for name, value in metrics.items()}

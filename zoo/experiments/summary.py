@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
 from zoo.registry import TASKS
 from zoo.tasks import Metric, Task
@@ -42,7 +42,7 @@ def interval(values: np.ndarray) -> tuple[float, float]:
     """Student's confidence interval of the mean. One value has none."""
     if len(values) < 2:
         return np.nan, np.nan
-    half = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * stats.sem(values)
+    half = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * _standard_error(values)
     return values.mean() - half, values.mean() + half
 
 
@@ -143,4 +143,9 @@ def _p_value(gap: np.ndarray) -> float:
     if np.allclose(gap, gap[0], rtol=0, atol=1e-12):
         # Without spread the test is undefined, and no spread is no proof of a difference.
         return np.nan
-    return float(stats.ttest_1samp(gap, 0).pvalue)
+    return float(2 * stdtr(len(gap) - 1, -abs(gap.mean()) / _standard_error(gap)))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    """`scipy.stats` has this too, and takes a quarter of a second to import."""
+    return values.std(ddof=1) / np.sqrt(len(values))

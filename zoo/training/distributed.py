@@ -47,6 +47,14 @@ def collect_rows(processes: int, batch: Batch, rows: Tensor) -> Tensor:
     return collected.to(device)
 
 
+def from_first(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The first process's tensors, each on the device of this process's own. Any may be `None`."""
+    sent = [None if each is None else each.cpu() for each in tensors]
+    torch.distributed.broadcast_object_list(sent, src=0)
+    pairs = zip(sent, tensors, strict=True)
+    return tuple(None if first is None else first.to(own.device) for first, own in pairs)
+
+
 @contextmanager
 def refusing_together(processes: int) -> Iterator[None]:
     """Raise any process's `UsageError` in all of them, since only the first one prints."""
