@@ -4,10 +4,13 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
+import psutil
 import torch
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce each start.
@@ -74,6 +77,29 @@ def run_zoo(*args: object, env: dict[str, str] | None = None) -> tuple[float, in
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - start, int(done.stdout) * (1 if sys.platform == "darwin" else 1024)
+
+
+def run_watched(*command: object, env: dict[str, str] | None = None) -> tuple[float, int]:
+    """Seconds of a command, and the most bytes that it and its children were seen to hold.
+
+    On Linux, a page that several of them map counts once.
+    """
+
+    def watch() -> None:
+        while not ended.wait(0.25):
+            with suppress(psutil.Error):
+                sizes = [each.memory_full_info() for each in (job, *job.children(recursive=True))]
+                held.append(sum(getattr(size, "pss", size.rss) for size in sizes))
+
+    start, ended, held = time.perf_counter(), threading.Event(), [0]
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    job = psutil.Popen([*map(str, command)], env=os.environ | (env or {}), **streams)
+    threading.Thread(target=watch, daemon=True).start()
+    errors = job.communicate()[1]
+    ended.set()
+    if job.returncode:
+        sys.exit(errors.decode())
+    return time.perf_counter() - start, max(held)
 
 
 def print_header(title: str, *columns: str) -> None:

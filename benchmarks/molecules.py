@@ -14,15 +14,12 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import torch
 from rdkit import Chem, rdBase
 
@@ -92,25 +89,6 @@ def parsing_seconds(smiles: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def run(*command: object) -> tuple[float, int]:
-    """Seconds, and the most resident bytes that it and its children were seen to hold together."""
-
-    def watch() -> None:
-        while not ended.wait(0.25):
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                held.append(sum(each.memory_info().rss for each in family))
-
-    start, ended, held = time.perf_counter(), threading.Event(), [0]
-    process = psutil.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    threading.Thread(target=watch, daemon=True).start()
-    errors = process.communicate()[1]
-    ended.set()
-    if process.returncode:
-        sys.exit(errors.decode())
-    return time.perf_counter() - start, max(held)
-
-
 def check(output: Path, column: str, smiles: list[str]) -> None:
     table = pd.read_csv(output)
     assert table["smiles"].tolist() == smiles
@@ -120,11 +98,11 @@ def check(output: Path, column: str, smiles: list[str]) -> None:
 def ours(sample: Path, folder: Path, smiles: list[str]) -> tuple[float, int]:
     data = "--data", "Molecules", "--data.file", sample, "--data.target", TARGET
     brief = "--trainer.max_epochs", 1, "--trainer.accelerator", "cpu"
-    run(*ZOO, "fit", "--model", "GIN", *data, *brief, "--run_dir", folder / "zoo")
+    harness.run_watched(*ZOO, "fit", "--model", "GIN", *data, *brief, "--run_dir", folder / "zoo")
     for file in (sample, folder / "many.csv"):
         os.environ["ZOO_DATA_DIR"] = tempfile.mkdtemp(dir=folder)
         files = "--ckpt_path", folder / "zoo", "--data.file", file, "--output", folder / "ours.csv"
-        measured = run(*ZOO, "predict", *files)
+        measured = harness.run_watched(*ZOO, "predict", *files)
     check(folder / "ours.csv", "prediction", smiles)
     return measured
 
@@ -135,9 +113,9 @@ def theirs(
     own = Path(tempfile.mkdtemp(dir=folder))
     common, model = [*FASTEST, "-s", "smiles", "--accelerator", "cpu"], own / "model_0" / "best.pt"
     brief = "--target-columns", TARGET, "--epochs", 1, "--warmup-epochs", 0
-    run(chemprop, "train", "-i", sample, "-o", own, *brief, *size, *common)
+    harness.run_watched(chemprop, "train", "-i", sample, "-o", own, *brief, *size, *common)
     files = "-i", folder / "many.csv", "-o", own / "theirs.csv", "--model-path", model
-    measured = run(chemprop, "predict", *files, *common)
+    measured = harness.run_watched(chemprop, "predict", *files, *common)
     check(own / "theirs.csv", TARGET, smiles)
     weights = subprocess.check_output([chemprop.with_name("python"), "-c", COUNT_WEIGHTS, model])
     return int(weights), *measured

@@ -3,15 +3,10 @@
 `python -m benchmarks.scale` measures only the predictions of one process against those of two.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pyarrow.parquet
 
 from benchmarks import harness
@@ -36,23 +31,6 @@ def measure(nodes: int) -> tuple[float, float, int]:
     return fit, predict, max(fit_peak, predict_peak)
 
 
-def held_by_job(*args: object, env: dict[str, str]) -> tuple[float, int]:
-    """Seconds of a `zoo` command, and the peak of its processes' summed proportional set sizes.
-
-    A page that several of them map counts once in that sum.
-    """
-    command, start, peak = [sys.executable, "-m", "zoo", *map(str, args)], time.perf_counter(), 0
-    job = psutil.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL)
-    while job.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            processes = [job, *job.children(recursive=True)]
-            peak = max(peak, sum(each.memory_full_info().pss for each in processes))
-        time.sleep(0.25)
-    if job.returncode:
-        sys.exit(f"zoo {args[0]} ended with status {job.returncode}.")
-    return time.perf_counter() - start, peak
-
-
 def compare_processes(nodes: int = 1_000_000, width: int = 256) -> None:
     """A model of a small graph predicts for a large one. Each process has one thread."""
     table = 4 * nodes * width
@@ -72,10 +50,11 @@ def compare_processes(nodes: int = 1_000_000, width: int = 256) -> None:
         )
         harness.run_zoo("info", *data, *large, env=env)  # Stores the graph.
         for count, output in enumerate(outputs, 1):
-            predict = ["predict", "--ckpt_path", run, "--output", output]
-            predict += ["--trainer.accelerator", "cpu", "--trainer.devices", count]
-            _, idle = held_by_job(*predict, env=env)
-            seconds, peak = held_by_job(*predict, *large, "--data.accept_drift", True, env=env)
+            predict = [sys.executable, "-m", "zoo", "predict", "--ckpt_path", run]
+            predict += ["--output", output, "--trainer.accelerator=cpu", "--trainer.devices", count]
+            _, idle = harness.run_watched(*predict, env=env)
+            predict += [*large, "--data.accept_drift", True]
+            seconds, peak = harness.run_watched(*predict, env=env)
             sizes = (f"{size / 1e9:.2f}" for size in (peak, idle, peak - idle))
             harness.print_row([count, f"{seconds:.1f}", *sizes])
         one, two = map(pyarrow.parquet.read_table, outputs)
