@@ -11,7 +11,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 Function = Callable[..., Any]
 # Each way in takes time to compile.
 _FROM_PYTHON: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True}
-_FROM_KERNELS = _FROM_PYTHON | {"no_cpython_wrapper": True}
+_FROM_KERNELS: dict[str, Any] = _FROM_PYTHON | {"no_cpython_wrapper": True}
 
 
 def kernel(
@@ -26,12 +26,13 @@ def kernel(
 
     def compiled(function: Function) -> Any:
         function.__qualname__ += "".join(f"_{int(constant)}" for constant in variant)
-        outer, settings = function, options
+        outer = function
+        settings: dict[str, Any] = _FROM_PYTHON | options
         if around is not None:
-            outer, settings = around(njit(**_FROM_KERNELS, **options)(function)), {}
+            outer, settings = around(njit(**_FROM_KERNELS, **options)(function)), _FROM_PYTHON
             # The linker tells cached functions apart by name.
             outer.__qualname__ = f"{function.__module__}.{function.__qualname__}.around"
-        dispatcher: Any = njit(**_FROM_PYTHON | settings)(outer)
+        dispatcher: Any = njit(**settings)(outer)
         with suppress(RuntimeError, OSError):  # numba finds no folder that it can write to.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import pandas as pd
 import pytest
 import torch
 
+from tests.forked import in_job
 from tests.runs.job import STAGED_BYTES
 from tests.runs.support import (
     NO_CALLBACKS,
@@ -111,6 +113,7 @@ def jobs(tmp_path_factory):
     two = ["fit", *NOISY, "--trainer.devices", "2", *death, "--run_dir", "died"]
     two += ["--data", "tests.runs.support.Fetched"]
     (died,) = launch([*ZOO, *two], folder=folder)
+    shutil.copytree(folder / "died", folder / "died here")
     (folder / "datamodules").rename(folder / "unused")
 
     stop = callback("Signal", name="SIGTERM", epoch=2, rank=1)
@@ -175,7 +178,16 @@ def test_ddp(jobs, subtests):
     with subtests.test("a dead process fails the job, which resumes exactly"):
         assert died.returncode == 1 and died.stdout.count("Training") == 1
         assert "Another process" in died.stderr and "Traceback" not in died.stderr
-        assert_same_run(whole, folder / "died")
+        # One machine's processes share an evaluation's rows otherwise than two machines do.
+        resume = ["fit", "--ckpt_path", folder / "died here", *NO_CALLBACKS]
+        in_job(1, 2, resume, ["fit", *NOISY, "--run_dir", "unbroken"])
+        assert_same_run("unbroken", folder / "died here")
+
+    with subtests.test("it also resumes on two machines, with the same weights"):
+        for name in ("best.ckpt", "last.ckpt"):
+            weights = [read(each / name)["state_dict"] for each in (whole, folder / "died")]
+            torch.testing.assert_close(*weights, rtol=0, atol=0)
+        assert result(whole)["metrics"] == result(folder / "died")["metrics"]
 
 
 def test_zoo_exe_starts_a_second_process_whose_refusal_is_shown_once():

@@ -11,7 +11,6 @@ from datamodules.base import GraphDataModule
 from datamodules.batching.batch import Needs
 from datamodules.core.spec import GraphSpec
 from datamodules.errors import UsageError
-from zoo.aggregators.layer import SAGELayer
 from zoo.nn import Encoder, Layer
 from zoo.nn.aggregates import Aggregates
 from zoo.nn.encoder import Noise
@@ -83,6 +82,8 @@ class RelationalShape(Shape):
         del options["head"]  # It always has one.
         for name in filter(options.get, options):
             raise UsageError(f"--model.{name} does not apply to linked tables. Leave it out.")
+        from zoo.aggregators.layer import SAGELayer  # It imports PyG, which takes a second.
+
         kinds = {
             type(x) is SAGELayer and x.kind for each in encoder.layers for x in each.children()
         }
