@@ -138,6 +138,8 @@ class Movable:
         return self
 
     def _moved(self, device: torch.device, dtype: torch.dtype | None) -> Self:
+        to_host = device.type == "cpu"
+
         def move(name: str, value: Any) -> Any:
             if isinstance(value, list):
                 return [move(name, item) for item in value]
@@ -145,6 +147,8 @@ class Movable:
                 return value.to(device, dtype)
             if isinstance(value, Tensor):
                 cast = dtype if name in ("x", "values", "edge_attr") else None
+                if to_host and value.is_cpu and cast in (None, value.dtype):
+                    return value
                 if device.type == "mps" and value.dtype == torch.float64:
                     value = value.float()  # MPS has no double precision.
                 return value.to(device=device, dtype=cast, non_blocking=device.type == "cuda")

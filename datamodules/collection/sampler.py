@@ -79,6 +79,9 @@ class CollectionSampler(Sampler):
             batch.fingerprints = as_tensor(self.graphs.fingerprints(graphs))
         return batch
 
+    def only_copies(self, needs: Needs) -> bool:
+        return not (self._is_large or needs.fingerprints)
+
     def chunks(self, nodes: np.ndarray, needs: Needs, size: int) -> Iterator[slice]:
         return stretches(self.graphs.costs(nodes), size)
 

@@ -1,6 +1,8 @@
 """Adam's step on a CPU in one call. torch's kernel wakes every thread for each weight."""
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -18,20 +20,25 @@ State = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
 @kernel()
-def _count(table: ndarray) -> None:
-    for row in table:
-        floats_at(row[5])[0] += 1
+def _begin(table: ndarray) -> bool:
+    """Counts the step, unless the sizes do not match."""
+    for sizes in table[1]:
+        if not (sizes[0] == sizes[1] == sizes[2] == sizes[3] and sizes[4] == 1):
+            return False
+    for addresses in table[0]:
+        floats_at(addresses[4])[0] += 1
+    return True
 
 
 @threads.shared(**threads.BARE)
 def _move(part: int, parts: int, table: ndarray, settings: tuple[float, ...]) -> None:
-    """A row of the table has a `State`'s size, and then its addresses."""
     lr, beta1, beta2, eps, decay = settings
-    for row in table:
-        weight, gradient = floats_at(row[1]), floats_at(row[2])
-        mean, square, steps = floats_at(row[3]), floats_at(row[4]), np.float64(floats_at(row[5])[0])
+    for index in range(table.shape[1]):
+        at, size = table[0, index], table[1, index, 0]
+        weight, gradient = floats_at(at[0]), floats_at(at[1])
+        mean, square, steps = floats_at(at[2]), floats_at(at[3]), np.float64(floats_at(at[4])[0])
         length, bias = float32(lr / (1 - beta1**steps)), float32(np.sqrt(1 - beta2**steps))
-        for n in range(uintp(row[0] * part // parts), uintp(row[0] * (part + 1) // parts)):
+        for n in range(uintp(size * part // parts), uintp(size * (part + 1) // parts)):
             slope = gradient[n] + float32(decay) * weight[n]
             mean[n] = new_mean = mean[n] + float32(1 - beta1) * (slope - mean[n])
             square[n] = new_square = float32(beta2) * square[n] + float32(1 - beta2) * slope * slope
@@ -40,26 +47,16 @@ def _move(part: int, parts: int, table: ndarray, settings: tuple[float, ...]) ->
 
 def step(states: Sequence[State], *settings: float) -> bool:
     """`settings` are the rate, both betas, epsilon and the decay. False if it took no step."""
-    rows, total = [], 0
-    for weight, gradient, mean, square, steps in states:
-        size = weight.numel()
-        if not (
-            weight.dtype is gradient.dtype is mean.dtype is square.dtype is torch.float32
-            and size == mean.numel() == square.numel()
-            and gradient.layout is torch.strided
-            and weight.is_contiguous()
-            and gradient.is_contiguous()
-            and mean.is_contiguous()
-            and square.is_contiguous()
-            and steps.dtype is torch.float32
-            and steps.dim() == 0
-        ):
-            return False
-        rows.append((size, *map(Tensor.data_ptr, (weight, gradient, mean, square, steps))))
-        total += size
-    if total < _MIN_VALUES:
+    tensors = list(chain.from_iterable(states))
+    sizes = list(map(Tensor.numel, tensors))
+    if (total := sum(sizes[::5])) < _MIN_VALUES or not all(map(Tensor.is_contiguous, tensors)):
         return False
-    _count(table := np.array(rows))
-    threads.run(_move, threads.parts_for_rows(total, 1), table, tuple(map(float, settings)))
+    if set(map(attrgetter("dtype"), tensors)) != {torch.float32}:
+        return False
+    # The states' addresses, and then their sizes.
+    table = np.array([*map(Tensor.data_ptr, tensors), *sizes], np.int64).reshape(2, -1, 5)
+    if not _begin(table):
+        return False
+    threads.run(_move, threads.parts_for(16 * total), table, tuple(map(float, settings)))
     torch.autograd.graph.increment_version([state[0] for state in states])
     return True

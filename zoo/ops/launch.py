@@ -21,6 +21,8 @@ _STORED = {
     torch.bfloat16: np.dtype("int16"),
     **{getattr(torch, n): np.dtype(n) for n in ("float32", "float64", "int32", "int64", "bool")},
 }
+#: Empty tensors, as `described`.
+NO_VALUES, NO_ROWS = (np.dtype("float32"), 0, 0), (np.dtype("float32"), 0, 0, 0)
 _WORD = ir.IntType(64)
 _PART = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
 _FAN_OUT = ir.FunctionType(_WORD, [_WORD, _WORD, _WORD])
@@ -30,8 +32,10 @@ def described(values: tuple[Any, ...], held: list[Tensor]) -> tuple[Any, ...]:
     """Each tensor as its type, address and shape, which is much quicker to pass than an array."""
     result = []
     for value in values:
-        if type(value) is tuple:
-            value = described(value, held)
+        if (kind := type(value)) is int or kind is float or value is None:
+            pass
+        elif kind is tuple:
+            value = value if value is NO_VALUES or value is NO_ROWS else described(value, held)
         elif isinstance(value, Tensor):
             held.append(value := value.contiguous())
             value = (_STORED[value.dtype], value.data_ptr(), *value.shape)

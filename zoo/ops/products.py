@@ -30,6 +30,7 @@ from zoo.ops.lanes import (
     store_some,
     uniform,
 )
+from zoo.ops.launch import NO_ROWS, NO_VALUES
 from zoo.ops.pattern import Pattern
 
 # The sums of this many rows of a tile stay in registers.
@@ -39,8 +40,6 @@ _BLOCK = 128
 # Threads take whole slabs of a long sum. Their number is the same for any number of threads, and
 # so is the result.
 _SLAB, _MAX_SLABS, _MAX_SLAB_VALUES = 1024, 64, 2**18
-# Empty tensors, as `threads.run` would describe them.
-_NO_VALUES, _NO_ROWS = (np.dtype("float32"), 0, 0), (np.dtype("float32"), 0, 0, 0)
 
 
 class Finish(NamedTuple):
@@ -52,8 +51,8 @@ class Finish(NamedTuple):
     rate: float = 0.0
 
     def arguments(self) -> tuple[Any, ...]:
-        bias = _NO_VALUES if self.bias is None else self.bias
-        plus, floor = _NO_ROWS if self.plus is None else self.plus, 0.0 if self.relu else -np.inf
+        bias = NO_VALUES if self.bias is None else self.bias
+        plus, floor = NO_ROWS if self.plus is None else self.plus, 0.0 if self.relu else -np.inf
         return bias, plus, floor, threads.draw_seed(self.rate), float(self.rate)
 
 
@@ -305,7 +304,7 @@ def sparse(
     if x.shape[0] < pattern.shape[1]:
         threads.check_shape(x, pattern.shape[1], x.shape[1])
     width = x.shape[1]
-    matrix = pattern.indptr, pattern.cols, _NO_VALUES if values is None else values
+    matrix = pattern.indptr, pattern.cols, NO_VALUES if values is None else values
     compiled = _sparse_kernel(*tiling(width, 1), values is not None)
     work = pattern.cols.shape[0] * (width + 32)
     parts = max(threads.parts_for(work), threads.parts_for_rows(pattern.shape[0], width))
