@@ -99,7 +99,7 @@ def test_the_readmes_scores_are_the_leaderboards():
 )
 def test_the_readmes_speeds_are_the_means_of_the_cases(models, row, headline):
     speed = (ROOT / "docs/speed.md").read_text("utf-8")
-    cases = re.findall(rf"^\| (?:{models}), .*?([\d.]+)×", speed, re.M)
+    cases = re.findall(rf"^\| (?:{models}), \w+, .*?([\d.]+)×", speed, re.M)
     mean = f"{geometric_mean(map(float, cases)):.1f}×"
     assert re.search(rf"^\| {row} .*?([\d.]+×)", speed, re.M)[1] == mean
     assert f"{headline} {mean}" in PAGES[0].read_text("utf-8")
