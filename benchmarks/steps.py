@@ -188,6 +188,11 @@ class Result(NamedTuple):
     to_single: float
 
 
+def _times(ratio: float) -> str:
+    """The limit is measured only on a CPU."""
+    return "" if math.isnan(ratio) else f"{ratio:.1f}×"
+
+
 def measure(case: Case, device: torch.device, seconds: float, half: bool = False) -> Result:
     ours, theirs = sides(case, device, half)
     for step in ours.values():
@@ -203,7 +208,7 @@ def measure(case: Case, device: torch.device, seconds: float, half: bool = False
     compared = ours[half], theirs[fastest]
     peaks = [harness.peak_tensor_bytes(step, device) / 1e6 for step in compared]
     row = [case, f"{1e3 * mine:.2f}", fastest, f"{1e3 * times[fastest]:.2f}"]
-    ratios = (f"{ratio:.1f}×" for ratio in result[: 3 + half])
+    ratios = map(_times, result[: 3 + half])
     harness.print_row([*row, *ratios, *(f"{peak:.1f}" for peak in peaks)])
     return result
 
@@ -226,7 +231,7 @@ def compare(device: torch.device, seconds: float, half: bool = False) -> None:
         ("the 12-layer GCN", [DEEP]),
     ):
         columns = list(zip(*(results[case] for case in cases), strict=True))[: len(names)]
-        harness.print_row([name, *(f"{statistics.geometric_mean(each):.2f}×" for each in columns)])
+        harness.print_row([name, *(_times(statistics.geometric_mean(each)) for each in columns)])
     if half:
         print(f"\nLeft out, as failing or wrong in so many cases: {dict(FAILED_IN_HALF)}")
 
