@@ -38,7 +38,10 @@ class Servers:
             self.processes.pop(address).join()
 
     def left_on_workers(self):
-        return [path for home in self.homes.values() for path in home.rglob("zoo-*")]
+        # `rglob` fails if a worker deletes a folder meanwhile.
+        walked = (each for home in self.homes.values() for each in os.walk(home))
+        paths = (Path(top, name) for top, inner, files in walked for name in (*inner, *files))
+        return [path for path in paths if path.name.startswith("zoo-")]
 
     def _start(self, scheduler, environment, **options):
         home = self.folder / str(len(list(self.folder.iterdir())))
