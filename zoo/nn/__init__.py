@@ -2,6 +2,6 @@
 
 from datamodules.batching.batch import Block, Needs, Subgraph
 from zoo.nn.encoder import Encoder
-from zoo.nn.layer import Layer, Linear, propagate_linear
+from zoo.nn.layer import Layer, Linear
 
-__all__ = ["Block", "Encoder", "Layer", "Linear", "Needs", "Subgraph", "propagate_linear"]
+__all__ = ["Block", "Encoder", "Layer", "Linear", "Needs", "Subgraph"]

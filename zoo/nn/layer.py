@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batching.batch import Block
-from zoo.ops import Rows, SparseOperator
+from zoo.ops import Rows
 from zoo.ops.affine import Terms, affine
 
 
@@ -36,11 +36,6 @@ def is_affine(module: nn.Module) -> bool:
     """
     own = type(module).__module__.startswith("zoo.") and "terms" in vars(type(module))
     return own and not (module._forward_hooks or module._forward_pre_hooks)
-
-
-def propagate_linear(operator: SparseOperator, x: Rows, linear: Linear) -> Tensor:
-    """`operator @ x @ W + b`, multiplied in the cheaper order."""
-    return affine(x, Terms(operator, linear.weight, bias=linear.bias))
 
 
 class Layer(nn.Module):
